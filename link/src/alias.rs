@@ -1,0 +1,205 @@
+//! Codes that people choose: their characters, the reserved words, and what counts as a look-alike.
+
+use icu_properties::props::{DefaultIgnorableCodePoint, GeneralCategory, GeneralCategoryGroup};
+use icu_properties::{CodePointMapData, CodePointSetData};
+use unicode_security::skeleton;
+
+use crate::code::{Code, CodeError, GENERATED_CODE_CHARS, fold};
+
+const MAX_ALIAS_CHARS: usize = 128;
+const INSIDE: &str = "-_.+&~@/";
+
+/// First segments that visitors would take for the service's own pages, or that programs fetch unasked.
+const RESERVED: &str = "admin administrator api apple-app-site-association apple-touch-icon.png \
+    apple-touch-icon-precomposed.png auth dashboard favicon.ico healthz login logout metrics oauth openapi.json \
+    readyz robots.txt signin signout signup sitemap.xml v1";
+
+/// A code that someone may claim.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Alias(Code);
+
+/// Why an alias is refused.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum AliasError {
+    #[error(transparent)]
+    Code(#[from] CodeError),
+    #[error("is longer than {MAX_ALIAS_CHARS} characters")]
+    TooLong,
+    #[error("contains {0:?}; use letters, digits and - _ . + & ~ @ /")]
+    Character(char),
+    #[error("must begin and end with a letter or a digit, not {0:?}")]
+    Edge(char),
+    #[error("contains '//', which proxies merge into one slash")]
+    EmptySegment,
+    #[error("is reserved, or looks like the reserved word '{0}'")]
+    Reserved(&'static str),
+}
+
+impl Alias {
+    pub fn parse(text: &str) -> Result<Self, AliasError> {
+        let code = Code::parse(text).map_err(|error| match error {
+            CodeError::TooLong => AliasError::TooLong,
+            other => other.into(),
+        })?;
+        let text = code.as_str();
+        if text.chars().count() > MAX_ALIAS_CHARS {
+            return Err(AliasError::TooLong);
+        }
+        let first_segment = looks(text.split('/').next().unwrap_or_default());
+        if let Some((word, _)) = reserved().iter().find(|(_, look)| first_segment.contains(look)) {
+            return Err(AliasError::Reserved(word));
+        }
+        if let Some(bad) = text.chars().find(|&c| !is_allowed(c)) {
+            return Err(AliasError::Character(bad));
+        }
+        let bad_first = text.chars().next().filter(|&c| INSIDE.contains(c) || is_in(GeneralCategoryGroup::Mark, c));
+        if let Some(bad) = bad_first.or(text.chars().next_back().filter(|&c| INSIDE.contains(c))) {
+            return Err(AliasError::Edge(bad));
+        }
+        if text.contains("//") {
+            return Err(AliasError::EmptySegment);
+        }
+        Ok(Self(code))
+    }
+
+    pub fn into_code(self) -> Code {
+        self.0
+    }
+
+    /// The folded forms of all generated codes that could look like `code`.
+    ///
+    /// Listing them, a handful as a rule, spares the store an index over the looks of every generated code.
+    pub fn generated_look_alikes(code: &Code) -> Vec<String> {
+        fn extend(look: &str, so_far: &mut String, found: &mut Vec<String>) {
+            if so_far.len() == GENERATED_CODE_CHARS || look.is_empty() {
+                if so_far.len() == GENERATED_CODE_CHARS && look.is_empty() && !found.contains(so_far) {
+                    found.push(so_far.clone());
+                }
+                return;
+            }
+            for c in ('0'..='9').chain('a'..='z') {
+                let same = [c as u8];
+                let shapes: &[&[u8]] = match c {
+                    '0' => &[b"o"],
+                    '1' => &[b"l"],
+                    'i' => &[b"i", b"l"],
+                    'm' => &[b"m", b"rn"],
+                    _ => &[&same],
+                };
+                for shape in shapes.iter().filter(|shape| look.as_bytes().starts_with(shape)) {
+                    so_far.push(c);
+                    extend(&look[shape.len()..], so_far, found);
+                    so_far.pop();
+                }
+            }
+        }
+        let mut found = Vec::new();
+        for look in looks(code.as_str()) {
+            extend(&look, &mut String::new(), &mut found);
+        }
+        found
+    }
+}
+
+/// The one or two shapes (UTS 39 skeletons) of a code. Two codes look alike when they share one.
+///
+/// There are two when case matters to the eye: `paypaI` reads as `paypal` as it is written, and is also `paypai`.
+pub fn looks(text: &str) -> Vec<String> {
+    let look = |text: &str| fold(&skeleton(text).collect::<String>());
+    let mut shapes = vec![look(&look(&fold(text))), look(&look(text))];
+    shapes.dedup();
+    shapes
+}
+
+fn reserved() -> &'static [(&'static str, String)] {
+    static WORDS: std::sync::LazyLock<Vec<(&str, String)>> = std::sync::LazyLock::new(|| {
+        RESERVED.split(' ').chain([".well-known"]).map(|word| (word, looks(word).swap_remove(0))).collect()
+    });
+    &WORDS
+}
+
+fn is_allowed(c: char) -> bool {
+    let is_text = [GeneralCategoryGroup::Letter, GeneralCategoryGroup::Mark, GeneralCategoryGroup::DecimalNumber]
+        .into_iter()
+        .any(|group| is_in(group, c));
+    INSIDE.contains(c) || is_text && !CodePointSetData::new::<DefaultIgnorableCodePoint>().contains(c)
+}
+
+fn is_in(group: GeneralCategoryGroup, c: char) -> bool {
+    group.contains(CodePointMapData::<GeneralCategory>::new().get(c))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn look_alike(a: &str, b: &str) -> bool {
+        looks(a).iter().any(|look| looks(b).contains(look))
+    }
+
+    #[test]
+    fn letters_marks_and_digits_of_any_script_are_accepted() {
+        for text in ["a", "7", "Launch2027", "docs/start", "r&d", "a+b", "a.b_c-d~e@f", "서울", "हिन्दी", "٣٤", "apis"]
+        {
+            assert_eq!(Alias::parse(text).unwrap().into_code().as_str(), text);
+        }
+        assert!(Alias::parse(&"𐐀".repeat(128)).is_ok());
+    }
+
+    #[test]
+    fn each_refusal_names_its_cause() {
+        use AliasError::*;
+        for (text, expected) in [
+            ("", Code(CodeError::Empty)),
+            ("a/../b", Code(CodeError::DotSegment)),
+            (&"a".repeat(129), TooLong),
+            ("a?b", Character('?')),
+            ("a#b", Character('#')),
+            ("a%20b", Character('%')),
+            ("a b", Character(' ')),
+            ("a\\b", Character('\\')),
+            ("a🎉", Character('🎉')),
+            ("a\u{200b}b", Character('\u{200b}')),
+            ("a\u{3164}b", Character('\u{3164}')),
+            ("/a", Edge('/')),
+            ("a.", Edge('.')),
+            ("c++", Edge('+')),
+            ("\u{301}a", Edge('\u{301}')),
+            ("a//b", EmptySegment),
+            ("LOGIN", Reserved("login")),
+            ("l0gin", Reserved("login")),
+            ("аdmin", Reserved("admin")),
+            ("Api/keys", Reserved("api")),
+            (".well-known/x", Reserved(".well-known")),
+        ] {
+            assert_eq!(Alias::parse(text), Err(expected), "{text}");
+        }
+    }
+
+    #[test]
+    fn look_alikes_are_found_in_any_case_and_script() {
+        for fake in ["paypa1", "paypaI", "PAYPA1", "раураl", "ｐaypal"] {
+            assert!(look_alike("paypal", fake), "{fake}");
+            assert!(look_alike("PayPal", fake), "{fake}");
+        }
+        assert!(look_alike("google", "g00gle") && look_alike("MODERN", "rnodern"));
+        assert!(!look_alike("paypal", "paypals") && !look_alike("mail", "mall"));
+    }
+
+    #[test]
+    fn every_generated_code_that_looks_like_an_alias_is_listed() {
+        let mut rng = fastrand::Rng::with_seed(3);
+        let mut pairs = 0;
+        for _ in 0..1500 {
+            let code: String = (0..7).map(|_| char::from(rng.choice(*b"0Oo1lIiLmMrnRNa").unwrap())).collect();
+            let (from, to) =
+                rng.choice([("1", "l"), ("I", "1"), ("0", "o"), ("m", "rn"), ("rn", "m"), ("a", "а")]).unwrap();
+            let alias = code.replace(from, to);
+            if alias != code && look_alike(&code, &alias) {
+                assert!(Alias::generated_look_alikes(&Code::parse(&alias).unwrap()).contains(&fold(&code)), "{code}");
+                pairs += 1;
+            }
+        }
+        assert!(pairs > 200);
+    }
+}

@@ -1,0 +1,18 @@
+//! What a link is, and how a host and a path become its key. Nothing here does I/O.
+
+#![forbid(unsafe_code)]
+
+mod alias;
+mod code;
+mod key;
+mod path;
+mod record;
+mod target;
+pub mod varint;
+
+pub use alias::{Alias, AliasError, looks};
+pub use code::{Code, CodeError, GENERATED_CODE_CHARS, MAX_CODE_BYTES, fold};
+pub use key::{DomainId, Key, KeyBuf};
+pub use path::{MAX_PREFIX_SEGMENTS, Match, Matcher};
+pub use record::{Behaviour, DEFAULT_CACHE_SECONDS, MAX_CACHE_SECONDS, Record, RedirectStatus, State};
+pub use target::{MAX_TARGET_BYTES, Target, TargetError, TargetRules};

@@ -1,0 +1,255 @@
+//! What an edge knows about one link. The same bytes sit in a snapshot, a feed entry and the overlay.
+//!
+//! ```text
+//! flags    1 byte: state (2 bits), target prefix (2), has options, forward_query, forward_path, strict
+//! version  varint
+//! options  only if flagged: varint length, then (tag, varint length, value) each
+//! target   the rest, without its common prefix; empty in a tombstone
+//! ```
+//!
+//! A plain link costs two bytes and saves its `https://`. Tags 5 to 8 are kept for rules, splits, passwords and
+//! visit limits. A reader that meets an unknown tag below 128 must not serve the link, because ignoring a password
+//! would be worse than failing; tags from 128 may be skipped.
+
+use crate::varint;
+
+pub const DEFAULT_CACHE_SECONDS: u32 = 60;
+
+/// A browser may keep a revoked link this long, so it is never unbounded.
+pub const MAX_CACHE_SECONDS: u32 = 86_400;
+
+const PREFIXES: [&str; 4] = ["", "http://", "https://", "https://www."];
+const HAS_OPTIONS: u8 = 1 << 4;
+const FORWARD_QUERY: u8 = 1 << 5;
+const FORWARD_PATH: u8 = 1 << 6;
+const STRICT: u8 = 1 << 7;
+
+const STARTS_AT: u8 = 1;
+const EXPIRES_AT: u8 = 2;
+const REDIRECT_STATUS: u8 = 3;
+const CACHE_SECONDS: u8 = 4;
+const FIRST_SKIPPABLE_TAG: u8 = 128;
+
+/// What was done to a link. Starting and expiring are not states: the edge compares times on every request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Active = 0,
+    Revoked = 1,
+    Blocked = 2,
+    Exhausted = 3,
+}
+
+/// One of 301, 302, 307 and 308.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RedirectStatus(u16);
+
+impl RedirectStatus {
+    pub const FOUND: Self = Self(302);
+
+    pub fn new(status: u16) -> Option<Self> {
+        matches!(status, 301 | 302 | 307 | 308).then_some(Self(status))
+    }
+
+    #[inline]
+    pub fn get(self) -> u16 {
+        self.0
+    }
+
+    /// Whether a client repeats its method at the target.
+    #[inline]
+    pub fn keeps_method(self) -> bool {
+        self.0 >= 307
+    }
+}
+
+/// The settings of a link that change how the edge answers. Times are Unix seconds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Behaviour {
+    pub starts_at: Option<i64>,
+    pub expires_at: Option<i64>,
+    pub redirect_status: RedirectStatus,
+    pub cache_seconds: u32,
+    pub forward_query: bool,
+    pub forward_path: bool,
+    pub strict: bool,
+}
+
+impl Default for Behaviour {
+    #[inline]
+    fn default() -> Self {
+        Self {
+            starts_at: None,
+            expires_at: None,
+            redirect_status: RedirectStatus::FOUND,
+            cache_seconds: DEFAULT_CACHE_SECONDS,
+            forward_query: false,
+            forward_path: false,
+            strict: false,
+        }
+    }
+}
+
+/// A view of an encoded link.
+#[derive(Clone, Copy, Debug)]
+pub struct Record<'a> {
+    flags: u8,
+    version: u64,
+    options: &'a [u8],
+    target: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    /// Encodes a link. A dead one becomes a tombstone, which carries no target.
+    pub fn encode(version: u64, state: State, behaviour: &Behaviour, target: &str) -> Vec<u8> {
+        let target = if state == State::Active { target } else { "" };
+        let prefix = PREFIXES.iter().rposition(|prefix| target.starts_with(prefix)).unwrap_or(0);
+
+        let mut options = Vec::new();
+        let mut option = |tag: u8, value: Option<u64>| {
+            if let Some(value) = value {
+                options.push(tag);
+                let used_bytes = 8 - value.leading_zeros() as usize / 8;
+                varint::write_bytes(&mut options, &value.to_le_bytes()[..used_bytes]);
+            }
+        };
+        option(STARTS_AT, behaviour.starts_at.map(i64::cast_unsigned));
+        option(EXPIRES_AT, behaviour.expires_at.map(i64::cast_unsigned));
+        let status = behaviour.redirect_status;
+        option(REDIRECT_STATUS, (status != RedirectStatus::FOUND).then_some(status.0.into()));
+        option(CACHE_SECONDS, Some(behaviour.cache_seconds).filter(|&s| s != DEFAULT_CACHE_SECONDS).map(u64::from));
+
+        let flag = |on: bool, bit: u8| if on { bit } else { 0 };
+        let mut out = Vec::with_capacity(4 + options.len() + target.len());
+        out.push(
+            state as u8
+                | (prefix as u8) << 2
+                | flag(!options.is_empty(), HAS_OPTIONS)
+                | flag(behaviour.forward_query, FORWARD_QUERY)
+                | flag(behaviour.forward_path, FORWARD_PATH)
+                | flag(behaviour.strict, STRICT),
+        );
+        varint::write(&mut out, version);
+        if !options.is_empty() {
+            varint::write_bytes(&mut out, &options);
+        }
+        out.extend_from_slice(&target.as_bytes()[PREFIXES[prefix].len()..]);
+        out
+    }
+
+    #[inline]
+    pub fn parse(mut bytes: &'a [u8]) -> Option<Self> {
+        let flags = *bytes.split_off_first()?;
+        let version = varint::read(&mut bytes)?;
+        let options = if flags & HAS_OPTIONS == 0 { &[] } else { varint::read_bytes(&mut bytes)? };
+        Some(Self { flags, version, options, target: bytes })
+    }
+
+    #[inline]
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    #[inline]
+    pub fn state(&self) -> State {
+        [State::Active, State::Revoked, State::Blocked, State::Exhausted][usize::from(self.flags & 3)]
+    }
+
+    #[inline]
+    pub fn forwards_path(&self) -> bool {
+        self.flags & FORWARD_PATH != 0
+    }
+
+    /// `None` if the link uses something that this version cannot honour.
+    #[inline]
+    pub fn behaviour(&self) -> Option<Behaviour> {
+        let mut behaviour = Behaviour {
+            forward_query: self.flags & FORWARD_QUERY != 0,
+            forward_path: self.forwards_path(),
+            strict: self.flags & STRICT != 0,
+            ..Behaviour::default()
+        };
+        let mut options = self.options;
+        while let Some(&tag) = options.split_off_first() {
+            let value = varint::read_bytes(&mut options)?;
+            let number = || value.iter().rev().fold(0_u64, |sum, &byte| sum << 8 | u64::from(byte));
+            match tag {
+                STARTS_AT => behaviour.starts_at = Some(number().cast_signed()),
+                EXPIRES_AT => behaviour.expires_at = Some(number().cast_signed()),
+                REDIRECT_STATUS => behaviour.redirect_status = RedirectStatus::new(number().try_into().ok()?)?,
+                CACHE_SECONDS => behaviour.cache_seconds = number().try_into().ok()?,
+                FIRST_SKIPPABLE_TAG.. => {}
+                _ => return None,
+            }
+        }
+        Some(behaviour)
+    }
+
+    /// Appends the target to `out`. Callers never borrow it, so that a file is free to compress it.
+    #[inline]
+    pub fn write_target(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(PREFIXES[usize::from(self.flags >> 2 & 3)].as_bytes());
+        out.extend_from_slice(self.target);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn target_of(bytes: &[u8]) -> String {
+        let mut target = Vec::new();
+        Record::parse(bytes).unwrap().write_target(&mut target);
+        String::from_utf8(target).unwrap()
+    }
+
+    #[test]
+    fn a_plain_link_costs_two_bytes() {
+        assert_eq!(Record::encode(1, State::Active, &Behaviour::default(), "https://a.example"), b"\x08\x01a.example");
+    }
+
+    #[test]
+    fn every_setting_comes_back() {
+        let behaviour = Behaviour {
+            starts_at: Some(-5),
+            expires_at: Some(4_000_000_000),
+            redirect_status: RedirectStatus::new(308).unwrap(),
+            cache_seconds: 0,
+            forward_query: true,
+            forward_path: true,
+            strict: true,
+        };
+        for target in ["https://www.example.com/a", "http://example.com", "https://wwwx.example", "app:open"] {
+            let bytes = Record::encode(300, State::Active, &behaviour, target);
+            let record = Record::parse(&bytes).unwrap();
+            assert_eq!((record.version(), record.state()), (300, State::Active));
+            assert_eq!(record.behaviour(), Some(behaviour.clone()));
+            assert_eq!(target_of(&bytes), target);
+        }
+    }
+
+    #[test]
+    fn a_tombstone_holds_no_target() {
+        let bytes = Record::encode(2, State::Blocked, &Behaviour::default(), "https://bad.example/");
+        assert_eq!(Record::parse(&bytes).unwrap().state(), State::Blocked);
+        assert_eq!(target_of(&bytes), "");
+    }
+
+    #[test]
+    fn an_unknown_option_stops_the_link_unless_it_is_skippable() {
+        let with_tag = |tag| Record::parse(&[HAS_OPTIONS, 1, 3, tag, 1, 9, b'x']).unwrap().behaviour();
+        assert_eq!(with_tag(7), None);
+        assert_eq!(with_tag(200), Some(Behaviour::default()));
+    }
+
+    #[test]
+    fn arbitrary_bytes_never_panic() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let parsed = (0..20_000)
+            .filter_map(|_| {
+                let bytes: Vec<u8> = (0..rng.usize(..24)).map(|_| rng.u8(..) >> rng.u8(..8)).collect();
+                Record::parse(&bytes)?.behaviour()
+            })
+            .count();
+        assert!((1..20_000).contains(&parsed));
+    }
+}
