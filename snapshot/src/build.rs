@@ -1,0 +1,137 @@
+//! Writes a snapshot from a stream of links, holding one segment in memory at a time.
+
+use std::fs::{File, Permissions};
+use std::io::{self, Seek, Write};
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use carom_link::{Key, Record};
+use rkyv::rancor;
+use rkyv::util::AlignedVec;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use crate::format::{self, HEADER_BYTES, LINKS_SECTION, Manifest, SECTION_ALIGNMENT, Section};
+use crate::segment::Segment;
+use crate::spill::{Item, PARTITIONS, Spill};
+use crate::{Error, Lineage, Snapshot, Summary};
+
+/// Segments stay about this small up to 16 GiB of links. The builder holds two copies of one.
+const SEGMENT_TARGET_BYTES: u64 = 16 << 20;
+
+/// Well under the 2 GiB that rkyv's 32-bit relative pointers reach.
+const SEGMENT_LIMIT_BYTES: usize = 1 << 30;
+
+/// Collects links in any order, and turns them into a snapshot file.
+pub struct Builder {
+    output: PathBuf,
+    spill: Spill,
+    hash_seed: u64,
+    size_bytes: u64,
+    pub(crate) segment_target_bytes: u64,
+}
+
+/// A link that was left out, because an earlier one has its key.
+pub struct Duplicate<'a> {
+    pub key: Key<'a>,
+    /// What was passed to [`Builder::add`].
+    pub label: u64,
+}
+
+impl Builder {
+    /// Starts a snapshot. Its temporary files sit beside `output`, which is untouched until the new file is whole.
+    pub fn new(output: &Path) -> Result<Self, Error> {
+        Ok(Self {
+            output: output.to_owned(),
+            spill: Spill::new(tempfile::tempfile_in(directory_of(output))?),
+            hash_seed: getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?,
+            size_bytes: 512,
+            segment_target_bytes: SEGMENT_TARGET_BYTES,
+        })
+    }
+
+    /// Adds an encoded [`Record`]. `label`, a line number for instance, names it if it proves to be a duplicate.
+    pub fn add(&mut self, key: Key<'_>, record: &[u8], label: u64) -> Result<(), Error> {
+        let key = key.as_bytes();
+        self.size_bytes += Segment::cost_bytes(key, record);
+        Ok(self.spill.push(xxh3_64_with_seed(key, self.hash_seed), &Item { key, record, label })?)
+    }
+
+    /// A close upper bound on the file's size, if this link were the last to be added.
+    pub fn size_with(&self, key: Key<'_>, record: &[u8]) -> u64 {
+        self.size_bytes + Segment::cost_bytes(key.as_bytes(), record)
+    }
+
+    /// Writes, syncs and verifies the file, then renames it into place.
+    pub fn finish(
+        mut self,
+        lineage: Lineage,
+        complete: bool,
+        mut on_duplicate: impl FnMut(Duplicate<'_>),
+    ) -> Result<Summary, Error> {
+        let directory = directory_of(&self.output).to_owned();
+        let mut file = tempfile::Builder::new()
+            .prefix(".building-")
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(&directory)?;
+        file.write_all(&[0; HEADER_BYTES])?;
+
+        let mut manifest = Manifest {
+            hash_seed: self.hash_seed,
+            origin: lineage.origin,
+            epoch: lineage.epoch,
+            sequence: lineage.sequence,
+            created_at_ms: SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |age| age.as_millis() as i64),
+            links: 0,
+            content_bytes: 0,
+            complete,
+            sections: Vec::new(),
+        };
+        let segments =
+            (self.size_bytes.div_ceil(self.segment_target_bytes).next_power_of_two() as usize).min(PARTITIONS);
+        let width = PARTITIONS / segments;
+        let mut target = Vec::new();
+        for range in (0..segments).map(|index| index * width..(index + 1) * width) {
+            let (keys, size_bytes) = self.spill.measure(range.clone());
+            if size_bytes > SEGMENT_LIMIT_BYTES {
+                return Err(Error::TooLarge);
+            }
+            let mut segment = Segment::with_capacity(keys, size_bytes);
+            self.spill.drain(range, |Item { key, record, label }| {
+                let inserted = segment.insert(xxh3_64_with_seed(key, self.hash_seed), key, record);
+                let key = Key::from_bytes(key);
+                if !inserted {
+                    return on_duplicate(Duplicate { key, label });
+                }
+                target.clear();
+                Record::parse(record).inspect(|record| record.write_target(&mut target));
+                manifest.links += 1;
+                manifest.content_bytes += (key.parts().map_or(0, |(_, code, _)| code.len()) + target.len()) as u64;
+            })?;
+            let bytes = rkyv::to_bytes::<rancor::Failure>(&segment).map_err(|_| Error::TooLarge)?;
+            manifest.sections.push(write_section(file.as_file_mut(), LINKS_SECTION, bytes)?);
+        }
+
+        let manifest_offset = file.stream_position()?;
+        let manifest = rkyv::to_bytes::<rancor::Failure>(&manifest).map_err(|_| Error::TooLarge)?;
+        file.write_all(&manifest)?;
+        file.as_file().write_all_at(&format::header(manifest_offset, &manifest), 0)?;
+        file.as_file().sync_all()?;
+        let summary = Snapshot::verify_file(file.path())?;
+        file.persist(&self.output).map_err(|error| error.error)?;
+        File::open(directory)?.sync_all()?;
+        Ok(summary)
+    }
+}
+
+/// rkyv finds an archive's root at its end, so the padding up to the next section is told apart by `size_bytes`.
+fn write_section(file: &mut File, kind: u32, mut bytes: AlignedVec) -> io::Result<Section> {
+    let (offset_bytes, size_bytes) = (file.stream_position()?, bytes.len());
+    bytes.resize(size_bytes.next_multiple_of(SECTION_ALIGNMENT), 0);
+    file.write_all(&bytes)?;
+    Ok(Section { offset_bytes, size_bytes: size_bytes as u64, checksum: xxh3_64(&bytes), kind, required: true })
+}
+
+fn directory_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}

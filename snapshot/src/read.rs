@@ -1,0 +1,124 @@
+//! Opens a snapshot, verifies it and looks keys up in it.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use carom_link::{Key, Record};
+use memmap2::Mmap;
+use rkyv::rancor;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use crate::format::{self, LINKS_SECTION, SECTION_ALIGNMENT, Section};
+use crate::segment::ArchivedSegment;
+use crate::spill::{PARTITION_BITS, PARTITIONS};
+use crate::{Error, Summary, map};
+
+type Segments<'a> = Box<[&'a ArchivedSegment]>;
+
+self_cell::self_cell!(
+    struct Table {
+        owner: Mmap,
+        #[covariant]
+        dependent: Segments,
+    }
+);
+
+/// An open snapshot.
+pub struct Snapshot {
+    table: Table,
+    hash_seed: u64,
+    /// Turns a partition's number into its segment's.
+    segment_shift: u32,
+    sections: Vec<Section>,
+    summary: Summary,
+}
+
+impl Snapshot {
+    /// Maps a file and checks its header and manifest; [`verify`](Self::verify) checks the rest.
+    ///
+    /// The file must be the caller's own: one that shrinks under its mapping kills the process.
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        Self::new(map::share(&File::open(path)?)?, false)
+    }
+
+    /// Copies a file into memory and verifies it. Nothing that happens to the file afterwards matters.
+    pub fn load(file: &File) -> Result<Self, Error> {
+        Self::new(map::copy(file)?, true)
+    }
+
+    /// Verifies a file of any size in little memory.
+    pub fn verify_file(path: &Path) -> Result<Summary, Error> {
+        let memory = map::share(&File::open(path)?)?;
+        for (index, section) in format::read_manifest(&memory)?.0.sections.iter().enumerate() {
+            verify_section(&memory, index, section)?;
+            map::release(&memory, section.offset_bytes as usize, section.size_bytes as usize);
+        }
+        Ok(Self::new(memory, false)?.summary)
+    }
+
+    fn new(memory: Mmap, verify: bool) -> Result<Self, Error> {
+        let (manifest, summary) = format::read_manifest(&memory)?;
+        let sections = manifest.sections;
+        if let Some(unknown) = sections.iter().find(|section| section.required && section.kind != LINKS_SECTION) {
+            return Err(Error::UnknownSection(unknown.kind));
+        }
+        if !summary.segments.is_power_of_two() || summary.segments > PARTITIONS {
+            return Err(Error::Malformed(format!("it has {} segments", summary.segments)));
+        }
+        if verify {
+            verify_sections(&memory, &sections)?;
+        }
+        let table = Table::try_new(memory, |memory| {
+            let links = sections.iter().enumerate().filter(|(_, section)| section.kind == LINKS_SECTION);
+            links.map(|(index, section)| access(memory, index, section)).collect()
+        })?;
+        let segment_shift = PARTITION_BITS - summary.segments.ilog2();
+        Ok(Self { table, hash_seed: manifest.hash_seed, segment_shift, sections, summary })
+    }
+
+    /// Checks every byte, which also faults every page in.
+    pub fn verify(&self) -> Result<(), Error> {
+        verify_sections(self.table.borrow_owner(), &self.sections)
+    }
+
+    /// Keeps the pages from being evicted, as far as the limit on locked memory allows.
+    pub fn lock_in_memory(&self) -> io::Result<()> {
+        self.table.borrow_owner().lock()
+    }
+
+    #[inline]
+    pub fn summary(&self) -> &Summary {
+        &self.summary
+    }
+
+    #[inline]
+    pub fn get(&self, key: Key<'_>) -> Option<Record<'_>> {
+        let hash = xxh3_64_with_seed(key.as_bytes(), self.hash_seed);
+        let segment = self.table.borrow_dependent()[(hash >> (64 - PARTITION_BITS) >> self.segment_shift) as usize];
+        Record::parse(segment.get(hash, key.as_bytes())?)
+    }
+}
+
+fn access<'a>(file: &'a [u8], index: usize, section: &Section) -> Result<&'a ArchivedSegment, Error> {
+    let segment = section.bytes(file).and_then(|bytes| rkyv::access::<_, rancor::Failure>(bytes).ok());
+    segment.ok_or_else(|| match verify_section(file, index, section) {
+        Err(cause) => cause,
+        Ok(()) => Error::Malformed(format!("section {index} is no table of links")),
+    })
+}
+
+fn verify_sections(file: &[u8], sections: &[Section]) -> Result<(), Error> {
+    sections.iter().enumerate().try_for_each(|(index, section)| verify_section(file, index, section))
+}
+
+fn verify_section(file: &[u8], index: usize, section: &Section) -> Result<(), Error> {
+    let padded = section
+        .bytes(file)
+        .and_then(|bytes| file[section.offset_bytes as usize..].get(..bytes.len().next_multiple_of(SECTION_ALIGNMENT)));
+    match padded {
+        None => Err(Error::Malformed(format!("section {index} lies outside the file"))),
+        Some(bytes) if xxh3_64(bytes) == section.checksum => Ok(()),
+        Some(_) => Err(Error::Checksum(format!("section {index}, which starts at byte {}", section.offset_bytes))),
+    }
+}

@@ -1,0 +1,120 @@
+//! One segment of the link table: an index of cache-line buckets over a heap of entries.
+//!
+//! A look-up reads one bucket and then one entry, which holds the key to compare and the record.
+//! The top bits of a key's hash choose the segment; the bits used here are the lower ones.
+
+use carom_link::varint;
+
+const SLOTS: usize = 12;
+
+/// Ten of twelve slots are filled on average: 6.4 bytes a link, and one key in twenty outside its own bucket.
+const KEYS_PER_BUCKET: usize = 10;
+
+#[derive(rkyv::Archive, rkyv::Serialize)]
+pub(crate) struct Segment {
+    buckets: Vec<Bucket>,
+    /// Each entry is a key and a record, both behind their lengths.
+    entries: Vec<u8>,
+}
+
+#[derive(Clone, Default, rkyv::Archive, rkyv::Serialize)]
+struct Bucket {
+    /// One byte of each slot's hash. Zero marks a free slot.
+    tags: [u8; SLOTS],
+    /// A bit for the hash of each key that found this bucket full, so that most misses stop here.
+    overflow: u32,
+    offsets: [u32; SLOTS],
+}
+
+const _: () = assert!(size_of::<ArchivedBucket>() == 64 && size_of::<ArchivedSegment>() == 16);
+
+/// The parts of a hash that place a key within a segment.
+struct Probe {
+    bucket: usize,
+    tag: u8,
+    overflow_bit: u32,
+}
+
+impl Probe {
+    #[inline]
+    fn new(hash: u64, buckets: usize) -> Self {
+        Self {
+            bucket: (((hash & 0xffff_ffff) * buckets as u64) >> 32) as usize,
+            tag: ((hash >> 32) as u8).max(1),
+            overflow_bit: 1 << (hash >> 40 & 31),
+        }
+    }
+}
+
+impl Segment {
+    pub fn with_capacity(keys: usize, size_bytes: usize) -> Self {
+        Self { buckets: vec![Bucket::default(); keys / KEYS_PER_BUCKET + 1], entries: Vec::with_capacity(size_bytes) }
+    }
+
+    /// The bytes that an entry adds to a file, its share of the index included.
+    pub fn cost_bytes(key: &[u8], record: &[u8]) -> u64 {
+        let framed = |bytes: &[u8]| bytes.len() + (bytes.len() | 1).ilog2() as usize / 7 + 1;
+        (framed(key) + framed(record) + size_of::<ArchivedBucket>().div_ceil(KEYS_PER_BUCKET)) as u64
+    }
+
+    /// Adds an entry, unless the key is there already. No more keys may come than the capacity allows.
+    pub fn insert(&mut self, hash: u64, key: &[u8], record: &[u8]) -> bool {
+        let mut probe = Probe::new(hash, self.buckets.len());
+        loop {
+            let bucket = &mut self.buckets[probe.bucket];
+            for (tag, offset) in bucket.tags.iter_mut().zip(&mut bucket.offsets) {
+                if *tag == 0 {
+                    (*tag, *offset) = (probe.tag, self.entries.len() as u32);
+                    varint::write_bytes(&mut self.entries, key);
+                    varint::write_bytes(&mut self.entries, record);
+                    return true;
+                } else if *tag == probe.tag && record_at(&self.entries, *offset, key).is_some() {
+                    return false;
+                }
+            }
+            bucket.overflow |= probe.overflow_bit;
+            probe.bucket = (probe.bucket + 1) % self.buckets.len();
+        }
+    }
+}
+
+impl ArchivedSegment {
+    /// The record under `key`. Safe on damaged bytes: every access is checked, and the probe ends.
+    #[inline]
+    pub fn get(&self, hash: u64, key: &[u8]) -> Option<&[u8]> {
+        let buckets = self.buckets.as_slice();
+        let mut probe = Probe::new(hash, buckets.len());
+        for _ in 0..buckets.len() {
+            let bucket = &buckets[probe.bucket];
+            let mut matches = matching_slots(&bucket.tags, probe.tag);
+            while matches != 0 {
+                let offset = bucket.offsets.get(matches.trailing_zeros() as usize / 8)?;
+                if let Some(record) = record_at(&self.entries, offset.to_native(), key) {
+                    return Some(record);
+                }
+                matches &= matches - 1;
+            }
+            if bucket.overflow.to_native() & probe.overflow_bit == 0 {
+                break;
+            }
+            probe.bucket = (probe.bucket + 1) % buckets.len();
+        }
+        None
+    }
+}
+
+/// Sets the top bit of the byte of each slot whose tag is `tag`, without a branch for the processor to guess.
+#[inline]
+fn matching_slots(tags: &[u8; SLOTS], tag: u8) -> u128 {
+    const ONES: u128 = u128::MAX / 0xff;
+    let mut padded = [0; 16];
+    padded[..SLOTS].copy_from_slice(tags);
+    let differences = u128::from_le_bytes(padded) ^ (ONES * u128::from(tag));
+    !(((differences & (ONES * 0x7f)) + ONES * 0x7f) | differences) & (ONES * 0x80)
+}
+
+#[inline]
+fn record_at<'a>(entries: &'a [u8], offset: u32, key: &[u8]) -> Option<&'a [u8]> {
+    let mut entry = entries.get(offset as usize..)?;
+    if varint::read_bytes(&mut entry)? == key { varint::read_bytes(&mut entry) } else { None }
+}

@@ -1,0 +1,145 @@
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use carom_link::{Behaviour, Code, DomainId, KeyBuf, Record, State};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::{Builder, Error, Lineage, Snapshot, format};
+
+fn key(code: &str) -> KeyBuf {
+    KeyBuf::new(DomainId::DEFAULT, &Code::parse(code).unwrap(), false)
+}
+
+fn record(target: &str) -> Vec<u8> {
+    Record::encode(1, State::Active, &Behaviour::default(), target)
+}
+
+fn target(snapshot: &Snapshot, code: &str) -> Option<String> {
+    let mut target = Vec::new();
+    snapshot.get(key(code).as_key())?.write_target(&mut target);
+    Some(String::from_utf8(target).unwrap())
+}
+
+fn build(directory: &Path, links: usize, padding: usize) -> PathBuf {
+    let path = directory.join("links.snapshot");
+    let mut builder = Builder::new(&path).unwrap();
+    builder.segment_target_bytes = 1 << 20;
+    for n in 0..links {
+        let record = record(&format!("https://example.com/{n:0padding$}"));
+        builder.add(key(&format!("c{n}")).as_key(), &record, 0).unwrap();
+    }
+    let bound = builder.size_with(key("x").as_key(), &[]);
+    let lineage = Lineage { origin: 1, epoch: 2, sequence: 3 };
+    let summary = builder.finish(lineage, true, |_| panic!("no key is there twice")).unwrap();
+    assert_eq!((summary.links, summary.lineage), (links as u64, lineage));
+    assert!(summary.size_bytes <= bound);
+    path
+}
+
+#[test]
+fn every_link_of_a_spilled_and_segmented_file_is_found_and_no_other() {
+    let directory = tempfile::tempdir().unwrap();
+    let snapshot = Snapshot::open(&build(directory.path(), 50_000, 400)).unwrap();
+    snapshot.verify().unwrap();
+    assert!(snapshot.summary().segments > 8);
+    for n in 0..50_000 {
+        assert_eq!(target(&snapshot, &format!("c{n}")), Some(format!("https://example.com/{n:0400}")));
+        assert_eq!(target(&snapshot, &format!("C{n}")), None);
+    }
+    assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1, "temporary files are gone");
+}
+
+#[test]
+fn a_link_costs_less_than_24_bytes_beyond_its_code_and_target() {
+    let directory = tempfile::tempdir().unwrap();
+    let summary = Snapshot::verify_file(&build(directory.path(), 20_000, 1)).unwrap();
+    let content: usize = (0..20_000).map(|n| format!("c{n}https://example.com/{n}").len()).sum();
+    assert_eq!(summary.content_bytes, content as u64);
+    assert!(summary.size_bytes - summary.content_bytes < 24 * 20_000);
+}
+
+#[test]
+fn an_empty_snapshot_opens_and_holds_nothing() {
+    let directory = tempfile::tempdir().unwrap();
+    assert_eq!(target(&Snapshot::open(&build(directory.path(), 0, 0)).unwrap(), "c0"), None);
+}
+
+#[test]
+fn the_first_of_two_links_with_one_key_stays_and_the_second_is_reported() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("s");
+    let mut builder = Builder::new(&path).unwrap();
+    builder.add(key("a").as_key(), &record("https://first.example"), 2).unwrap();
+    builder.add(key("a").as_key(), &record("https://second.example"), 3).unwrap();
+    let mut labels = Vec::new();
+    builder.finish(Lineage::default(), true, |duplicate| labels.push(duplicate.label)).unwrap();
+    assert_eq!(labels, [3]);
+    assert_eq!(target(&Snapshot::open(&path).unwrap(), "a").unwrap(), "https://first.example");
+}
+
+#[test]
+fn a_flip_in_any_byte_is_refused_and_never_panics_an_unverified_reader() {
+    let directory = tempfile::tempdir().unwrap();
+    let good = fs::read(build(directory.path(), 30, 1)).unwrap();
+    let path = directory.path().join("damaged");
+    for at in 0..good.len() {
+        let mut bytes = good.clone();
+        bytes[at] ^= 1 << (at % 8);
+        fs::write(&path, bytes).unwrap();
+        for error in [Snapshot::verify_file(&path).err(), Snapshot::load(&File::open(&path).unwrap()).err()] {
+            assert!(matches!(error, Some(Error::Checksum(_) | Error::NotASnapshot)), "byte {at}: {error:?}");
+        }
+        if let Ok(unverified) = Snapshot::open(&path) {
+            (0..30).for_each(|n| _ = unverified.get(key(&format!("c{n}")).as_key()));
+            assert!(unverified.verify().is_err());
+        }
+    }
+}
+
+#[test]
+fn a_file_cut_anywhere_is_called_truncated() {
+    let directory = tempfile::tempdir().unwrap();
+    let good = fs::read(build(directory.path(), 5, 1)).unwrap();
+    let path = directory.path().join("cut");
+    for length in 0..good.len() {
+        fs::write(&path, &good[..length]).unwrap();
+        assert!(matches!(Snapshot::open(&path), Err(Error::Truncated { .. })), "{length} bytes");
+    }
+    fs::write(&path, [&good[..], b"x"].concat()).unwrap();
+    assert!(matches!(Snapshot::open(&path), Err(Error::TrailingBytes(1))));
+}
+
+#[test]
+fn a_newer_format_is_refused_as_such() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = build(directory.path(), 1, 1);
+    let mut bytes = fs::read(&path).unwrap();
+    bytes[8] = 2;
+    let checksum = xxh3_64(&bytes[..56]);
+    bytes[56..64].copy_from_slice(&checksum.to_le_bytes());
+    fs::write(&path, bytes).unwrap();
+    assert!(matches!(Snapshot::open(&path), Err(Error::NewerFormat(2))));
+}
+
+#[test]
+fn an_unknown_section_is_skipped_unless_it_is_required() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = build(directory.path(), 1, 1);
+    let mut bytes = fs::read(&path).unwrap();
+    let offset = u64::from_le_bytes(bytes[24..32].try_into().unwrap());
+    let mut manifest = format::read_manifest(&fs::read(&path).unwrap()).unwrap().0;
+    let section =
+        format::Section { offset_bytes: 64, size_bytes: 0, checksum: xxh3_64(&[]), kind: 99, required: false };
+    manifest.sections.push(section);
+    for required in [false, true] {
+        manifest.sections[1].required = required;
+        let encoded = rkyv::to_bytes::<rkyv::rancor::Failure>(&manifest).unwrap();
+        bytes.splice(offset as usize.., encoded.iter().copied());
+        bytes[..64].copy_from_slice(&format::header(offset, &encoded));
+        fs::write(&path, &bytes).unwrap();
+        match Snapshot::verify_file(&path) {
+            Ok(summary) => assert!(!required && summary.links == 1),
+            Err(error) => assert!(required && matches!(error, Error::UnknownSection(99))),
+        }
+    }
+}
