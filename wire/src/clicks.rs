@@ -1,0 +1,156 @@
+//! Batches of clicks. They are stored by column, which keeps them small and makes reading one allocate little.
+
+use carom_link::{Key, varint};
+
+/// Names a batch for ever: the sink counts each once, however often it arrives.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct BatchId {
+    #[prost(string, tag = "1")]
+    pub edge: String,
+    /// Random for each start of the edge.
+    #[prost(fixed64, tag = "2")]
+    pub boot: u64,
+    /// Counts from 1 within a boot. Batches are sent in this order.
+    #[prost(uint64, tag = "3")]
+    pub number: u64,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct ClickBatch {
+    #[prost(message, required, tag = "1")]
+    pub id: BatchId,
+    /// How many clicks of this boot were dropped up to this batch.
+    #[prost(uint64, tag = "2")]
+    pub dropped: u64,
+    /// The boot ended in good order, and this is its last batch.
+    #[prost(bool, tag = "3")]
+    pub last: bool,
+    /// The distinct user agents and referrer hosts, which the columns refer to by position.
+    #[prost(bytes = "vec", repeated, tag = "4")]
+    pub texts: Vec<Vec<u8>>,
+    #[prost(int64, tag = "5")]
+    base_ms: i64,
+    /// Each click's key, behind its length.
+    #[prost(bytes = "vec", tag = "6")]
+    keys: Vec<u8>,
+    #[prost(sint64, repeated, tag = "7")]
+    offsets_ms: Vec<i64>,
+    #[prost(fixed64, repeated, tag = "8")]
+    visitors: Vec<u64>,
+    #[prost(uint32, repeated, tag = "9")]
+    agents: Vec<u32>,
+    #[prost(uint32, repeated, tag = "10")]
+    referrers: Vec<u32>,
+    /// From the lowest bit: two letters of country, a byte of flags, then the destination.
+    #[prost(uint64, repeated, tag = "11")]
+    details: Vec<u64>,
+}
+
+/// Encoded [`ClickBatch`]es, oldest first. Many travel together when an edge catches up.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct ClickDelivery {
+    #[prost(bytes = "bytes", repeated, tag = "1")]
+    pub batches: Vec<bytes::Bytes>,
+}
+
+/// One redirect that was served. It holds no address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Click<'a> {
+    pub key: Key<'a>,
+    pub time_ms: i64,
+    /// A keyed hash of address and user agent.
+    pub visitor: u64,
+    /// A position in [`ClickBatch::texts`].
+    pub agent: u32,
+    /// A position in [`ClickBatch::texts`].
+    pub referrer: u32,
+    /// ISO 3166-1 alpha-2, or zeros if unknown.
+    pub country: [u8; 2],
+    /// The browser said that nobody has asked for the page yet.
+    pub prefetch: bool,
+    /// Zero for the link's own target; otherwise the number of the rule or split arm that was taken.
+    pub destination: u16,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the columns of the click batch do not agree")]
+pub struct MalformedBatch;
+
+impl ClickBatch {
+    pub fn len(&self) -> usize {
+        self.visitors.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.visitors.is_empty()
+    }
+
+    #[inline]
+    pub fn push(&mut self, click: &Click<'_>) {
+        if self.is_empty() {
+            self.base_ms = click.time_ms;
+        }
+        varint::write_bytes(&mut self.keys, click.key.as_bytes());
+        self.offsets_ms.push(click.time_ms - self.base_ms);
+        self.visitors.push(click.visitor);
+        self.agents.push(click.agent);
+        self.referrers.push(click.referrer);
+        let country = u64::from(u16::from_le_bytes(click.country));
+        self.details.push(country | u64::from(click.prefetch) << 16 | u64::from(click.destination) << 24);
+    }
+
+    /// The clicks in the order in which they were pushed.
+    pub fn clicks(&self) -> impl Iterator<Item = Result<Click<'_>, MalformedBatch>> {
+        let mut keys = self.keys.as_slice();
+        let text = |column: &[u32], row: usize| column.get(row).copied().filter(|&at| (at as usize) < self.texts.len());
+        let mut read = move |row: usize| {
+            let details = *self.details.get(row)?;
+            Some(Click {
+                key: Key::from_bytes(varint::read_bytes(&mut keys)?),
+                time_ms: self.base_ms.checked_add(*self.offsets_ms.get(row)?)?,
+                visitor: self.visitors[row],
+                agent: text(&self.agents, row)?,
+                referrer: text(&self.referrers, row)?,
+                country: (details as u16).to_le_bytes(),
+                prefetch: details >> 16 & 1 == 1,
+                destination: (details >> 24) as u16,
+            })
+        };
+        (0..self.len()).map(move |row| read(row).ok_or(MalformedBatch))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use prost::Message;
+
+    use super::*;
+
+    const CLICK: Click<'static> = Click {
+        key: Key::from_bytes(b"\0abc"),
+        time_ms: 1_800_000_000_000,
+        visitor: u64::MAX,
+        agent: 0,
+        referrer: 1,
+        country: *b"SE",
+        prefetch: true,
+        destination: 300,
+    };
+
+    #[test]
+    fn clicks_come_back_as_they_were_pushed() {
+        let earlier = Click { time_ms: CLICK.time_ms - 5, country: [0; 2], prefetch: false, destination: 0, ..CLICK };
+        let mut batch = ClickBatch { texts: vec![b"curl".to_vec(), Vec::new()], ..ClickBatch::default() };
+        batch.push(&CLICK);
+        batch.push(&earlier);
+        let decoded = ClickBatch::decode(&batch.encode_to_vec()[..]).unwrap();
+        assert_eq!(decoded.clicks().collect::<Result<Vec<_>, _>>().unwrap(), [CLICK, earlier]);
+    }
+
+    #[test]
+    fn a_click_that_refers_to_a_missing_text_is_an_error() {
+        let mut batch = ClickBatch::default();
+        batch.push(&CLICK);
+        assert!(batch.clicks().next().unwrap().is_err());
+    }
+}

@@ -1,0 +1,142 @@
+//! The ordered feed of changes. One exchange serves as delta, acknowledgement, heartbeat, barrier and look-up.
+
+use bytes::Bytes;
+
+/// The most keys that one request may look up.
+pub const MAX_LOOKUP_KEYS: usize = 1024;
+
+/// The longest that the control plane holds a request while nothing changes.
+pub const MAX_WAIT_MS: u32 = 10_000;
+
+/// "I have applied this much; what follows?"
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct FeedRequest {
+    /// Zero from an edge without a snapshot.
+    #[prost(fixed64, tag = "1")]
+    pub epoch: u64,
+    #[prost(uint64, tag = "2")]
+    pub applied: u64,
+    /// How long the reply may be held if there is nothing to tell. Zero makes the request a barrier.
+    #[prost(uint32, tag = "3")]
+    pub wait_ms: u32,
+    /// Exact keys that the edge does not hold. Each also asks for the link that has its code but for case.
+    #[prost(bytes = "bytes", repeated, tag = "4")]
+    pub lookups: Vec<Bytes>,
+    /// Registers the edge and acknowledges. Barriers leave it out.
+    #[prost(message, optional, tag = "5")]
+    pub report: Option<EdgeReport>,
+}
+
+/// An edge's account of itself.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct EdgeReport {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    /// Random, and kept with the name, to tell two edges that were given the same one apart.
+    #[prost(fixed64, tag = "2")]
+    pub instance: u64,
+    #[prost(string, tag = "3")]
+    pub version: String,
+    /// Every core serves the changes up to here, and would again after a crash.
+    #[prost(uint64, tag = "4")]
+    pub confirmed: u64,
+    #[prost(fixed64, tag = "5")]
+    pub snapshot_id: u64,
+    #[prost(uint64, tag = "6")]
+    pub snapshot_sequence: u64,
+    #[prost(uint64, tag = "7")]
+    pub snapshot_links: u64,
+    #[prost(bool, tag = "8")]
+    pub snapshot_complete: bool,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct FeedReply {
+    #[prost(fixed64, tag = "1")]
+    pub epoch: u64,
+    /// The last committed change, read from the store after the request arrived.
+    #[prost(uint64, tag = "2")]
+    pub head: u64,
+    /// The changes that follow `applied`, without gaps. A long run stops short of `head`.
+    #[prost(message, repeated, tag = "3")]
+    pub entries: Vec<Entry>,
+    /// The log cannot continue from where the edge stands, so it must take `snapshot`.
+    #[prost(bool, tag = "4")]
+    pub needs_snapshot: bool,
+    /// The newest snapshot.
+    #[prost(message, optional, tag = "5")]
+    pub snapshot: Option<SnapshotOffer>,
+    /// One for each of the request's look-ups, in order, read as of `head`.
+    #[prost(message, repeated, tag = "6")]
+    pub fills: Vec<Fill>,
+}
+
+/// One change: the whole new value under a key.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Entry {
+    #[prost(uint64, tag = "1")]
+    pub sequence: u64,
+    /// An [`EntryKind`], or one from a later version.
+    #[prost(int32, tag = "2")]
+    pub kind: i32,
+    /// An edge that does not know `kind` may step over the entry only if this is set.
+    #[prost(bool, tag = "3")]
+    pub skippable: bool,
+    #[prost(bytes = "bytes", tag = "4")]
+    pub key: Bytes,
+    #[prost(bytes = "bytes", tag = "5")]
+    pub value: Bytes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+#[repr(i32)]
+pub enum EntryKind {
+    /// A [`carom_link::Key`] and its [`carom_link::Record`].
+    Link = 1,
+}
+
+impl Entry {
+    pub fn link(sequence: u64, key: impl Into<Bytes>, record: impl Into<Bytes>) -> Self {
+        Self { sequence, kind: EntryKind::Link as i32, skippable: false, key: key.into(), value: record.into() }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub struct SnapshotOffer {
+    #[prost(fixed64, tag = "1")]
+    pub id: u64,
+    #[prost(uint64, tag = "2")]
+    pub sequence: u64,
+    #[prost(uint64, tag = "3")]
+    pub size_bytes: u64,
+}
+
+/// The store's answer about one key.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Fill {
+    /// Absent if there is no such link.
+    #[prost(bytes = "bytes", optional, tag = "1")]
+    pub record: Option<Bytes>,
+    /// The link ignores case, so `record` belongs under the folded key.
+    #[prost(bool, tag = "2")]
+    pub folded: bool,
+}
+
+#[cfg(test)]
+mod tests {
+    use prost::Message;
+
+    use super::*;
+
+    #[test]
+    fn the_encoding_of_an_entry_is_pinned() {
+        assert_eq!(Entry::link(5, &b"\0a"[..], &b"r"[..]).encode_to_vec(), b"\x08\x05\x10\x01\x22\x02\0a\x2a\x01r");
+    }
+
+    #[test]
+    fn a_field_from_a_later_version_is_skipped() {
+        let request = FeedRequest { epoch: 7, applied: 9, ..FeedRequest::default() };
+        let later = [request.encode_to_vec(), b"\xa2\x06\x03new".to_vec()].concat();
+        assert_eq!(FeedRequest::decode(&later[..]).unwrap(), request);
+    }
+}

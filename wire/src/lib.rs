@@ -1,0 +1,35 @@
+//! The messages between an edge and the control plane.
+//!
+//! They are Protocol Buffers in plain HTTP requests that the edge sends, so they pass through any reverse proxy, and
+//! a field added later is skipped by a peer one release behind. A tag is never reused. `docs/formats.md` has more.
+
+#![forbid(unsafe_code)]
+
+mod clicks;
+mod feed;
+
+pub use clicks::{BatchId, Click, ClickBatch, ClickDelivery, MalformedBatch};
+pub use feed::{
+    EdgeReport, Entry, EntryKind, FeedReply, FeedRequest, Fill, MAX_LOOKUP_KEYS, MAX_WAIT_MS, SnapshotOffer,
+};
+pub use prost::Message;
+
+/// Raised only for a change that a peer of the previous version would misread.
+pub const PROTOCOL_VERSION: u32 = 1;
+
+/// Carries [`PROTOCOL_VERSION`] on every request and reply.
+pub const PROTOCOL_HEADER: &str = "carom-protocol";
+
+pub const CONTENT_TYPE: &str = "application/x-protobuf";
+
+/// The largest message that either side reads.
+pub const MAX_MESSAGE_BYTES: usize = 48 << 20;
+
+/// `POST` a [`FeedRequest`], get a [`FeedReply`].
+pub const FEED_PATH: &str = "/feed/changes";
+
+/// `POST` a [`ClickDelivery`]; 204 says that it is counted and durable.
+pub const CLICKS_PATH: &str = "/feed/clicks";
+
+/// `GET` this, a slash and a snapshot's id in 16 hexadecimal digits. `Range: bytes=N-` resumes.
+pub const SNAPSHOTS_PATH: &str = "/feed/snapshots";
