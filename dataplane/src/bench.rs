@@ -1,0 +1,81 @@
+//! The parts of the hit path, without sockets, for the benchmarks. This is no stable interface.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
+
+use carom_snapshot::Snapshot;
+
+use crate::clicks::{self, Batcher, RingReader};
+use crate::clock::{Clock, Now};
+use crate::decide::{Decision, Knowledge, Learned, Method, Request};
+use crate::http1::{self, Engine};
+use crate::links::{Generation, Links};
+use crate::responder::Responder;
+
+const CLIENT: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+
+/// The size of the head that `input` begins with.
+pub fn parse(input: &[u8]) -> Option<usize> {
+    std::hint::black_box(http1::head::parse(input)).ok().map(|head| head.size_bytes)
+}
+
+/// One core's worth of an edge.
+pub struct Rig {
+    links: Arc<Links>,
+    generation: Arc<Generation>,
+    responder: Responder,
+    engine: Engine,
+    ring: RingReader,
+    batcher: Batcher,
+    now: Now,
+}
+
+impl Rig {
+    pub fn new(snapshot: Arc<Snapshot>) -> Self {
+        let (links, generation) = (Arc::new(Links::default()), Arc::new(Generation::new(snapshot, None)));
+        links.publish(Some(generation.clone()));
+        let (writer, ring) = clicks::ring();
+        let responder = Responder::new(links.clone(), Arc::default(), Arc::default(), Some(writer));
+        let engine = Engine::new(CLIENT, &responder.policy);
+        let (batcher, now) = (Batcher::new("bench", 1, "secret"), Clock::synchronised().now());
+        Self { links, generation, responder, engine, ring, batcher, now }
+    }
+
+    /// The status of a `GET` of `path`, which has no leading slash.
+    pub fn decide(&mut self, path: &[u8]) -> Option<u16> {
+        let generation = Some(&*self.generation);
+        let knowledge = Knowledge { links: &self.links, generation, max_stale: None, learned: Learned::Standalone };
+        match self.responder.decider.decide(&get(path), &knowledge, self.now) {
+            Decision::Reply(reply) => Some(reply.status()),
+            Decision::Need(_) => None,
+        }
+    }
+
+    /// Answers the whole requests in `input`, and gives how many bytes they took.
+    pub fn advance(&mut self, input: &[u8], output: &mut Vec<u8>) -> usize {
+        self.engine.advance(input, output, &mut self.responder, Learned::Standalone, self.now).consumed_bytes
+    }
+
+    /// Does the shipper's work on the clicks in the ring, and gives their number.
+    pub fn ship(&mut self) -> usize {
+        while self.ring.take(|click| self.batcher.add(&click)) > 0 {}
+        let batch = self.batcher.seal();
+        std::hint::black_box(carom_wire::Message::encode_to_vec(&batch));
+        batch.len()
+    }
+}
+
+pub(crate) fn get(path: &[u8]) -> Request<'_> {
+    Request {
+        method: Method::Get,
+        host: b"",
+        path,
+        query: b"",
+        user_agent: b"",
+        referrer: b"",
+        accept_language: b"",
+        prefetch: false,
+        body: b"",
+        client: CLIENT,
+    }
+}

@@ -1,0 +1,102 @@
+//! The ring between one core and the shipper. The core copies raw fields in, and does nothing else with them.
+
+use std::net::IpAddr;
+
+use carom_link::Key;
+use ringbuf::traits::{Consumer, Observer, Producer, Split};
+use ringbuf::{HeapCons, HeapProd, HeapRb};
+
+use crate::decide::Request;
+use crate::limits::{AGENT_BYTES, CLICK_RING_BYTES, REFERRER_BYTES};
+
+/// Time (8 bytes), address (16), three lengths (2 each) and the prefetch flag. Key, agent and referrer follow.
+const FIXED_BYTES: usize = 31;
+
+/// Small enough to stay in the processor's cache while it is parsed.
+const READ_BYTES: usize = 32 * 1024;
+
+pub struct RingWriter {
+    producer: HeapProd<u8>,
+    record: Vec<u8>,
+}
+
+pub struct RingReader {
+    consumer: HeapCons<u8>,
+    buffer: Box<[u8]>,
+}
+
+pub struct RawClick<'a> {
+    pub time_ms: i64,
+    /// IPv4 is mapped into IPv6.
+    pub address: &'a [u8; 16],
+    pub key: Key<'a>,
+    pub agent: &'a [u8],
+    pub referrer: &'a [u8],
+    pub prefetch: bool,
+}
+
+pub fn ring() -> (RingWriter, RingReader) {
+    let (mut producer, mut consumer) = HeapRb::new(CLICK_RING_BYTES).split();
+    // Touched now, so that no hit takes a page fault.
+    while producer.push_slice(&[0; 4096]) > 0 {}
+    consumer.clear();
+    (
+        RingWriter { producer, record: Vec::with_capacity(4096) },
+        RingReader { consumer, buffer: vec![0; READ_BYTES].into() },
+    )
+}
+
+impl RingWriter {
+    /// False if the ring is full.
+    #[inline]
+    pub fn push(&mut self, key: Key<'_>, request: &Request<'_>, time_ms: i64) -> bool {
+        let agent = &request.user_agent[..request.user_agent.len().min(AGENT_BYTES)];
+        let referrer = &request.referrer[..request.referrer.len().min(REFERRER_BYTES)];
+        let address = match request.client {
+            IpAddr::V4(address) => address.to_ipv6_mapped(),
+            IpAddr::V6(address) => address,
+        };
+        let mut fixed = [0; FIXED_BYTES];
+        fixed[..8].copy_from_slice(&time_ms.to_le_bytes());
+        fixed[8..24].copy_from_slice(&address.octets());
+        fixed[24..26].copy_from_slice(&(key.as_bytes().len() as u16).to_le_bytes());
+        fixed[26..28].copy_from_slice(&(agent.len() as u16).to_le_bytes());
+        fixed[28..30].copy_from_slice(&(referrer.len() as u16).to_le_bytes());
+        fixed[30] = request.prefetch.into();
+
+        self.record.clear();
+        self.record.extend_from_slice(&fixed);
+        for text in [key.as_bytes(), agent, referrer] {
+            self.record.extend_from_slice(text);
+        }
+        self.producer.vacant_len() >= self.record.len() && self.producer.push_slice(&self.record) > 0
+    }
+}
+
+impl RingReader {
+    /// Visits some of the waiting clicks, oldest first, and gives the bytes that they took. Zero if there are none.
+    pub fn take(&mut self, mut visit: impl FnMut(RawClick<'_>)) -> usize {
+        let size_bytes = self.consumer.peek_slice(&mut self.buffer);
+        let mut rest = &self.buffer[..size_bytes];
+        while let Some((click, after)) = parse(rest) {
+            visit(click);
+            rest = after;
+        }
+        self.consumer.skip(size_bytes - rest.len())
+    }
+}
+
+#[inline]
+fn parse(bytes: &[u8]) -> Option<(RawClick<'_>, &[u8])> {
+    let (fixed, mut rest) = bytes.split_first_chunk::<FIXED_BYTES>()?;
+    let mut text = |at: usize| rest.split_off(..usize::from(u16::from_le_bytes([fixed[at], fixed[at + 1]])));
+    let click = RawClick {
+        time_ms: i64::from_le_bytes(*fixed.first_chunk()?),
+        address: fixed[8..].first_chunk()?,
+        key: Key::from_bytes(text(24)?),
+        agent: text(26)?,
+        referrer: text(28)?,
+        prefetch: fixed[30] != 0,
+    };
+    Some((click, rest))
+}

@@ -1,0 +1,131 @@
+//! Sends the spool to the control plane, in order and at least once, and deletes what has been counted.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use carom_wire::{ClickDelivery, Message};
+
+use super::spool::{self, SpoolFile};
+use crate::Predecessor;
+use crate::feed::{Backoff, Signal, Uplink};
+use crate::frames;
+use crate::limits::DELIVERY_BYTES;
+use crate::metrics::Metrics;
+
+pub struct Sender {
+    pub directory: PathBuf,
+    pub boot: u64,
+    pub uplink: Arc<Uplink>,
+    pub predecessor: Arc<Predecessor>,
+    /// Set while a successor may be writing files of its own here.
+    pub released: Arc<AtomicBool>,
+    pub metrics: Arc<Metrics>,
+    pub spooled: Arc<Signal>,
+}
+
+/// The file being sent, and how much of it has been counted.
+#[derive(Default)]
+struct Cursor {
+    path: PathBuf,
+    offset: u64,
+}
+
+/// Reads only the column that tells how many clicks a batch has.
+#[derive(prost::Message)]
+struct Visitors {
+    #[prost(bytes = "bytes", tag = "8")]
+    packed: Bytes,
+}
+
+impl Sender {
+    /// Runs until `stop`, which is raised once the shipper has ended, and then tries once to send what is left.
+    pub fn run(self, stop: &Signal) {
+        let (mut cursor, mut backoff) = (Cursor::default(), Backoff::default());
+        loop {
+            let stopping = stop.is_raised();
+            self.spooled.lower();
+            match self.send_all(&mut cursor, stopping) {
+                _ if stopping => return,
+                Ok(()) => {
+                    backoff.reset();
+                    self.spooled.wait(Duration::from_secs(1));
+                }
+                Err(error) => {
+                    if backoff.is_first_failure() {
+                        tracing::warn!("clicks wait in the spool: {error}");
+                    }
+                    stop.wait(backoff.next_pause());
+                }
+            }
+        }
+    }
+
+    fn send_all(&self, cursor: &mut Cursor, stopping: bool) -> io::Result<()> {
+        // Asked first: a predecessor that has gone by now added nothing after the listing.
+        let has_predecessor = self.predecessor.is_serving();
+        let files = spool::list(&self.directory)?;
+        let others_may_grow = has_predecessor || self.released.load(Ordering::SeqCst);
+        for (index, file) in files.iter().enumerate().filter(|(_, file)| file.boot == self.boot || !others_may_grow) {
+            let is_last_of_boot = files.get(index + 1).is_none_or(|next| next.boot != file.boot);
+            let may_grow = file.boot == self.boot && is_last_of_boot && !stopping;
+            match self.send_file(file, cursor, may_grow) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                other => other?,
+            }
+        }
+        Ok(())
+    }
+
+    fn send_file(&self, listed: &SpoolFile, cursor: &mut Cursor, may_grow: bool) -> io::Result<()> {
+        let file = File::open(&listed.path)?;
+        let mut elsewhere = Cursor { path: listed.path.clone(), offset: frames::HEADER_BYTES };
+        // Only this boot's place is remembered, since it decides what counts as delivered for the first time.
+        let cursor = if listed.boot == self.boot { cursor } else { &mut elsewhere };
+        if cursor.path != listed.path {
+            *cursor = Cursor { path: listed.path.clone(), offset: frames::HEADER_BYTES };
+        }
+        let mut readable = spool::FORMAT.check(&file);
+        while readable.is_ok() {
+            let (mut delivery, mut end) = (ClickDelivery::default(), cursor.offset);
+            while end - cursor.offset < DELIVERY_BYTES as u64 {
+                match frames::read(&file, &mut end) {
+                    Ok(Some(batch)) => delivery.batches.push(batch.into()),
+                    other => {
+                        readable = other.map(drop);
+                        break;
+                    }
+                }
+            }
+            if delivery.batches.is_empty() {
+                break;
+            }
+            self.uplink.deliver(&delivery).map_err(io::Error::other)?;
+            cursor.offset = end;
+            if listed.boot == self.boot {
+                let columns = delivery.batches.into_iter().filter_map(|batch| Visitors::decode(batch).ok());
+                self.metrics.clicks_delivered.add(columns.map(|column| column.packed.len() as u64 / 8).sum());
+            }
+        }
+        match readable {
+            _ if may_grow => return Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                self.metrics.spool_errors.fetch_add(1, Ordering::Relaxed);
+                tracing::warn!(
+                    "the rest of {} is lost, with an unknown number of clicks: {error}",
+                    listed.path.display()
+                );
+            }
+            other => other?,
+        }
+        let size_bytes = file.metadata()?.len();
+        fs::remove_file(&listed.path)?;
+        let subtract = |total: u64| Some(total.saturating_sub(size_bytes));
+        let _ = self.metrics.spool_bytes.fetch_update(Ordering::Relaxed, Ordering::Relaxed, subtract);
+        Ok(())
+    }
+}

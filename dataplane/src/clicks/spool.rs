@@ -1,0 +1,111 @@
+//! The files in which batches wait to be counted, named `BOOT-FIRST.spool` after the first batch in each.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::clock::Uptime;
+use crate::frames::{self, Format};
+use crate::limits::{SPOOL_FILE_AGE, SPOOL_FILE_BYTES};
+use crate::metrics::Metrics;
+
+pub const FORMAT: Format = Format { name: "click spool", magic: *b"CAROMSPL", version: 1 };
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SpoolFile {
+    pub boot: u64,
+    first_batch: u64,
+    pub path: PathBuf,
+}
+
+/// The spool's files, each boot's in order.
+pub fn list(directory: &Path) -> io::Result<Vec<SpoolFile>> {
+    let parse = |path: PathBuf| {
+        let (boot, first) = path.file_name()?.to_str()?.strip_suffix(".spool")?.split_once('-')?;
+        Some(SpoolFile { boot: u64::from_str_radix(boot, 16).ok()?, first_batch: first.parse().ok()?, path })
+    };
+    let mut files: Vec<_> = fs::read_dir(directory)?.filter_map(|entry| parse(entry.ok()?.path())).collect();
+    files.sort();
+    Ok(files)
+}
+
+pub struct SpoolWriter {
+    directory: PathBuf,
+    boot: u64,
+    limit_bytes: u64,
+    open: Option<OpenFile>,
+    metrics: Arc<Metrics>,
+}
+
+struct OpenFile {
+    file: File,
+    size_bytes: u64,
+    opened: Uptime,
+}
+
+impl SpoolWriter {
+    /// Fails if a newer version has left files here.
+    pub fn new(directory: &Path, boot: u64, limit_bytes: u64, metrics: Arc<Metrics>) -> io::Result<Self> {
+        fs::create_dir_all(directory)?;
+        for file in list(directory)?.iter().filter_map(|listed| File::open(&listed.path).ok()) {
+            FORMAT
+                .check(&file)
+                .or_else(|error| if error.kind() == io::ErrorKind::Unsupported { Err(error) } else { Ok(()) })?;
+            metrics.spool_bytes.fetch_add(file.metadata()?.len(), Relaxed);
+        }
+        Ok(Self { directory: directory.to_owned(), boot, limit_bytes, open: None, metrics })
+    }
+
+    /// Adds a batch. It survives the process at once, and a power cut from when its file is closed.
+    pub fn append(&mut self, number: u64, batch: &[u8], now: Uptime) -> io::Result<()> {
+        let file_bytes = SPOOL_FILE_BYTES.min(self.limit_bytes / 4);
+        if self
+            .open
+            .as_ref()
+            .is_some_and(|open| open.size_bytes >= file_bytes || now.since(open.opened) >= SPOOL_FILE_AGE)
+        {
+            self.close_file();
+        }
+        let bytes = frames::frame(batch);
+        if self.metrics.spool_bytes.load(Relaxed) + bytes.len() as u64 > self.limit_bytes {
+            // A new file lets the sender delete the one before it, so a spool that is all sent cannot stay full.
+            if self.open.as_ref().is_some_and(|open| open.size_bytes > frames::HEADER_BYTES) {
+                self.close_file();
+                self.open = Some(self.create(number, now)?);
+            }
+            return Err(io::Error::other("it has reached --spool-size"));
+        }
+        let mut open = match self.open.take() {
+            Some(open) => open,
+            None => self.create(number, now)?,
+        };
+        // After a failed write the file is left, since a frame behind a partial one could not be read.
+        if let Err(error) = open.file.write_all(&bytes) {
+            let _ = open.file.set_len(open.size_bytes);
+            return Err(error);
+        }
+        open.size_bytes += bytes.len() as u64;
+        self.metrics.spool_bytes.fetch_add(bytes.len() as u64, Relaxed);
+        self.open = Some(open);
+        Ok(())
+    }
+
+    pub fn close_file(&mut self) {
+        if let Some(open) = self.open.take() {
+            // Only a backlog is worth the wait: a file by itself is as good as sent.
+            if self.metrics.spool_bytes.load(Relaxed) > open.size_bytes {
+                let _ = open.file.sync_data();
+            }
+        }
+    }
+
+    fn create(&self, number: u64, now: Uptime) -> io::Result<OpenFile> {
+        let path = self.directory.join(format!("{:016x}-{number:012}.spool", self.boot));
+        let mut file = File::create(&path)?;
+        file.write_all(&FORMAT.header()).inspect_err(|_| _ = fs::remove_file(&path))?;
+        self.metrics.spool_bytes.fetch_add(frames::HEADER_BYTES, Relaxed);
+        Ok(OpenFile { file, size_bytes: frames::HEADER_BYTES, opened: now })
+    }
+}

@@ -1,0 +1,73 @@
+//! Takes connections off a listener.
+//!
+//! It waits for readiness and then calls `accept4` itself. monoio's accept takes one connection each time that the
+//! runtime parks, which starves new visitors on a busy core, and it leaves out `CLOEXEC`.
+
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::rc::Rc;
+
+use rustix::io::Errno;
+use rustix::net::{SocketFlags, acceptfrom_with};
+
+use super::{Core, connection};
+use crate::limits::TURNS;
+
+enum Accepted {
+    One,
+    NoneWaiting,
+    /// Out of descriptors or memory. The listener stays readable, so trying again at once would spin.
+    Exhausted,
+}
+
+/// `watched` is the runtime's copy of `listener`.
+pub async fn run(core: Rc<Core>, listener: TcpListener, watched: monoio::net::TcpListener) {
+    let mut in_a_row = 0;
+    while !core.draining.get() {
+        let has_room = core.timeouts.borrow().len() < core.max_connections;
+        match if has_room { accept(&core, &listener) } else { Accepted::Exhausted } {
+            Accepted::One if in_a_row < 4 * TURNS => {
+                in_a_row += 1;
+                continue;
+            }
+            Accepted::One => core.take_turns().await,
+            Accepted::NoneWaiting => _ = watched.readable(false).await,
+            Accepted::Exhausted => {
+                // Only a visitor who is really waiting is a reason to close idle connections.
+                let _ = watched.readable(false).await;
+                if has_room || core.timeouts.borrow().len() >= core.max_connections {
+                    core.metrics.accept_pauses.increment();
+                    core.full.set(true);
+                    core.sleepers.next_ring().await;
+                    core.full.set(false);
+                }
+            }
+        }
+        in_a_row = 0;
+    }
+}
+
+/// Takes what is queued, which closing would reset, and stops listening.
+pub fn close(core: &Rc<Core>, listener: &TcpListener) {
+    for _ in 0..core.max_connections {
+        if !matches!(accept(core, listener), Accepted::One) {
+            break;
+        }
+    }
+    let _ = socket2::SockRef::from(listener).shutdown(Shutdown::Read);
+}
+
+fn accept(core: &Rc<Core>, listener: &TcpListener) -> Accepted {
+    let flags = if core.uses_epoll { SocketFlags::CLOEXEC | SocketFlags::NONBLOCK } else { SocketFlags::CLOEXEC };
+    match acceptfrom_with(listener, flags) {
+        Ok((socket, peer)) => {
+            let peer = peer.and_then(|peer| SocketAddr::try_from(peer).ok());
+            if let (Some(peer), Ok(stream)) = (peer, monoio::net::TcpStream::from_std(TcpStream::from(socket))) {
+                connection::start(core.clone(), stream, peer.ip());
+            }
+            Accepted::One
+        }
+        Err(Errno::AGAIN) => Accepted::NoneWaiting,
+        Err(Errno::CONNABORTED | Errno::INTR | Errno::PROTO) => Accepted::One,
+        Err(_) => Accepted::Exhausted,
+    }
+}

@@ -1,0 +1,142 @@
+//! The serving threads: one pinned monoio runtime each, with listeners and connections of its own.
+
+mod accept;
+mod connection;
+mod doorbell;
+mod listen;
+mod runtime;
+mod timeouts;
+
+use std::cell::{Cell, RefCell};
+use std::net::TcpListener;
+use std::os::unix::net::UnixStream;
+use std::rc::Rc;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use monoio::io::AsyncReadRent;
+
+pub use self::doorbell::Doorbell;
+use self::doorbell::Sleepers;
+pub use self::listen::bind;
+pub use self::runtime::spawn;
+use self::timeouts::Timeouts;
+use crate::Drain;
+use crate::clock::{Clock, Now, Uptime};
+use crate::feed::Misses;
+use crate::limits::TICK;
+use crate::metrics::{CoreMetrics, Latencies};
+use crate::responder::Responder;
+
+/// What a core is given. It is made before the core's thread, so that others can ring the core.
+pub struct Parts {
+    pub responder: Responder,
+    pub listeners: Vec<TcpListener>,
+    pub doorbell: Arc<Doorbell>,
+    pub chime: UnixStream,
+    /// Empty on an edge without a control plane.
+    pub misses: Option<Arc<Misses>>,
+    pub drain: Arc<OnceLock<Drain>>,
+    pub max_connections: usize,
+    pub idle_timeout: Duration,
+    pub request_timeout: Duration,
+}
+
+/// What the tasks of one core share. No borrow of its cells is held across an `await`.
+struct Core {
+    responder: RefCell<Responder>,
+    metrics: Arc<CoreMetrics>,
+    latencies: RefCell<Latencies>,
+    timeouts: RefCell<Timeouts>,
+    clock: Cell<Clock>,
+    sleepers: Sleepers,
+    draining: Cell<bool>,
+    /// An acceptor waits for a connection to end.
+    full: Cell<bool>,
+    uses_epoll: bool,
+    doorbell: Arc<Doorbell>,
+    misses: Option<Arc<Misses>>,
+    max_connections: usize,
+    idle_timeout: Duration,
+    request_timeout: Duration,
+}
+
+impl Core {
+    #[inline]
+    fn now(&self) -> Now {
+        self.clock.get().now()
+    }
+
+    /// Lets every other task of this core run, and the runtime poll for I/O. A task that woke itself would do neither.
+    async fn take_turns(&self) {
+        self.doorbell.ring();
+        self.sleepers.next_ring().await;
+    }
+
+    fn tick(&self) {
+        self.clock.set(Clock::synchronised());
+        self.metrics.hand_in(&mut self.latencies.borrow_mut());
+    }
+}
+
+/// Serves until a drain has ended. There are no timers: all that is not I/O happens when the doorbell rings.
+async fn serve(parts: Parts, uses_epoll: bool) -> std::io::Result<()> {
+    let core = Rc::new(Core {
+        metrics: parts.responder.metrics.clone(),
+        responder: RefCell::new(parts.responder),
+        latencies: RefCell::default(),
+        timeouts: RefCell::default(),
+        clock: Cell::new(Clock::synchronised()),
+        sleepers: Sleepers::default(),
+        draining: Cell::new(false),
+        full: Cell::new(false),
+        uses_epoll,
+        doorbell: parts.doorbell,
+        misses: parts.misses,
+        max_connections: parts.max_connections,
+        idle_timeout: parts.idle_timeout,
+        request_timeout: parts.request_timeout,
+    });
+    for listener in &parts.listeners {
+        listener.set_nonblocking(true)?;
+        let watched = monoio::net::TcpListener::from_std(listener.try_clone()?)?;
+        monoio::spawn(accept::run(core.clone(), listener.try_clone()?, watched));
+    }
+    parts.chime.set_nonblocking(uses_epoll)?;
+    let mut chime = monoio::net::UnixStream::from_std(parts.chime)?;
+
+    let mut buffer = Vec::with_capacity(16);
+    let mut next_tick = Uptime::default();
+    let mut drain_began = None;
+    loop {
+        let result;
+        (result, buffer) = chime.read(buffer).await;
+        result?;
+        core.doorbell.answered();
+        core.responder.borrow_mut().refresh();
+        core.sleepers.wake_all();
+
+        let now = Uptime::read();
+        let mut idle_limit = None;
+        if let Some(drain) = parts.drain.get() {
+            let began = *drain_began.get_or_insert_with(|| {
+                core.draining.set(true);
+                if !drain.listeners_live_on {
+                    parts.listeners.iter().for_each(|listener| accept::close(&core, listener));
+                }
+                now
+            });
+            if core.timeouts.borrow().len() == 0 || now.since(began) >= drain.timeout {
+                return Ok(());
+            }
+            idle_limit = Some(drain.idle_grace);
+        }
+        if now >= next_tick {
+            next_tick = now.after(TICK / 2);
+            core.tick();
+            let idle_limit = idle_limit.or(core.full.get().then_some(TICK));
+            let closed = core.timeouts.borrow_mut().sweep(now, idle_limit, core.idle_timeout, core.request_timeout);
+            core.metrics.connections_timed_out.add(closed);
+        }
+    }
+}

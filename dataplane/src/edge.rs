@@ -1,0 +1,308 @@
+//! A running edge: starts its threads, reports on them, and stops them in the order that loses nothing.
+
+use std::io;
+use std::net::TcpListener;
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::clicks::{self, Batcher, RingWriter, Sender, Shipper, SpoolWriter};
+use crate::client::MissLimit;
+use crate::clock::Uptime;
+use crate::cores::{self, Doorbell, Parts};
+use crate::feed::{self, FileWatch, Follower, Identity, Misses, Replica, Resolver, Signal, Uplink};
+use crate::limits::{CONTROL_TIMEOUT, FEED_WAIT, RESERVED_DESCRIPTORS, TICK};
+use crate::links::Links;
+use crate::metrics::Metrics;
+use crate::responder::{Policy, Responder};
+use crate::{ControlSettings, Error, Position, Settings, Source};
+
+/// How an edge winds down.
+#[derive(Clone, Copy, Debug)]
+pub struct Drain {
+    /// A successor accepts on the same listeners, so they must not be closed.
+    pub listeners_live_on: bool,
+    /// A busy connection is told to close in its next reply. One that stays idle this long is closed unasked.
+    pub idle_grace: Duration,
+    /// Whatever is still open after this long is cut off.
+    pub timeout: Duration,
+}
+
+pub struct Edge {
+    settings: Settings,
+    started: Uptime,
+    links: Arc<Links>,
+    metrics: Arc<Metrics>,
+    policy: Arc<Policy>,
+    doorbells: Vec<Arc<Doorbell>>,
+    drain: Arc<OnceLock<Drain>>,
+    feed: Option<Feed>,
+    /// Ends the threads that hold nothing worth waiting for.
+    stop: Arc<Signal>,
+    /// Each core's end of its doorbell and of its click ring, until the core starts.
+    unstarted: Mutex<Vec<(UnixStream, Option<RingWriter>)>>,
+    cores: Mutex<Vec<JoinHandle<()>>>,
+}
+
+/// The parts that only an edge with a control plane has.
+struct Feed {
+    name: String,
+    replica: Arc<Mutex<Replica>>,
+    misses: Arc<Misses>,
+    released: Arc<AtomicBool>,
+    files: Arc<Mutex<()>>,
+    tried: Arc<Signal>,
+    spooled: Arc<Signal>,
+    shipper: Worker,
+    sender: Worker,
+}
+
+/// A background thread that is told to stop, and then waited for.
+#[derive(Default)]
+struct Worker {
+    stop: Arc<Signal>,
+    done: Arc<Signal>,
+}
+
+impl Worker {
+    fn spawn(name: &str, stop: Arc<Signal>, work: impl FnOnce(&Signal) + Send + 'static) -> Result<Self, Error> {
+        let worker = Self { stop: stop.clone(), done: Arc::default() };
+        let done = worker.done.clone();
+        let run = move || {
+            // An edge without one of these would look healthy while it ignored revocations or lost clicks.
+            if std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(&stop))).is_err() {
+                std::process::abort();
+            }
+            done.raise();
+        };
+        thread::Builder::new().name(format!("carom-{name}")).spawn(run).map_err(Error::Thread)?;
+        Ok(worker)
+    }
+}
+
+impl Edge {
+    /// Loads the links and starts to follow them. No visitor is served before [`serve`](Self::serve).
+    pub fn new(settings: Settings) -> Result<Self, Error> {
+        let bells: io::Result<Vec<_>> = (0..settings.threads).map(|_| Doorbell::new()).collect();
+        let (doorbells, unstarted) =
+            bells.map_err(Error::Thread)?.into_iter().map(|(bell, chime)| (Arc::new(bell), (chime, None))).unzip();
+        let policy = Policy {
+            trusted_proxies: settings.trusted_proxies.clone(),
+            max_stale: if let Source::Control(control) = &settings.source { control.max_stale } else { None },
+            miss_limit: MissLimit::new(settings.miss_rate_limit),
+        };
+        let mut edge = Self {
+            started: Uptime::read(),
+            links: Arc::default(),
+            metrics: Arc::new(Metrics::new(settings.threads)),
+            policy: Arc::new(policy),
+            doorbells,
+            drain: Arc::default(),
+            feed: None,
+            stop: Arc::default(),
+            unstarted: Mutex::new(unstarted),
+            cores: Mutex::default(),
+            settings,
+        };
+        match &edge.settings.source {
+            Source::Control(control) => edge.feed = Some(edge.follow(control)?),
+            Source::File { path, allow_rollback } => {
+                let watch = FileWatch::new(path, *allow_rollback, edge.links.clone(), edge.metrics.clone())?;
+                Worker::spawn("watch", edge.stop.clone(), |stop| watch.run(stop))?;
+            }
+        }
+        let (links, metrics, doorbells) = (edge.links.clone(), edge.metrics.clone(), edge.doorbells.clone());
+        Worker::spawn("ticker", edge.stop.clone(), move |stop| {
+            while !stop.wait(TICK) {
+                metrics.collect_latencies(Uptime::read());
+                links.free_retired();
+                doorbells.iter().for_each(|doorbell| doorbell.ring());
+            }
+        })?;
+        Ok(edge)
+    }
+
+    fn follow(&self, control: &ControlSettings) -> Result<Feed, Error> {
+        let (directory, metrics) = (&control.directory, &self.metrics);
+        std::fs::create_dir_all(directory).map_err(Error::file(directory))?;
+        let path = directory.join("identity.json");
+        let identity = Identity::establish(&path, control.name.as_deref()).map_err(Error::file(&path))?;
+        let uplink = Arc::new(Uplink::new(control)?);
+        let boot = getrandom::u64().map_err(|error| Error::Thread(io::Error::other(error.to_string())))?;
+        let spool_directory = directory.join("spool");
+        let spool = SpoolWriter::new(&spool_directory, boot, control.spool_bytes, metrics.clone());
+        let spool = spool.map_err(Error::file(&spool_directory))?;
+        let mut replica = Replica::new(self.links.clone(), control.miss_cache_bytes);
+        let unverified = feed::restore(directory, &mut replica)?;
+
+        let mut feed = Feed {
+            name: identity.name.clone(),
+            replica: Arc::new(Mutex::new(replica)),
+            misses: Arc::new(Misses::new(metrics.clone())),
+            released: Arc::default(),
+            files: Arc::default(),
+            tried: Arc::default(),
+            spooled: Arc::default(),
+            shipper: Worker::default(),
+            sender: Worker::default(),
+        };
+        let follower = Follower {
+            identity,
+            directory: directory.clone(),
+            replica: feed.replica.clone(),
+            uplink: uplink.clone(),
+            metrics: metrics.clone(),
+            predecessor: control.predecessor.clone(),
+            released: feed.released.clone(),
+            files: feed.files.clone(),
+            wait: control.max_stale.map_or(FEED_WAIT, |limit| FEED_WAIT.min(limit / 4)),
+            tried: feed.tried.clone(),
+        };
+        Worker::spawn("feed", self.stop.clone(), |stop| follower.run(unverified, stop))?;
+        let resolver = Resolver {
+            misses: feed.misses.clone(),
+            replica: feed.replica.clone(),
+            uplink: uplink.clone(),
+            metrics: metrics.clone(),
+            doorbells: self.doorbells.clone(),
+        };
+        Worker::spawn("misses", self.stop.clone(), |stop| resolver.run(stop))?;
+
+        let mut rings = Vec::new();
+        for (_, writer) in self.unstarted.lock().iter_mut() {
+            let ends = clicks::ring();
+            *writer = Some(ends.0);
+            rings.push(ends.1);
+        }
+        let shipper = Shipper {
+            rings,
+            batcher: Batcher::new(&feed.name, boot, &control.token),
+            spool,
+            links: self.links.clone(),
+            metrics: metrics.clone(),
+            spooled: feed.spooled.clone(),
+        };
+        feed.shipper = Worker::spawn("shipper", Arc::default(), |stop| shipper.run(stop))?;
+        let sender = Sender {
+            directory: spool_directory,
+            boot,
+            uplink,
+            predecessor: control.predecessor.clone(),
+            released: feed.released.clone(),
+            metrics: metrics.clone(),
+            spooled: feed.spooled.clone(),
+        };
+        feed.sender = Worker::spawn("sender", Arc::default(), |stop| sender.run(stop))?;
+        Ok(feed)
+    }
+
+    /// Gives the edge up to `timeout` to catch up. It returns sooner if the control plane cannot be reached.
+    pub fn catch_up(&self, timeout: Duration) {
+        self.feed.as_ref().map(|feed| feed.tried.wait(timeout));
+    }
+
+    /// Starts the cores, which share out `listeners`, and says what they run on.
+    pub fn serve(&self, listeners: &[TcpListener]) -> Result<String, Error> {
+        let threads = self.settings.threads;
+        let max_connections = self.connection_limit().div_ceil(threads);
+        let mut description = String::new();
+        for (index, (chime, clicks)) in self.unstarted.lock().drain(..).enumerate() {
+            let listeners: io::Result<_> =
+                listeners.iter().skip(index).step_by(threads).map(TcpListener::try_clone).collect();
+            let metrics = self.metrics.cores[index].clone();
+            let parts = Parts {
+                responder: Responder::new(self.links.clone(), self.policy.clone(), metrics, clicks),
+                listeners: listeners.map_err(Error::Thread)?,
+                doorbell: self.doorbells[index].clone(),
+                chime,
+                misses: self.feed.as_ref().map(|feed| feed.misses.clone()),
+                drain: self.drain.clone(),
+                max_connections,
+                idle_timeout: self.settings.idle_timeout,
+                request_timeout: self.settings.request_timeout,
+            };
+            let thread;
+            (thread, description) = cores::spawn(index, self.settings.io, parts)?;
+            self.cores.lock().push(thread);
+        }
+        Ok(description)
+    }
+
+    fn connection_limit(&self) -> usize {
+        let wanted = self.settings.max_connections;
+        let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX);
+        let reserved = (RESERVED_DESCRIPTORS + 8 * self.settings.threads as u64).min(descriptors / 2);
+        let possible = usize::try_from(descriptors - reserved).unwrap_or(usize::MAX);
+        if possible < wanted {
+            tracing::info!(
+                "the limit of {descriptors} open files allows {possible} connections rather than {wanted}; \
+                 raise it with `ulimit -n` or LimitNOFILE="
+            );
+        }
+        wanted.min(possible)
+    }
+
+    /// The name that the control plane knows this edge by.
+    pub fn name(&self) -> Option<&str> {
+        self.feed.as_ref().map(|feed| feed.name.as_str())
+    }
+
+    /// Whether the edge has links that it may serve.
+    pub fn has_links(&self) -> bool {
+        self.links.current.load().is_some()
+    }
+
+    /// Whether a load balancer should send visitors here, and if not, why.
+    pub fn readiness(&self) -> Result<(), &'static str> {
+        if self.drain.get().is_some_and(|drain| !drain.listeners_live_on) {
+            Err("the edge is draining")
+        } else if !self.has_links() {
+            Err("the edge has no snapshot yet, or has not caught up")
+        } else if self.policy.max_stale.is_some_and(|limit| self.links.is_staler_than(limit, Uptime::read())) {
+            Err("the edge is staler than --max-stale")
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Prometheus text.
+    pub fn metrics(&self) -> String {
+        self.metrics.render(&self.links, self.feed.is_some(), self.started)
+    }
+
+    /// How far the feed has been applied.
+    pub fn position(&self) -> Position {
+        self.feed.as_ref().map(|feed| feed.replica.lock().position()).unwrap_or_default()
+    }
+
+    /// Leaves the data directory and the acknowledgements to a successor, or takes them back if it failed to start.
+    /// The edge follows the feed in memory either way.
+    pub fn release_files(&self, released: bool) {
+        if let Some(feed) = &self.feed {
+            let _files = feed.files.lock();
+            feed.released.store(released, Ordering::SeqCst);
+        }
+    }
+
+    /// Finishes the open connections, spools their clicks and tries to send them. The feed is followed to the end.
+    pub fn drain(&self, drain: Drain) {
+        let _ = self.drain.set(drain);
+        self.doorbells.iter().for_each(|doorbell| doorbell.ring());
+        for thread in std::mem::take(&mut *self.cores.lock()) {
+            let _ = thread.join();
+        }
+        if let Some(feed) = &self.feed {
+            feed.shipper.stop.raise();
+            feed.shipper.done.wait(5 * CONTROL_TIMEOUT);
+            feed.sender.stop.raise();
+            feed.spooled.raise();
+            // What is not sent by then is safe in the spool, for the next start.
+            feed.sender.done.wait(CONTROL_TIMEOUT);
+        }
+        self.stop.raise();
+    }
+}

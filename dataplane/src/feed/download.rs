@@ -1,0 +1,65 @@
+//! Fetches a snapshot beside the one in service, resuming where an earlier attempt stopped.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use carom_snapshot::Snapshot;
+use carom_wire::SnapshotOffer;
+
+use super::Uplink;
+
+const PREFIX: &str = "download-";
+
+pub struct Downloaded {
+    /// Verified, and with every page in memory.
+    pub snapshot: Snapshot,
+    pub path: PathBuf,
+}
+
+pub fn download(uplink: &Uplink, offer: SnapshotOffer, directory: &Path) -> io::Result<Downloaded> {
+    let path = directory.join(format!("{PREFIX}{:016x}", offer.id));
+    for other in fs::read_dir(directory)?.flatten() {
+        if other.file_name().to_string_lossy().starts_with(PREFIX) && other.path() != path {
+            fs::remove_file(other.path())?;
+        }
+    }
+    let file = File::options().create(true).write(true).truncate(false).open(&path)?;
+    // The process that this one replaces may still be fetching the same file, and may have mapped it.
+    file.try_lock().map_err(io::Error::other)?;
+    let checked = fetch_rest(uplink, offer, &file).and_then(|()| verify(&path, offer));
+    // What was fetched is kept only if the network failed. On a full disk the journal needs the room more.
+    if checked
+        .as_ref()
+        .is_err_and(|error| matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::StorageFull))
+    {
+        fs::remove_file(&path)?;
+    }
+    Ok(Downloaded { snapshot: checked?, path })
+}
+
+fn fetch_rest(uplink: &Uplink, offer: SnapshotOffer, mut file: &File) -> io::Result<()> {
+    let held_bytes = file.metadata()?.len();
+    if held_bytes < offer.size_bytes {
+        let (offset, body) = uplink.fetch_snapshot(offer.id, held_bytes).map_err(io::Error::other)?;
+        if offset > 0 {
+            tracing::info!("resuming snapshot {:016x} at byte {offset}", offer.id);
+        }
+        file.seek(SeekFrom::Start(offset))?;
+        let wanted_bytes = offer.size_bytes - offset;
+        if io::copy(&mut io::BufReader::with_capacity(1 << 18, body.take(wanted_bytes)), &mut file)? < wanted_bytes {
+            return Err(io::Error::other("the transfer ended early"));
+        }
+    }
+    file.sync_all()
+}
+
+fn verify(path: &Path, offer: SnapshotOffer) -> io::Result<Snapshot> {
+    let verified = Snapshot::open(path).and_then(|snapshot| snapshot.verify().map(|()| snapshot));
+    let snapshot = verified.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
+    if snapshot.summary().id != offer.id {
+        return Err(io::Error::new(io::ErrorKind::InvalidData, "it is not the snapshot that was offered"));
+    }
+    super::lock_in_memory(&snapshot);
+    Ok(snapshot)
+}

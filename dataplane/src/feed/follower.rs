@@ -1,0 +1,225 @@
+//! The thread that follows the feed: it asks, applies, journals and acknowledges, and takes new snapshots.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use carom_snapshot::Snapshot;
+use carom_wire::{EdgeReport, FeedReply};
+use parking_lot::Mutex;
+
+use super::download::{Downloaded, download};
+use super::journal::Journal;
+use super::replica::FeedError;
+use super::{Backoff, Identity, Predecessor, Replica, Signal, Uplink};
+use crate::Error;
+use crate::clock::Uptime;
+use crate::frames::rename_durably;
+use crate::metrics::Metrics;
+
+pub(super) const SNAPSHOT_FILE: &str = "snapshot";
+pub(super) const JOURNAL_FILE: &str = "journal";
+
+/// The wait between requests while something other than a change is expected: a download, or the predecessor.
+const SHORT_WAIT: Duration = Duration::from_millis(10);
+
+/// The pause after a snapshot was refused, since fetching it again costs far more than a request.
+const REFUSAL_PAUSE: Duration = Duration::from_secs(5);
+
+/// Loads what an earlier run left in `directory`. The snapshot that it gives has yet to be verified.
+pub fn restore(directory: &Path, replica: &mut Replica) -> Result<Option<Arc<Snapshot>>, Error> {
+    use carom_snapshot::Error::{Io, NewerFormat, UnknownSection};
+    let path = directory.join(SNAPSHOT_FILE);
+    let snapshot = match Snapshot::open(&path) {
+        Ok(snapshot) => Arc::new(snapshot),
+        Err(Io(error)) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        Err(cause @ (Io(_) | NewerFormat(_) | UnknownSection(_))) => return Err(Error::Snapshot { path, cause }),
+        Err(damage) => {
+            tracing::error!("{}: {damage}; the edge waits for a new one", path.display());
+            return Ok(None);
+        }
+    };
+    replica.install(snapshot.clone());
+    let path = directory.join(JOURNAL_FILE);
+    match Journal::replay(&path, replica) {
+        Ok(()) => replica.start_serving(),
+        Err(cause) if cause.kind() == io::ErrorKind::Unsupported => return Err(Error::File { path, cause }),
+        Err(error) => tracing::warn!("{}: {error}; the edge catches up before it serves", path.display()),
+    }
+    Ok(Some(snapshot))
+}
+
+pub struct Follower {
+    pub identity: Identity,
+    pub directory: PathBuf,
+    pub replica: Arc<Mutex<Replica>>,
+    pub uplink: Arc<Uplink>,
+    pub metrics: Arc<Metrics>,
+    pub predecessor: Arc<Predecessor>,
+    /// While set, a successor owns the files and the name: this thread only applies changes in memory.
+    pub released: Arc<AtomicBool>,
+    /// Held while this thread works on the files or decides what to acknowledge.
+    pub files: Arc<Mutex<()>>,
+    pub wait: Duration,
+    /// Raised once the edge has caught up, or has failed to reach the control plane.
+    pub tried: Arc<Signal>,
+}
+
+/// What the follower keeps from one request to the next.
+struct State {
+    journal: Journal,
+    journal_failing: bool,
+    downloading: Option<JoinHandle<io::Result<Downloaded>>>,
+    next_download: Uptime,
+    verifying: Option<JoinHandle<Result<(), u64>>>,
+}
+
+impl Follower {
+    pub fn run(self, unverified: Option<Arc<Snapshot>>, stop: &Signal) {
+        let mut state = State {
+            journal: Journal::new(&self.directory.join(JOURNAL_FILE)),
+            journal_failing: false,
+            downloading: None,
+            next_download: Uptime::default(),
+            verifying: unverified.map(|snapshot| thread::spawn(move || verify(&snapshot))),
+        };
+        let mut backoff = Backoff::default();
+        let mut last_failure = None;
+        while !stop.is_raised() {
+            // The first request after a start or a failure returns at once, to make the edge fresh.
+            let outcome = self.exchange(&mut state, self.metrics.feed_connected.get() == 1);
+            self.metrics.feed_connected.set(outcome.is_ok().into());
+            match outcome {
+                Ok(()) => {
+                    backoff.reset();
+                    if last_failure.take().is_some() {
+                        tracing::info!("following the feed again");
+                    }
+                }
+                Err(failure) => {
+                    self.metrics.feed_errors.increment();
+                    if last_failure.as_ref() != Some(&failure) {
+                        tracing::warn!("cannot follow the feed, and keeps trying: {failure}");
+                    }
+                    last_failure = Some(failure);
+                    self.tried.raise();
+                    stop.wait(backoff.next_pause());
+                }
+            }
+        }
+    }
+
+    fn exchange(&self, state: &mut State, may_wait: bool) -> Result<(), String> {
+        let report = self.tend_files(state);
+        let mut request = self.replica.lock().request([], Uptime::default());
+        let expects_more = state.downloading.is_some()
+            || !state.journal_failing && report.as_ref().is_some_and(|report| report.confirmed < request.applied);
+        let wait = if expects_more { SHORT_WAIT } else { self.wait };
+        request.wait_ms = if may_wait { wait.as_millis() as u32 } else { 0 };
+        request.report = report;
+
+        let asked_at = Uptime::read();
+        let reply = self.uplink.exchange(&request).map_err(|error| error.to_string())?;
+        let applied = self.replica.lock().apply(&reply, asked_at);
+        self.consider_snapshot(state, &reply);
+        match applied {
+            Ok(true) => self.tried.raise(),
+            Ok(false) => {}
+            Err(FeedError::NeedsSnapshot) => {
+                thread::sleep(if state.downloading.is_some() { SHORT_WAIT } else { 5 * SHORT_WAIT })
+            }
+            Err(error) => return Err(error.to_string()),
+        }
+        Ok(())
+    }
+
+    /// Brings the files up to date, and gives what may then be acknowledged.
+    fn tend_files(&self, state: &mut State) -> Option<EdgeReport> {
+        let _files = self.files.lock();
+        if self.released.load(Ordering::SeqCst) {
+            self.replica.lock().take_unjournaled();
+            state.journal.rewrite_next_time();
+            return None;
+        }
+        if let Some(Ok(Err(damaged))) = state.verifying.take_if(|thread| thread.is_finished()).map(JoinHandle::join) {
+            self.metrics.snapshot_errors.fetch_add(1, Ordering::Relaxed);
+            let mut replica = self.replica.lock();
+            if replica.generation().is_some_and(|generation| generation.snapshot.summary().id == damaged) {
+                replica.discard();
+                state.journal = Journal::new(&self.directory.join(JOURNAL_FILE));
+                let _ = std::fs::remove_file(self.directory.join(SNAPSHOT_FILE));
+            }
+        }
+        if let Some(Ok(downloaded)) = state.downloading.take_if(|thread| thread.is_finished()).map(JoinHandle::join)
+            && let Err(error) = downloaded.and_then(|downloaded| self.install(state, downloaded))
+        {
+            self.metrics.snapshot_errors.fetch_add(1, Ordering::Relaxed);
+            tracing::warn!("cannot take the new snapshot: {error}");
+            let pause = if error.kind() == io::ErrorKind::Other { self.wait } else { REFUSAL_PAUSE };
+            state.next_download = Uptime::read().after(pause);
+        }
+
+        let synced = state.journal.sync(&self.replica);
+        if let Err(error) = &synced {
+            self.metrics.journal_errors.increment();
+            if !state.journal_failing {
+                tracing::error!("changes are served but not confirmed, as the journal cannot be written: {error}");
+            }
+        }
+        state.journal_failing = synced.is_err();
+        Some(self.report(state))
+    }
+
+    fn install(&self, state: &mut State, downloaded: Downloaded) -> io::Result<()> {
+        let summary = *downloaded.snapshot.summary();
+        rename_durably(&downloaded.path, &self.directory.join(SNAPSHOT_FILE))?;
+        self.replica.lock().install(Arc::new(downloaded.snapshot));
+        state.journal.rewrite_next_time();
+        self.metrics.snapshot_swaps.increment();
+        tracing::debug!("took snapshot {:016x} of {} links", summary.id, summary.links);
+        Ok(())
+    }
+
+    fn report(&self, state: &State) -> EdgeReport {
+        let replica = self.replica.lock();
+        let (position, synced) = (replica.position(), state.journal.synced());
+        let confirmed = if synced.epoch == position.epoch { self.predecessor.limit(synced) } else { 0 };
+        self.metrics.feed_applied.set(position.sequence);
+        self.metrics.feed_confirmed.set(confirmed);
+        let snapshot = replica.generation().map(|generation| generation.snapshot.summary());
+        EdgeReport {
+            name: self.identity.name.clone(),
+            instance: self.identity.instance,
+            version: env!("CARGO_PKG_VERSION").into(),
+            confirmed,
+            snapshot_id: snapshot.map_or(0, |snapshot| snapshot.id),
+            snapshot_sequence: snapshot.map_or(0, |snapshot| snapshot.lineage.sequence),
+            snapshot_links: snapshot.map_or(0, |snapshot| snapshot.links),
+            snapshot_complete: snapshot.is_some_and(|snapshot| snapshot.complete),
+        }
+    }
+
+    fn consider_snapshot(&self, state: &mut State, reply: &FeedReply) {
+        let Some(offer) = reply.snapshot else { return };
+        let replica = self.replica.lock();
+        let is_new = replica.generation().is_none_or(|generation| generation.snapshot.summary().id != offer.id);
+        let is_free = state.downloading.is_none() && !self.released.load(Ordering::SeqCst);
+        if is_new && is_free && replica.would_take(reply.epoch, offer.sequence) && Uptime::read() >= state.next_download
+        {
+            let (uplink, directory) = (self.uplink.clone(), self.directory.clone());
+            let thread = thread::Builder::new().name("carom-download".into());
+            state.downloading = thread.spawn(move || download(&uplink, offer, &directory)).ok();
+        }
+    }
+}
+
+/// Gives the id of the snapshot if it is damaged.
+fn verify(snapshot: &Snapshot) -> Result<(), u64> {
+    snapshot.verify().map(|()| super::lock_in_memory(snapshot)).map_err(|damage| {
+        tracing::error!("{damage}; the edge stops serving it, and waits for a new one");
+        snapshot.summary().id
+    })
+}

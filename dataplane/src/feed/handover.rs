@@ -1,0 +1,36 @@
+//! What a new process must know about the old one while both serve under one name.
+
+use parking_lot::Mutex;
+
+/// A place in the feed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Position {
+    pub epoch: u64,
+    pub sequence: u64,
+}
+
+/// How far the process that this one replaces has applied the feed, for as long as it still answers requests.
+///
+/// Only the new process acknowledges, and never more than both serve, so a receipt holds throughout an upgrade.
+#[derive(Default)]
+pub struct Predecessor(Mutex<Option<Position>>);
+
+impl Predecessor {
+    /// `None` once the old process has gone.
+    pub fn set(&self, position: Option<Position>) {
+        *self.0.lock() = position;
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.0.lock().is_some()
+    }
+
+    /// The part of `own` that may be acknowledged.
+    pub(crate) fn limit(&self, own: Position) -> u64 {
+        match *self.0.lock() {
+            None => own.sequence,
+            Some(old) if old.epoch == own.epoch => old.sequence.min(own.sequence),
+            Some(_) => 0,
+        }
+    }
+}

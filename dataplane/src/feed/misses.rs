@@ -1,0 +1,153 @@
+//! The miss path. Waiting requests form rounds, and each round shares one barrier that is sent after they arrived.
+
+use std::collections::{HashSet, VecDeque};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use carom_wire::MAX_LOOKUP_KEYS;
+use parking_lot::{Condvar, Mutex};
+
+use super::{Replica, Signal, Uplink};
+use crate::clock::Uptime;
+use crate::cores::Doorbell;
+use crate::decide::{Answers, Learned};
+use crate::limits::{CONTROL_TIMEOUT, WAITING_KEYS};
+use crate::metrics::Metrics;
+
+/// The outcome of a round: empty while it waits, and `None` inside if it failed.
+type Outcome = Arc<OnceLock<Option<Answers>>>;
+
+/// A request's place in a round.
+pub struct Origin(Option<Outcome>);
+
+impl Origin {
+    pub const REFUSED: Self = Self(None);
+
+    pub fn is_pending(&self) -> bool {
+        self.0.as_ref().is_some_and(|outcome| outcome.get().is_none())
+    }
+
+    pub fn learned(&self) -> Learned<'_> {
+        let answers = self.0.as_ref().and_then(|outcome| outcome.get()?.as_ref());
+        answers.map_or(Learned::Unreachable, Learned::Answers)
+    }
+}
+
+struct Round {
+    /// However many visitors wait for a key, it is here once.
+    keys: HashSet<Bytes>,
+    opened: Uptime,
+    outcome: Outcome,
+}
+
+/// The rounds that have not been sent.
+pub struct Misses {
+    rounds: Mutex<VecDeque<Round>>,
+    joined: Condvar,
+    metrics: Arc<Metrics>,
+}
+
+impl Misses {
+    pub fn new(metrics: Arc<Metrics>) -> Self {
+        Self { rounds: Mutex::default(), joined: Condvar::new(), metrics }
+    }
+
+    /// Called on a serving core. The lock is never held across I/O.
+    pub fn join<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) -> Origin {
+        let keys: Vec<&[u8]> = keys.collect();
+        let mut rounds = self.rounds.lock();
+        let fits = |round: &Round| {
+            round.keys.len() + keys.iter().filter(|&&key| !round.keys.contains(key)).count() <= MAX_LOOKUP_KEYS
+        };
+        let index = match rounds.iter().position(fits) {
+            Some(index) => index,
+            None if rounds.len() >= WAITING_KEYS / MAX_LOOKUP_KEYS => {
+                self.metrics.misses_shed.fetch_add(1, Relaxed);
+                return Origin::REFUSED;
+            }
+            None => {
+                rounds.push_back(Round { keys: HashSet::new(), opened: Uptime::read(), outcome: Outcome::default() });
+                self.joined.notify_one();
+                rounds.len() - 1
+            }
+        };
+        let round = &mut rounds[index];
+        for key in keys {
+            if !round.keys.contains(key) {
+                round.keys.insert(Bytes::copy_from_slice(key));
+            }
+        }
+        Origin(Some(round.outcome.clone()))
+    }
+
+    fn next_round(&self, timeout: Duration) -> Option<Round> {
+        let mut rounds = self.rounds.lock();
+        self.joined.wait_while_for(&mut rounds, |rounds| rounds.is_empty(), timeout);
+        rounds.pop_front()
+    }
+}
+
+/// The thread that sends the rounds, one at a time, so that a later round finds what an earlier one fetched.
+pub struct Resolver {
+    pub misses: Arc<Misses>,
+    pub replica: Arc<Mutex<Replica>>,
+    pub uplink: Arc<Uplink>,
+    pub metrics: Arc<Metrics>,
+    pub doorbells: Vec<Arc<Doorbell>>,
+}
+
+impl Resolver {
+    pub fn run(self, stop: &Signal) {
+        let mut failing = false;
+        while !stop.is_raised() {
+            let Some(round) = self.misses.next_round(Duration::from_secs(1)) else { continue };
+            // A round that has already sat out another's failure is not made to wait for one of its own.
+            let patience = if failing { CONTROL_TIMEOUT / 4 } else { CONTROL_TIMEOUT };
+            let answers = if Uptime::read().since(round.opened) < patience { self.resolve(&round.keys) } else { None };
+            failing = answers.is_none();
+            if failing {
+                self.metrics.barrier_errors.increment();
+            }
+            let _ = round.outcome.set(answers);
+            self.doorbells.iter().for_each(|doorbell| doorbell.ring());
+        }
+    }
+
+    fn resolve(&self, keys: &HashSet<Bytes>) -> Option<Answers> {
+        let asked_at = Uptime::read();
+        let request = self.replica.lock().request(keys, asked_at);
+        self.metrics.barriers.increment();
+        let reply = self.uplink.exchange(&request).ok()?;
+        self.metrics.origin_lookups.add(request.lookups.len() as u64);
+        self.replica.lock().apply(&reply, asked_at).ok()?;
+        // A long run of changes comes in parts.
+        loop {
+            let more = self.replica.lock().request([], asked_at);
+            if more.applied >= reply.head {
+                break;
+            } else if Uptime::read().since(asked_at) > CONTROL_TIMEOUT {
+                return None;
+            }
+            let part = self.uplink.exchange(&more).ok()?;
+            self.replica.lock().apply(&part, asked_at).ok()?;
+        }
+        Some(self.replica.lock().answer(keys, &request, &reply, Uptime::read()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_queue_holds_each_key_once_and_refuses_beyond_its_limit() {
+        let misses = Misses::new(Arc::default());
+        let join = |n: usize| misses.join([&n.to_le_bytes()[..]].into_iter()).is_pending();
+        assert!((0..WAITING_KEYS).all(join));
+        assert!(!join(WAITING_KEYS));
+        assert!(join(5) && misses.join([].into_iter()).is_pending(), "a known key and a bare barrier need no room");
+        assert_eq!(misses.metrics.misses_shed.load(Relaxed), 1);
+    }
+}

@@ -1,0 +1,36 @@
+//! Keeps the edge's links current: from the control plane's feed, or from a watched file.
+
+mod download;
+mod follower;
+mod handover;
+mod identity;
+mod journal;
+mod misses;
+mod pacing;
+mod replica;
+#[cfg(test)]
+mod simulation;
+mod uplink;
+mod watch;
+
+pub use follower::{Follower, restore};
+pub use handover::{Position, Predecessor};
+pub use identity::Identity;
+pub use misses::{Misses, Origin, Resolver};
+pub use pacing::{Backoff, Signal};
+pub use replica::Replica;
+pub use uplink::Uplink;
+pub use watch::FileWatch;
+
+/// Pins a snapshot in memory, as a page fault would stall a whole core. The advice on failure is given once.
+fn lock_in_memory(snapshot: &carom_snapshot::Snapshot) {
+    static ADVISED: std::sync::Once = std::sync::Once::new();
+    if let Err(error) = snapshot.lock_in_memory() {
+        ADVISED.call_once(|| {
+            tracing::info!(
+                "the snapshot is not locked in memory ({error}), so the kernel may evict it when memory is short; \
+                 raise the limit with `ulimit -l` or LimitMEMLOCK= to prevent that"
+            );
+        });
+    }
+}

@@ -1,0 +1,239 @@
+//! The one writer of an edge's links. It takes replies and snapshots, and owns no socket, file or clock.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use carom_link::{Key, KeyBuf, Record};
+use carom_snapshot::Snapshot;
+use carom_wire::{Entry, EntryKind, FeedReply, FeedRequest, Fill};
+
+use super::Position;
+use crate::clock::Uptime;
+use crate::decide::Answers;
+use crate::limits::{NEGATIVE_KEYS, NEGATIVE_TTL};
+use crate::links::{Admission, Generation, Links};
+
+pub struct Replica {
+    links: Arc<Links>,
+    generation: Option<Arc<Generation>>,
+    /// False until the generation has caught up once: a snapshot by itself may hold links that are long revoked.
+    serving: bool,
+    applied: u64,
+    /// Entries that the journal has yet to take.
+    unjournaled: Vec<Entry>,
+    cache_bytes: u64,
+    admission: Option<Admission>,
+    /// By folded key, which every change can compute: the exact key that the store did not have, and until when.
+    negatives: HashMap<KeyBuf, (Bytes, Uptime)>,
+    negative_order: VecDeque<KeyBuf>,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum FeedError {
+    #[error("the edge needs a new snapshot")]
+    NeedsSnapshot,
+    #[error("change {0} is of type {1}, which this edge does not know: upgrade the edge")]
+    UnknownKind(u64, i32),
+    #[error("change {0} is malformed or out of order")]
+    Malformed(u64),
+}
+
+impl Replica {
+    pub fn new(links: Arc<Links>, cache_bytes: u64) -> Self {
+        Self {
+            links,
+            generation: None,
+            serving: false,
+            applied: 0,
+            unjournaled: Vec::new(),
+            cache_bytes,
+            admission: None,
+            negatives: HashMap::new(),
+            negative_order: VecDeque::new(),
+        }
+    }
+
+    pub fn position(&self) -> Position {
+        let epoch = self.generation.as_ref().map_or(0, |generation| generation.snapshot.summary().lineage.epoch);
+        Position { epoch, sequence: self.applied }
+    }
+
+    pub fn generation(&self) -> Option<&Arc<Generation>> {
+        self.generation.as_ref()
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.serving
+    }
+
+    pub fn start_serving(&mut self) {
+        self.serving = true;
+        self.links.publish(self.generation.clone());
+    }
+
+    /// Stops serving, for a snapshot that has proved to be damaged.
+    pub fn discard(&mut self) {
+        self.links.publish(None);
+        *self = Self::new(self.links.clone(), self.cache_bytes);
+    }
+
+    pub fn take_unjournaled(&mut self) -> Vec<Entry> {
+        std::mem::take(&mut self.unjournaled)
+    }
+
+    /// Whether a snapshot from here in the feed would be a step forward, or at least not back.
+    pub fn would_take(&self, epoch: u64, sequence: u64) -> bool {
+        let held = self.generation.as_ref().map(|generation| generation.snapshot.summary().lineage);
+        held.is_none_or(|held| held.epoch != epoch || held.sequence <= sequence)
+    }
+
+    /// Swaps in a verified snapshot, with an overlay of the changes that it may lack.
+    pub fn install(&mut self, snapshot: Arc<Snapshot>) {
+        let summary = *snapshot.summary();
+        let (position, sequence) = (self.position(), summary.lineage.sequence);
+        let old =
+            self.generation.take().filter(|_| position.epoch == summary.lineage.epoch && sequence <= self.applied);
+        if old.is_none() {
+            // The changes that are skipped would have cleared entries of these.
+            (self.applied, self.admission) = (sequence, None);
+            self.unjournaled.clear();
+            self.negatives.clear();
+        }
+        self.admission = match summary.complete {
+            true => None,
+            false => self.admission.take().or_else(|| Some(Admission::new(self.cache_bytes))),
+        };
+        let generation = Generation::new(snapshot, self.admission.as_ref().map(|admission| admission.cache.clone()));
+        if let Some(old) = old {
+            old.overlay.for_each(|key, changed_at, record| {
+                if changed_at > sequence {
+                    set_unless_older(&generation, key, changed_at, record);
+                }
+            });
+        }
+        self.generation = Some(Arc::new(generation));
+        if self.serving {
+            self.start_serving();
+        }
+    }
+
+    /// Applies a reply to a request that was sent at `asked_at`. True if the edge has now reached the reply's head.
+    pub fn apply(&mut self, reply: &FeedReply, asked_at: Uptime) -> Result<bool, FeedError> {
+        if self.generation.is_none() || reply.epoch != self.position().epoch || reply.needs_snapshot {
+            return Err(FeedError::NeedsSnapshot);
+        }
+        for entry in &reply.entries {
+            if entry.sequence > self.applied + 1 {
+                return Err(FeedError::Malformed(entry.sequence));
+            } else if entry.sequence > self.applied {
+                self.change(entry)?;
+                self.applied = entry.sequence;
+                self.unjournaled.push(entry.clone());
+            }
+        }
+        let caught_up = self.applied >= reply.head;
+        if caught_up {
+            self.links.mark_fresh(asked_at);
+            if !self.serving {
+                self.start_serving();
+            }
+        }
+        Ok(caught_up)
+    }
+
+    /// Applies what the journal held. Its entries may have gaps, where a later one replaced an earlier.
+    pub fn replay(&mut self, entries: &[Entry], through: u64) -> Result<(), FeedError> {
+        let covered = self.generation.as_ref().map_or(0, |generation| generation.snapshot.summary().lineage.sequence);
+        entries.iter().filter(|entry| entry.sequence > covered).try_for_each(|entry| self.change(entry))?;
+        self.applied = self.applied.max(through);
+        Ok(())
+    }
+
+    fn change(&mut self, entry: &Entry) -> Result<(), FeedError> {
+        match EntryKind::try_from(entry.kind) {
+            Ok(EntryKind::Link) => {}
+            Err(_) if entry.skippable => return Ok(()),
+            Err(_) => return Err(FeedError::UnknownKind(entry.sequence, entry.kind)),
+        }
+        let key = Key::from_bytes(&entry.key);
+        let generation = self.generation.as_ref().ok_or(FeedError::NeedsSnapshot)?;
+        Record::parse(&entry.value).ok_or(FeedError::Malformed(entry.sequence))?;
+        set_unless_older(generation, key, entry.sequence, &entry.value);
+        // The overlay shadows these now, but the next snapshot will prune it.
+        if let Some(admission) = &mut self.admission {
+            admission.remove(key);
+        }
+        if !self.negatives.is_empty() {
+            self.negatives.remove(&key.folded());
+        }
+        Ok(())
+    }
+
+    /// A request for the changes since the last one applied, and for those of `keys` that are not known here.
+    pub fn request<'a>(&self, keys: impl IntoIterator<Item = &'a Bytes>, now: Uptime) -> FeedRequest {
+        let Position { epoch, sequence } = self.position();
+        let lookups = keys.into_iter().filter(|key| self.remembered(key, now).is_none()).cloned().collect();
+        FeedRequest { epoch, applied: sequence, lookups, ..FeedRequest::default() }
+    }
+
+    /// Takes in the fills of a reply whose head has been reached, and answers as many of `keys` as it can.
+    pub fn answer<'a>(
+        &mut self,
+        keys: impl IntoIterator<Item = &'a Bytes>,
+        request: &FeedRequest,
+        reply: &FeedReply,
+        now: Uptime,
+    ) -> Answers {
+        let mut answers = Answers { epoch: reply.epoch, sequence: reply.head, fills: HashMap::new() };
+        if self.position().epoch != reply.epoch {
+            return answers;
+        }
+        answers.fills.extend(keys.into_iter().filter_map(|key| Some((key.clone(), self.remembered(key, now)?))));
+        for (key, fill) in request.lookups.iter().zip(&reply.fills) {
+            self.remember(key, fill, reply.head, now);
+            answers.fills.insert(key.clone(), fill.clone());
+        }
+        answers
+    }
+
+    fn remembered(&self, exact: &[u8], now: Uptime) -> Option<Fill> {
+        let cache = &self.admission.as_ref()?.cache;
+        let folded = Key::from_bytes(exact).folded();
+        let cached = |key: Key<'_>| {
+            cache.with(key, |record| Fill { record: Some(Bytes::copy_from_slice(record)), folded: key.is_folded() })
+        };
+        let negative = self.negatives.get(&folded).is_some_and(|(key, until)| key == exact && now < *until);
+        cached(Key::from_bytes(exact)).or_else(|| cached(folded.as_key())).or(negative.then(Fill::default))
+    }
+
+    /// The fence: a fill that was read at `read_at` is dropped if a later change may have touched its key.
+    fn remember(&mut self, exact: &[u8], fill: &Fill, read_at: u64, now: Uptime) {
+        let (Some(generation), Some(admission)) = (&self.generation, &mut self.admission) else { return };
+        let (key, folded) = (Key::from_bytes(exact), Key::from_bytes(exact).folded());
+        let pruned_since = generation.snapshot.summary().lineage.sequence > read_at;
+        if pruned_since || generation.overlay.contains(key) || generation.overlay.contains(folded.as_key()) {
+            return;
+        }
+        if let Some(record) = &fill.record {
+            return admission.insert(if fill.folded { folded.as_key() } else { key }, record);
+        }
+        if self.negative_order.len() >= NEGATIVE_KEYS
+            && let Some(oldest) = self.negative_order.pop_front()
+        {
+            self.negatives.remove(&oldest);
+        }
+        let until = now.after(NEGATIVE_TTL.mul_f64(1.0 + fastrand::f64()));
+        self.negatives.insert(folded.clone(), (Bytes::copy_from_slice(exact), until));
+        self.negative_order.push_back(folded);
+    }
+}
+
+/// A snapshot is read while writes go on, so it may hold a later version than a change that follows its sequence.
+fn set_unless_older(generation: &Generation, key: Key<'_>, sequence: u64, record: &[u8]) {
+    let held = generation.overlay.with(key, |held| held.version());
+    let held = held.max(generation.snapshot.get(key).map(|held| held.version()));
+    if Record::parse(record).map(|record| record.version()) >= held {
+        generation.overlay.insert(key, sequence, record);
+    }
+}

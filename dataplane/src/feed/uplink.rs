@@ -1,0 +1,147 @@
+//! The edge's requests to the control plane, with failover across its addresses.
+
+use std::io::{self, Read};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use bytes::Bytes;
+use carom_wire::{
+    CLICKS_PATH, CONTENT_TYPE, ClickDelivery, FEED_PATH, FeedReply, FeedRequest, MAX_MESSAGE_BYTES, Message,
+    PROTOCOL_HEADER, PROTOCOL_VERSION, SNAPSHOTS_PATH,
+};
+use ureq::http::Response;
+use ureq::tls::{PemItem, RootCerts, TlsConfig};
+use ureq::{Agent, Body, RequestBuilder};
+
+use crate::limits::{CONTROL_TIMEOUT, DELIVERY_TIMEOUT};
+use crate::{ControlSettings, Error};
+
+pub struct Uplink {
+    agent: Agent,
+    urls: Vec<String>,
+    /// The address that answered last.
+    preferred: AtomicUsize,
+    authorization: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{url}: {cause}")]
+pub struct UplinkError {
+    url: String,
+    cause: String,
+}
+
+impl Uplink {
+    pub fn new(settings: &ControlSettings) -> Result<Self, Error> {
+        let mut tls = TlsConfig::builder();
+        if let Some(path) = &settings.ca_file {
+            tls = tls.root_certs(std::fs::read(path).and_then(|pem| roots(&pem)).map_err(Error::file(path))?);
+        }
+        let config = Agent::config_builder()
+            .tls_config(tls.build())
+            .http_status_as_error(false)
+            // The token goes to the addresses that were given, and to no proxy or redirect's target.
+            .proxy(None)
+            .max_redirects(0)
+            .timeout_connect(Some(CONTROL_TIMEOUT))
+            .max_idle_connections_per_host(4)
+            .input_buffer_size(64 * 1024)
+            .output_buffer_size(32 * 1024)
+            .user_agent(concat!("carom/", env!("CARGO_PKG_VERSION")));
+        Ok(Self {
+            agent: config.build().into(),
+            urls: settings.urls.clone(),
+            preferred: AtomicUsize::new(0),
+            authorization: format!("Bearer {}", settings.token),
+        })
+    }
+
+    pub fn exchange(&self, request: &FeedRequest) -> Result<FeedReply, UplinkError> {
+        let timeout = CONTROL_TIMEOUT + Duration::from_millis(request.wait_ms.into());
+        let body = request.encode_to_vec();
+        self.with_failover(|url| {
+            let reply = self.post(&format!("{url}{FEED_PATH}"), &body, timeout)?;
+            FeedReply::decode(reply).map_err(|error| error.to_string())
+        })
+    }
+
+    pub fn deliver(&self, delivery: &ClickDelivery) -> Result<(), UplinkError> {
+        let body = delivery.encode_to_vec();
+        self.with_failover(|url| self.post(&format!("{url}{CLICKS_PATH}"), &body, DELIVERY_TIMEOUT).map(drop))
+    }
+
+    /// A snapshot's bytes, and the offset at which they start: `offset`, or zero if a proxy dropped the range.
+    pub fn fetch_snapshot(&self, id: u64, offset: u64) -> Result<(u64, impl Read + use<>), UplinkError> {
+        self.with_failover(|url| {
+            let request = self.agent.get(format!("{url}{SNAPSHOTS_PATH}/{id:016x}"));
+            let request = self.prepare(request).header("range", format!("bytes={offset}-"));
+            let response = checked(request.config().timeout_per_read(Some(5 * CONTROL_TIMEOUT)).build().call())?;
+            Ok((if response.status() == 206 { offset } else { 0 }, response.into_body().into_reader()))
+        })
+    }
+
+    fn post(&self, url: &str, body: &[u8], timeout: Duration) -> Result<Bytes, String> {
+        let send = || {
+            let request = self.prepare(self.agent.post(url)).content_type(CONTENT_TYPE);
+            request.config().timeout_global(Some(timeout)).build().send(body)
+        };
+        // The other side may close a kept connection just as it is used. Every request here is safe to repeat.
+        let response = send().or_else(|error| match &error {
+            ureq::Error::Io(cause) if cause.kind() != io::ErrorKind::ConnectionRefused => send(),
+            _ => Err(error),
+        });
+        let body = checked(response)?.into_body().into_with_config().limit(MAX_MESSAGE_BYTES as u64).read_to_vec();
+        body.map(Bytes::from).map_err(|error| error.to_string())
+    }
+
+    fn prepare<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
+        request.header("authorization", &self.authorization).header(PROTOCOL_HEADER, PROTOCOL_VERSION)
+    }
+
+    /// Tries each address once, starting with the one that answered last.
+    fn with_failover<T>(&self, mut attempt: impl FnMut(&str) -> Result<T, String>) -> Result<T, UplinkError> {
+        let first = self.preferred.load(Relaxed);
+        let mut failure = UplinkError { url: "--control".into(), cause: "no address was given".into() };
+        for index in (first..first + self.urls.len()).map(|index| index % self.urls.len()) {
+            match attempt(&self.urls[index]) {
+                Ok(answer) => {
+                    if index != first && self.preferred.swap(index, Relaxed) != index {
+                        tracing::warn!("failed over to {}, from {failure}", self.urls[index]);
+                    }
+                    return Ok(answer);
+                }
+                Err(cause) => failure = UplinkError { url: self.urls[index].clone(), cause },
+            }
+        }
+        Err(failure)
+    }
+}
+
+fn checked(response: Result<Response<Body>, ureq::Error>) -> Result<Response<Body>, String> {
+    let mut response = response.map_err(|error| error.to_string())?;
+    if !response.status().is_success() {
+        let body = response.body_mut().with_config().limit(4096).read_to_vec().unwrap_or_default();
+        let problem: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+        return Err(format!("{} {}", response.status(), problem["detail"].as_str().unwrap_or_default()));
+    }
+    match response.headers().get(PROTOCOL_HEADER).and_then(|value| value.to_str().ok()?.parse().ok()) {
+        Some(1..=PROTOCOL_VERSION) => Ok(response),
+        Some(newer) => {
+            Err(format!("it speaks protocol {newer}, and this edge up to {PROTOCOL_VERSION}: upgrade the edge"))
+        }
+        None => Err("what answers there is not a Carom control plane".into()),
+    }
+}
+
+fn roots(pem: &[u8]) -> io::Result<RootCerts> {
+    let mut certificates = Vec::new();
+    for item in ureq::tls::parse_pem(pem) {
+        if let PemItem::Certificate(certificate) = item.map_err(io::Error::other)? {
+            certificates.push(certificate);
+        }
+    }
+    if certificates.is_empty() {
+        return Err(io::Error::other("it holds no PEM certificate"));
+    }
+    Ok(RootCerts::new_with_certs(&certificates))
+}

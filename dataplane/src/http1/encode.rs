@@ -1,0 +1,114 @@
+//! Writes replies as HTTP/1.1.
+
+use crate::decide::Reply;
+
+/// What a reply says about its connection.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Persistence {
+    /// HTTP/1.1 stays open without a word.
+    Implied,
+    KeepAlive,
+    Close,
+}
+
+pub struct Envelope {
+    pub date: [u8; 29],
+    pub persistence: Persistence,
+    /// False for `HEAD`.
+    pub with_body: bool,
+}
+
+const HTML_FIELDS: &str = "Content-Type: text/html; charset=utf-8\r\n\
+    Content-Security-Policy: default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'\r\n";
+
+/// `text` is the location of a redirect, or the HTML of a document.
+#[inline]
+pub fn reply(out: &mut Vec<u8>, reply: Reply, text: &[u8], envelope: &Envelope) {
+    start(out, reply.status(), envelope);
+    match reply {
+        Reply::Redirect { max_age_seconds, .. } => {
+            out.extend_from_slice(b"Location: ");
+            out.extend_from_slice(text);
+            match max_age_seconds {
+                Some(60) => out.extend_from_slice(b"\r\nCache-Control: private, max-age=60"),
+                Some(seconds) => {
+                    out.extend_from_slice(b"\r\nCache-Control: private, max-age=");
+                    number(out, seconds as usize);
+                }
+                None => out.extend_from_slice(b"\r\nCache-Control: no-store"),
+            }
+            out.extend_from_slice(b"\r\nContent-Length: 0\r\n\r\n");
+        }
+        Reply::Document => content(out, HTML_FIELDS, &[text], envelope),
+        Reply::Page(page) => {
+            if let Some((name, value)) = page.extra_field() {
+                [name, ": ", value, "\r\n"].iter().for_each(|piece| out.extend_from_slice(piece.as_bytes()));
+            }
+            content(out, HTML_FIELDS, &[page.html().as_bytes()], envelope);
+        }
+    }
+}
+
+/// The reply to something that is no request.
+#[cold]
+pub fn refusal(out: &mut Vec<u8>, status: u16, cause: &str, envelope: &Envelope) {
+    start(out, status, envelope);
+    content(out, "Content-Type: text/plain\r\n", &[cause.as_bytes(), b"\n"], envelope);
+}
+
+#[inline]
+fn start(out: &mut Vec<u8>, status: u16, envelope: &Envelope) {
+    if status == 302 {
+        out.extend_from_slice(b"HTTP/1.1 302 Found\r\nDate: ");
+    } else {
+        out.extend_from_slice(b"HTTP/1.1 ");
+        number(out, status.into());
+        out.extend_from_slice(reason(status).as_bytes());
+        out.extend_from_slice(b"\r\nDate: ");
+    }
+    out.extend_from_slice(&envelope.date);
+    match envelope.persistence {
+        Persistence::Implied => out.extend_from_slice(b"\r\n"),
+        Persistence::KeepAlive => out.extend_from_slice(b"\r\nConnection: keep-alive\r\n"),
+        Persistence::Close => out.extend_from_slice(b"\r\nConnection: close\r\n"),
+    }
+}
+
+fn content(out: &mut Vec<u8>, fields: &str, body: &[&[u8]], envelope: &Envelope) {
+    out.extend_from_slice(fields.as_bytes());
+    out.extend_from_slice(b"Cache-Control: no-store\r\nContent-Length: ");
+    number(out, body.iter().map(|piece| piece.len()).sum());
+    out.extend_from_slice(b"\r\n\r\n");
+    if envelope.with_body {
+        body.iter().for_each(|piece| out.extend_from_slice(piece));
+    }
+}
+
+fn number(out: &mut Vec<u8>, value: usize) {
+    if value >= 10 {
+        number(out, value / 10);
+    }
+    out.push(b'0' + (value % 10) as u8);
+}
+
+fn reason(status: u16) -> &'static str {
+    match status {
+        200 => " OK",
+        301 => " Moved Permanently",
+        307 => " Temporary Redirect",
+        308 => " Permanent Redirect",
+        400 => " Bad Request",
+        403 => " Forbidden",
+        404 => " Not Found",
+        405 => " Method Not Allowed",
+        408 => " Request Timeout",
+        410 => " Gone",
+        414 => " URI Too Long",
+        429 => " Too Many Requests",
+        431 => " Request Header Fields Too Large",
+        501 => " Not Implemented",
+        503 => " Service Unavailable",
+        505 => " HTTP Version Not Supported",
+        _ => " ",
+    }
+}

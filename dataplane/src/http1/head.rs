@@ -1,0 +1,260 @@
+//! Parses a request line and its fields (RFC 9112, sections 2 to 6), keeping only what a redirect needs.
+//!
+//! Where the RFC lets a server either mend or refuse, this refuses: a proxy in front might mend differently.
+
+use memchr::{memchr, memchr2, memchr3};
+
+use super::scan::{byte_set, find_control, find_token_end};
+use crate::decide::Method;
+use crate::limits::HEAD_BYTES;
+
+#[derive(Debug)]
+pub struct Head<'a> {
+    pub size_bytes: usize,
+    pub method: Method,
+    pub path: &'a [u8],
+    pub query: &'a [u8],
+    pub is_http_10: bool,
+    pub host: &'a [u8],
+    pub user_agent: &'a [u8],
+    pub referrer: &'a [u8],
+    pub accept_language: &'a [u8],
+    pub prefetch: bool,
+    pub keep_alive: bool,
+    pub expects_continue: bool,
+    pub framing: Framing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    Length(u64),
+    Chunked,
+}
+
+/// Why parsing ended without a result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    Partial,
+    /// Answer with this status and cause, and close.
+    Refuse(u16, &'static str),
+}
+
+pub const fn bad(cause: &'static str) -> Stop {
+    Stop::Refuse(400, cause)
+}
+
+#[inline]
+pub fn parse(input: &[u8]) -> Result<Head<'_>, Stop> {
+    let bytes = &input[..input.len().min(HEAD_BYTES)];
+    let beyond_limit = |status, cause| {
+        move |stop| if stop == Stop::Partial && input.len() >= HEAD_BYTES { Stop::Refuse(status, cause) } else { stop }
+    };
+    let mut head = request_line(bytes).map_err(beyond_limit(414, "the request line is longer than 16 KiB"))?;
+    fields(bytes, &mut head).map_err(beyond_limit(431, "the header fields are longer than 16 KiB"))?;
+    Ok(head)
+}
+
+/// The value of each field called `name`, which is in lower case, in a head that has been parsed.
+pub fn values_of<'a>(head: &'a [u8], name: &'static [u8]) -> impl DoubleEndedIterator<Item = &'a [u8]> {
+    head.split(|&byte| byte == b'\n').filter_map(move |line| {
+        let (start, value) = line.split_at_checked(name.len())?;
+        start.eq_ignore_ascii_case(name).then_some(value.strip_prefix(b":")?.trim_ascii())
+    })
+}
+
+/// The position of the CR that ends the line in which `from` lies.
+#[inline]
+pub fn line_end(bytes: &[u8], mut from: usize) -> Result<usize, Stop> {
+    loop {
+        let at = find_control(bytes, from).ok_or(Stop::Partial)?;
+        match bytes[at..] {
+            [b'\r', b'\n', ..] => return Ok(at),
+            [b'\r'] => return Err(Stop::Partial),
+            [b'\t', ..] => from = at + 1,
+            _ => return Err(bad("a line holds a control character, or does not end in CR LF")),
+        }
+    }
+}
+
+#[inline]
+fn request_line(bytes: &[u8]) -> Result<Head<'_>, Stop> {
+    const MALFORMED: Stop = bad("the request line is not METHOD, a space, the target, a space and HTTP/1.1");
+    let mut start = 0;
+    while bytes[start..].starts_with(b"\r\n") {
+        start += 2;
+    }
+    let end = line_end(bytes, start)?;
+    let line = &bytes[start..end];
+    let (method, rest) = match line.strip_prefix(b"GET ") {
+        Some(rest) => (&line[..3], rest),
+        None => {
+            let (method, rest) = line.split_at(find_token_end(line, 0).filter(|&at| at > 0).ok_or(MALFORMED)?);
+            (method, rest.strip_prefix(b" ").ok_or(MALFORMED)?)
+        }
+    };
+    let (target, is_http_10) = match rest.split_last_chunk() {
+        Some((target, &[b' ', b'H', b'T', b'T', b'P', b'/', major @ b'0'..=b'9', b'.', minor @ b'0'..=b'9'])) => {
+            if major != b'1' {
+                return Err(Stop::Refuse(505, "this port speaks HTTP/1.1 and HTTP/1.0"));
+            }
+            (target, minor == b'0')
+        }
+        _ => return Err(MALFORMED),
+    };
+
+    let (host, mut path) = match target {
+        [b'/', path @ ..] => (&[][..], path),
+        _ => other_target(method, target)?,
+    };
+    let mut query = &[][..];
+    // Most targets are a short code and nothing else, which one pass shows.
+    if path.iter().any(|&byte| byte <= b'#' || byte == b'?') {
+        if memchr2(b' ', b'\t', path).is_some() {
+            return Err(MALFORMED);
+        }
+        path = &path[..memchr(b'#', path).unwrap_or(path.len())];
+        if let Some(mark) = memchr(b'?', path) {
+            (path, query) = (&path[..mark], &path[mark + 1..]);
+        }
+    }
+    Ok(Head {
+        size_bytes: end + 2,
+        method: match method {
+            b"GET" => Method::Get,
+            b"HEAD" => Method::Head,
+            b"POST" => Method::Post,
+            _ => Method::Other,
+        },
+        path,
+        query,
+        is_http_10,
+        host,
+        user_agent: &[],
+        referrer: &[],
+        accept_language: &[],
+        prefetch: false,
+        // What follows a CONNECT may be meant for a tunnel.
+        keep_alive: method != b"CONNECT",
+        expects_continue: false,
+        framing: Framing::Length(0),
+    })
+}
+
+/// The host and the path of a target in absolute, authority or asterisk form.
+#[cold]
+fn other_target<'a>(method: &[u8], target: &'a [u8]) -> Result<(&'a [u8], &'a [u8]), Stop> {
+    if (method == b"OPTIONS" && target == b"*") || (method == b"CONNECT" && is_host(target)) {
+        return Ok((&[], &[]));
+    }
+    let after =
+        |scheme: &[u8]| target.split_at_checked(scheme.len()).filter(|(start, _)| start.eq_ignore_ascii_case(scheme));
+    let (_, rest) = after(b"http://").or(after(b"https://")).ok_or(bad("the target is no path and no http address"))?;
+    let (host, path) = rest.split_at(memchr3(b'/', b'?', b'#', rest).unwrap_or(rest.len()));
+    if host.is_empty() || !is_host(host) {
+        return Err(bad("the target's host is not valid"));
+    }
+    Ok((host, path.strip_prefix(b"/").unwrap_or(path)))
+}
+
+#[inline]
+fn fields<'a>(bytes: &'a [u8], head: &mut Head<'a>) -> Result<(), Stop> {
+    let (mut host, mut length, mut encoding) = (None, None, None);
+    let mut asked_to_stay = false;
+    let mut at = head.size_bytes;
+    while let Some((name, value, next)) = field(bytes, at)? {
+        at = next;
+        // Names hold only token characters, and of those only a capital letter changes into a letter or a hyphen here.
+        let is = |known: &[u8]| name.iter().zip(known).fold(0, |differs, (a, b)| differs | ((a | 0x20) ^ b)) == 0;
+        match name.len() {
+            4 if is(b"host") => set_once(&mut host, value, "there is more than one Host")?,
+            6 if is(b"expect") => head.expects_continue = !head.is_http_10,
+            7 if is(b"referer") => head.referrer = value.trim_ascii(),
+            7 if is(b"purpose") => head.prefetch = true,
+            10 if is(b"user-agent") => head.user_agent = value.trim_ascii(),
+            10 if is(b"connection") => {
+                if value == b" keep-alive" {
+                    asked_to_stay = true;
+                    continue;
+                }
+                for option in value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii) {
+                    head.keep_alive &= !option.eq_ignore_ascii_case(b"close");
+                    asked_to_stay |= option.eq_ignore_ascii_case(b"keep-alive");
+                }
+            }
+            11 if is(b"sec-purpose") => head.prefetch = true,
+            14 if is(b"content-length") => set_once(&mut length, value, "there is more than one Content-Length")?,
+            15 if is(b"accept-language") => head.accept_language = value.trim_ascii(),
+            17 if is(b"transfer-encoding") => {
+                set_once(&mut encoding, value, "there is more than one Transfer-Encoding")?
+            }
+            _ => {}
+        }
+    }
+    head.size_bytes = at + 2;
+    head.keep_alive &= asked_to_stay || !head.is_http_10;
+    match host {
+        Some(host) if !is_host(host) => return Err(bad("the Host is not valid")),
+        Some(host) if head.host.is_empty() => head.host = host,
+        None if !head.is_http_10 => return Err(bad("there is no Host")),
+        _ => {}
+    }
+    if length.is_some() || encoding.is_some() {
+        head.framing = framing(length, encoding, head.is_http_10)?;
+    }
+    Ok(())
+}
+
+/// A field's name, its untrimmed value, and where the next line starts.
+type Field<'a> = (&'a [u8], &'a [u8], usize);
+
+/// The field whose line starts at `at`, or `None` for the empty line.
+#[inline(always)]
+pub fn field(bytes: &[u8], at: usize) -> Result<Option<Field<'_>>, Stop> {
+    let end = line_end(bytes, at)?;
+    if end == at {
+        return Ok(None);
+    }
+    match find_token_end(bytes, at) {
+        Some(colon) if colon > at && bytes[colon] == b':' => {
+            Ok(Some((&bytes[at..colon], &bytes[colon + 1..end], end + 2)))
+        }
+        _ => Err(bad("a header field is not a name, a colon and a value on one line")),
+    }
+}
+
+#[inline]
+fn set_once<'a>(slot: &mut Option<&'a [u8]>, value: &'a [u8], cause: &'static str) -> Result<(), Stop> {
+    slot.replace(value.trim_ascii()).map_or(Ok(()), |_| Err(bad(cause)))
+}
+
+#[inline]
+fn is_host(text: &[u8]) -> bool {
+    static HOST: [bool; 256] = byte_set(b"-._~%!$&'()*+,;=:[]");
+    text.iter().all(|&byte| HOST[usize::from(byte)])
+}
+
+#[cold]
+fn framing(length: Option<&[u8]>, encoding: Option<&[u8]>, is_http_10: bool) -> Result<Framing, Stop> {
+    match (length, encoding) {
+        (Some(_), Some(_)) => Err(bad("there is both a Content-Length and a Transfer-Encoding")),
+        (None, Some(_)) if is_http_10 => Err(bad("HTTP/1.0 has no Transfer-Encoding")),
+        (None, Some(codings)) => {
+            let is_chunked = |coding: &[u8]| coding.trim_ascii().eq_ignore_ascii_case(b"chunked");
+            let mut codings = codings.rsplit(|&byte| byte == b',').peekable();
+            if !codings.next().is_some_and(is_chunked) {
+                Err(bad("the last transfer coding is not chunked"))
+            } else if codings.peek().is_none() {
+                Ok(Framing::Chunked)
+            } else if codings.any(is_chunked) {
+                Err(bad("the body is chunked twice"))
+            } else {
+                Err(Stop::Refuse(501, "only the chunked transfer coding is understood"))
+            }
+        }
+        (length, None) => length
+            .filter(|digits| digits.iter().all(u8::is_ascii_digit))
+            .and_then(|digits| str::from_utf8(digits).ok()?.parse().ok())
+            .map(Framing::Length)
+            .ok_or(bad("the Content-Length is not a number")),
+    }
+}

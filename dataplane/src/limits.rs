@@ -1,0 +1,82 @@
+//! Every fixed limit of the edge, with its reason. `docs/limits.md` lists them for operators.
+
+use std::time::Duration;
+
+/// A request line and its header fields together. Browsers send about 1 KiB; cookies make up the rest.
+pub const HEAD_BYTES: usize = 16 * 1024;
+
+/// A body, with its chunk framing. A longer one is answered unread, and the connection closed.
+pub const BODY_BYTES: usize = 8 * 1024;
+
+/// A connection's input starts at this size and doubles while reads fill it.
+pub const INPUT_START_BYTES: usize = 2 * 1024;
+
+/// Room for the largest head and body, so a full buffer always holds a whole request.
+pub const INPUT_BYTES: usize = 32 * 1024;
+
+/// No further request is answered until this much has been sent, which is the back-pressure on a client that does not
+/// read. With one more reply of a 32 KiB target and a forwarded query, a connection holds at most about 150 KiB.
+pub const OUTPUT_BYTES: usize = 32 * 1024;
+
+/// How many reads a connection, or accepts a listener, may have in a row before the rest of its core gets a turn.
+pub const TURNS: u32 = 16;
+
+/// After a last reply, input is discarded for this long, since closing on unread bytes could wipe out the reply.
+pub const LINGER: Duration = Duration::from_secs(2);
+
+/// How often a core looks at its timeouts.
+pub const TICK: Duration = Duration::from_millis(250);
+
+/// Descriptors that connections leave for the journal, the spool, the feed and a control plane in the same process.
+pub const RESERVED_DESCRIPTORS: u64 = 128;
+
+/// A `strict` link is refused by an edge that has not been fresh for this long.
+pub const STRICT_STALENESS: Duration = Duration::from_secs(5);
+
+/// How long the control plane holds a request for changes. An idle edge is therefore at most twice this stale.
+pub const FEED_WAIT: Duration = Duration::from_millis(250);
+
+/// A control plane that is silent for this long is given up for the next address.
+pub const CONTROL_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The sink commits a delivery before it answers, which takes a while when it is catching up.
+pub const DELIVERY_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The bounds of the pause between attempts to reach the control plane.
+pub const BACKOFF: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(1));
+
+/// Distinct keys that may wait for a look-up, at most 8 MiB of them. Further misses get 503.
+pub const WAITING_KEYS: usize = 16 * 1024;
+
+/// How often one request goes back to the control plane, when snapshot swaps outdate its answers.
+pub const MISS_ROUNDS: u8 = 3;
+
+/// Unknown keys are remembered for between one and two times this long.
+pub const NEGATIVE_TTL: Duration = Duration::from_secs(5);
+
+/// How many unknown keys are remembered: 3 MiB as a rule, and 34 MiB if all are of the greatest length.
+pub const NEGATIVE_KEYS: usize = 32 * 1024;
+
+/// Addresses whose misses are counted at once, at 8 bytes each.
+pub const LIMITED_ADDRESSES: usize = 64 * 1024;
+
+/// A core's click ring: some 20,000 browser clicks, or 40 ms at the highest rate measured.
+pub const CLICK_RING_BYTES: usize = 4 << 20;
+
+/// What a click keeps of a user agent and of a referrer.
+pub const AGENT_BYTES: usize = 512;
+pub const REFERRER_BYTES: usize = 255;
+
+/// How often the shipper empties the rings.
+pub const SHIPPER_PERIOD: Duration = Duration::from_millis(10);
+
+/// A batch goes to the spool at this age or at about this size, so a killed edge loses little more than this.
+pub const BATCH_AGE: Duration = Duration::from_millis(100);
+pub const BATCH_BYTES: usize = 512 << 10;
+
+/// A spool file is closed, so that it can be deleted once sent, at this size or age.
+pub const SPOOL_FILE_BYTES: u64 = 8 << 20;
+pub const SPOOL_FILE_AGE: Duration = Duration::from_secs(10);
+
+/// A delivery takes no further batch from this size on, which keeps it under the 1 MiB that reverse proxies accept.
+pub const DELIVERY_BYTES: usize = 256 << 10;

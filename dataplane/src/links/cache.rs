@@ -1,0 +1,194 @@
+//! Links outside the hot set that were asked for, admitted by frequency (W-TinyLFU).
+//!
+//! Every new link enters a small window, so a burst for it costs one look-up. Leaving the window, it displaces a
+//! resident only if it is asked for more often, so a crawler evicts nothing popular. The frequencies come from the
+//! click stream, which leaves the serving cores with nothing to write.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
+
+use carom_link::Key;
+
+use super::KeyHasher;
+
+/// The map's slot, the queue's slot and three allocations, beyond the bytes of key and record.
+const ENTRY_OVERHEAD_BYTES: u64 = 128;
+
+/// The sketch has this many counters for each link that fits, and halves them when it has counted as many events.
+const COUNTERS_PER_LINK: u64 = 16;
+const TYPICAL_LINK_BYTES: u64 = 256;
+const COUNTER_MAX: u8 = 15;
+
+/// The part that the cores read.
+pub struct MissCache {
+    map: papaya::HashMap<Box<[u8]>, Box<[u8]>, KeyHasher>,
+    /// A count-min sketch. A lost update between its two writers only blurs an estimate.
+    counters: Box<[AtomicU8]>,
+    events: AtomicUsize,
+    hasher: KeyHasher,
+}
+
+impl MissCache {
+    #[inline]
+    pub fn with<T>(&self, key: Key<'_>, then: impl FnOnce(&[u8]) -> T) -> Option<T> {
+        self.map.pin().get(key.as_bytes()).map(|record| then(record))
+    }
+
+    pub fn len(&self) -> usize {
+        self.map.len()
+    }
+
+    /// Credits a click to its link, and says whether the cache holds that link.
+    pub fn note_click(&self, key: Key<'_>) -> bool {
+        let held = self.with(key, |_| ()).is_some();
+        if held {
+            self.count(key.as_bytes());
+        }
+        held
+    }
+
+    fn count(&self, key: &[u8]) {
+        let lowest = self.frequency(key);
+        for counter in self.counters_of(key).filter(|counter| lowest < COUNTER_MAX && counter.load(Relaxed) == lowest) {
+            counter.store(lowest + 1, Relaxed);
+        }
+        if (self.events.fetch_add(1, Relaxed) + 1).is_multiple_of(self.counters.len() / 2) {
+            self.counters.iter().for_each(|counter| counter.store(counter.load(Relaxed) / 2, Relaxed));
+        }
+    }
+
+    fn frequency(&self, key: &[u8]) -> u8 {
+        self.counters_of(key).map(|counter| counter.load(Relaxed)).min().unwrap_or(0)
+    }
+
+    fn counters_of(&self, key: &[u8]) -> impl Iterator<Item = &AtomicU8> {
+        let hash = self.hasher.hash(key);
+        (0..4).map(move |row| &self.counters[hash.wrapping_add(row * (hash >> 32 | 1)) as usize % self.counters.len()])
+    }
+}
+
+/// The part that decides what stays, owned by the one writer.
+pub struct Admission {
+    pub cache: Arc<MissCache>,
+    window: Queue,
+    main: Queue,
+}
+
+/// Keys in order of arrival. One that a change has removed keeps its place, and is the first to go.
+struct Queue {
+    keys: VecDeque<(Box<[u8]>, u64)>,
+    free_bytes: i64,
+}
+
+impl Queue {
+    fn new(size_bytes: u64) -> Self {
+        Self { keys: VecDeque::new(), free_bytes: size_bytes as i64 }
+    }
+
+    fn push(&mut self, entry: (Box<[u8]>, u64)) {
+        self.free_bytes -= entry.1 as i64;
+        self.keys.push_back(entry);
+    }
+
+    fn pop(&mut self) -> Option<(Box<[u8]>, u64)> {
+        self.keys.pop_front().inspect(|entry| self.free_bytes += entry.1 as i64)
+    }
+}
+
+impl Admission {
+    pub fn new(size_bytes: u64) -> Self {
+        let counters = (size_bytes / TYPICAL_LINK_BYTES).max(64) * COUNTERS_PER_LINK;
+        let cache = MissCache {
+            map: papaya::HashMap::default(),
+            counters: (0..counters).map(|_| AtomicU8::new(0)).collect(),
+            events: AtomicUsize::new(0),
+            hasher: KeyHasher::default(),
+        };
+        let window_bytes = size_bytes / 20;
+        Self { cache: Arc::new(cache), window: Queue::new(window_bytes), main: Queue::new(size_bytes - window_bytes) }
+    }
+
+    pub fn insert(&mut self, key: Key<'_>, record: &[u8]) {
+        let key = key.as_bytes();
+        // A link that leaves the window before its clicks are seen would otherwise never build up a frequency.
+        self.cache.count(key);
+        if self.cache.map.pin().insert(key.into(), record.into()).is_some() {
+            return;
+        }
+        self.window.push((key.into(), (2 * key.len() + record.len()) as u64 + ENTRY_OVERHEAD_BYTES));
+        while self.window.free_bytes < 0
+            && self.window.keys.len() > 1
+            && let Some(candidate) = self.window.pop()
+        {
+            self.promote(candidate);
+        }
+    }
+
+    pub fn remove(&mut self, key: Key<'_>) {
+        self.cache.map.pin().remove(key.as_bytes());
+    }
+
+    fn promote(&mut self, candidate: (Box<[u8]>, u64)) {
+        let map = self.cache.map.pin();
+        // One visit counts twice, as a look-up and as a click, and is no reason to displace anything.
+        let claim = self.cache.frequency(&candidate.0).saturating_sub(2);
+        while self.main.free_bytes < candidate.1 as i64 {
+            match self.main.pop() {
+                Some(victim) if !map.contains_key(&victim.0) || self.cache.frequency(&victim.0) < claim => {
+                    map.remove(&victim.0);
+                }
+                winner => {
+                    winner.into_iter().for_each(|winner| self.main.push(winner));
+                    map.remove(&candidate.0);
+                    return;
+                }
+            }
+        }
+        self.main.push(candidate);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Asks for a link as a visitor would, and says whether the cache had it.
+    fn visit(admission: &mut Admission, code: &str) -> bool {
+        let key = Key::from_bytes(code.as_bytes());
+        let hit = admission.cache.with(key, |_| ()).is_some();
+        if !hit {
+            admission.insert(key, &[0; 100]);
+        }
+        admission.cache.note_click(key);
+        hit
+    }
+
+    fn hit_rate(admission: &mut Admission, rng: &mut fastrand::Rng, set: &str, crawl: bool) -> f64 {
+        let hits = (0..100_000).filter(|n| {
+            if crawl {
+                visit(admission, &format!("cold{n}"));
+            }
+            visit(admission, &format!("{set}{}", rng.usize(..1500)))
+        });
+        hits.count() as f64 / 1000.0
+    }
+
+    #[test]
+    fn a_sweep_of_cold_links_costs_the_hot_ones_less_than_a_point_and_stays_within_the_size() {
+        let (mut admission, mut rng) = (Admission::new(2000 * 256), fastrand::Rng::with_seed(4));
+        hit_rate(&mut admission, &mut rng, "hot", false);
+        let before = hit_rate(&mut admission, &mut rng, "hot", false);
+        let during = hit_rate(&mut admission, &mut rng, "hot", true);
+        assert!(before > 99.0 && before - during < 1.0, "{before} and then {during}");
+        assert!(admission.cache.len() <= 2000 * 256 / 228);
+    }
+
+    #[test]
+    fn links_that_become_popular_displace_those_that_were() {
+        let (mut admission, mut rng) = (Admission::new(2000 * 256), fastrand::Rng::with_seed(5));
+        hit_rate(&mut admission, &mut rng, "old", false);
+        hit_rate(&mut admission, &mut rng, "new", false);
+        assert!(hit_rate(&mut admission, &mut rng, "new", false) > 99.0);
+    }
+}

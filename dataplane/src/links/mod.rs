@@ -1,0 +1,139 @@
+//! The links that an edge holds, as the serving cores see them. Reading takes no lock and writes nothing shared.
+
+mod cache;
+mod overlay;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+use carom_link::{Key, Record};
+use carom_snapshot::Snapshot;
+use parking_lot::Mutex;
+
+pub use cache::{Admission, MissCache};
+pub use overlay::Overlay;
+
+use crate::clock::Uptime;
+
+/// A snapshot and the changes since. They are published together, so no reader pairs an old one with a pruned overlay.
+pub struct Generation {
+    pub snapshot: Arc<Snapshot>,
+    pub overlay: Overlay,
+    /// Only beside a hot set.
+    pub cache: Option<Arc<MissCache>>,
+}
+
+/// What a generation knows about a key.
+pub enum Found<'a> {
+    Held(Record<'a>),
+    /// There is no such link, as of the last change applied.
+    Absent,
+    /// The snapshot is a hot set, and the store may have the link.
+    Unknown,
+}
+
+impl Generation {
+    pub fn new(snapshot: Arc<Snapshot>, cache: Option<Arc<MissCache>>) -> Self {
+        Self { snapshot, overlay: Overlay::default(), cache }
+    }
+
+    /// Looks in the overlay, the snapshot and the miss cache. The record is lent, since a change may free it afterwards.
+    #[inline]
+    pub fn look_up<T>(&self, key: Key<'_>, mut then: impl FnMut(Found<'_>) -> T) -> T {
+        if let Some(result) = self.overlay.with(key, |record| then(Found::Held(record))) {
+            return result;
+        }
+        match self.snapshot.get(key) {
+            Some(record) => then(Found::Held(record)),
+            None if self.snapshot.summary().complete => then(Found::Absent),
+            None => {
+                let cached =
+                    |cache: &Arc<MissCache>| cache.with(key, |bytes| Some(then(Found::Held(Record::parse(bytes)?))));
+                self.cache.as_ref().and_then(cached).flatten().unwrap_or_else(|| then(Found::Unknown))
+            }
+        }
+    }
+}
+
+/// The current generation, and how current it is.
+#[derive(Default)]
+pub struct Links {
+    /// Empty until the edge has something that it may serve.
+    pub current: ArcSwapOption<Generation>,
+    /// When the edge asked for the last head that it has applied. Zero if it never has.
+    fresh_at_ns: AtomicU64,
+    retired: Mutex<Vec<Arc<Generation>>>,
+}
+
+impl Links {
+    pub fn publish(&self, generation: Option<Arc<Generation>>) {
+        let old = self.current.swap(generation);
+        self.retired.lock().extend(old);
+    }
+
+    /// Frees the generations that the cores have let go of. Unmapping is slow, so no core may be the last holder.
+    pub fn free_retired(&self) {
+        let unused: Vec<_> = self.retired.lock().extract_if(.., |old| Arc::strong_count(old) == 1).collect();
+        drop(unused);
+    }
+
+    pub fn mark_fresh(&self, asked_at: Uptime) {
+        self.fresh_at_ns.fetch_max(asked_at.0, Ordering::Release);
+    }
+
+    /// No change that is older than this can be missing. `None` if the edge has never been fresh.
+    #[inline]
+    pub fn staleness(&self, now: Uptime) -> Option<Duration> {
+        let fresh_at = self.fresh_at_ns.load(Ordering::Acquire);
+        (fresh_at != 0).then(|| now.since(Uptime(fresh_at)))
+    }
+
+    #[inline]
+    pub fn is_staler_than(&self, limit: Duration, now: Uptime) -> bool {
+        self.staleness(now).is_none_or(|staleness| staleness > limit)
+    }
+}
+
+/// xxh3 under a random seed, for the maps whose keys users choose.
+#[derive(Clone)]
+pub struct KeyHasher(u64);
+
+impl Default for KeyHasher {
+    fn default() -> Self {
+        Self(std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0_u8))
+    }
+}
+
+impl KeyHasher {
+    #[inline]
+    pub fn hash(&self, bytes: &[u8]) -> u64 {
+        xxhash_rust::xxh3::xxh3_64_with_seed(bytes, self.0)
+    }
+}
+
+impl std::hash::BuildHasher for KeyHasher {
+    type Hasher = Self;
+
+    #[inline]
+    fn build_hasher(&self) -> Self {
+        self.clone()
+    }
+}
+
+impl std::hash::Hasher for KeyHasher {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 = self.hash(bytes);
+    }
+
+    /// A slice's length comes first. xxh3 mixes that in by itself.
+    #[inline]
+    fn write_usize(&mut self, _length: usize) {}
+
+    #[inline]
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}

@@ -1,0 +1,63 @@
+//! What an edge is told when it starts.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use crate::Predecessor;
+
+#[derive(Clone)]
+pub struct Settings {
+    pub source: Source,
+    pub threads: usize,
+    pub io: Io,
+    pub max_connections: usize,
+    /// How long a connection may sit between requests.
+    pub idle_timeout: Duration,
+    /// How long a client may take to send a request, or to read what it asked for.
+    pub request_timeout: Duration,
+    /// Peers whose `X-Forwarded-For` and PROXY headers are believed.
+    pub trusted_proxies: Vec<IpNet>,
+    /// 404s per address and second. Zero is no limit.
+    pub miss_rate_limit: u32,
+}
+
+/// Where the links come from.
+#[derive(Clone)]
+pub enum Source {
+    Control(ControlSettings),
+    /// One file, swapped when another is renamed over it.
+    File {
+        path: PathBuf,
+        allow_rollback: bool,
+    },
+}
+
+#[derive(Clone)]
+pub struct ControlSettings {
+    /// Base addresses, without a final slash. The next is tried when one fails.
+    pub urls: Vec<String>,
+    pub token: String,
+    /// PEM certificates to trust in place of the public roots.
+    pub ca_file: Option<PathBuf>,
+    /// Holds the edge's name, snapshot, journal and spool.
+    pub directory: PathBuf,
+    /// Replaces the name kept in `directory`.
+    pub name: Option<String>,
+    /// Redirects stop when the edge has not been fresh for this long.
+    pub max_stale: Option<Duration>,
+    pub miss_cache_bytes: u64,
+    pub spool_bytes: u64,
+    pub predecessor: Arc<Predecessor>,
+}
+
+/// How the serving threads talk to the kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Io {
+    /// io_uring if the kernel allows it, otherwise epoll.
+    Auto,
+    Uring,
+    Epoll,
+}
