@@ -1,0 +1,64 @@
+//! Counts the clicks that the edges deliver, each batch once, and answers questions about them.
+
+mod sqlite;
+
+use async_trait::async_trait;
+use axum::Json;
+use axum::extract::State;
+use carom_link::KeyBuf;
+use carom_wire::ClickBatch;
+use tokio::sync::mpsc;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+pub use self::sqlite::{SCHEMA, SqliteStats};
+use crate::control::App;
+use crate::http::{PathText, Problem, Query};
+use crate::keys::Caller;
+use crate::links::{DomainQuery, visible_link};
+use crate::store::Result;
+
+#[async_trait]
+pub trait Stats: Send + Sync {
+    /// Counts the batches that are new, together with the marks that make them old.
+    async fn apply(&self, batches: Vec<ClickBatch>) -> Result<Applied>;
+
+    /// Each link's clicks, in the order of `keys`.
+    async fn totals(&self, keys: Vec<KeyBuf>) -> Result<Vec<u64>>;
+
+    /// Sends pages of keys, the most clicked of late first, until there are no more or nobody listens.
+    async fn rank(&self, now_ms: i64, pages: mpsc::Sender<Vec<Vec<u8>>>) -> Result<()>;
+
+    async fn total(&self, key: KeyBuf) -> Result<u64> {
+        Ok(self.totals(vec![key]).await?.into_iter().sum())
+    }
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Applied {
+    pub clicks: u64,
+    pub repeated_batches: u64,
+}
+
+pub fn router() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(link_stats))
+}
+
+#[derive(serde::Serialize, utoipa::ToSchema)]
+struct LinkStats {
+    /// Redirects served, over all time. `HEAD` is never a click.
+    clicks: u64,
+}
+
+/// A link's clicks
+#[utoipa::path(get, path = "/v1/links/{code}/stats", tag = "stats", params(("code" = String, Path), DomainQuery),
+    responses((status = 200, description = "The total.", body = LinkStats)))]
+async fn link_stats(
+    State(app): State<App>,
+    caller: Caller,
+    PathText(code): PathText,
+    Query(query): Query<DomainQuery>,
+) -> std::result::Result<Json<LinkStats>, Problem> {
+    let link = visible_link(&app, &caller, &code, &query).await?;
+    Ok(Json(LinkStats { clicks: app.stats.total(link.key()).await? }))
+}

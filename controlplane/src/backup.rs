@@ -1,0 +1,157 @@
+//! Backs up a control plane's data while it runs, and restores it while it does not.
+//!
+//! A backup is a tar file: `backup.json`, the two databases and the secrets. The manifest has a checksum of each.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::database::{StoreError, open_reader};
+use crate::secrets::Secret;
+use crate::{analytics, control, store};
+
+const VERSION: u32 = 1;
+const MANIFEST: &str = "backup.json";
+
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    version: u32,
+    created_at: Timestamp,
+    /// Each file's xxh3, in hexadecimal.
+    files: BTreeMap<String, String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BackupError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("there is no store at {}; is --data-dir the control plane's?", .0.display())]
+    NoStore(PathBuf),
+    #[error("not a Carom backup")]
+    NotABackup,
+    #[error("the backup has format version {0}, and this Carom reads up to {VERSION}: upgrade Carom")]
+    Newer(u64),
+    #[error("the backup is damaged or cut short, in {0}")]
+    Damaged(String),
+}
+
+pub struct Restored {
+    pub backed_up_at: Timestamp,
+    /// Where the data that was there before has been moved.
+    pub replaced: Option<PathBuf>,
+}
+
+/// Writes the backup, readable only by its owner, and gives its size. `output` is replaced only by a whole one.
+pub fn backup(data_dir: &Path, output: &Path) -> Result<u64, BackupError> {
+    let source = control::directory(data_dir);
+    if !source.join(store::SCHEMA.file_name).try_exists()? {
+        return Err(BackupError::NoStore(source.join(store::SCHEMA.file_name)));
+    }
+    let output = std::path::absolute(output)?;
+    let beside = output.parent().unwrap_or(Path::new("/"));
+    let workshop = private_directory(beside)?;
+    let created_at = crate::links::timestamp(Timestamp::now().as_second());
+    for name in [store::SCHEMA.file_name, analytics::SCHEMA.file_name] {
+        // One read transaction, which writers do not wait for.
+        let copy = workshop.path().join(name);
+        open_reader(&source.join(name))?
+            .execute("VACUUM INTO ?", [copy.to_string_lossy()])
+            .map_err(StoreError::from)?;
+    }
+    for secret in Secret::ALL.into_iter().filter(|secret| secret.path(data_dir).exists()) {
+        secret.write(workshop.path(), &secret.read(data_dir)?)?;
+    }
+    let mut files = BTreeMap::new();
+    for entry in fs::read_dir(workshop.path())? {
+        let entry = entry?;
+        files.insert(entry.file_name().to_string_lossy().into_owned(), checksum(&entry.path())?);
+    }
+    let manifest = Manifest { version: VERSION, created_at, files };
+    fs::write(workshop.path().join(MANIFEST), serde_json::to_vec_pretty(&manifest).map_err(io::Error::from)?)?;
+
+    let mut archive = tar::Builder::new(tempfile::NamedTempFile::new_in(workshop.path())?);
+    for name in [MANIFEST].into_iter().chain(manifest.files.keys().map(String::as_str)) {
+        archive.append_path_with_name(workshop.path().join(name), name)?;
+    }
+    let file = archive.into_inner()?;
+    file.as_file().sync_all()?;
+    let size_bytes = file.persist(&output).map_err(io::Error::from)?.metadata()?.len();
+    File::open(beside)?.sync_all()?;
+    Ok(size_bytes)
+}
+
+/// Nothing in `data_dir` changes unless the whole backup is good. The caller sees to it that no server uses it.
+pub fn restore(input: &Path, data_dir: &Path) -> Result<Restored, BackupError> {
+    let workshop = private_directory(data_dir)?;
+    let manifest = unpack(input, workshop.path())?;
+    let target = control::directory(data_dir);
+    let (store_file, now) = (store::SCHEMA.file_name, Timestamp::now());
+    analytics::SCHEMA.open(&workshop.path().join(analytics::SCHEMA.file_name))?;
+    store::prepare_restored(&workshop.path().join(store_file), &target.join(store_file), now.as_millisecond())?;
+
+    let replaced = target.exists().then(|| data_dir.join(format!("control-before-restore-{}", now.as_millisecond())));
+    if let Some(replaced) = &replaced {
+        fs::rename(&target, replaced)?;
+    }
+    for secret in Secret::ALL.into_iter().filter(|secret| manifest.files.contains_key(secret.file_name())) {
+        if let Some(replaced) = replaced.as_ref().filter(|_| secret.path(data_dir).exists()) {
+            fs::rename(secret.path(data_dir), secret.path(replaced))?;
+        }
+        fs::rename(secret.path(workshop.path()), secret.path(data_dir))?;
+    }
+    File::open(workshop.path())?.sync_all()?;
+    fs::rename(workshop.keep(), &target)?;
+    File::open(data_dir)?.sync_all()?;
+    Ok(Restored { backed_up_at: manifest.created_at, replaced })
+}
+
+fn unpack(input: &Path, directory: &Path) -> Result<Manifest, BackupError> {
+    let mut archive = tar::Archive::new(File::open(input)?);
+    let mut entries = archive.entries()?;
+    let first = entries.next().and_then(Result::ok).filter(|entry| *entry.path_bytes() == *MANIFEST.as_bytes());
+    let manifest: serde_json::Value = serde_json::from_reader(first.ok_or(BackupError::NotABackup)?.take(1 << 20))
+        .map_err(|_| BackupError::Damaged(MANIFEST.into()))?;
+    if let Some(version) = manifest["version"].as_u64().filter(|&version| version > VERSION.into()) {
+        return Err(BackupError::Newer(version));
+    }
+    let manifest: Manifest = serde_json::from_value(manifest).map_err(|_| BackupError::Damaged(MANIFEST.into()))?;
+
+    // Files are written under our own names, never under one from the archive.
+    let databases = [store::SCHEMA.file_name, analytics::SCHEMA.file_name];
+    let known = || databases.into_iter().chain(Secret::ALL.map(Secret::file_name));
+    for mut entry in entries.map_while(Result::ok) {
+        if let Some(name) = known().find(|name| *entry.path_bytes() == *name.as_bytes()) {
+            let mut file = File::create(directory.join(name))?;
+            file.set_permissions(fs::Permissions::from_mode(0o600))?;
+            io::copy(&mut entry, &mut file)?;
+            file.sync_all()?;
+        }
+    }
+    for name in known().filter(|name| databases.contains(name) || manifest.files.contains_key(*name)) {
+        if !checksum(&directory.join(name)).is_ok_and(|sum| Some(&sum) == manifest.files.get(name)) {
+            return Err(BackupError::Damaged(name.into()));
+        }
+    }
+    Ok(manifest)
+}
+
+fn private_directory(parent: &Path) -> io::Result<tempfile::TempDir> {
+    tempfile::Builder::new().prefix(".carom-backup-").permissions(fs::Permissions::from_mode(0o700)).tempdir_in(parent)
+}
+
+fn checksum(path: &Path) -> io::Result<String> {
+    let (mut file, mut hasher, mut buffer) = (File::open(path)?, xxhash_rust::xxh3::Xxh3::new(), vec![0; 1 << 18]);
+    loop {
+        match file.read(&mut buffer)? {
+            0 => return Ok(format!("{:016x}", hasher.digest())),
+            read_bytes => hasher.update(&buffer[..read_bytes]),
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! A running control plane: opens the stores, and ties the capabilities together.
+
+use std::io;
+use std::net::TcpListener;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+
+use crate::analytics::{self, SqliteStats, Stats};
+use crate::codes::Allocator;
+use crate::feed::{self, Fleet, Publisher, PublisherSettings};
+use crate::http::{self, HttpServer, Monitored, Tls};
+use crate::keys::Keyring;
+use crate::limits::BATCHES;
+use crate::links::Site;
+use crate::metrics::Metrics;
+use crate::secrets::{TokenHash, hash_token};
+use crate::store::{self, SqliteStore, Store};
+
+pub struct Settings {
+    pub data_dir: PathBuf,
+    pub base_url: url::Url,
+    pub admin_key: String,
+    pub edge_token: String,
+    /// Lower-case schemes that targets may have, beside `http` and `https`.
+    pub extra_schemes: Vec<String>,
+    pub snapshot_budget_bytes: u64,
+    pub snapshot_min_changes: u64,
+    pub snapshot_interval: Duration,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {cause}", path.display())]
+pub struct StartError {
+    path: PathBuf,
+    cause: String,
+}
+
+/// What every route has.
+pub(crate) type App = Arc<Parts>;
+
+pub(crate) struct Parts {
+    pub store: Arc<dyn Store>,
+    pub stats: Arc<dyn Stats>,
+    pub site: Arc<Site>,
+    pub allocator: Arc<Allocator>,
+    pub keyring: Keyring,
+    pub edge_token: TokenHash,
+    pub fleet: Arc<Fleet>,
+    pub publisher: Arc<Publisher>,
+    pub batches: Semaphore,
+    pub metrics: Arc<Metrics>,
+}
+
+/// Where the control plane keeps its files. Only its own user may enter: targets can be secret.
+pub(crate) fn directory(data_dir: &Path) -> PathBuf {
+    data_dir.join("control")
+}
+
+pub struct Control(App);
+
+impl Control {
+    pub async fn open(settings: Settings) -> Result<Self, StartError> {
+        let directory = directory(&settings.data_dir);
+        let failed = |name: &str, cause: &dyn std::fmt::Display| StartError {
+            path: directory.join(name),
+            cause: cause.to_string(),
+        };
+        std::fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&directory)
+            .map_err(|error| failed("", &error))?;
+        let in_store = |error| failed(store::SCHEMA.file_name, &error);
+        let store = Arc::new(SqliteStore::open(&directory).await.map_err(in_store)?);
+        let installation = store.installation().await.map_err(in_store)?;
+        let stats =
+            Arc::new(SqliteStats::open(&directory).map_err(|error| failed(analytics::SCHEMA.file_name, &error))?);
+
+        let metrics = Arc::new(Metrics::default());
+        let publishing = PublisherSettings {
+            directory: directory.join("snapshots"),
+            budget_bytes: settings.snapshot_budget_bytes,
+            min_changes: settings.snapshot_min_changes,
+            interval: settings.snapshot_interval,
+        };
+        let publisher =
+            Arc::new(Publisher::new(publishing, store.clone(), stats.clone(), installation.origin, metrics.clone()));
+        tokio::spawn(publisher.clone().run());
+        Ok(Self(Arc::new(Parts {
+            site: Arc::new(Site::new(&settings.base_url, settings.extra_schemes)),
+            allocator: Arc::new(Allocator::new(store.clone(), &installation.code_key, 0, metrics.clone())),
+            keyring: Keyring::new(&settings.admin_key),
+            edge_token: hash_token(settings.edge_token.as_bytes()),
+            fleet: Arc::new(Fleet::new(store.clone(), metrics.clone())),
+            batches: Semaphore::new(BATCHES),
+            store,
+            stats,
+            publisher,
+            metrics,
+        })))
+    }
+
+    /// Serves the API, the feed and the metrics, with those of `others` in this process.
+    pub fn serve_api(
+        &self,
+        listener: TcpListener,
+        tls: Option<Tls>,
+        others: &[Arc<dyn Monitored>],
+    ) -> io::Result<HttpServer> {
+        let monitored = [&[self.0.clone() as Arc<dyn Monitored>], others].concat();
+        HttpServer::start(listener, tls, http::api_router(self.0.clone(), monitored))
+    }
+
+    /// Serves the feed alone, for an edge in this process, which a crowded API then cannot keep out.
+    pub fn serve_feed(&self, listener: TcpListener) -> io::Result<HttpServer> {
+        HttpServer::start(listener, None, feed::edge_router(self.0.clone()))
+    }
+
+    /// Ends the work that runs by itself. Requests are still answered.
+    pub fn stop_publishing(&self) {
+        self.0.publisher.stop();
+    }
+}
+
+#[async_trait::async_trait]
+impl Monitored for Parts {
+    async fn metrics(&self) -> String {
+        self.allocator.update_metrics().await;
+        // The counters matter most when the store cannot be read.
+        let _ = self.fleet.update_metrics().await;
+        self.metrics.render()
+    }
+
+    async fn readiness(&self) -> Result<(), String> {
+        self.store.log().await.map(drop).map_err(|error| error.to_string())
+    }
+}

@@ -1,0 +1,131 @@
+//! The routes that edges call: changes, snapshots and clicks. All need the edge token.
+
+use std::io::SeekFrom;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use carom_wire::{
+    CLICKS_PATH, CONTENT_TYPE, ClickBatch, ClickDelivery, FEED_PATH, FeedReply, FeedRequest, MAX_LOOKUP_KEYS,
+    MAX_MESSAGE_BYTES, MAX_WAIT_MS, Message, PROTOCOL_HEADER, PROTOCOL_VERSION, SNAPSHOTS_PATH,
+};
+use tokio::io::AsyncSeekExt;
+use tokio::time::{Instant, timeout_at};
+use tokio_util::io::ReaderStream;
+
+use crate::control::App;
+use crate::http::{PathText, Problem, read_body};
+use crate::keys::bearer;
+use crate::store::Changes;
+
+pub fn edge_router(app: App) -> Router {
+    Router::new()
+        .route(FEED_PATH, post(changes))
+        .route(CLICKS_PATH, post(clicks))
+        .route(&format!("{SNAPSHOTS_PATH}/{{id}}"), get(snapshot))
+        .route_layer(middleware::from_fn_with_state(app.clone(), admit))
+        .with_state(app)
+}
+
+async fn admit(State(app): State<App>, request: Request, next: Next) -> Result<Response, Problem> {
+    if bearer(request.headers()) != Some(app.edge_token) {
+        let cause = "the edge token is wrong or missing; it is in edge.token, in the control plane's data directory";
+        return Err(Problem::new(StatusCode::UNAUTHORIZED, cause));
+    }
+    let version = request.headers().get(PROTOCOL_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
+    if !matches!(version, Some(1..=PROTOCOL_VERSION)) {
+        let cause =
+            format!("{PROTOCOL_HEADER}: this control plane speaks up to protocol {PROTOCOL_VERSION}; upgrade it first");
+        return Err(Problem::new(StatusCode::BAD_REQUEST, cause));
+    }
+    let mut response = next.run(request).await;
+    response.headers_mut().insert(PROTOCOL_HEADER, PROTOCOL_VERSION.into());
+    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    Ok(response)
+}
+
+fn malformed(cause: impl std::fmt::Display) -> Problem {
+    Problem::new(StatusCode::BAD_REQUEST, format!("the message is malformed: {cause}"))
+}
+
+async fn changes(State(app): State<App>, body: Body) -> Result<impl IntoResponse, Problem> {
+    let request = FeedRequest::decode(read_body(body, MAX_MESSAGE_BYTES).await?).map_err(malformed)?;
+    if request.lookups.len() > MAX_LOOKUP_KEYS {
+        return Err(malformed("it has too many look-ups"));
+    }
+    let deadline = Instant::now() + Duration::from_millis(request.wait_ms.min(MAX_WAIT_MS).into());
+    let (mut hints, mut offers) = (app.store.hints(), app.publisher.offers());
+    // An edge is registered before the head is read, so a receipt either waits for it or covers a change that it gets.
+    if let Some(report) = &request.report {
+        app.fleet.hear(report, request.epoch).await?;
+    }
+    let mut is_last_look = request.wait_ms == 0;
+    let reply = loop {
+        // An edge of another epoch has no use for entries.
+        let after = if request.epoch == 0 { u64::MAX } else { request.applied };
+        let Changes { log, mut entries, fills } = app.store.changes(after, request.lookups.clone()).await?;
+        let (epoch, head) = (log.head.epoch, log.head.sequence);
+        if request.epoch == epoch && request.applied > head {
+            tracing::error!(
+                "an edge is ahead of the store, whose file was replaced without `carom restore`: a new epoch starts"
+            );
+            app.store.leave_epoch(epoch).await?;
+            app.publisher.wake();
+            continue;
+        }
+        let needs_snapshot = request.epoch != epoch || request.applied < log.trimmed;
+        if needs_snapshot {
+            entries.clear();
+        }
+        if is_last_look || needs_snapshot || !entries.is_empty() {
+            let snapshot = app.publisher.offer(epoch);
+            break FeedReply { epoch, head, entries, needs_snapshot, snapshot, fills };
+        }
+        is_last_look = tokio::select! {
+            hint = timeout_at(deadline, hints.changed()) => !matches!(hint, Ok(Ok(()))),
+            _ = offers.changed() => true,
+        };
+    };
+    if let Some(report) = &request.report {
+        app.fleet.note_head_sent(&report.name, reply.head);
+    }
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], reply.encode_to_vec()))
+}
+
+async fn clicks(State(app): State<App>, body: Body) -> Result<StatusCode, Problem> {
+    let delivery = ClickDelivery::decode(read_body(body, MAX_MESSAGE_BYTES).await?).map_err(malformed)?;
+    let batches: Result<_, _> = delivery.batches.into_iter().map(ClickBatch::decode).collect();
+    let applied = app.stats.apply(batches.map_err(malformed)?).await?;
+    app.metrics.clicks_counted.inc_by(applied.clicks);
+    app.metrics.batches_repeated.inc_by(applied.repeated_batches);
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn snapshot(State(app): State<App>, PathText(id): PathText, headers: HeaderMap) -> Result<Response, Problem> {
+    let gone = || Problem::not_found("that snapshot has been replaced");
+    let id = u64::from_str_radix(&id, 16).map_err(|_| gone())?;
+    let file = tokio::fs::File::open(app.publisher.path_of(id)).await.map_err(|_| gone())?;
+    let range = headers.get(header::RANGE).and_then(|value| value.to_str().ok());
+    let offset = range.and_then(|range| range.strip_prefix("bytes=")?.strip_suffix('-')?.parse().ok());
+    send_file(file, offset.unwrap_or(0)).await
+}
+
+/// Streams a file from `offset`, or whole if it is not that long.
+pub(super) async fn send_file(mut file: tokio::fs::File, offset: u64) -> Result<Response, Problem> {
+    let size_bytes = file.metadata().await.map_err(Problem::unavailable)?.len();
+    let offset = if offset < size_bytes { offset } else { 0 };
+    file.seek(SeekFrom::Start(offset)).await.map_err(Problem::unavailable)?;
+    let mut response = Response::builder()
+        .header(header::CONTENT_TYPE, "application/octet-stream")
+        .header(header::CONTENT_LENGTH, size_bytes - offset);
+    if offset > 0 {
+        let range = format!("bytes {offset}-{}/{size_bytes}", size_bytes - 1);
+        response = response.status(StatusCode::PARTIAL_CONTENT).header(header::CONTENT_RANGE, range);
+    }
+    response.body(Body::from_stream(ReaderStream::with_capacity(file, 256 << 10))).map_err(Problem::unavailable)
+}

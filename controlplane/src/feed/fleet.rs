@@ -1,0 +1,230 @@
+//! The known edges, how far each has confirmed, and the receipts that follow from that.
+//!
+//! Who is known is durable, so an edge that has dropped off counts across restarts. How far it has confirmed is
+//! mostly in memory: forgetting that can make a receipt partial, but never false.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::http::HeaderValue;
+use axum::response::{IntoResponseParts, ResponseParts};
+use carom_wire::EdgeReport;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
+
+use crate::http::Problem;
+use crate::limits::{EDGE_SILENCE, EDGES, PENDING_NAMES, RECEIPT_TIMEOUT};
+use crate::metrics::Metrics;
+use crate::store::{KnownEdge, Position, Result, Store};
+
+/// How often what an edge has said is written to the store.
+const SAVE_EVERY_MS: i64 = 30_000;
+
+/// Names go into a header, a path and a metric's label, so they are kept plain.
+pub fn is_edge_name(name: &str) -> bool {
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    is_plain && name.len() <= 64 && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+}
+
+pub struct Fleet {
+    store: Arc<dyn Store>,
+    heard: Mutex<HashMap<String, Heard>>,
+    /// Held while an edge is written to the store or removed from it, so that memory and store agree on who is known.
+    registering: tokio::sync::Mutex<()>,
+    confirmations: watch::Sender<()>,
+    metrics: Arc<Metrics>,
+}
+
+struct Heard {
+    edge: KnownEdge,
+    saved_at_ms: i64,
+    /// A head that was sent to the edge, and when. Confirming it shows that the edge was current as of then.
+    awaited: Option<(u64, i64)>,
+}
+
+pub struct Standing {
+    pub edge: KnownEdge,
+    pub connected: bool,
+    pub lag_seconds: f64,
+}
+
+pub struct Receipt {
+    edges: usize,
+    pending: Vec<String>,
+}
+
+impl Fleet {
+    pub fn new(store: Arc<dyn Store>, metrics: Arc<Metrics>) -> Self {
+        Self {
+            store,
+            heard: Mutex::default(),
+            registering: tokio::sync::Mutex::new(()),
+            confirmations: watch::Sender::new(()),
+            metrics,
+        }
+    }
+
+    /// Takes an edge's report. A new edge is durably known when this returns.
+    pub async fn hear(self: &Arc<Self>, report: &EdgeReport, epoch: u64) -> std::result::Result<(), Problem> {
+        let now_ms = Timestamp::now().as_millisecond();
+        while !self.update(report, epoch, now_ms) {
+            self.register(report, now_ms).await?;
+        }
+        Ok(())
+    }
+
+    /// False if the edge has yet to be registered.
+    fn update(self: &Arc<Self>, report: &EdgeReport, epoch: u64, now_ms: i64) -> bool {
+        let mut all = self.heard.lock();
+        let Some(heard) = all.get_mut(&report.name).filter(|heard| heard.edge.report.instance == report.instance)
+        else {
+            return false;
+        };
+        let has_moved = (heard.edge.epoch, heard.edge.report.confirmed) != (epoch, report.confirmed);
+        if let Some((_, sent_at_ms)) =
+            heard.awaited.take_if(|(head, _)| report.confirmed >= *head || heard.edge.epoch != epoch)
+        {
+            heard.edge.current_at_ms = sent_at_ms;
+        }
+        (heard.edge.report, heard.edge.epoch, heard.edge.seen_at_ms) = (report.clone(), epoch, now_ms);
+        if now_ms - heard.saved_at_ms >= SAVE_EVERY_MS {
+            heard.saved_at_ms = now_ms;
+            tokio::spawn(self.clone().save(report.name.clone()));
+        }
+        if has_moved {
+            self.confirmations.send_replace(());
+        }
+        true
+    }
+
+    async fn save(self: Arc<Self>, name: String) {
+        let _registering = self.registering.lock().await;
+        let edge = self.heard.lock().get(&name).map(|heard| heard.edge.clone());
+        if let Some(edge) = edge {
+            // This only freshens what /v1/fleet shows after a restart.
+            let _ = self.store.save_edge(edge).await;
+        }
+    }
+
+    async fn register(&self, report: &EdgeReport, now_ms: i64) -> std::result::Result<(), Problem> {
+        if !is_edge_name(&report.name) || report.version.len() > 64 {
+            return Err(Problem::invalid("name", "must be 1 to 64 letters, digits, '-', '_' and '.'"));
+        }
+        let _registering = self.registering.lock().await;
+        let known = self.known().await?;
+        let namesake = known.iter().find(|edge| edge.report.name == report.name);
+        let edge = match namesake {
+            Some(edge) if edge.report.instance == report.instance => edge.clone(),
+            Some(edge) if is_connected(edge, now_ms) => {
+                return Err(Problem::conflict(
+                    "name: another edge is connected under it; give each edge its own --name",
+                ));
+            }
+            None if known.len() >= EDGES => {
+                return Err(Problem::conflict(format!(
+                    "{EDGES} edges are known; forget some with `carom fleet forget`"
+                )));
+            }
+            _ => {
+                let edge = KnownEdge { report: report.clone(), epoch: 0, seen_at_ms: now_ms, current_at_ms: now_ms };
+                self.store.save_edge(edge.clone()).await?;
+                tracing::info!("edge {} has joined", report.name);
+                edge
+            }
+        };
+        self.heard.lock().insert(report.name.clone(), Heard { edge, saved_at_ms: now_ms, awaited: None });
+        Ok(())
+    }
+
+    pub fn note_head_sent(&self, name: &str, head: u64) {
+        if let Some(heard) = self.heard.lock().get_mut(name) {
+            heard.awaited.get_or_insert((head, Timestamp::now().as_millisecond()));
+        }
+    }
+
+    /// An edge that is still running comes back with its next request.
+    pub async fn forget(&self, name: &str) -> Result<bool> {
+        let _registering = self.registering.lock().await;
+        self.heard.lock().remove(name);
+        self.store.remove_edge(name.to_owned()).await
+    }
+
+    /// Waits until every known edge has confirmed `position`, or for [`RECEIPT_TIMEOUT`].
+    pub async fn receipt(&self, position: Position) -> Result<Receipt> {
+        let deadline = Instant::now() + RECEIPT_TIMEOUT;
+        let mut confirmations = self.confirmations.subscribe();
+        let mut pending: Vec<String> = self.store.edges().await?.into_iter().map(|edge| edge.report.name).collect();
+        let edges = pending.len();
+        loop {
+            {
+                let heard = self.heard.lock();
+                pending.retain(|name| !heard.get(name).is_some_and(|heard| has_confirmed(&heard.edge, position)));
+            }
+            if pending.is_empty() || timeout_at(deadline, confirmations.changed()).await.is_err() {
+                break;
+            }
+        }
+        self.metrics.receipts.with_label_values(&[if pending.is_empty() { "full" } else { "partial" }]).inc();
+        Ok(Receipt { edges, pending })
+    }
+
+    pub async fn standings(&self, head: Position) -> Result<Vec<Standing>> {
+        let known = self.known().await?;
+        let now_ms = Timestamp::now().as_millisecond();
+        let standing = |edge: KnownEdge| {
+            let connected = is_connected(&edge, now_ms);
+            let lag_ms = if connected && has_confirmed(&edge, head) { 0 } else { (now_ms - edge.current_at_ms).max(0) };
+            Standing { edge, connected, lag_seconds: lag_ms as f64 / 1000.0 }
+        };
+        Ok(known.into_iter().map(standing).collect())
+    }
+
+    pub async fn update_metrics(&self) -> Result<()> {
+        let head = self.store.log().await?.head;
+        let standings = self.standings(head).await?;
+        self.metrics.head.set(head.sequence.cast_signed());
+        self.metrics.edges.set(standings.len() as i64);
+        self.metrics.edges_connected.set(standings.iter().filter(|standing| standing.connected).count() as i64);
+        self.metrics.edge_lag_seconds.reset();
+        for standing in standings {
+            self.metrics.edge_lag_seconds.with_label_values(&[&standing.edge.report.name]).set(standing.lag_seconds);
+        }
+        Ok(())
+    }
+
+    /// The stored edges, with whatever has been heard from them since.
+    async fn known(&self) -> Result<Vec<KnownEdge>> {
+        let stored = self.store.edges().await?;
+        let heard = self.heard.lock();
+        Ok(stored
+            .into_iter()
+            .map(|edge| heard.get(&edge.report.name).map_or(edge, |heard| heard.edge.clone()))
+            .collect())
+    }
+}
+
+fn is_connected(edge: &KnownEdge, now_ms: i64) -> bool {
+    now_ms - edge.seen_at_ms < EDGE_SILENCE.as_millis() as i64
+}
+
+fn has_confirmed(edge: &KnownEdge, position: Position) -> bool {
+    edge.epoch == position.epoch && edge.report.confirmed >= position.sequence
+}
+
+impl IntoResponseParts for Receipt {
+    type Error = Infallible;
+
+    fn into_response_parts(self, mut parts: ResponseParts) -> std::result::Result<ResponseParts, Infallible> {
+        let confirmed = format!("{}/{}", self.edges - self.pending.len(), self.edges);
+        let pending = self.pending[..self.pending.len().min(PENDING_NAMES)].join(",");
+        for (name, text) in [("carom-edges-confirmed", confirmed), ("carom-edges-pending", pending)] {
+            if let Some(value) = HeaderValue::try_from(text).ok().filter(|value| !value.is_empty()) {
+                parts.headers_mut().insert(name, value);
+            }
+        }
+        Ok(parts)
+    }
+}

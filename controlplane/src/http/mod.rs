@@ -1,0 +1,13 @@
+//! What all routes share: the server, errors, request parsing, and the document that describes them.
+
+mod extract;
+mod ops;
+mod problem;
+mod router;
+mod server;
+
+pub use extract::{JsonBody, PathText, Query, check_text, parse_json, read_body};
+pub use ops::Monitored;
+pub use problem::Problem;
+pub use router::api_router;
+pub use server::{HttpServer, Tls};

@@ -1,0 +1,85 @@
+//! Errors as RFC 9457 problem details.
+
+use std::fmt::Display;
+
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde::{Deserialize, Serialize};
+
+use crate::codes::AllocationError;
+use crate::store::StoreError;
+
+/// What went wrong.
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Problem {
+    /// Always `about:blank`: the status says what kind of problem it is.
+    #[serde(rename = "type")]
+    kind: String,
+    title: String,
+    pub status: u16,
+    /// Names the field, where there is one, and the cause.
+    pub detail: String,
+}
+
+impl Problem {
+    pub fn new(status: StatusCode, detail: impl Display) -> Self {
+        let title = status.canonical_reason().unwrap_or_default().to_owned();
+        // A parser's message may quote the input, whatever its length.
+        let detail = detail.to_string().chars().take(1000).collect();
+        Self { kind: "about:blank".into(), title, status: status.as_u16(), detail }
+    }
+
+    pub fn invalid(field: &str, cause: impl Display) -> Self {
+        Self::new(StatusCode::UNPROCESSABLE_ENTITY, format_args!("{field}: {cause}"))
+    }
+
+    pub fn conflict(detail: impl Display) -> Self {
+        Self::new(StatusCode::CONFLICT, detail)
+    }
+
+    pub fn not_found(detail: impl Display) -> Self {
+        Self::new(StatusCode::NOT_FOUND, detail)
+    }
+
+    pub fn unavailable(detail: impl Display) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, detail)
+    }
+
+    pub fn status_code(&self) -> StatusCode {
+        StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let status = self.status_code();
+        let mut response = (status, axum::Json(self)).into_response();
+        let headers = response.headers_mut();
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+        match status {
+            StatusCode::UNAUTHORIZED => headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),
+            StatusCode::SERVICE_UNAVAILABLE => headers.insert(header::RETRY_AFTER, HeaderValue::from_static("1")),
+            _ => None,
+        };
+        response
+    }
+}
+
+impl From<StoreError> for Problem {
+    fn from(error: StoreError) -> Self {
+        tracing::error!("{error}");
+        match error {
+            StoreError::DiskFull => Self::new(StatusCode::INSUFFICIENT_STORAGE, error),
+            _ => Self::unavailable(error),
+        }
+    }
+}
+
+impl From<AllocationError> for Problem {
+    fn from(error: AllocationError) -> Self {
+        match error {
+            AllocationError::Store(error) => error.into(),
+            other => Self::unavailable(other),
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Puts the routes together, and derives the OpenAPI document from them.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::Router;
+use axum::extract::{MatchedPath, Request, State};
+use axum::http::{HeaderValue, Method, StatusCode, Uri, header};
+use axum::middleware::{self, Next};
+use axum::response::Response;
+use axum::routing::get;
+use bytes::Bytes;
+use utoipa::OpenApi;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::{Content, Ref, ResponseBuilder};
+use utoipa_axum::router::OpenApiRouter;
+
+use super::{Monitored, Problem, ops};
+use crate::control::App;
+use crate::{analytics, feed, keys, links};
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "Carom", description = "Create, change and revoke short links.", license(name = "MIT OR Apache-2.0")),
+    components(schemas(Problem, links::Status)),
+    security(("key" = []))
+)]
+struct Document;
+
+const INDEX: &str = "This is Carom's API. Its routes are described at /openapi.json.\n";
+
+pub fn api_router(app: App, monitored: Vec<Arc<dyn Monitored>>) -> Router {
+    let (router, document) = OpenApiRouter::with_openapi(Document::openapi())
+        .merge(links::router())
+        .merge(analytics::router())
+        .merge(keys::router())
+        .merge(feed::admin_router())
+        .merge(ops::router(monitored))
+        .split_for_parts();
+    let document = Bytes::from(complete(document).to_pretty_json().unwrap_or_default());
+    router
+        .route("/openapi.json", get(async move || ([(header::CONTENT_TYPE, "application/json")], document)))
+        .route("/", get(async || INDEX))
+        .method_not_allowed_fallback(async |method: Method| {
+            Problem::new(StatusCode::METHOD_NOT_ALLOWED, format!("this route does not take {method}"))
+        })
+        .route_layer(middleware::from_fn_with_state(app.clone(), observe))
+        .with_state(app.clone())
+        .merge(feed::edge_router(app))
+        .fallback(async |uri: Uri| {
+            Problem::not_found(format!("there is no route {}; a '/' within a code is written %2F", uri.path()))
+        })
+}
+
+/// Adds what every operation shares: the key, and the form of an error.
+fn complete(mut document: utoipa::openapi::OpenApi) -> utoipa::openapi::OpenApi {
+    let key = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    document.components.get_or_insert_default().add_security_scheme("key", key);
+    let problem = ResponseBuilder::new()
+        .description("An error.")
+        .content("application/problem+json", Content::new(Some(Ref::from_schema_name("Problem"))))
+        .build();
+    for path in document.paths.paths.values_mut() {
+        for operation in [&mut path.get, &mut path.post, &mut path.patch, &mut path.delete].into_iter().flatten() {
+            operation.responses.responses.insert("default".into(), problem.clone().into());
+        }
+    }
+    document
+}
+
+async fn observe(State(app): State<App>, route: MatchedPath, request: Request, next: Next) -> Response {
+    // Anyone can invent a method, and each would be a new series.
+    let method =
+        ["GET", "POST", "PATCH", "DELETE"].into_iter().find(|&known| request.method() == known).unwrap_or("other");
+    let started = Instant::now();
+    let mut response = next.run(request).await;
+    app.metrics.request_seconds.with_label_values(&[method, route.as_str()]).observe(started.elapsed().as_secs_f64());
+    app.metrics.requests.with_label_values(&[method, route.as_str(), response.status().as_str()]).inc();
+    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response
+}

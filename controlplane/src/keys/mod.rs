@@ -1,0 +1,136 @@
+//! Who is calling, and what they may do.
+
+mod routes;
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode, header};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+pub use self::routes::router;
+use crate::control::App;
+use crate::http::Problem;
+use crate::limits::{KEY_CACHE_KEYS, KEY_CACHE_TTL};
+use crate::secrets::{TokenHash, hash_token};
+
+/// The owner of the links that are made with the data directory's admin key.
+const ADMIN_OWNER: &str = "admin";
+
+/// An admin sees and changes everything, a member their owner's links, and a viewer only sees those.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Admin,
+    Member,
+    Viewer,
+}
+
+impl Role {
+    pub const ALL: [Self; 3] = [Self::Admin, Self::Member, Self::Viewer];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Admin => "admin",
+            Self::Member => "member",
+            Self::Viewer => "viewer",
+        }
+    }
+}
+
+/// A key, without its secret.
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct ApiKey {
+    pub id: String,
+    pub owner: String,
+    pub role: Role,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Timestamp,
+}
+
+#[derive(Clone)]
+pub struct Caller {
+    pub owner: String,
+    pub role: Role,
+}
+
+impl Caller {
+    pub fn require_admin(&self) -> Result<(), Problem> {
+        let refusal = || Problem::new(StatusCode::FORBIDDEN, "this needs an admin key");
+        (self.role == Role::Admin).then_some(()).ok_or_else(refusal)
+    }
+
+    pub fn require_writer(&self) -> Result<(), Problem> {
+        let refusal = || Problem::new(StatusCode::FORBIDDEN, "a viewer key cannot change anything");
+        (self.role != Role::Viewer).then_some(()).ok_or_else(refusal)
+    }
+
+    pub fn sees(&self, owner: &str) -> bool {
+        self.role == Role::Admin || self.owner == owner
+    }
+}
+
+pub struct Keyring {
+    admin_key: TokenHash,
+    /// Each caller, with the time at which the store was asked for it.
+    recent: Mutex<HashMap<TokenHash, (Caller, Instant)>>,
+    last_deletion: Mutex<Instant>,
+}
+
+impl Keyring {
+    pub fn new(admin_key: &str) -> Self {
+        Self {
+            admin_key: hash_token(admin_key.as_bytes()),
+            recent: Mutex::default(),
+            last_deletion: Mutex::new(Instant::now()),
+        }
+    }
+
+    fn recall(&self, hash: &TokenHash) -> Option<Caller> {
+        if *hash == self.admin_key {
+            return Some(Caller { owner: ADMIN_OWNER.into(), role: Role::Admin });
+        }
+        let (caller, asked) = self.recent.lock().get(hash).cloned()?;
+        (asked.elapsed() < KEY_CACHE_TTL && asked > *self.last_deletion.lock()).then_some(caller)
+    }
+
+    fn remember(&self, hash: TokenHash, caller: Caller, asked: Instant) {
+        let mut recent = self.recent.lock();
+        if recent.len() >= KEY_CACHE_KEYS {
+            recent.clear();
+        }
+        recent.insert(hash, (caller, asked));
+    }
+
+    fn note_deletion(&self) {
+        *self.last_deletion.lock() = Instant::now();
+    }
+}
+
+/// The hash of the request's bearer token.
+pub fn bearer(headers: &HeaderMap) -> Option<TokenHash> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.as_bytes().split_at_checked(7)?;
+    scheme.eq_ignore_ascii_case(b"bearer ").then(|| hash_token(token.trim_ascii()))
+}
+
+impl FromRequestParts<App> for Caller {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, Problem> {
+        let refusal = |cause| Problem::new(StatusCode::UNAUTHORIZED, format!("Authorization: {cause}"));
+        let hash = bearer(&parts.headers).ok_or_else(|| refusal("send a key, as `Authorization: Bearer KEY`"))?;
+        if let Some(caller) = app.keyring.recall(&hash) {
+            return Ok(caller);
+        }
+        let asked = Instant::now();
+        let key = app.store.key(hash).await?.ok_or_else(|| refusal("this key is not known, or has been deleted"))?;
+        let caller = Self { owner: key.owner, role: key.role };
+        app.keyring.remember(hash, caller.clone(), asked);
+        Ok(caller)
+    }
+}

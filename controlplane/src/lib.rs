@@ -1,0 +1,25 @@
+//! The control plane: it creates and changes links, feeds them to the edges, and counts their clicks.
+
+#![forbid(unsafe_code)]
+
+mod analytics;
+mod backup;
+mod codes;
+mod control;
+mod database;
+mod feed;
+mod http;
+mod import;
+mod keys;
+mod limits;
+mod links;
+mod metrics;
+mod secrets;
+mod store;
+
+pub use backup::{BackupError, Restored, backup, restore};
+pub use control::{Control, Settings, StartError};
+pub use feed::is_edge_name;
+pub use http::{HttpServer, Monitored, Tls};
+pub use import::{ImportError, Row, RowReader};
+pub use secrets::Secret;

@@ -1,0 +1,68 @@
+//! Every fixed limit of the control plane, with its reason. `docs/limits.md` lists them for operators.
+
+use std::time::Duration;
+
+/// Open connections on one listener. Further ones wait in the kernel's queue.
+pub const CONNECTIONS: usize = 4096;
+
+/// How long a client may take over a TLS handshake, a request's head or its body, and may idle between requests.
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A request body: room for the longest target, escaped.
+pub const BODY_BYTES: usize = 256 << 10;
+
+/// A batch is one transaction, during which no other write commits.
+pub const BATCH_LINKS: usize = 10_000;
+pub const BATCH_BODY_BYTES: usize = 32 << 20;
+
+/// Batches being read or stored at once, which bounds their memory. Further ones wait for [`QUEUE_TIMEOUT`].
+pub const BATCHES: usize = 4;
+
+pub const OWNER_CHARS: usize = 128;
+pub const TITLE_CHARS: usize = 1024;
+pub const REASON_CHARS: usize = 1024;
+pub const TAGS: usize = 32;
+pub const TAG_CHARS: usize = 64;
+pub const IDEMPOTENCY_KEY_BYTES: usize = 255;
+
+/// A day is promised. The extra hour covers a clock that is stepped.
+pub const IDEMPOTENCY_TTL: Duration = Duration::from_secs(25 * 3600);
+
+pub const PAGE_LINKS: u32 = 1000;
+pub const DEFAULT_PAGE_LINKS: u32 = 50;
+
+/// Writes that may wait for a database's one writer, and how many of them share a commit.
+pub const WRITE_QUEUE: usize = 4096;
+pub const WRITES_PER_COMMIT: usize = 512;
+
+/// How long a request waits for a place in a queue, a database connection or a block of ids, before it gets 503.
+pub const QUEUE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How long a key is trusted without asking the store. Deleting it through this process ends that at once.
+pub const KEY_CACHE_TTL: Duration = Duration::from_secs(1);
+pub const KEY_CACHE_KEYS: usize = 10_000;
+
+/// How long a change waits for the edges before it answers with a partial receipt.
+pub const RECEIPT_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Names in `Carom-Edges-Pending`, which must stay a header that proxies accept. `/v1/fleet` has them all.
+pub const PENDING_NAMES: usize = 50;
+
+/// Edges that can be known at once.
+pub const EDGES: usize = 4096;
+
+/// An edge asks four times a second, so one that is silent for this long counts as disconnected.
+pub const EDGE_SILENCE: Duration = Duration::from_secs(2);
+
+/// One reply of the feed stops at whichever of these comes first.
+pub const FEED_ENTRIES: usize = 10_000;
+pub const FEED_BYTES: usize = 4 << 20;
+
+/// A new snapshot is due when the changes since the last pass this fraction of its links.
+pub const OVERLAY_FRACTION: u64 = 8;
+
+/// Links that the publisher reads at a time. No read outlasts a page, so none holds up SQLite's checkpoints.
+pub const SCAN_LINKS: usize = 2000;
+
+/// One row of an imported file. A longer one means a quotation mark that is never closed.
+pub const ROW_BYTES: u64 = 1 << 20;

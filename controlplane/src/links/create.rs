@@ -1,0 +1,198 @@
+//! Making links, one or many. Both routes take the same way: check, allocate, commit.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{AppendHeaders, IntoResponse, Response};
+use carom_link::{Code, DomainId, KeyBuf};
+use jiff::Timestamp;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::Site;
+use super::input::LinkInput;
+use super::view::LinkView;
+use crate::control::App;
+use crate::http::{Problem, parse_json, read_body};
+use crate::keys::Caller;
+use crate::limits::{BATCH_BODY_BYTES, BATCH_LINKS, BODY_BYTES, IDEMPOTENCY_KEY_BYTES, QUEUE_TIMEOUT};
+use crate::secrets::{TokenHash, hash_token};
+use crate::store::{Conflict, Created, Creation, Draft, Idempotency, Outcome};
+
+pub fn router() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(create_link)).routes(routes!(create_batch))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Batch<'a> {
+    /// Each is checked by itself: a bad one gets its error, and the others are made.
+    #[serde(borrow)]
+    #[schema(value_type = Vec<LinkInput>, max_items = 10000)]
+    links: Vec<&'a RawValue>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct BatchReply {
+    results: Vec<LinkResult>,
+}
+
+/// What `POST /v1/links` would have answered.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+struct LinkResult {
+    status: u16,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    link: Option<LinkView>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<Problem>,
+}
+
+/// Make a link
+#[utoipa::path(post, path = "/v1/links", tag = "links", request_body = LinkInput,
+    params(("Idempotency-Key" = Option<String>, Header, description = "For a day, the same key and body get the first reply again.")),
+    responses(
+        (status = 201, description = "The link, which is durable and works on every edge.", body = LinkView),
+        (status = 200, description = "The owner's existing plain link to this target.", body = LinkView)))]
+async fn create_link(
+    State(app): State<App>,
+    caller: Caller,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response, Problem> {
+    caller.require_writer()?;
+    let body = read_body(body, BODY_BYTES).await?;
+    let now = Timestamp::now();
+    let draft = parse_json::<LinkInput>(&body)?.draft(&caller.owner, &app.site, now);
+    let retry = retry_of(&headers, "link", &body)?;
+    match create(&app, &caller, vec![draft], retry, now).await?.pop() {
+        Some(LinkResult { status, link: Some(link), .. }) => {
+            let is_new = status == StatusCode::CREATED;
+            let location = is_new
+                .then(|| ("location", format!("/v1/links/{}", utf8_percent_encode(&link.code, NON_ALPHANUMERIC))));
+            let status = if is_new { StatusCode::CREATED } else { StatusCode::OK };
+            Ok((status, link.etag(), AppendHeaders(location), Json(link)).into_response())
+        }
+        other => {
+            Err(other.and_then(|result| result.error).unwrap_or_else(|| Problem::unavailable("the link was not made")))
+        }
+    }
+}
+
+/// Make up to 10,000 links
+#[utoipa::path(post, path = "/v1/batch", tag = "links", request_body = Batch,
+    params(("Idempotency-Key" = Option<String>, Header, description = "For a day, the same key and body get the first reply again.")),
+    responses((status = 200, description = "One result for each link, in order.", body = BatchReply)))]
+async fn create_batch(
+    State(app): State<App>,
+    caller: Caller,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<BatchReply>, Problem> {
+    caller.require_writer()?;
+    let place = tokio::time::timeout(QUEUE_TIMEOUT, app.batches.acquire()).await;
+    let _place = place.map_err(|_| Problem::unavailable("too many batches are under way"))?;
+    let body = read_body(body, BATCH_BODY_BYTES).await?;
+    let now = Timestamp::now();
+    let (drafts, retry) = tokio::task::block_in_place(|| {
+        let batch: Batch<'_> = parse_json(&body)?;
+        if batch.links.len() > BATCH_LINKS {
+            return Err(Problem::invalid("links", format_args!("has more than {BATCH_LINKS} links")));
+        }
+        let draft =
+            |raw: &&RawValue| parse_json::<LinkInput>(raw.get().as_bytes())?.draft(&caller.owner, &app.site, now);
+        Ok((batch.links.iter().map(draft).collect(), retry_of(&headers, "batch", &body)?))
+    })?;
+    Ok(Json(BatchReply { results: create(&app, &caller, drafts, retry, now).await? }))
+}
+
+/// The `Idempotency-Key`, and a hash of the request that neither spacing nor the order of fields changes.
+fn retry_of(headers: &HeaderMap, route: &str, body: &[u8]) -> Result<Option<(String, TokenHash)>, Problem> {
+    let Some(key) = headers.get("idempotency-key") else { return Ok(None) };
+    let key = key.to_str().ok().filter(|key| (1..=IDEMPOTENCY_KEY_BYTES).contains(&key.len()));
+    let key = key.ok_or_else(|| Problem::invalid("Idempotency-Key", "must be 1 to 255 ASCII characters"))?;
+    let mut value: serde_json::Value = parse_json(body)?;
+    value.sort_all_objects();
+    Ok(Some((key.to_owned(), hash_token(format!("{route} {value}").as_bytes()))))
+}
+
+/// A refused draft goes through here, too: a retry must get its first reply even if its expiry has passed since.
+async fn create(
+    app: &App,
+    caller: &Caller,
+    checked: Vec<Result<Draft, Problem>>,
+    retry: Option<(String, TokenHash)>,
+    now: Timestamp,
+) -> Result<Vec<LinkResult>, Problem> {
+    let now = now.as_second();
+    let refusals: Arc<[Option<Problem>]> = checked.iter().map(|draft| draft.as_ref().err().cloned()).collect();
+    let mut drafts = Arc::new(checked.into_iter().flatten().collect::<Vec<_>>());
+    if drafts.is_empty() && retry.is_none() {
+        return Ok(results(&app.site, &refusals, &[], now));
+    }
+    let mut need_codes: Vec<usize> = (0..drafts.len()).filter(|&index| !drafts[index].link.ignore_case).collect();
+    let mut results = loop {
+        for (index, code) in need_codes.iter().zip(app.allocator.codes(need_codes.len()).await?) {
+            Arc::make_mut(&mut drafts)[*index].link.code = code;
+        }
+        let idempotency = retry.clone().map(|(key, fingerprint)| {
+            let (site, refusals) = (app.site.clone(), refusals.clone());
+            let remember = move |outcomes: &[Outcome]| {
+                let results = results(&site, &refusals, outcomes, now);
+                // A request that did nothing may be corrected and sent again under its key.
+                results.iter().any(|result| result.link.is_some()).then(|| serde_json::to_string(&results).ok())?
+            };
+            Idempotency { owner: caller.owner.clone(), key, fingerprint, now, remember: Box::new(remember) }
+        });
+        match app.store.create(Creation { drafts: drafts.clone(), idempotency }).await? {
+            Created::Done(outcomes) => {
+                app.metrics
+                    .links_created
+                    .inc_by(outcomes.iter().filter(|outcome| matches!(outcome, Outcome::New(_))).count() as u64);
+                break results(&app.site, &refusals, &outcomes, now);
+            }
+            Created::Repeated(reply) => break serde_json::from_str(&reply).map_err(Problem::unavailable)?,
+            Created::KeyMismatch => {
+                return Err(Problem::conflict("Idempotency-Key: was used before, for a different request"));
+            }
+            Created::CodesTaken(indices) => need_codes = indices,
+        }
+    };
+    add_clicks(app, &mut results).await;
+    Ok(results)
+}
+
+/// Merges the store's outcomes with the refusals that came before it, in the order of the request.
+fn results(site: &Site, refusals: &[Option<Problem>], outcomes: &[Outcome], now: i64) -> Vec<LinkResult> {
+    let failed = |problem: Problem| LinkResult { status: problem.status, link: None, error: Some(problem) };
+    let made = |status, link| LinkResult { status, link: Some(site.view(link, 0, now)), error: None };
+    let mut outcomes = outcomes.iter().map(|outcome| match outcome {
+        Outcome::New(link) => made(201, link),
+        Outcome::Reused(link) => made(200, link),
+        Outcome::Refused(conflict) => failed(Problem::conflict(match conflict {
+            Conflict::Taken => "alias: is taken, in this or another letter case; the code of a dead link stays taken",
+            Conflict::LooksAlike => "alias: looks too much like another owner's code",
+            Conflict::BeneathAnotherOwner => "alias: lies beneath another owner's link that forwards its path",
+        })),
+    });
+    refusals.iter().filter_map(|refusal| refusal.clone().map(failed).or_else(|| outcomes.next())).collect()
+}
+
+/// A reused link has clicks already. The links are durable by now, so trouble with the stats must not fail the request.
+async fn add_clicks(app: &App, results: &mut [LinkResult]) {
+    let reused =
+        results.iter_mut().filter(|result| result.status == StatusCode::OK).filter_map(|result| result.link.as_mut());
+    let keyed =
+        |link: &LinkView| Some(KeyBuf::new(DomainId::DEFAULT, &Code::parse(&link.code).ok()?, link.ignore_case));
+    let (keys, links): (Vec<_>, Vec<_>) = reused.filter_map(|link| Some((keyed(link)?, link))).unzip();
+    if !keys.is_empty() {
+        let totals = app.stats.totals(keys).await.unwrap_or_default();
+        links.into_iter().zip(totals).for_each(|(link, clicks)| link.clicks = clicks);
+    }
+}

@@ -1,0 +1,171 @@
+//! What a caller may set on a link, and the checks on it. Making a link and editing one share these.
+
+use carom_link::{Alias, Code, MAX_CACHE_SECONDS, MAX_PREFIX_SEGMENTS, RedirectStatus, Target};
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer};
+
+use super::{Link, Site};
+use crate::http::{Problem, check_text};
+use crate::limits::{TAG_CHARS, TAGS, TITLE_CHARS};
+use crate::store::Draft;
+
+/// The fields of a link. A new link needs `url`. In an edit, a field that is left out stays as it is.
+#[derive(Deserialize, utoipa::ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LinkInput {
+    /// Where the link leads. It keeps its bytes.
+    #[schema(example = "https://example.com/a/long/address", max_length = 32768)]
+    url: Option<String>,
+    /// The code to use, in place of a generated one. Only for a new link.
+    #[schema(min_length = 1, max_length = 128)]
+    alias: Option<String>,
+    /// Only for a new link.
+    domain: Option<String>,
+    /// `false` makes a new link even if the owner has a plain one to this target. Only for a new link.
+    reuse: Option<bool>,
+    /// `null` removes it.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<String>, max_length = 1024)]
+    title: Option<Option<String>>,
+    /// Replaces all tags.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<Vec<String>>, max_items = 32)]
+    tags: Option<Option<Vec<String>>>,
+    /// The link answers 404 until then. `null` removes it.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    starts_at: Option<Option<String>>,
+    /// The link answers 410 from then on. `null` removes it.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    expires_at: Option<Option<String>>,
+    /// Sets `expires_at` to this long from now, rounded up to a whole second.
+    #[schema(minimum = 1)]
+    ttl_seconds: Option<i64>,
+    /// 301, 302 (the default), 307 or 308.
+    redirect_status: Option<i64>,
+    /// How long a browser may keep the redirect. The default is 60.
+    #[schema(minimum = 0, maximum = 86400)]
+    cache_seconds: Option<i64>,
+    /// Append the visitor's query to the target's.
+    forward_query: Option<bool>,
+    /// Append whatever follows the code to the target's path.
+    forward_path: Option<bool>,
+    /// Answer 503 from an edge that has not been fresh for 5 seconds, and let no browser keep the redirect.
+    strict: Option<bool>,
+    /// Keep the link in the snapshot when not all links fit, for instance ahead of a campaign.
+    pinned: Option<bool>,
+}
+
+/// Tells a field that is `null` from one that is left out.
+fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(field: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(field).map(Some)
+}
+
+impl LinkInput {
+    /// A new link. Without an alias, its code is a placeholder for the caller to replace.
+    pub fn draft(&self, owner: &str, site: &Site, now: Timestamp) -> Result<Draft, Problem> {
+        if self.url.is_none() {
+            return Err(Problem::invalid("url", "is missing"));
+        }
+        let code = match &self.alias {
+            Some(alias) => Alias::parse(alias).map_err(|error| Problem::invalid("alias", error))?.into_code(),
+            None => Code::parse("-").expect("a hyphen is a code"),
+        };
+        let mut link = Link::new(code, self.alias.is_some(), owner, String::new(), now.as_second());
+        link.domain = site.domain(self.domain.as_deref())?;
+        self.set(&mut link, site, now)?;
+        if link.behaviour.expires_at.is_some_and(|at| at <= now.as_second()) {
+            return Err(Problem::invalid("expires_at", "has already passed"));
+        }
+        Ok(Draft { reuse: self.reuse != Some(false) && link.reuse_hash().is_some(), link })
+    }
+
+    pub fn edit(&self, link: &mut Link, site: &Site, now: Timestamp) -> Result<(), Problem> {
+        let fixed =
+            [("alias", self.alias.is_some()), ("domain", self.domain.is_some()), ("reuse", self.reuse.is_some())];
+        match fixed.into_iter().find(|(_, given)| *given) {
+            Some((field, _)) => {
+                Err(Problem::invalid(field, "is only for a new link; a code and its domain never change"))
+            }
+            None => self.set(link, site, now),
+        }
+    }
+
+    fn set(&self, link: &mut Link, site: &Site, now: Timestamp) -> Result<(), Problem> {
+        if let Some(url) = &self.url {
+            link.url =
+                Target::parse(url, &site.target_rules).map_err(|error| Problem::invalid("url", error))?.into_string();
+        }
+        if let Some(title) = &self.title {
+            let title = title.as_deref().filter(|title| !title.trim().is_empty());
+            link.title = title.map(|title| check_text("title", title, TITLE_CHARS)).transpose()?;
+        }
+        if let Some(tags) = &self.tags {
+            link.tags = check_tags(tags.as_deref().unwrap_or_default())?;
+        }
+        link.pinned = self.pinned.unwrap_or(link.pinned);
+
+        let behaviour = &mut link.behaviour;
+        if let Some(text) = &self.starts_at {
+            behaviour.starts_at = text.as_deref().map(|text| parse_time("starts_at", text)).transpose()?;
+        }
+        if let Some(text) = &self.expires_at {
+            behaviour.expires_at = text.as_deref().map(|text| parse_time("expires_at", text)).transpose()?;
+        }
+        if let Some(seconds) = self.ttl_seconds {
+            if matches!(self.expires_at, Some(Some(_))) {
+                return Err(Problem::invalid("ttl_seconds", "cannot be given together with expires_at"));
+            }
+            let at = seconds.saturating_add(now.as_second() + i64::from(now.subsec_nanosecond() > 0));
+            if seconds < 1 || at > Timestamp::MAX.as_second() {
+                return Err(Problem::invalid("ttl_seconds", "must be at least 1, and end before the year 9999 does"));
+            }
+            behaviour.expires_at = Some(at);
+        }
+        if behaviour.starts_at.zip(behaviour.expires_at).is_some_and(|(start, end)| end <= start) {
+            return Err(Problem::invalid("expires_at", "must be after starts_at"));
+        }
+        if let Some(status) = self.redirect_status {
+            let status = u16::try_from(status).ok().and_then(RedirectStatus::new);
+            behaviour.redirect_status =
+                status.ok_or_else(|| Problem::invalid("redirect_status", "must be 301, 302, 307 or 308"))?;
+        }
+        if let Some(seconds) = self.cache_seconds {
+            let seconds = u32::try_from(seconds).ok().filter(|&seconds| seconds <= MAX_CACHE_SECONDS);
+            behaviour.cache_seconds =
+                seconds.ok_or_else(|| Problem::invalid("cache_seconds", "must be from 0 to 86400"))?;
+        }
+        behaviour.forward_query = self.forward_query.unwrap_or(behaviour.forward_query);
+        behaviour.forward_path = self.forward_path.unwrap_or(behaviour.forward_path);
+        behaviour.strict = self.strict.unwrap_or(behaviour.strict);
+        if behaviour.forward_path && link.code.as_str().split('/').count() > MAX_PREFIX_SEGMENTS {
+            return Err(Problem::invalid(
+                "forward_path",
+                format_args!("needs a code of at most {MAX_PREFIX_SEGMENTS} segments"),
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn check_tags(given: &[String]) -> Result<Vec<String>, Problem> {
+    if given.len() > TAGS {
+        return Err(Problem::invalid("tags", format_args!("has more than {TAGS} tags")));
+    }
+    let mut tags = Vec::new();
+    for (index, tag) in given.iter().enumerate() {
+        let tag = check_text(&format!("tags[{index}]"), tag, TAG_CHARS)?;
+        if !tags.contains(&tag) {
+            tags.push(tag);
+        }
+    }
+    Ok(tags)
+}
+
+fn parse_time(field: &str, text: &str) -> Result<i64, Problem> {
+    let second = text.parse().ok().map(Timestamp::as_second).filter(|&second| second >= 0);
+    second.ok_or_else(|| {
+        Problem::invalid(field, "must be an RFC 3339 time with a zone, like 2030-01-31T09:00:00Z, from 1970 on")
+    })
+}

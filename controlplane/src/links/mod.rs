@@ -1,0 +1,129 @@
+//! Links: what is stored about one, the rules for making and changing it, and its routes.
+
+mod change;
+mod create;
+mod input;
+mod read;
+mod view;
+
+use carom_link::{Behaviour, Code, DomainId, KeyBuf, Record, State};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa_axum::router::OpenApiRouter;
+
+pub use self::read::{DomainQuery, visible_link};
+pub use self::view::Site;
+use crate::control::App;
+
+pub fn router() -> OpenApiRouter<App> {
+    create::router().merge(read::router()).merge(change::router())
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Link {
+    /// Rises with each new link. Zero until it is stored.
+    pub id: i64,
+    pub domain: DomainId,
+    pub code: Code,
+    pub ignore_case: bool,
+    pub owner: String,
+    pub created_at: i64,
+    pub version: u64,
+    pub url: String,
+    pub title: Option<String>,
+    pub tags: Vec<String>,
+    pub behaviour: Behaviour,
+    pub pinned: bool,
+    pub revoked: bool,
+    pub block_reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Active,
+    Scheduled,
+    Expired,
+    Exhausted,
+    Revoked,
+    Blocked,
+}
+
+impl Status {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Active => "active",
+            Self::Scheduled => "scheduled",
+            Self::Expired => "expired",
+            Self::Exhausted => "exhausted",
+            Self::Revoked => "revoked",
+            Self::Blocked => "blocked",
+        }
+    }
+}
+
+impl Link {
+    /// A first version, with nothing set.
+    pub fn new(code: Code, ignore_case: bool, owner: &str, url: String, now: i64) -> Self {
+        Self {
+            id: 0,
+            domain: DomainId::DEFAULT,
+            code,
+            ignore_case,
+            owner: owner.to_owned(),
+            created_at: now,
+            version: 1,
+            url,
+            title: None,
+            tags: Vec::new(),
+            behaviour: Behaviour::default(),
+            pinned: false,
+            revoked: false,
+            block_reason: None,
+        }
+    }
+
+    pub fn key(&self) -> KeyBuf {
+        KeyBuf::new(self.domain, &self.code, self.ignore_case)
+    }
+
+    /// What the edges get.
+    pub fn record(&self) -> Vec<u8> {
+        Record::encode(self.version, self.state(), &self.behaviour, &self.url)
+    }
+
+    pub fn status(&self, now: i64) -> Status {
+        match self.state() {
+            State::Blocked => Status::Blocked,
+            State::Revoked => Status::Revoked,
+            State::Exhausted => Status::Exhausted,
+            State::Active if self.behaviour.expires_at.is_some_and(|at| at <= now) => Status::Expired,
+            State::Active if self.behaviour.starts_at.is_some_and(|at| at > now) => Status::Scheduled,
+            State::Active => Status::Active,
+        }
+    }
+
+    /// What the same owner's link to the same target is found by. Only a live link with nothing else set has one.
+    pub fn reuse_hash(&self) -> Option<i64> {
+        let is_plain = !self.ignore_case
+            && !self.pinned
+            && self.title.is_none()
+            && self.tags.is_empty()
+            && self.behaviour == Behaviour::default();
+        let hash = |text: &str, seed| xxhash_rust::xxh3::xxh3_64_with_seed(text.as_bytes(), seed);
+        (is_plain && self.state() == State::Active).then(|| hash(&self.url, hash(&self.owner, 0)).cast_signed())
+    }
+
+    fn state(&self) -> State {
+        match (&self.block_reason, self.revoked) {
+            (Some(_), _) => State::Blocked,
+            (None, true) => State::Revoked,
+            (None, false) => State::Active,
+        }
+    }
+}
+
+/// Stored times came from timestamps, so they are in range.
+pub fn timestamp(second: i64) -> Timestamp {
+    Timestamp::from_second(second).unwrap_or(Timestamp::MAX)
+}

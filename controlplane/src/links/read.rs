@@ -1,0 +1,112 @@
+//! Getting one link, and listing them.
+
+use axum::Json;
+use axum::extract::State;
+use axum::response::IntoResponse;
+use carom_link::Code;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::view::LinkView;
+use super::{Link, Status};
+use crate::control::App;
+use crate::http::{PathText, Problem, Query};
+use crate::keys::{Caller, Role};
+use crate::limits::{DEFAULT_PAGE_LINKS, PAGE_LINKS};
+use crate::store::Filter;
+
+pub fn router() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(get_link)).routes(routes!(list_links))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct DomainQuery {
+    /// A domain other than the default one.
+    domain: Option<String>,
+}
+
+/// The link, if the caller may see it. Another owner's is as unknown as one that does not exist.
+pub async fn visible_link(app: &App, caller: &Caller, code: &str, query: &DomainQuery) -> Result<Link, Problem> {
+    let unknown = || Problem::not_found("code: there is no such link");
+    let domain = app.site.domain(query.domain.as_deref())?;
+    let link = app.store.link(domain, Code::parse(code).map_err(|_| unknown())?).await?;
+    link.filter(|link| caller.sees(&link.owner)).ok_or_else(unknown)
+}
+
+/// Get a link
+#[utoipa::path(get, path = "/v1/links/{code}", tag = "links", params(("code" = String, Path), DomainQuery),
+    responses((status = 200, description = "The link.", body = LinkView, headers(("ETag" = String, description = "Its version.")))))]
+async fn get_link(
+    State(app): State<App>,
+    caller: Caller,
+    PathText(code): PathText,
+    Query(query): Query<DomainQuery>,
+) -> Result<impl IntoResponse, Problem> {
+    let link = visible_link(&app, &caller, &code, &query).await?;
+    let view = app.site.view(&link, app.stats.total(link.key()).await?, Timestamp::now().as_second());
+    Ok((view.etag(), Json(view)))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct ListQuery {
+    /// Text that the code, the title or the target holds.
+    q: Option<String>,
+    tag: Option<String>,
+    status: Option<Status>,
+    /// Only this owner's links. Useful to an admin, who otherwise sees all.
+    owner: Option<String>,
+    domain: Option<String>,
+    /// 50 unless given.
+    #[param(minimum = 1, maximum = 1000)]
+    limit: Option<u32>,
+    /// The `next_cursor` of the page before.
+    cursor: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct LinkPage {
+    links: Vec<LinkView>,
+    /// `null` on the last page.
+    next_cursor: Option<String>,
+}
+
+/// List links
+#[utoipa::path(get, path = "/v1/links", tag = "links", params(ListQuery),
+    responses((status = 200, description = "Newest first.", body = LinkPage)))]
+async fn list_links(
+    State(app): State<App>,
+    caller: Caller,
+    Query(query): Query<ListQuery>,
+) -> Result<Json<LinkPage>, Problem> {
+    app.site.domain(query.domain.as_deref())?;
+    let limit = query.limit.unwrap_or(DEFAULT_PAGE_LINKS);
+    if !(1..=PAGE_LINKS).contains(&limit) {
+        return Err(Problem::invalid("limit", format_args!("must be from 1 to {PAGE_LINKS}")));
+    }
+    let given = |text: Option<String>| text.filter(|text| !text.is_empty());
+    let before_id = given(query.cursor).map(|cursor| i64::from_str_radix(&cursor, 16)).transpose();
+    let before_id = before_id.map_err(|_| Problem::invalid("cursor", "is not the next_cursor of an earlier page"))?;
+    let owner = given(query.owner).or_else(|| (caller.role != Role::Admin).then(|| caller.owner.clone()));
+    if owner.as_ref().is_some_and(|owner| !caller.sees(owner)) {
+        return Ok(Json(LinkPage { links: Vec::new(), next_cursor: None }));
+    }
+
+    let now = Timestamp::now().as_second();
+    let (text, tag) = (given(query.q), given(query.tag));
+    let mut links =
+        app.store.list(Filter { owner, text, tag, status: query.status, before_id, limit: limit + 1, now }).await?;
+    let has_more = links.len() > limit as usize;
+    links.truncate(limit as usize);
+    let totals = app.stats.totals(links.iter().map(Link::key).collect()).await?;
+    Ok(Json(LinkPage {
+        next_cursor: links.last().filter(|_| has_more).map(|last| format!("{:x}", last.id)),
+        links: links.iter().zip(totals).map(|(link, clicks)| app.site.view(link, clicks, now)).collect(),
+    }))
+}

@@ -1,0 +1,69 @@
+//! What the control plane counts.
+
+use prometheus::core::Collector;
+use prometheus::{
+    GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts, Registry, TextEncoder,
+};
+
+pub struct Metrics {
+    registry: Registry,
+    pub requests: IntCounterVec,
+    pub request_seconds: HistogramVec,
+    pub links_created: IntCounter,
+    pub receipts: IntCounterVec,
+    pub clicks_counted: IntCounter,
+    pub batches_repeated: IntCounter,
+    pub head: IntGauge,
+    pub edges: IntGauge,
+    pub edges_connected: IntGauge,
+    pub edge_lag_seconds: GaugeVec,
+    pub snapshots_published: IntCounter,
+    pub publish_errors: IntCounter,
+    pub ids_in_hand: IntGauge,
+    pub ids_unleased: IntGauge,
+    pub leases: IntCounter,
+    pub lease_errors: IntCounter,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        fn add<M: Collector + Clone + 'static>(registry: &Registry, metric: prometheus::Result<M>) -> M {
+            let metric = metric.expect("the metric's name and labels are valid");
+            registry.register(Box::new(metric.clone())).expect("the metric's name is its own");
+            metric
+        }
+        let registry = Registry::new();
+        let options = |name: &str, help: &str| Opts::new(name, help).namespace("carom");
+        let counter = |name, help| add(&registry, IntCounter::with_opts(options(name, help)));
+        let gauge = |name, help| add(&registry, IntGauge::with_opts(options(name, help)));
+        let counters = |name, help, labels: &[&str]| add(&registry, IntCounterVec::new(options(name, help), labels));
+        let durations = HistogramOpts::from(options("api_request_duration_seconds", "Time to answer the API."))
+            .buckets(vec![0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0]);
+        let lag = options("fleet_edge_lag_seconds", "Time since an edge was last known to be current.");
+        Self {
+            requests: counters("api_requests_total", "Requests to the API.", &["method", "route", "status"]),
+            request_seconds: add(&registry, HistogramVec::new(durations, &["method", "route"])),
+            links_created: counter("links_created_total", "Links created."),
+            receipts: counters("receipts_total", "Receipts, full or partial.", &["outcome"]),
+            clicks_counted: counter("clicks_counted_total", "Clicks added to the stats."),
+            batches_repeated: counter("click_batches_repeated_total", "Click batches that had been counted before."),
+            head: gauge("feed_head_sequence", "The last committed change."),
+            edges: gauge("fleet_edges", "Edges that receipts wait for."),
+            edges_connected: gauge("fleet_edges_connected", "Edges heard from in the last two seconds."),
+            edge_lag_seconds: add(&registry, GaugeVec::new(lag, &["edge"])),
+            snapshots_published: counter("snapshots_published_total", "Snapshots published."),
+            publish_errors: counter("snapshot_publish_errors_total", "Attempts to publish that failed."),
+            ids_in_hand: gauge("allocator_ids_in_hand", "Leased ids that this process has not used."),
+            ids_unleased: gauge("allocator_ids_unleased", "Ids that the region has left."),
+            leases: counter("allocator_leases_total", "Blocks of ids leased."),
+            lease_errors: counter("allocator_lease_errors_total", "Attempts to lease that failed."),
+            registry,
+        }
+    }
+}
+
+impl Metrics {
+    pub fn render(&self) -> String {
+        TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
+    }
+}

@@ -1,0 +1,174 @@
+//! The store of record. Each method is one whole transaction, so an implementation holds no rule but its own atomicity.
+
+mod sqlite;
+#[cfg(test)]
+mod tests;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use carom_link::{Code, DomainId, KeyBuf};
+use carom_wire::{EdgeReport, Entry, Fill};
+use tokio::sync::watch;
+
+pub use self::sqlite::{SCHEMA, SqliteStore, prepare_restored};
+pub use crate::database::{Result, StoreError};
+use crate::keys::ApiKey;
+use crate::links::{Link, Status};
+use crate::secrets::TokenHash;
+
+#[async_trait]
+pub trait Store: Send + Sync {
+    async fn installation(&self) -> Result<Installation>;
+
+    /// Makes the links that can be made, each with its entry in the change log.
+    async fn create(&self, creation: Creation) -> Result<Created>;
+
+    /// The link that a request for `code` would match exactly or but for case.
+    async fn link(&self, domain: DomainId, code: Code) -> Result<Option<Link>>;
+
+    /// Stores `link` and logs the change, if the stored version is the one before it.
+    async fn replace(&self, link: Link) -> Result<Option<Position>>;
+
+    /// Newest first.
+    async fn list(&self, filter: Filter) -> Result<Vec<Link>>;
+
+    /// Links as the edges hold them. Unlike a filter, a page of them costs the same wherever it starts.
+    async fn records(&self, selection: Selection) -> Result<Vec<Stored>>;
+
+    /// The head, the changes that follow `after`, and the answers to `lookups`, all as of one moment.
+    async fn changes(&self, after: u64, lookups: Vec<Bytes>) -> Result<Changes>;
+
+    async fn log(&self) -> Result<Log>;
+
+    /// Wakes when there may be new changes. It is a hint: the feed also reads the store whenever a wait ends.
+    fn hints(&self) -> watch::Receiver<()>;
+
+    /// Drops some of the changes up to `through`, and some of the idempotency keys from before `expired_before`.
+    /// True if there is more to drop.
+    async fn trim(&self, through: u64, expired_before: i64) -> Result<bool>;
+
+    /// Starts a new epoch, if `epoch` is still the current one.
+    async fn leave_epoch(&self, epoch: u64) -> Result<()>;
+
+    async fn add_key(&self, key: ApiKey, hash: TokenHash) -> Result<()>;
+    async fn key(&self, hash: TokenHash) -> Result<Option<ApiKey>>;
+    async fn keys(&self) -> Result<Vec<ApiKey>>;
+    async fn remove_key(&self, id: String) -> Result<bool>;
+
+    async fn save_edge(&self, edge: KnownEdge) -> Result<()>;
+    /// In the order of their names.
+    async fn edges(&self) -> Result<Vec<KnownEdge>>;
+    async fn remove_edge(&self, name: String) -> Result<bool>;
+}
+
+/// What is chosen at random when the store is made, and kept through a restore.
+pub struct Installation {
+    pub origin: u64,
+    pub code_key: [u8; 16],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub epoch: u64,
+    pub sequence: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Log {
+    pub head: Position,
+    /// The changes up to here are gone.
+    pub trimmed: u64,
+}
+
+pub struct Changes {
+    pub log: Log,
+    /// Empty if some that follow `after` have been trimmed.
+    pub entries: Vec<Entry>,
+    pub fills: Vec<Fill>,
+}
+
+pub struct Creation {
+    pub drafts: std::sync::Arc<Vec<Draft>>,
+    pub idempotency: Option<Idempotency>,
+}
+
+#[derive(Clone)]
+pub struct Draft {
+    /// An alias if it ignores case, and otherwise a generated code.
+    pub link: Link,
+    /// Answer with the owner's equally plain link to this target, if there is one.
+    pub reuse: bool,
+}
+
+pub struct Idempotency {
+    pub owner: String,
+    pub key: String,
+    pub fingerprint: TokenHash,
+    pub now: i64,
+    /// What a retry is to get. `None` leaves the key unused.
+    pub remember: Remember,
+}
+
+pub type Remember = Box<dyn Fn(&[Outcome]) -> Option<String> + Send>;
+
+#[derive(Debug)]
+pub enum Created {
+    /// One for each draft.
+    Done(Vec<Outcome>),
+    /// What was remembered the first time.
+    Repeated(String),
+    /// The key was used for another request.
+    KeyMismatch,
+    /// The generated codes of these drafts belong to other links. Nothing was made.
+    CodesTaken(Vec<usize>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    New(Link),
+    Reused(Link),
+    Refused(Conflict),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Conflict {
+    Taken,
+    LooksAlike,
+    BeneathAnotherOwner,
+}
+
+#[derive(Clone, Default)]
+pub struct Filter {
+    pub owner: Option<String>,
+    pub text: Option<String>,
+    pub tag: Option<String>,
+    pub status: Option<Status>,
+    pub before_id: Option<i64>,
+    pub limit: u32,
+    pub now: i64,
+}
+
+pub enum Selection {
+    /// One page, newest first.
+    Before {
+        id: i64,
+        pinned_only: bool,
+    },
+    Keys(Vec<Vec<u8>>),
+}
+
+pub struct Stored {
+    pub id: i64,
+    pub key: KeyBuf,
+    pub record: Vec<u8>,
+}
+
+/// An edge as it last described itself.
+#[derive(Clone, Debug, PartialEq)]
+pub struct KnownEdge {
+    pub report: EdgeReport,
+    pub epoch: u64,
+    pub seen_at_ms: i64,
+    /// When it was last known to have confirmed everything.
+    pub current_at_ms: i64,
+}

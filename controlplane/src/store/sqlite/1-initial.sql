@@ -1,0 +1,98 @@
+CREATE TABLE installation (
+    only INTEGER PRIMARY KEY CHECK (only = 1),
+    origin INTEGER NOT NULL,
+    code_key BLOB NOT NULL,
+    epoch INTEGER NOT NULL,
+    -- A counter row gives sequence numbers without gaps and in commit order.
+    head INTEGER NOT NULL DEFAULT 0,
+    trimmed INTEGER NOT NULL DEFAULT 0
+) STRICT;
+
+-- Rows are never deleted, so that a code stays taken. Times are Unix seconds.
+CREATE TABLE links (
+    id INTEGER PRIMARY KEY,
+    domain INTEGER NOT NULL,
+    code TEXT NOT NULL,
+    folded TEXT NOT NULL,
+    ignore_case INTEGER NOT NULL,
+    owner TEXT NOT NULL,
+    created_at INTEGER NOT NULL,
+    version INTEGER NOT NULL,
+    url TEXT NOT NULL,
+    title TEXT,
+    tags TEXT,
+    starts_at INTEGER,
+    expires_at INTEGER,
+    redirect_status INTEGER NOT NULL,
+    cache_seconds INTEGER NOT NULL,
+    forward_query INTEGER NOT NULL,
+    forward_path INTEGER NOT NULL,
+    strict INTEGER NOT NULL,
+    pinned INTEGER NOT NULL,
+    revoked INTEGER NOT NULL,
+    -- Kept apart from `revoked`, so that lifting a block brings the earlier status back.
+    block_reason TEXT,
+    -- A hash of owner and target, set only while the link is live and plain.
+    reuse_hash INTEGER
+) STRICT;
+
+-- One index finds a code both exactly and in any case.
+CREATE UNIQUE INDEX links_by_code ON links (domain, folded, code);
+CREATE INDEX links_by_owner ON links (owner, id);
+CREATE INDEX links_for_reuse ON links (reuse_hash) WHERE reuse_hash IS NOT NULL;
+CREATE INDEX links_pinned ON links (id) WHERE pinned;
+
+CREATE TABLE link_tags (
+    tag TEXT NOT NULL,
+    link_id INTEGER NOT NULL,
+    PRIMARY KEY (tag, link_id)
+) STRICT, WITHOUT ROWID;
+
+-- The shapes of the codes that people chose.
+CREATE TABLE link_looks (
+    domain INTEGER NOT NULL,
+    look TEXT NOT NULL,
+    link_id INTEGER NOT NULL,
+    PRIMARY KEY (domain, look, link_id)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE changes (
+    sequence INTEGER PRIMARY KEY,
+    kind INTEGER NOT NULL,
+    skippable INTEGER NOT NULL,
+    key BLOB NOT NULL,
+    value BLOB NOT NULL
+) STRICT;
+
+CREATE TABLE idempotency_keys (
+    id INTEGER PRIMARY KEY,
+    owner TEXT NOT NULL,
+    key TEXT NOT NULL,
+    fingerprint BLOB NOT NULL,
+    created_at INTEGER NOT NULL,
+    reply TEXT NOT NULL,
+    UNIQUE (owner, key)
+) STRICT;
+
+CREATE TABLE id_ledgers (
+    region INTEGER PRIMARY KEY,
+    next INTEGER NOT NULL,
+    allowance INTEGER NOT NULL,
+    at_ms INTEGER NOT NULL
+) STRICT;
+
+CREATE TABLE api_keys (
+    id TEXT PRIMARY KEY,
+    hash BLOB NOT NULL UNIQUE,
+    owner TEXT NOT NULL,
+    role TEXT NOT NULL,
+    created_at INTEGER NOT NULL
+) STRICT;
+
+CREATE TABLE edges (
+    name TEXT PRIMARY KEY,
+    report BLOB NOT NULL,
+    epoch INTEGER NOT NULL,
+    seen_at_ms INTEGER NOT NULL,
+    current_at_ms INTEGER NOT NULL
+) STRICT;

@@ -1,0 +1,74 @@
+//! The change log, from which the edges are fed.
+
+use bytes::Bytes;
+use carom_wire::{Entry, EntryKind, Fill};
+use rusqlite::Connection;
+
+use super::{links, unsigned};
+use crate::limits::{FEED_BYTES, FEED_ENTRIES};
+use crate::links::Link;
+use crate::store::{Changes, Log, Position, Result};
+
+/// Changes that one transaction trims, so that creates never wait long behind it.
+const TRIM_STEP: u64 = 5000;
+
+pub fn state(db: &Connection) -> Result<Log> {
+    Ok(db.prepare_cached("SELECT epoch, head, trimmed FROM installation")?.query_row([], |row| {
+        Ok(Log { head: Position { epoch: unsigned(row, 0)?, sequence: unsigned(row, 1)? }, trimmed: unsigned(row, 2)? })
+    })?)
+}
+
+/// Gives the new head.
+pub fn append<'a>(db: &Connection, links: impl IntoIterator<Item = &'a Link>) -> Result<Position> {
+    let before = state(db)?.head;
+    let mut head = before;
+    let mut insert =
+        db.prepare_cached("INSERT INTO changes (sequence, kind, skippable, key, value) VALUES (?, ?, 0, ?, ?)")?;
+    for link in links {
+        head.sequence += 1;
+        insert.execute((
+            head.sequence.cast_signed(),
+            EntryKind::Link as i32,
+            link.key().into_bytes(),
+            link.record(),
+        ))?;
+    }
+    if head != before {
+        db.prepare_cached("UPDATE installation SET head = ?")?.execute([head.sequence.cast_signed()])?;
+    }
+    Ok(head)
+}
+
+pub fn changes(db: &Connection, after: u64, lookups: &[Bytes]) -> Result<Changes> {
+    let log = state(db)?;
+    let mut entries = Vec::new();
+    if (log.trimmed..log.head.sequence).contains(&after) {
+        let sql = "SELECT sequence, kind, skippable, key, value FROM changes WHERE sequence > ? ORDER BY sequence";
+        let mut statement = db.prepare_cached(sql)?;
+        let (mut rows, mut size_bytes) = (statement.query([after.cast_signed()])?, 0);
+        while entries.len() < FEED_ENTRIES
+            && size_bytes < FEED_BYTES
+            && let Some(row) = rows.next()?
+        {
+            let (key, value): (Vec<u8>, Vec<u8>) = (row.get(3)?, row.get(4)?);
+            size_bytes += key.len() + value.len();
+            let (sequence, kind, skippable) = (unsigned(row, 0)?, row.get(1)?, row.get(2)?);
+            entries.push(Entry { sequence, kind, skippable, key: key.into(), value: value.into() });
+        }
+    }
+    let fill = |link: Link| Fill { record: Some(link.record().into()), folded: link.ignore_case };
+    let fills = lookups.iter().map(|key| Ok(links::find_by_key(db, key)?.map(fill).unwrap_or_default()));
+    Ok(Changes { log, entries, fills: fills.collect::<Result<_>>()? })
+}
+
+/// True if more is left to trim.
+pub fn trim(db: &Connection, through: u64) -> Result<bool> {
+    let log = state(db)?;
+    let through = through.min(log.head.sequence);
+    let step = through.min(log.trimmed + TRIM_STEP);
+    if step > log.trimmed {
+        db.execute("DELETE FROM changes WHERE sequence <= ?", [step.cast_signed()])?;
+        db.execute("UPDATE installation SET trimmed = ?", [step.cast_signed()])?;
+    }
+    Ok(step < through)
+}

@@ -1,0 +1,138 @@
+//! The embedded store.
+
+mod create;
+mod installation;
+mod links;
+mod log;
+mod registry;
+
+use std::path::Path;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use carom_link::{Code, DomainId};
+use tokio::sync::watch;
+
+pub use self::installation::prepare_restored;
+use super::{
+    Changes, Created, Creation, Filter, Installation, KnownEdge, Log, Position, Result, Selection, Store, Stored,
+};
+use crate::codes::{Leases, Ledger};
+use crate::database::{Database, Schema};
+use crate::keys::ApiKey;
+use crate::links::Link;
+use crate::secrets::TokenHash;
+
+pub const SCHEMA: Schema = Schema {
+    file_name: "store.db",
+    application_id: i32::from_be_bytes(*b"CRMs"),
+    migrations: &[include_str!("1-initial.sql")],
+};
+
+pub struct SqliteStore(Database);
+
+impl SqliteStore {
+    pub async fn open(directory: &Path) -> Result<Self> {
+        let database = Database::open(&SCHEMA, directory)?;
+        // Asked first, so that a server on a full disk still starts and feeds its edges.
+        if database.quick.read(installation::read).await.is_err() {
+            database.write(installation::initialise).await?;
+        }
+        Ok(Self(database))
+    }
+}
+
+#[async_trait]
+impl Store for SqliteStore {
+    async fn installation(&self) -> Result<Installation> {
+        self.0.quick.read(installation::read).await
+    }
+
+    async fn create(&self, creation: Creation) -> Result<Created> {
+        self.0.write(move |db| create::create(db, &creation)).await
+    }
+
+    async fn link(&self, domain: DomainId, code: Code) -> Result<Option<Link>> {
+        self.0.quick.read(move |db| links::find(db, domain, code.as_str())).await
+    }
+
+    async fn replace(&self, link: Link) -> Result<Option<Position>> {
+        self.0.write(move |db| links::update(db, &link)?.then(|| log::append(db, [&link])).transpose()).await
+    }
+
+    async fn list(&self, filter: Filter) -> Result<Vec<Link>> {
+        self.0.slow.read(move |db| links::list(db, &filter)).await
+    }
+
+    async fn records(&self, selection: Selection) -> Result<Vec<Stored>> {
+        self.0.slow.read(move |db| links::records(db, &selection)).await
+    }
+
+    async fn changes(&self, after: u64, lookups: Vec<Bytes>) -> Result<Changes> {
+        self.0.quick.read(move |db| log::changes(db, after, &lookups)).await
+    }
+
+    async fn log(&self) -> Result<Log> {
+        self.0.quick.read(log::state).await
+    }
+
+    fn hints(&self) -> watch::Receiver<()> {
+        self.0.commits()
+    }
+
+    async fn trim(&self, through: u64, expired_before: i64) -> Result<bool> {
+        self.0.write(move |db| Ok(log::trim(db, through)? | create::forget_keys(db, expired_before)?)).await
+    }
+
+    async fn leave_epoch(&self, epoch: u64) -> Result<()> {
+        self.0.write(move |db| installation::leave_epoch(db, epoch)).await
+    }
+
+    async fn add_key(&self, key: ApiKey, hash: TokenHash) -> Result<()> {
+        self.0.write(move |db| registry::add_key(db, &key, &hash)).await
+    }
+
+    async fn key(&self, hash: TokenHash) -> Result<Option<ApiKey>> {
+        self.0.quick.read(move |db| registry::key(db, &hash)).await
+    }
+
+    async fn keys(&self) -> Result<Vec<ApiKey>> {
+        self.0.slow.read(registry::keys).await
+    }
+
+    async fn remove_key(&self, id: String) -> Result<bool> {
+        self.0.write(move |db| Ok(db.execute("DELETE FROM api_keys WHERE id = ?", [id])? > 0)).await
+    }
+
+    async fn save_edge(&self, edge: KnownEdge) -> Result<()> {
+        self.0.write(move |db| registry::save_edge(db, &edge)).await
+    }
+
+    async fn edges(&self) -> Result<Vec<KnownEdge>> {
+        self.0.quick.read(registry::edges).await
+    }
+
+    async fn remove_edge(&self, name: String) -> Result<bool> {
+        self.0.write(move |db| Ok(db.execute("DELETE FROM edges WHERE name = ?", [name])? > 0)).await
+    }
+}
+
+#[async_trait]
+impl Leases for SqliteStore {
+    async fn ledger(&self, region: u8) -> Result<Ledger> {
+        self.0.quick.read(move |db| installation::ledger(db, region)).await
+    }
+
+    async fn swap_ledger(&self, region: u8, old: Ledger, new: Ledger) -> Result<bool> {
+        let swap = move |db: &rusqlite::Connection| {
+            let unchanged = installation::ledger(db, region)? == old;
+            if unchanged { installation::save_ledger(db, region, new).map(|()| true) } else { Ok(false) }
+        };
+        self.0.write(swap).await
+    }
+}
+
+/// SQLite's integers are signed. What is stored here as unsigned is below 2^63.
+fn unsigned(row: &rusqlite::Row<'_>, column: usize) -> rusqlite::Result<u64> {
+    row.get(column).map(i64::cast_unsigned)
+}
