@@ -1,1 +1,117 @@
-fn main() {}
+//! The `carom` binary: its commands, and how each ends.
+
+#![forbid(unsafe_code)]
+
+mod backup;
+mod client;
+mod data_dir;
+mod server;
+mod settings;
+mod snapshot;
+
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::data_dir::DataDir;
+use crate::settings::{ControlOptions, EdgeOptions, ServerOptions, SourceOptions, UsageError};
+
+/// A self-hosted link shortener. `carom serve` is all that one machine needs.
+#[derive(Parser)]
+#[command(name = "carom", version, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    /// Where Carom keeps its data [default: $XDG_DATA_HOME/carom]
+    #[arg(long, env = "CAROM_DATA_DIR", global = true, value_name = "DIR", help_heading = "General")]
+    data_dir: Option<PathBuf>,
+
+    /// A TOML file of settings, whose keys are the flags' names. Flags and variables come before it
+    #[arg(long, env = "CAROM_CONFIG", global = true, value_name = "FILE", help_heading = "General")]
+    config: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the control plane and an edge in one process
+    Serve {
+        #[command(flatten)]
+        control: ControlOptions,
+        #[command(flatten)]
+        edge: EdgeOptions,
+        #[command(flatten)]
+        server: ServerOptions,
+    },
+    /// Run the control plane: the API, the store and the edges' feed
+    Control {
+        #[command(flatten)]
+        control: ControlOptions,
+        #[command(flatten)]
+        server: ServerOptions,
+    },
+    /// Run an edge, which answers redirects from a control plane's feed or from a file
+    Edge {
+        #[command(flatten)]
+        source: SourceOptions,
+        #[command(flatten)]
+        edge: EdgeOptions,
+        #[command(flatten)]
+        server: ServerOptions,
+    },
+    /// Make a short link, and print it
+    Shorten(client::Shorten),
+    /// List, edit, revoke and block links
+    Links(client::Links),
+    /// Show a link's clicks
+    Stats(client::Stats),
+    /// Make, list and delete API keys
+    Keys(client::Keys),
+    /// Show the edges, and how current each is
+    Fleet(client::Fleet),
+    /// Make a link, follow it, revoke it, and check each step
+    Probe(client::Probe),
+    /// Build and examine snapshot files
+    #[command(subcommand)]
+    Snapshot(snapshot::Command),
+    /// Copy the links, stats, keys and secrets into one file. The server may be running
+    Backup { file: PathBuf },
+    /// Replace the data with a backup's. The server must be stopped
+    Restore { file: PathBuf },
+    /// Have the running server hand over to the binary that is now installed, with no connection refused
+    Upgrade,
+}
+
+fn main() -> ExitCode {
+    let Err(error) = settings::parse().and_then(run) else { return ExitCode::SUCCESS };
+    // Whoever was reading our output, `head` for instance, has seen enough.
+    if error.is::<client::OutputError>()
+        && error.downcast_ref().is_some_and(|cause: &std::io::Error| cause.kind() == ErrorKind::BrokenPipe)
+    {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("error: {error:#}");
+    ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
+}
+
+fn run(cli: Cli) -> Result<()> {
+    let data_dir = DataDir::new(cli.data_dir);
+    match cli.command {
+        Command::Serve { control, edge, server } => server::run(&data_dir, Some(control), Some((edge, None)), server),
+        Command::Control { control, server } => server::run(&data_dir, Some(control), None, server),
+        Command::Edge { source, edge, server } => server::run(&data_dir, None, Some((edge, Some(source))), server),
+        Command::Shorten(command) => command.run(&data_dir),
+        Command::Links(command) => command.run(&data_dir),
+        Command::Stats(command) => command.run(&data_dir),
+        Command::Keys(command) => command.run(&data_dir),
+        Command::Fleet(command) => command.run(&data_dir),
+        Command::Probe(command) => command.run(&data_dir),
+        Command::Snapshot(command) => command.run(&data_dir),
+        Command::Backup { file } => backup::backup(&data_dir, &file),
+        Command::Restore { file } => backup::restore(&data_dir, &file),
+        Command::Upgrade => server::request_upgrade(&data_dir),
+    }
+}

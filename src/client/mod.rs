@@ -1,0 +1,15 @@
+//! The commands that call the API: tables for people, and JSON for scripts.
+
+mod api;
+mod fleet;
+mod keys;
+mod links;
+mod output;
+mod probe;
+
+pub use api::Connection;
+pub use fleet::Fleet;
+pub use keys::Keys;
+pub use links::{Links, Shorten, Stats};
+pub use output::{OutputError, print_json, print_line, print_record};
+pub use probe::Probe;

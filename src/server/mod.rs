@@ -1,0 +1,120 @@
+//! `carom serve`, `control` and `edge`: starts the planes that the command asks for, and stops or replaces them.
+
+mod banner;
+mod planes;
+mod resources;
+mod upgrade;
+
+use std::io::IsTerminal;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use carom_dataplane::{Drain, Predecessor};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sd_notify::NotifyState;
+use tokio::signal::unix::{SignalKind, signal};
+
+use self::planes::Planes;
+use self::resources::Resources;
+use self::upgrade::Handover;
+pub use self::upgrade::request_upgrade;
+use crate::data_dir::DataDir;
+use crate::settings::{ControlOptions, EdgeOptions, ServerOptions, SourceOptions};
+
+/// On a stop, an idle connection is closed soon. In an upgrade there is no hurry, so its client gets longer to use it
+/// once more and be told to close.
+const STOP_IDLE_GRACE: Duration = Duration::from_secs(1);
+const UPGRADE_IDLE_GRACE: Duration = Duration::from_secs(5);
+
+/// An edge without source options follows the control plane of this process.
+pub fn run(
+    data_dir: &DataDir,
+    control: Option<ControlOptions>,
+    edge: Option<(EdgeOptions, Option<SourceOptions>)>,
+    options: ServerOptions,
+) -> Result<()> {
+    let logs =
+        tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_max_level(options.log_level);
+    // A log on a full disk must not end the process, as a failed report of the failure would.
+    let logs = logs.log_internal_errors(false);
+    if std::io::stderr().is_terminal() {
+        logs.without_time().init()
+    } else {
+        logs.init()
+    }
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+
+    // An edge's own work never runs on tokio, which is there for signals and the ops listener.
+    let mut builder = if control.is_some() {
+        tokio::runtime::Builder::new_multi_thread()
+    } else {
+        tokio::runtime::Builder::new_current_thread()
+    };
+    let runtime = builder.thread_name("carom-tokio").enable_all().build().context("cannot start the runtime")?;
+    let outcome = runtime.block_on(serve(data_dir, control, edge, options));
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    outcome
+}
+
+async fn serve(
+    data_dir: &DataDir,
+    control: Option<ControlOptions>,
+    edge: Option<(EdgeOptions, Option<SourceOptions>)>,
+    options: ServerOptions,
+) -> Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut stop_requested = async move || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+    let mut upgrade_requested = signal(SignalKind::user_defined2())?;
+
+    let predecessor = Arc::new(Predecessor::default());
+    let (handover, inherited) = Handover::accept(predecessor.clone())?.unzip();
+    let mut resources = Resources::new(inherited.unwrap_or_default());
+    let start = Planes::start(data_dir, &mut resources, control, edge, &options, predecessor.clone());
+    let planes = tokio::select! {
+        planes = start => planes?,
+        () = stop_requested() => return Ok(()),
+    };
+    resources.sign_locks("");
+    match handover {
+        Some(handover) => handover.take_over(),
+        None => {
+            banner::print(data_dir, &planes.addresses);
+            let _ = sd_notify::notify(&[NotifyState::Ready]);
+        }
+    }
+
+    let upgraded = loop {
+        tokio::select! {
+            () = stop_requested() => break false,
+            _ = upgrade_requested.recv() => {}
+        }
+        let handed_over = tokio::select! {
+            () = stop_requested() => break false,
+            outcome = upgrade::hand_over(&resources, planes.edge.clone(), &predecessor, options.drain_timeout) => outcome,
+        };
+        match handed_over {
+            Ok(pid) => {
+                tracing::info!("process {pid} has taken over; this one finishes its connections");
+                break true;
+            }
+            Err(error) => {
+                tracing::error!("the upgrade failed, and this process goes on serving: {error:#}");
+                resources.sign_locks(&format!("{error:#} (at {})", jiff::Timestamp::now()));
+            }
+        }
+    };
+    if !upgraded {
+        tracing::info!("finishing the open connections; a second signal stops at once");
+        let _ = sd_notify::notify(&[NotifyState::Stopping]);
+    }
+    let idle_grace = if upgraded { UPGRADE_IDLE_GRACE } else { STOP_IDLE_GRACE };
+    let drain = Drain { listeners_live_on: upgraded, idle_grace, timeout: options.drain_timeout };
+    // The locks stay until the end. The listeners must not: a copy left here would queue connections that nobody takes.
+    let _locks = resources.into_locks();
+    tokio::select! {
+        () = planes.stop(drain) => Ok(()),
+        () = stop_requested() => anyhow::bail!("stopped before the connections had finished"),
+    }
+}

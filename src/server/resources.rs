@@ -1,0 +1,98 @@
+//! The listeners and locks of a server: taken at the start, or inherited from the process that it replaces.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, TcpListener};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use anyhow::{Result, anyhow, bail};
+
+use crate::data_dir::{DataDir, Plane, sign_lock};
+
+/// What a descriptor is for. The numbers pass between releases in an upgrade, so they never change.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Visitors = 1,
+    Api = 2,
+    Operations = 3,
+    ControlLock = 4,
+    EdgeLock = 5,
+}
+
+pub type Inherited = Vec<(u8, OwnedFd)>;
+
+pub struct Resources {
+    inherited: Inherited,
+    listeners: Vec<(Role, TcpListener)>,
+    locks: Vec<(Role, File)>,
+}
+
+impl Resources {
+    pub fn new(inherited: Inherited) -> Self {
+        Self { inherited, listeners: Vec::new(), locks: Vec::new() }
+    }
+
+    pub fn lock(&mut self, data_dir: &DataDir, plane: Plane) -> Result<()> {
+        let role = if plane == Plane::Control { Role::ControlLock } else { Role::EdgeLock };
+        let lock = match self.inherit(role).pop() {
+            Some(inherited) => inherited.into(),
+            None => data_dir.lock(plane).inspect(|lock| sign_lock(lock, ""))?,
+        };
+        self.locks.push((role, lock));
+        Ok(())
+    }
+
+    /// One listener, or for visitors at least `count`.
+    pub fn listen(&mut self, role: Role, flag: &str, address: SocketAddr, count: usize) -> Result<Vec<TcpListener>> {
+        let inherited: Vec<TcpListener> = self.inherit(role).into_iter().map(TcpListener::from).collect();
+        if let Some(old) = inherited.first().map(TcpListener::local_addr).transpose()?
+            && (old.ip() != address.ip() || address.port() != 0 && old.port() != address.port())
+        {
+            bail!("{flag} was {old}, and an upgrade cannot move it: restart instead");
+        }
+        let listeners = match role {
+            Role::Visitors => carom_dataplane::bind(address, count, inherited),
+            _ if inherited.is_empty() => bind_one(address).map(|listener| vec![listener]),
+            _ => Ok(inherited),
+        };
+        let listeners = listeners.map_err(|error| {
+            let advice = match error.kind() {
+                ErrorKind::AddrInUse => "; another program, perhaps another Carom, is listening there",
+                ErrorKind::PermissionDenied => "; ports below 1024 need CAP_NET_BIND_SERVICE",
+                _ => "",
+            };
+            anyhow!("cannot listen on {flag} {address}: {error}{advice}")
+        })?;
+        for listener in &listeners {
+            self.listeners.push((role, listener.try_clone()?));
+        }
+        Ok(listeners)
+    }
+
+    /// Names this process in its lock files, with a note for `carom upgrade`.
+    pub fn sign_locks(&mut self, note: &str) {
+        // Whatever is still unclaimed belongs to a setting that is gone.
+        self.inherited.clear();
+        self.locks.iter().for_each(|(_, lock)| sign_lock(lock, note));
+    }
+
+    pub fn descriptors(&self) -> impl Iterator<Item = (Role, BorrowedFd<'_>)> {
+        let listeners = self.listeners.iter().map(|(role, listener)| (*role, listener.as_fd()));
+        listeners.chain(self.locks.iter().map(|(role, lock)| (*role, lock.as_fd())))
+    }
+
+    pub fn into_locks(self) -> Vec<(Role, File)> {
+        self.locks
+    }
+
+    fn inherit(&mut self, role: Role) -> Vec<OwnedFd> {
+        self.inherited.extract_if(.., |(number, _)| *number == role as u8).map(|(_, descriptor)| descriptor).collect()
+    }
+}
+
+fn bind_one(address: SocketAddr) -> io::Result<TcpListener> {
+    let listener = TcpListener::bind(address)?;
+    // The standard library's queue of 128 would overflow when a fleet reconnects.
+    rustix::net::listen(&listener, 4096)?;
+    Ok(listener)
+}

@@ -1,0 +1,108 @@
+//! Settings: a flag, then a `CAROM_*` variable, then a key of the `--config` file.
+
+mod options;
+pub mod values;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::parser::ValueSource;
+use clap::{Arg, ArgMatches, Command, CommandFactory, Parser};
+
+pub use self::options::{ControlOptions, EdgeOptions, Io, SchemeOptions, ServerOptions, SourceOptions};
+use crate::Cli;
+
+/// A mistake in how Carom was called, which ends it with exit code 2.
+#[derive(Debug)]
+pub struct UsageError(pub String);
+
+impl std::fmt::Display for UsageError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for UsageError {}
+
+/// Parses the command line. The file's keys become further flags, so one parser checks values from every source.
+pub fn parse() -> Result<Cli> {
+    let mut arguments: Vec<OsString> = std::env::args_os().collect();
+    let mut root = Cli::command();
+    root.build();
+    let matches = root.clone().get_matches_from(&arguments);
+    let (mut command, mut given) = (&root, &matches);
+    while let Some((name, inner)) = given.subcommand() {
+        (command, given) = (command.find_subcommand(name).unwrap_or(command), inner);
+    }
+    let Some(path) = given.get_one::<PathBuf>("config") else { return Ok(Cli::parse_from(arguments)) };
+
+    let in_file = |cause: &dyn std::fmt::Display| UsageError(format!("{}: {cause}", path.display()));
+    let end = arguments.iter().position(|argument| argument == "--").unwrap_or(arguments.len());
+    arguments.splice(end..end, flags_from(path, &root, command, given).map_err(|cause| in_file(&cause))?);
+    Cli::try_parse_from(arguments).map_err(|error| {
+        let message = error.to_string();
+        in_file(&message.lines().next().unwrap_or_default().trim_start_matches("error: ")).into()
+    })
+}
+
+/// One file may serve several commands, so a key is an error only if no command knows it.
+fn flags_from(path: &Path, root: &Command, command: &Command, given: &ArgMatches) -> Result<Vec<OsString>, String> {
+    let text = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
+    let table: toml::Table = text.parse().map_err(|error: toml::de::Error| error.to_string())?;
+    let mut flags = Vec::new();
+    for (key, value) in &table {
+        let name = key.replace('_', "-");
+        let Some(setting) = find_setting(command, &name) else {
+            if is_known(root, &name) {
+                continue;
+            }
+            return Err(format!("unknown key '{key}'; the keys are the names of the flags in `carom serve --help`"));
+        };
+        if matches!(
+            given.value_source(setting.get_id().as_str()),
+            Some(ValueSource::CommandLine | ValueSource::EnvVariable)
+        ) {
+            continue;
+        }
+        for value in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
+            flags.push(match value {
+                toml::Value::Boolean(false) if !setting.get_action().takes_values() => continue,
+                toml::Value::Boolean(true) if !setting.get_action().takes_values() => format!("--{name}").into(),
+                toml::Value::String(text) => format!("--{name}={text}").into(),
+                toml::Value::Integer(number) => format!("--{name}={number}").into(),
+                other => return Err(format!("the key '{key}' cannot be a {}", other.type_str())),
+            });
+        }
+    }
+    Ok(flags)
+}
+
+/// A setting is a flag that has a variable. The others, like `--title`, belong to one call.
+fn find_setting<'a>(command: &'a Command, name: &str) -> Option<&'a Arg> {
+    command.get_arguments().find(|flag| flag.get_long() == Some(name) && flag.get_env().is_some() && name != "config")
+}
+
+fn is_known(command: &Command, name: &str) -> bool {
+    find_setting(command, name).is_some() || command.get_subcommands().any(|inner| is_known(inner, name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_variable_is_named_after_its_flag_and_is_in_the_manual() {
+        fn check(command: &Command) -> usize {
+            let manual = include_str!("../../docs/settings.md");
+            let settings = command.get_arguments().filter_map(|flag| Some((flag.get_long()?, flag.get_env()?)));
+            let checked = settings.inspect(|(long, variable)| {
+                assert_eq!(*variable, format!("CAROM_{}", long.to_uppercase().replace('-', "_")).as_str());
+                assert!(manual.contains(&format!("`--{long}")), "--{long} is not in docs/settings.md");
+            });
+            checked.count() + command.get_subcommands().map(check).sum::<usize>()
+        }
+        Cli::command().debug_assert();
+        assert!(check(&Cli::command()) > 30);
+    }
+}

@@ -1,0 +1,157 @@
+//! The servers' settings. `docs/settings.md` lists them all.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::BoolishValueParser;
+use clap::{Args, ValueEnum, value_parser};
+use ipnet::IpNet;
+use url::Url;
+
+use super::values::{self, Limit};
+
+#[derive(Args)]
+#[command(next_help_heading = "Control plane")]
+pub struct ControlOptions {
+    /// Where the API, the metrics and the edges' feed listen
+    #[arg(long, env = "CAROM_API_LISTEN", default_value = "127.0.0.1:8081", value_name = "ADDRESS", value_parser = values::listen_address)]
+    pub api_listen: SocketAddr,
+
+    /// The address that short links begin with [default: http:// and the edge's --listen]
+    #[arg(long, env = "CAROM_BASE_URL", value_name = "URL", value_parser = values::base_url)]
+    pub base_url: Option<Url>,
+
+    /// Serve --api-listen over TLS, with this PEM certificate chain
+    #[arg(long, env = "CAROM_API_TLS_CERT", value_name = "FILE")]
+    pub api_tls_cert: Option<PathBuf>,
+
+    /// The PEM key of --api-tls-cert
+    #[arg(long, env = "CAROM_API_TLS_KEY", value_name = "FILE")]
+    pub api_tls_key: Option<PathBuf>,
+
+    /// The admin key, in place of the one in the data directory
+    #[arg(long, env = "CAROM_ADMIN_KEY", value_name = "KEY", hide_env_values = true)]
+    pub admin_key: Option<String>,
+
+    /// The largest snapshot. If the links need more, it holds the hot set
+    #[arg(long, env = "CAROM_SNAPSHOT_BUDGET", default_value = "4GiB", value_name = "SIZE", value_parser = values::size)]
+    pub snapshot_budget: u64,
+
+    /// A new snapshot is due after this many changes, or an eighth of its links if that is more
+    #[arg(long, env = "CAROM_SNAPSHOT_AFTER", default_value_t = 10_000, value_name = "CHANGES", value_parser = value_parser!(u64).range(1..))]
+    pub snapshot_after: u64,
+
+    /// How often the hot set is chosen again, and smaller numbers of changes go into a snapshot
+    #[arg(long, env = "CAROM_SNAPSHOT_INTERVAL", default_value = "10m", value_name = "DURATION", value_parser = values::duration)]
+    pub snapshot_interval: Duration,
+
+    #[command(flatten)]
+    pub schemes: SchemeOptions,
+}
+
+#[derive(Args)]
+pub struct SchemeOptions {
+    /// Schemes that targets may have, beside http and https
+    #[arg(long, env = "CAROM_ALLOW_SCHEME", value_name = "SCHEME,...", value_delimiter = ',', value_parser = values::scheme)]
+    pub allow_scheme: Vec<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Where the links come from")]
+pub struct SourceOptions {
+    /// The control plane's addresses. The next is tried when one fails
+    #[arg(long, env = "CAROM_CONTROL", value_name = "URL,...", value_delimiter = ',', value_parser = values::server_url)]
+    pub control: Vec<Url>,
+
+    /// Trust these PEM certificates for https:// addresses of the control plane, in place of the public roots
+    #[arg(long, env = "CAROM_CONTROL_CA", value_name = "FILE")]
+    pub control_ca: Option<PathBuf>,
+
+    /// Serve this file with no control plane, and swap when a new one is renamed over it
+    #[arg(long, env = "CAROM_SNAPSHOT", value_name = "FILE")]
+    pub snapshot: Option<PathBuf>,
+
+    /// With --snapshot, accept an older file of the same server, which can bring revoked links back
+    #[arg(long, env = "CAROM_ALLOW_ROLLBACK", value_parser = BoolishValueParser::new())]
+    pub allow_rollback: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Edge")]
+pub struct EdgeOptions {
+    /// Where visitors connect
+    #[arg(long, env = "CAROM_LISTEN", default_value = "127.0.0.1:8080", value_name = "ADDRESS", value_parser = values::listen_address)]
+    pub listen: SocketAddr,
+
+    /// Where /healthz, /readyz and /metrics listen [default: nowhere]
+    #[arg(long, env = "CAROM_OPS_LISTEN", value_name = "ADDRESS", value_parser = values::listen_address)]
+    pub ops_listen: Option<SocketAddr>,
+
+    /// The edge's name in receipts. It is kept in the data directory [default: from the host's name]
+    #[arg(long, env = "CAROM_NAME", value_parser = values::edge_name)]
+    pub name: Option<String>,
+
+    /// Serving threads, each pinned to a core [default: one for each core]
+    #[arg(long, env = "CAROM_THREADS", value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
+    pub threads: Option<u16>,
+
+    /// How the serving threads talk to the kernel
+    #[arg(long, env = "CAROM_IO", default_value = "auto")]
+    pub io: Io,
+
+    /// Visitors' connections at once. At the limit, idle ones make room
+    #[arg(long, env = "CAROM_MAX_CONNECTIONS", default_value_t = 16_384, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub max_connections: u32,
+
+    /// How long a connection may sit between requests
+    #[arg(long, env = "CAROM_IDLE_TIMEOUT", default_value = "75s", value_name = "DURATION", value_parser = values::duration)]
+    pub idle_timeout: Duration,
+
+    /// How long a visitor may take to send a request, or to read a reply
+    #[arg(long, env = "CAROM_REQUEST_TIMEOUT", default_value = "10s", value_name = "DURATION", value_parser = values::duration)]
+    pub request_timeout: Duration,
+
+    /// Peers whose X-Forwarded-For and PROXY protocol headers are believed
+    #[arg(long, env = "CAROM_TRUSTED_PROXIES", value_name = "CIDR,...", value_delimiter = ',', value_parser = values::network)]
+    pub trusted_proxies: Vec<IpNet>,
+
+    /// 404s per address and second, beyond which they become 429. Loopback is exempt, and 0 is off
+    #[arg(long, env = "CAROM_MISS_RATE_LIMIT", default_value_t = 100, value_name = "N")]
+    pub miss_rate_limit: u32,
+
+    /// Answer 503 when cut off from the control plane for this long. With `off`, serve what is known
+    #[arg(long, env = "CAROM_MAX_STALE", default_value = "off", value_name = "DURATION", value_parser = values::staleness)]
+    pub max_stale: Limit,
+
+    /// Memory for links outside the hot set
+    #[arg(long, env = "CAROM_MISS_CACHE_SIZE", default_value = "64MiB", value_name = "SIZE", value_parser = values::size)]
+    pub miss_cache_size: u64,
+
+    /// Disk for clicks that the control plane has yet to count
+    #[arg(long, env = "CAROM_SPOOL_SIZE", default_value = "1GiB", value_name = "SIZE", value_parser = values::size)]
+    pub spool_size: u64,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Io {
+    Auto,
+    Uring,
+    Epoll,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "General")]
+pub struct ServerOptions {
+    /// The token that edges show the control plane, in place of the one in the data directory
+    #[arg(long, env = "CAROM_EDGE_TOKEN", value_name = "TOKEN", hide_env_values = true)]
+    pub edge_token: Option<String>,
+
+    /// How long open connections get to finish, on a stop or an upgrade
+    #[arg(long, env = "CAROM_DRAIN_TIMEOUT", default_value = "10s", value_name = "DURATION", value_parser = values::duration)]
+    pub drain_timeout: Duration,
+
+    /// error, warn, info or debug
+    #[arg(long, env = "CAROM_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
+    pub log_level: tracing::Level,
+}

@@ -1,0 +1,97 @@
+//! Parsers for the values of settings. Each error says what would have been right.
+
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+use ipnet::IpNet;
+use url::Url;
+
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    let duration = humantime::parse_duration(text).ok().filter(|duration| (1..1 << 42).contains(&duration.as_millis()));
+    duration.ok_or("write a duration above zero with its unit, like 500ms, 30s or 10m")
+}
+
+/// A duration, or `off`.
+#[derive(Clone, Copy)]
+pub struct Limit(pub Option<Duration>);
+
+pub fn staleness(text: &str) -> Result<Limit, &'static str> {
+    match text {
+        "off" => Ok(Limit(None)),
+        _ if duration(text)? < Duration::from_millis(100) => Err("must be at least 100ms, or off"),
+        _ => Ok(Limit(duration(text).ok())),
+    }
+}
+
+pub fn size(text: &str) -> Result<u64, &'static str> {
+    let size = text.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
+    size.filter(|bytes| (1 << 10..=1 << 40).contains(bytes)).ok_or("write a size from 1KiB to 1TiB, like 64MiB")
+}
+
+/// `:8080` means every IPv4 address.
+pub fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let whole = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.to_owned() };
+    let address = whole.to_socket_addrs().ok().and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
+    address.ok_or("write an address and a port, like 127.0.0.1:8080, 0.0.0.0:80 or [::]:80")
+}
+
+pub fn network(text: &str) -> Result<IpNet, &'static str> {
+    let text = text.trim();
+    text.parse()
+        .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
+        .map_err(|_| "write an address or a range, like 10.0.0.0/8")
+}
+
+/// A server's address. It may have a path, for one behind a reverse proxy.
+pub fn server_url(text: &str) -> Result<Url, &'static str> {
+    let is_plain = |url: &Url| {
+        url.username().is_empty() && url.password().is_none() && url.query().is_none() && url.fragment().is_none()
+    };
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && is_plain(url));
+    url.ok_or("write an address that begins with http:// or https://, without credentials or a query")
+}
+
+pub fn base_url(text: &str) -> Result<Url, &'static str> {
+    Some(server_url(text)?)
+        .filter(|url| url.path() == "/")
+        .ok_or("must have no path, since codes follow the host directly")
+}
+
+/// The form that paths are appended to.
+pub fn without_final_slash(url: &Url) -> String {
+    url.as_str().trim_end_matches('/').to_owned()
+}
+
+/// Whether a secret that was found on this machine stays on it when it is sent to `url`.
+pub fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(url::Host::Ipv4(address)) => address.is_loopback(),
+        Some(url::Host::Ipv6(address)) => address.is_loopback(),
+        other => other == Some(url::Host::Domain("localhost")),
+    }
+}
+
+pub fn edge_name(text: &str) -> Result<String, &'static str> {
+    let is_name = carom_controlplane::is_edge_name(text);
+    is_name
+        .then(|| text.to_owned())
+        .ok_or("use up to 64 letters, digits, '-', '_' and '.', beginning with a letter or a digit")
+}
+
+pub fn scheme(text: &str) -> Result<String, &'static str> {
+    let scheme = text.trim().trim_end_matches([':', '/']).to_ascii_lowercase();
+    let rules = carom_link::TargetRules { own: Vec::new(), extra_schemes: vec![scheme.clone()] };
+    let target = carom_link::Target::parse(&format!("{scheme}://example.com"), &rules);
+    target
+        .map(|_| scheme)
+        .map_err(|_| "write a scheme like mailto or myapp; javascript, data, vbscript and file are never allowed")
+}
+
+/// Trims a key or a token, and checks that a header can carry it. The error does not repeat it.
+pub fn secret(setting: &str, text: &str) -> Result<String, super::UsageError> {
+    let text = text.trim();
+    if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err(super::UsageError(format!("{setting} must be printable ASCII without spaces, and not empty")));
+    }
+    Ok(text.to_owned())
+}
