@@ -1,0 +1,70 @@
+//! Times the stages of a hit, and the engine on two runtimes. Contenders take turns, and medians are reported.
+
+mod runtimes;
+mod stages;
+
+use std::sync::Arc;
+
+use carom_link::{Behaviour, Code, DomainId, KeyBuf, Record, State};
+use carom_snapshot::{Builder, Lineage, Snapshot};
+
+const LINKS: usize = 1_000_000;
+
+struct Fixture {
+    snapshot: Arc<Snapshot>,
+    codes: Vec<String>,
+    _directory: tempfile::TempDir,
+}
+
+fn main() {
+    let fixture = Fixture::new();
+    stages::run(&fixture);
+    runtimes::run(&fixture);
+}
+
+impl Fixture {
+    fn new() -> Self {
+        let directory = tempfile::tempdir().expect("a temporary folder");
+        let path = directory.path().join("snapshot");
+        let mut builder = Builder::new(&path).expect("a builder");
+        let mut rng = fastrand::Rng::with_seed(1);
+        let codes: Vec<String> = (0..LINKS).map(|_| (0..7).map(|_| rng.alphanumeric()).collect()).collect();
+        for code in &codes {
+            let record = Record::encode(1, State::Active, &Behaviour::default(), &target_of(code));
+            builder.add(key_of(code).as_key(), &record, 0).expect("room on the disk");
+        }
+        builder.finish(Lineage::default(), true, |_| {}).expect("room on the disk");
+        let snapshot = Snapshot::open(&path).expect("a good file");
+        snapshot.verify().expect("a good file");
+        Self { snapshot: Arc::new(snapshot), codes, _directory: directory }
+    }
+}
+
+fn key_of(code: &str) -> KeyBuf {
+    KeyBuf::new(DomainId::DEFAULT, &Code::parse(code).expect("a code"), false)
+}
+
+fn target_of(code: &str) -> String {
+    format!("https://www.springgarden.example/travel/kitchen-review-budget-weekend-guide-energy-{code}")
+}
+
+/// What a browser sends.
+fn request_for(code: &str) -> Vec<u8> {
+    let fields = include_str!("../../perf/src/browser-fields.txt");
+    format!("GET /{code} HTTP/1.1\n{fields}\n").replace('\n', "\r\n").into_bytes()
+}
+
+/// A name, and a round that gives nanoseconds per operation.
+type Contender<'a> = (&'static str, Box<dyn FnMut() -> f64 + 'a>);
+
+fn compare(title: &str, rounds: usize, mut contenders: Vec<Contender<'_>>) {
+    let mut samples = vec![Vec::new(); contenders.len()];
+    for _ in 0..rounds {
+        contenders.iter_mut().zip(&mut samples).for_each(|((_, round), samples)| samples.push(round()));
+    }
+    samples.iter_mut().for_each(|samples| samples.sort_by(f64::total_cmp));
+    println!("\n| {title} | ns | Ratio to the first |\n|---|---|---|");
+    for ((name, _), times) in contenders.iter().zip(&samples) {
+        println!("| {name} | {:.0} | {:.2} |", times[rounds / 2], times[rounds / 2] / samples[0][rounds / 2]);
+    }
+}

@@ -1,0 +1,90 @@
+//! Starts Carom's processes, and calls their API.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use ureq::Agent;
+use ureq::http::{Request, Response};
+
+use crate::Options;
+use crate::process::{Server, wait_for, words};
+
+/// These guard throw-away data on loopback.
+pub const KEY: &str = "perf-admin-key";
+const TOKEN: &str = "perf-edge-token";
+
+pub struct Control {
+    pub port: u16,
+    pub http: Http,
+    binary: PathBuf,
+    _server: Server,
+}
+
+impl Control {
+    /// `prefix` comes before the command, to pin it for instance.
+    pub fn start(options: &Options, data: &Path, prefix: &str) -> Result<Self> {
+        let port = options.port;
+        let text = format!(
+            "{prefix} {{}} control --data-dir {{}} --api-listen 127.0.0.1:{port} --admin-key {KEY} --edge-token {TOKEN} \
+             --base-url https://s.example"
+        );
+        let server = Server::start(&words(&text, &[&options.carom, data]), &options.directory.join("control.log"))?;
+        let control = Self { port, http: Http::default(), binary: options.carom.clone(), _server: server };
+        wait_for("a first snapshot", Duration::from_millis(20), || Ok(!control.fleet()?["snapshot"].is_null()))?;
+        Ok(control)
+    }
+
+    pub fn edge_command(&self, data: &Path, name: &str, port: u16, ops_port: u16) -> Vec<String> {
+        let text = format!(
+            "{{}} edge --control http://127.0.0.1:{} --edge-token {TOKEN} --data-dir {{}} --name {name} --threads 1 \
+             --listen 127.0.0.1:{port} --ops-listen 127.0.0.1:{ops_port}",
+            self.port
+        );
+        words(&text, &[&self.binary, data])
+    }
+
+    pub fn call(&self, method: &str, path: &str, body: &Value) -> Result<Response<Value>> {
+        let response = self.http.send(method, self.port, path, if body.is_null() { String::new() } else { body.to_string() })?;
+        ensure!(response.status().is_success(), "{method} {path}: {}", response.body());
+        Ok(response.map(|text| serde_json::from_str(&text).unwrap_or_default()))
+    }
+
+    pub fn fleet(&self) -> Result<Value> {
+        Ok(self.call("GET", "/v1/fleet", &Value::Null)?.into_body())
+    }
+
+    pub fn clicks_counted(&self) -> Result<u64> {
+        self.http.metric(self.port, "carom_clicks_counted_total")
+    }
+
+    /// Fails unless the count comes to rest at exactly `total`.
+    pub fn await_clicks(&self, total: u64) -> Result<()> {
+        wait_for(&format!("{total} clicks"), Duration::from_millis(100), || Ok(self.clicks_counted()? >= total))?;
+        ensure!(self.clicks_counted()? == total, "more clicks were counted than served");
+        Ok(())
+    }
+}
+
+pub struct Http(Agent);
+
+impl Default for Http {
+    fn default() -> Self {
+        let config = Agent::config_builder().http_status_as_error(false).max_redirects(0).proxy(None);
+        Self(config.timeout_global(Some(Duration::from_secs(120))).build().into())
+    }
+}
+
+impl Http {
+    pub fn send(&self, method: &str, port: u16, path: &str, body: String) -> Result<Response<String>> {
+        let request = Request::builder().method(method).uri(format!("http://127.0.0.1:{port}{path}"));
+        let (parts, mut body) = self.0.run(request.header("authorization", format!("Bearer {KEY}")).body(body)?)?.into_parts();
+        Ok(Response::from_parts(parts, body.with_config().limit(64 << 20).read_to_string()?))
+    }
+
+    pub fn metric(&self, port: u16, name: &str) -> Result<u64> {
+        let text = self.send("GET", port, "/metrics", String::new())?.into_body();
+        text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok()).with_context(|| format!("no {name}"))
+    }
+}

@@ -1,0 +1,127 @@
+//! Three edges under a steady load, while links are revoked, snapshots are swapped and binaries are replaced.
+
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, ensure};
+use serde_json::{Value, json};
+
+use crate::Options;
+use crate::carom::Control;
+use crate::links::Links;
+use crate::load::{self, Shape, Visits};
+use crate::process::{Server, on_cpu, wait_for};
+use crate::report::{milliseconds, print_table, quantile};
+
+const EDGES: u16 = 3;
+const RATE: f64 = 20_000.0;
+const REVOCATIONS: usize = 1000;
+const SWAPS: usize = 20;
+
+/// Each replaces the binary of the control plane and of all three edges.
+const UPGRADES: usize = 5;
+
+/// Fewer than elsewhere, since each swap builds, sends and verifies all of them four times on the same two cores.
+const LINKS: usize = 100_000;
+
+static STOP: AtomicBool = AtomicBool::new(false);
+
+pub fn run(options: &Options) -> Result<()> {
+    let links = Arc::new(Links::prepare(options, options.links.min(LINKS))?);
+    let scratch = links.scratch()?;
+    let control = Control::start(options, &scratch.join("control"), "")?;
+    let ports: Vec<u16> = (1..=EDGES).map(|index| options.port + index).collect();
+    let mut edges = Vec::new();
+    for (index, &port) in ports.iter().enumerate() {
+        let command = control.edge_command(&scratch.join(port.to_string()), &format!("edge-{index}"), port, port + EDGES);
+        edges.push(Server::start(&on_cpu(index % 2, command), &options.directory.join(format!("{port}.log")))?);
+        let is_ready = || Ok(control.http.send("GET", port + EDGES, "/readyz", String::new())?.status() == 200);
+        wait_for("an edge", Duration::from_millis(20), is_ready)?;
+    }
+
+    let under_load = |title: &str, work: &dyn Fn() -> Result<()>| -> Result<(u64, Vec<String>)> {
+        eprintln!("{title}.");
+        STOP.store(false, Ordering::Relaxed);
+        let shape = Shape { ports: ports.clone(), connections: 120, depth: 1, duration: Duration::from_secs(300), rate: Some(RATE) };
+        let links = links.clone();
+        let load = std::thread::spawn(move || load::run(&shape, Visits::new(links, 0, None), &STOP));
+        std::thread::sleep(Duration::from_secs(1));
+        let worked = work();
+        STOP.store(true, Ordering::Relaxed);
+        let outcome = load.join().map_err(|_| anyhow!("the load panicked"))??;
+        worked?;
+        ensure!(outcome.seconds < 300.0, "the load ended before the work did");
+        let (rate, p99) = (outcome.replies as f64 / outcome.seconds, milliseconds(&outcome.latencies, 0.99));
+        Ok((outcome.replies, vec![title.into(), outcome.replies.to_string(), format!("{rate:.0}"), format!("{p99:.1}")]))
+    };
+
+    let receipts = std::cell::RefCell::new(Vec::new());
+    let stages = [
+        under_load(&format!("{REVOCATIONS} revocations"), &|| revoke(&control, &ports).map(|times| *receipts.borrow_mut() = times))?,
+        under_load(&format!("{SWAPS} snapshot swaps"), &|| (0..SWAPS).try_for_each(|_| swap(&control)))?,
+        under_load(&format!("{UPGRADES} upgrades of every process"), &|| {
+            let directories = ["control".into()].into_iter().chain(ports.iter().map(u16::to_string)).collect::<Vec<String>>();
+            directories.iter().cycle().take(UPGRADES * directories.len()).try_for_each(|name| upgrade(&options.carom, &scratch.join(name)))
+        })?,
+    ];
+    let served: u64 = stages.iter().map(|stage| stage.0).sum();
+    let counted = || stored_clicks(&control);
+    wait_for("the clicks", Duration::from_secs(1), || Ok(counted()? >= served))?;
+    ensure!(counted()? == served, "more clicks were counted than served");
+
+    let title = format!("Three edges with {} links: no wrong reply, no refused or broken connection, all {served} clicks counted", links.all.len());
+    print_table(&title, &["During", "Redirects", "Redirects/s", "p99, ms"], &stages.map(|stage| stage.1));
+    let row = [0.5, 0.99, 1.0].map(|fraction| format!("{:.1}", quantile(receipts.borrow().iter().copied(), fraction)));
+    print_table("From DELETE sent to 3/3 confirmed", &["p50, ms", "p99, ms", "Slowest, ms"], &[row.into()]);
+    Ok(())
+}
+
+/// Gives each receipt's milliseconds. Every edge must have the link at once, and must have dropped it by the receipt.
+fn revoke(control: &Control, ports: &[u16]) -> Result<Vec<f64>> {
+    let once = |_| {
+        let link = control.call("POST", "/v1/links", &json!({ "url": "https://example.com/", "reuse": false }))?.into_body();
+        let code = link["code"].as_str().unwrap_or_default();
+        let expect = |status: u16| {
+            ports.iter().try_for_each(|&port| {
+                let answered = control.http.send("HEAD", port, &format!("/{code}"), String::new())?.status();
+                ensure!(answered == status, "an edge answered {answered} in place of {status}");
+                Ok(())
+            })
+        };
+        expect(302)?;
+        let began = Instant::now();
+        let reply = control.call("DELETE", &format!("/v1/links/{code}"), &Value::Null)?;
+        let took_ms = began.elapsed().as_secs_f64() * 1e3;
+        ensure!(reply.headers()["carom-edges-confirmed"] == "3/3", "a partial receipt");
+        expect(410).map(|()| took_ms)
+    };
+    (0..REVOCATIONS).map(once).collect()
+}
+
+fn swap(control: &Control) -> Result<()> {
+    let id = control.call("POST", "/v1/snapshots", &Value::Null)?.into_body()["id"].take();
+    wait_for("a swap", Duration::from_millis(20), || {
+        Ok(control.fleet()?["edges"].as_array().is_some_and(|edges| edges.iter().all(|edge| edge["snapshot"]["id"] == id)))
+    })
+}
+
+fn upgrade(carom: &Path, data: &Path) -> Result<()> {
+    let output = Command::new(carom).arg("upgrade").arg("--data-dir").arg(data).output()?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    std::thread::sleep(Duration::from_millis(400));
+    Ok(())
+}
+
+/// The sum over all links, since a metric starts again with each new process.
+fn stored_clicks(control: &Control) -> Result<u64> {
+    let (mut total, mut cursor) = (0, String::new());
+    loop {
+        let page = control.call("GET", &format!("/v1/links?limit=1000&cursor={cursor}"), &Value::Null)?.into_body();
+        total += page["links"].as_array().into_iter().flatten().filter_map(|link| link["clicks"].as_u64()).sum::<u64>();
+        let Some(next) = page["next_cursor"].as_str() else { return Ok(total) };
+        cursor = next.into();
+    }
+}

@@ -1,0 +1,75 @@
+//! Measures Carom beside its peers, on loopback. `docs/performance.md` gives the method and the results.
+
+mod carom;
+mod creates;
+mod fleet;
+mod floor;
+mod links;
+mod load;
+mod peers;
+mod process;
+mod redirects;
+mod report;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::{Parser, ValueEnum};
+
+/// Servers get this processor to themselves. The load and the control plane share the other.
+const SERVER_CPU: usize = 0;
+const LOAD_CPU: usize = 1;
+
+#[derive(Parser)]
+struct Options {
+    /// What to measure
+    #[arg(default_values = ["redirects", "creates", "fleet"])]
+    runs: Vec<Run>,
+    /// A release build of Carom
+    #[arg(long, default_value = "target/release/carom")]
+    carom: PathBuf,
+    /// Holds the links, which are kept for the next run, and the peers' configuration
+    #[arg(long, default_value = "target/perf")]
+    directory: PathBuf,
+    #[arg(long, default_value_t = 1_000_000)]
+    links: usize,
+    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..=100))]
+    rounds: u32,
+    /// The length of one round for one server
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u64).range(1..=60))]
+    seconds: u64,
+    /// The first of ten ports on 127.0.0.1
+    #[arg(long, default_value_t = 19_080)]
+    port: u16,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Run {
+    Redirects,
+    Creates,
+    Fleet,
+    /// Be the floor server
+    #[value(hide = true)]
+    Floor,
+}
+
+fn main() -> Result<()> {
+    let mut options = Options::parse();
+    if let [Run::Floor] = options.runs[..] {
+        return floor::serve(options.port);
+    }
+    ensure!(!cfg!(debug_assertions), "measure with a release build: `make perf`");
+    ensure!(std::thread::available_parallelism()?.get() > LOAD_CPU, "this needs two cores");
+    std::fs::create_dir_all(&options.directory)?;
+    (options.carom, options.directory) = (options.carom.canonicalize()?, options.directory.canonicalize()?);
+    report::print_machine()?;
+    for run in &options.runs {
+        match run {
+            Run::Redirects => redirects::run(&options)?,
+            Run::Creates => creates::run(&options)?,
+            Run::Fleet => fleet::run(&options)?,
+            Run::Floor => {}
+        }
+    }
+    Ok(())
+}
