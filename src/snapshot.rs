@@ -16,7 +16,7 @@ use serde_json::json;
 
 use crate::client::{Connection, print_json, print_line, print_record};
 use crate::data_dir::DataDir;
-use crate::settings::SchemeOptions;
+use crate::settings::{SchemeOptions, UsageError};
 
 /// Further bad rows are only counted.
 const REPORTED_ROWS: u64 = 1000;
@@ -66,7 +66,7 @@ impl Command {
                     }
                     None => (download(&connection, data_dir, &output)?, 0),
                 };
-                eprintln!("Wrote {} links to {} ({}).", summary.links, output.display(), ByteSize(summary.size_bytes));
+                eprintln!("Wrote {} to {} ({}).", count(&summary), output.display(), ByteSize(summary.size_bytes));
                 if connection.json {
                     print_json(&describe(&summary))?;
                 }
@@ -75,11 +75,15 @@ impl Command {
                 }
                 Ok(())
             }
-            Self::Verify { file } => print_line(format_args!("{}: ok, {} links", file.display(), verify(&file)?.links)),
+            Self::Verify { file } => print_line(format_args!("{}: ok, {}", file.display(), count(&verify(&file)?))),
             Self::Inspect { file, json } => print_record(&describe(&verify(&file)?), json),
             Self::Get { file, code, json } => get(&file, &code, json),
         }
     }
+}
+
+fn count(summary: &Summary) -> String {
+    format!("{} link{}", summary.links, if summary.links == 1 { "" } else { "s" })
 }
 
 fn verify(file: &Path) -> Result<Summary> {
@@ -88,7 +92,10 @@ fn verify(file: &Path) -> Result<Summary> {
 
 /// Gives the number of rows that were refused, too.
 fn build(from: &Path, output: &Path, rules: TargetRules) -> Result<(Summary, u64)> {
-    let reading = || from.display().to_string();
+    let reading = || if from == Path::new("-") { "standard input".into() } else { from.display().to_string() };
+    if from.canonicalize().is_ok_and(|from| output.canonicalize().is_ok_and(|output| from == output)) {
+        bail!(UsageError("--output would replace the file of --from".into()));
+    }
     let writing = || format!("cannot write {}", output.display());
     let (progress, input): (_, Box<dyn Read>) = if from == Path::new("-") {
         (ProgressBar::new_spinner(), Box::new(io::stdin()))
@@ -104,7 +111,7 @@ fn build(from: &Path, output: &Path, rules: TargetRules) -> Result<(Summary, u64
     let mut refuse = |cause: &dyn std::fmt::Display| {
         refused += 1;
         if refused <= REPORTED_ROWS {
-            progress.suspend(|| eprintln!("{}: {cause}", from.display()));
+            progress.suspend(|| eprintln!("{}: {cause}", reading()));
         }
     };
     let mut builder = Builder::new(output).with_context(writing)?;

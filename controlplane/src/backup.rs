@@ -36,6 +36,8 @@ pub enum BackupError {
     NoStore(PathBuf),
     #[error("not a Carom backup")]
     NotABackup,
+    #[error("that file exists and is no backup, so it is left as it is")]
+    WouldOverwrite,
     #[error("the backup has format version {0}, and this Carom reads up to {VERSION}: upgrade Carom")]
     Newer(u64),
     #[error("the backup is damaged or cut short, in {0}")]
@@ -53,6 +55,12 @@ pub fn backup(data_dir: &Path, output: &Path) -> Result<u64, BackupError> {
     let source = control::directory(data_dir);
     if !source.join(store::SCHEMA.file_name).try_exists()? {
         return Err(BackupError::NoStore(source.join(store::SCHEMA.file_name)));
+    }
+    // A tar file begins with the name of its first member.
+    let mut start = Vec::new();
+    File::open(output).and_then(|file| file.take(MANIFEST.len() as u64).read_to_end(&mut start)).unwrap_or_default();
+    if !MANIFEST.as_bytes().starts_with(&start) {
+        return Err(BackupError::WouldOverwrite);
     }
     let output = std::path::absolute(output)?;
     let beside = output.parent().unwrap_or(Path::new("/"));

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
-use crate::analytics::{self, SqliteStats, Stats};
+use crate::analytics::{self, SqliteStats, Stats, Unavailable};
 use crate::codes::Allocator;
 use crate::feed::{self, Fleet, Publisher, PublisherSettings};
 use crate::http::{self, HttpServer, Monitored, Tls};
@@ -18,7 +18,7 @@ use crate::limits::BATCHES;
 use crate::links::Site;
 use crate::metrics::Metrics;
 use crate::secrets::{TokenHash, hash_token};
-use crate::store::{self, SqliteStore, Store};
+use crate::store::{self, SqliteStore, Store, StoreError};
 
 pub struct Settings {
     pub data_dir: PathBuf,
@@ -30,6 +30,8 @@ pub struct Settings {
     pub snapshot_budget_bytes: u64,
     pub snapshot_min_changes: u64,
     pub snapshot_interval: Duration,
+    /// Whether the process that this one replaces may still be waiting for receipts.
+    pub has_predecessor: Box<dyn Fn() -> bool + Send + Sync>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -45,6 +47,7 @@ pub(crate) type App = Arc<Parts>;
 pub(crate) struct Parts {
     pub store: Arc<dyn Store>,
     pub stats: Arc<dyn Stats>,
+    pub origin: u64,
     pub site: Arc<Site>,
     pub allocator: Arc<Allocator>,
     pub keyring: Keyring,
@@ -77,8 +80,15 @@ impl Control {
         let in_store = |error| failed(store::SCHEMA.file_name, &error);
         let store = Arc::new(SqliteStore::open(&directory).await.map_err(in_store)?);
         let installation = store.installation().await.map_err(in_store)?;
-        let stats =
-            Arc::new(SqliteStats::open(&directory).map_err(|error| failed(analytics::SCHEMA.file_name, &error))?);
+        let stats: Arc<dyn Stats> = match SqliteStats::open(&directory) {
+            Ok(stats) => Arc::new(stats),
+            Err(error @ StoreError::Newer { .. }) => return Err(failed(analytics::SCHEMA.file_name, &error)),
+            Err(error) => {
+                let error = failed(analytics::SCHEMA.file_name, &error);
+                tracing::error!("{error}; clicks wait in the edges' spools until it is mended or moved away");
+                Arc::new(Unavailable(StoreError::Failed(error.to_string())))
+            }
+        };
 
         let metrics = Arc::new(Metrics::default());
         let publishing = PublisherSettings {
@@ -91,11 +101,12 @@ impl Control {
             Arc::new(Publisher::new(publishing, store.clone(), stats.clone(), installation.origin, metrics.clone()));
         tokio::spawn(publisher.clone().run());
         Ok(Self(Arc::new(Parts {
+            origin: installation.origin,
             site: Arc::new(Site::new(&settings.base_url, settings.extra_schemes)),
             allocator: Arc::new(Allocator::new(store.clone(), &installation.code_key, 0, metrics.clone())),
             keyring: Keyring::new(&settings.admin_key),
             edge_token: hash_token(settings.edge_token.as_bytes()),
-            fleet: Arc::new(Fleet::new(store.clone(), metrics.clone())),
+            fleet: Arc::new(Fleet::new(store.clone(), settings.has_predecessor, metrics.clone())),
             batches: Semaphore::new(BATCHES),
             store,
             stats,

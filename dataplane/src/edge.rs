@@ -54,7 +54,7 @@ struct Feed {
     replica: Arc<Mutex<Replica>>,
     misses: Arc<Misses>,
     released: Arc<AtomicBool>,
-    files: Arc<Mutex<()>>,
+    files: Arc<Mutex<bool>>,
     tried: Arc<Signal>,
     spooled: Arc<Signal>,
     shipper: Worker,
@@ -130,7 +130,8 @@ impl Edge {
         let (directory, metrics) = (&control.directory, &self.metrics);
         std::fs::create_dir_all(directory).map_err(Error::file(directory))?;
         let path = directory.join("identity.json");
-        let identity = Identity::establish(&path, control.name.as_deref()).map_err(Error::file(&path))?;
+        let identity = Identity::establish(&path, control.name.as_deref(), control.default_name.as_deref())
+            .map_err(Error::file(&path))?;
         let uplink = Arc::new(Uplink::new(control)?);
         let boot = getrandom::u64().map_err(|error| Error::Thread(io::Error::other(error.to_string())))?;
         let spool_directory = directory.join("spool");
@@ -261,7 +262,7 @@ impl Edge {
         if self.drain.get().is_some_and(|drain| !drain.listeners_live_on) {
             Err("the edge is draining")
         } else if !self.has_links() {
-            Err("the edge has no snapshot yet, or has not caught up")
+            Err("the edge has no snapshot yet, has not caught up, or has another edge's name")
         } else if self.policy.max_stale.is_some_and(|limit| self.links.is_staler_than(limit, Uptime::read())) {
             Err("the edge is staler than --max-stale")
         } else {
@@ -283,7 +284,8 @@ impl Edge {
     /// The edge follows the feed in memory either way.
     pub fn release_files(&self, released: bool) {
         if let Some(feed) = &self.feed {
-            let _files = feed.files.lock();
+            let mut were_released = feed.files.lock();
+            *were_released = true;
             feed.released.store(released, Ordering::SeqCst);
         }
     }

@@ -25,6 +25,8 @@ mod links;
 mod metrics;
 mod responder;
 mod settings;
+#[cfg(test)]
+mod testing;
 
 #[doc(hidden)]
 pub mod bench;

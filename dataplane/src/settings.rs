@@ -46,6 +46,8 @@ pub struct ControlSettings {
     pub directory: PathBuf,
     /// Replaces the name kept in `directory`.
     pub name: Option<String>,
+    /// The name on a first start without `name`, in place of one made from the host's.
+    pub default_name: Option<String>,
     /// Redirects stop when the edge has not been fresh for this long.
     pub max_stale: Option<Duration>,
     pub miss_cache_bytes: u64,

@@ -53,7 +53,8 @@ pub enum TargetError {
 
 impl Target {
     pub fn parse(text: &str, rules: &TargetRules) -> Result<Self, TargetError> {
-        let text = text.trim();
+        // Copying from a document brings the invisible kinds along.
+        let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{200b}' || c == '\u{feff}');
         if text.is_empty() {
             return Err(TargetError::Empty);
         } else if text.len() > MAX_TARGET_BYTES {
@@ -141,6 +142,9 @@ fn refuse_disguises(authority: &str) -> Result<(), TargetError> {
 /// `scheme://host[:port]`, with the host in lower case or punycode and the port as it was written.
 fn origin(scheme: &str, authority: &str, rules: &TargetRules) -> Result<String, TargetError> {
     refuse_disguises(authority)?;
+    if matches!(authority, "http:" | "https:") {
+        return Err(TargetError::NotAnAddress);
+    }
     let url = Url::parse(&format!("{scheme}://{authority}/")).map_err(TargetError::BadHost)?;
     if rules.own.iter().any(|own| same_server(own, &url)) {
         return Err(TargetError::Loop);
@@ -199,7 +203,7 @@ mod tests {
     #[test]
     fn only_the_listed_changes_are_made() {
         for (text, expected) in [
-            ("\u{a0}\t https://example.org/a \r\n", "https://example.org/a"),
+            ("\u{feff}\u{a0}\t https://example.org/a \r\n", "https://example.org/a"),
             ("HTTPS://Example.ORG/Path?Q", "https://example.org/Path?Q"),
             ("www.example.org", "https://www.example.org"),
             ("example.org:8443/a", "https://example.org:8443/a"),
@@ -231,6 +235,7 @@ mod tests {
             ("https://bank.example\\.other.example/", Backslash),
             ("https:example.org", NotAnAddress),
             ("//example.org", NotAnAddress),
+            ("https://https://example.org", NotAnAddress),
             ("/relative", NotAnAddress),
             ("just some words.", NotAnAddress),
             ("3.14", NotAnAddress),

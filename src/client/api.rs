@@ -170,13 +170,19 @@ impl Api {
 }
 
 impl Reply {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
     /// How many edges have confirmed, such as `3/3`. An error if some have not.
     pub fn receipt(&self) -> Result<&str> {
-        let header = |name| self.headers.get(name).and_then(|value| value.to_str().ok());
-        let confirmed = header("carom-edges-confirmed").context("the server sent no receipt")?;
-        match header("carom-edges-pending") {
+        let confirmed = self.header("carom-edges-confirmed").context("the server sent no receipt")?;
+        match self.header("carom-edges-pending") {
             Some(pending) => {
-                bail!("the change is stored, but only {confirmed} edges have confirmed it; pending: {pending}")
+                bail!(
+                    "the change is stored, but only {confirmed} edges have confirmed it; pending: {pending} \
+                 (`carom fleet forget NAME` stops the wait for an edge that is gone for good)"
+                )
             }
             None => Ok(confirmed),
         }

@@ -33,7 +33,7 @@ const COLUMNS: [(&str, &str); 8] = [
     ("SEQUENCE", "/sequence"),
     ("LAG (S)", "/lag_seconds"),
     ("SNAPSHOT", "/snapshot/id"),
-    ("LINKS", "/snapshot/links"),
+    ("LINKS IN IT", "/snapshot/links"),
     ("COMPLETE", "/snapshot/complete"),
 ];
 

@@ -10,7 +10,7 @@ use ureq::http::{Method, Request};
 use super::api::{Api, Connection, REPLY_TIMEOUT, encoded};
 use super::output::{print_json, print_line, print_record, print_table, text};
 use crate::data_dir::DataDir;
-use crate::settings::values;
+use crate::settings::{UsageError, values};
 
 /// What can be set on a link. A switch alone turns its setting on, and `=false` turns it off.
 #[derive(Args)]
@@ -172,8 +172,7 @@ struct List {
     search: Option<String>,
     #[arg(long)]
     tag: Option<String>,
-    /// active, scheduled, expired, revoked or blocked
-    #[arg(long)]
+    #[arg(long, value_parser = ["active", "scheduled", "expired", "exhausted", "revoked", "blocked"])]
     status: Option<String>,
     #[arg(long)]
     owner: Option<String>,
@@ -201,9 +200,16 @@ impl Links {
             }
             Action::Unblock(which) => ("Unblocked", Method::POST, which.path("/unblock"), Value::Null),
         };
+        if body == json!({}) {
+            anyhow::bail!(UsageError("say what to change; `carom links edit --help` lists the options".into()));
+        }
         let reply = api.call(method, &path, &body)?;
         if as_json {
-            print_json(&if reply.body.is_null() { api.get(&path)? } else { reply.body.clone() })?;
+            let mut link = if reply.body.is_null() { api.get(&path)? } else { reply.body.clone() };
+            let pending: Vec<_> =
+                reply.header("carom-edges-pending").into_iter().flat_map(|names| names.split(',')).collect();
+            link["receipt"] = json!({ "confirmed": reply.header("carom-edges-confirmed"), "pending": pending });
+            print_json(&link)?;
         }
         eprintln!("{done}. {} edges have confirmed.", reply.receipt()?);
         Ok(())
@@ -234,9 +240,13 @@ impl List {
             ("CREATED", "/created_at"),
             ("URL", "/url"),
         ];
-        print_table(&page["links"], &columns, "No links. Make one with `carom shorten URL`.")?;
+        print_table(
+            &page["links"],
+            &columns,
+            if query.is_empty() { "No links. Make one with `carom shorten URL`." } else { "No link matches." },
+        )?;
         if !page["next_cursor"].is_null() {
-            eprintln!("There are more: `carom links list --cursor {}` goes on.", text(&page["next_cursor"]));
+            eprintln!("There are more. Add `--cursor {}` to go on.", text(&page["next_cursor"]));
         }
         Ok(())
     }

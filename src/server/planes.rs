@@ -21,6 +21,9 @@ use crate::settings::{ControlOptions, EdgeOptions, Io, ServerOptions, SourceOpti
 const CATCH_UP: Duration = Duration::from_millis(250);
 const FIRST_CATCH_UP: Duration = Duration::from_secs(2);
 
+/// The edge of `carom serve` has the same name on every machine, so a restored server does not wait for its old self.
+const OWN_EDGE: &str = "local";
+
 pub struct Planes {
     pub addresses: Addresses,
     pub edge: Option<Arc<Edge>>,
@@ -68,7 +71,7 @@ impl Planes {
             let listener = resources.listen(Role::Api, "--api-listen", control.api_listen, 1)?.remove(0);
             let scheme = if tls.is_some() { "https" } else { "http" };
             planes.addresses.api = Some(format!("{scheme}://{}", reachable(listener.local_addr()?)));
-            let token = planes.open_control(data_dir, control, options).await?;
+            let token = planes.open_control(data_dir, control, options, predecessor.clone()).await?;
             if let Some(control) = planes.control.as_ref().filter(|_| edge.is_some()) {
                 let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
                     .context("cannot listen on 127.0.0.1 for the edge's feed")?;
@@ -76,6 +79,7 @@ impl Planes {
                     urls: vec![format!("http://{}", listener.local_addr()?)],
                     token,
                     ca_file: None,
+                    default_name: Some(OWN_EDGE.into()),
                 });
                 planes._own_feed = Some(control.serve_feed(listener)?);
             }
@@ -110,6 +114,7 @@ impl Planes {
         data_dir: &DataDir,
         control: ControlOptions,
         options: &ServerOptions,
+        predecessor: Arc<Predecessor>,
     ) -> Result<String> {
         let directory = data_dir.path()?;
         let secret = |secret: Secret, setting: &str, given: &Option<String>| match given {
@@ -126,6 +131,7 @@ impl Planes {
             snapshot_budget_bytes: control.snapshot_budget,
             snapshot_min_changes: control.snapshot_after,
             snapshot_interval: control.snapshot_interval,
+            has_predecessor: Box::new(move || predecessor.is_serving()),
         };
         self.addresses.base_url = Some(without_final_slash(&settings.base_url));
         self.addresses.has_key_file = control.admin_key.is_none();
@@ -161,7 +167,7 @@ impl Planes {
 
 /// Where an edge's links come from.
 enum Origin {
-    Feed { urls: Vec<String>, token: String, ca_file: Option<std::path::PathBuf> },
+    Feed { urls: Vec<String>, token: String, ca_file: Option<std::path::PathBuf>, default_name: Option<String> },
     File(Source),
 }
 
@@ -193,6 +199,7 @@ fn origin_of(
                 urls,
                 token: values::secret("--edge-token", &token)?,
                 ca_file: source.control_ca.clone(),
+                default_name: None,
             })
         }
     }
@@ -208,12 +215,13 @@ fn edge_settings(
         threads: threads(&edge),
         source: match origin {
             Origin::File(source) => source,
-            Origin::Feed { urls, token, ca_file } => Source::Control(ControlSettings {
+            Origin::Feed { urls, token, ca_file, default_name } => Source::Control(ControlSettings {
                 urls,
                 token,
                 ca_file,
                 directory: data_dir.path()?.join("edge"),
                 name: edge.name,
+                default_name,
                 max_stale: edge.max_stale.0,
                 miss_cache_bytes: edge.miss_cache_size,
                 spool_bytes: edge.spool_size,

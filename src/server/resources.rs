@@ -50,10 +50,11 @@ impl Resources {
         {
             bail!("{flag} was {old}, and an upgrade cannot move it: restart instead");
         }
-        let listeners = match role {
-            Role::Visitors => carom_dataplane::bind(address, count, inherited),
-            _ if inherited.is_empty() => bind_one(address).map(|listener| vec![listener]),
-            _ => Ok(inherited),
+        let listeners = match (role, inherited.is_empty()) {
+            (Role::Visitors, true) => patiently(|| carom_dataplane::bind(address, count, Vec::new())),
+            (Role::Visitors, false) => carom_dataplane::bind(address, count, inherited),
+            (_, true) => bind_one(address).map(|listener| vec![listener]),
+            (_, false) => Ok(inherited),
         };
         let listeners = listeners.map_err(|error| {
             let advice = match error.kind() {
@@ -88,6 +89,19 @@ impl Resources {
     fn inherit(&mut self, role: Role) -> Vec<OwnedFd> {
         self.inherited.extract_if(.., |(number, _)| *number == role as u8).map(|(_, descriptor)| descriptor).collect()
     }
+}
+
+/// The kernel tears down a dead process's io_uring in the background, and its listeners live until then.
+fn patiently<T>(bind: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    for _ in 0..100 {
+        match bind() {
+            Err(error) if error.kind() == ErrorKind::AddrInUse => {
+                std::thread::sleep(std::time::Duration::from_millis(10))
+            }
+            other => return other,
+        }
+    }
+    bind()
 }
 
 fn bind_one(address: SocketAddr) -> io::Result<TcpListener> {

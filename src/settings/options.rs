@@ -88,7 +88,7 @@ pub struct EdgeOptions {
     #[arg(long, env = "CAROM_OPS_LISTEN", value_name = "ADDRESS", value_parser = values::listen_address)]
     pub ops_listen: Option<SocketAddr>,
 
-    /// The edge's name in receipts. It is kept in the data directory [default: from the host's name]
+    /// The edge's name in receipts. It is kept in the data directory [default: from the host's name; `local` in `serve`]
     #[arg(long, env = "CAROM_NAME", value_parser = values::edge_name)]
     pub name: Option<String>,
 

@@ -32,7 +32,7 @@ pub struct FeedRequest {
 pub struct EdgeReport {
     #[prost(string, tag = "1")]
     pub name: String,
-    /// Random, and kept with the name, to tell two edges that were given the same one apart.
+    /// Tells two edges with one name apart. It lasts through restarts, but not through a reboot or a copy.
     #[prost(fixed64, tag = "2")]
     pub instance: u64,
     #[prost(string, tag = "3")]
@@ -69,6 +69,9 @@ pub struct FeedReply {
     /// One for each of the request's look-ups, in order, read as of `head`.
     #[prost(message, repeated, tag = "6")]
     pub fills: Vec<Fill>,
+    /// The installation, which a restore does not change.
+    #[prost(fixed64, tag = "7")]
+    pub origin: u64,
 }
 
 /// One change: the whole new value under a key.

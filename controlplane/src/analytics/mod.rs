@@ -16,7 +16,7 @@ use crate::control::App;
 use crate::http::{PathText, Problem, Query};
 use crate::keys::Caller;
 use crate::links::{DomainQuery, visible_link};
-use crate::store::Result;
+use crate::store::{Result, StoreError};
 
 #[async_trait]
 pub trait Stats: Send + Sync {
@@ -38,6 +38,24 @@ pub trait Stats: Send + Sync {
 pub struct Applied {
     pub clicks: u64,
     pub repeated_batches: u64,
+}
+
+/// Stands in for stats that cannot be opened, since that is no reason to stop links and revocations.
+pub struct Unavailable(pub StoreError);
+
+#[async_trait]
+impl Stats for Unavailable {
+    async fn apply(&self, _: Vec<ClickBatch>) -> Result<Applied> {
+        Err(self.0.clone())
+    }
+
+    async fn totals(&self, _: Vec<KeyBuf>) -> Result<Vec<u64>> {
+        Err(self.0.clone())
+    }
+
+    async fn rank(&self, _: i64, _: mpsc::Sender<Vec<Vec<u8>>>) -> Result<()> {
+        Err(self.0.clone())
+    }
 }
 
 pub fn router() -> OpenApiRouter<App> {

@@ -84,7 +84,7 @@ async fn changes(State(app): State<App>, body: Body) -> Result<impl IntoResponse
         }
         if is_last_look || needs_snapshot || !entries.is_empty() {
             let snapshot = app.publisher.offer(epoch);
-            break FeedReply { epoch, head, entries, needs_snapshot, snapshot, fills };
+            break FeedReply { epoch, head, entries, needs_snapshot, snapshot, fills, origin: app.origin };
         }
         is_last_look = tokio::select! {
             hint = timeout_at(deadline, hints.changed()) => !matches!(hint, Ok(Ok(()))),

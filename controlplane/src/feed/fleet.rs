@@ -3,7 +3,7 @@
 //! Who is known is durable, so an edge that has dropped off counts across restarts. How far it has confirmed is
 //! mostly in memory: forgetting that can make a receipt partial, but never false.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 
@@ -23,6 +23,9 @@ use crate::store::{KnownEdge, Position, Result, Store};
 /// How often what an edge has said is written to the store.
 const SAVE_EVERY_MS: i64 = 30_000;
 
+/// How often a receipt that hears nothing looks in the store, for confirmations that went to another process.
+const STORE_POLL: std::time::Duration = std::time::Duration::from_millis(100);
+
 /// Names go into a header, a path and a metric's label, so they are kept plain.
 pub fn is_edge_name(name: &str) -> bool {
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
@@ -35,12 +38,18 @@ pub struct Fleet {
     /// Held while an edge is written to the store or removed from it, so that memory and store agree on who is known.
     registering: tokio::sync::Mutex<()>,
     confirmations: watch::Sender<()>,
+    /// While another process waits for receipts, it can learn of confirmations only through the store.
+    is_shared: Box<dyn Fn() -> bool + Send + Sync>,
     metrics: Arc<Metrics>,
 }
 
 struct Heard {
     edge: KnownEdge,
     saved_at_ms: i64,
+    /// A save is waiting for its turn, and will write whatever is newest by then.
+    is_queued: bool,
+    /// Another instance that asked for this name, and when it first did.
+    rival: Option<(u64, i64)>,
     /// A head that was sent to the edge, and when. Confirming it shows that the edge was current as of then.
     awaited: Option<(u64, i64)>,
 }
@@ -57,9 +66,10 @@ pub struct Receipt {
 }
 
 impl Fleet {
-    pub fn new(store: Arc<dyn Store>, metrics: Arc<Metrics>) -> Self {
+    pub fn new(store: Arc<dyn Store>, is_shared: Box<dyn Fn() -> bool + Send + Sync>, metrics: Arc<Metrics>) -> Self {
         Self {
             store,
+            is_shared,
             heard: Mutex::default(),
             registering: tokio::sync::Mutex::new(()),
             confirmations: watch::Sender::new(()),
@@ -90,7 +100,8 @@ impl Fleet {
             heard.edge.current_at_ms = sent_at_ms;
         }
         (heard.edge.report, heard.edge.epoch, heard.edge.seen_at_ms) = (report.clone(), epoch, now_ms);
-        if now_ms - heard.saved_at_ms >= SAVE_EVERY_MS {
+        let is_due = now_ms - heard.saved_at_ms >= SAVE_EVERY_MS || has_moved && (self.is_shared)();
+        if is_due && !std::mem::replace(&mut heard.is_queued, true) {
             heard.saved_at_ms = now_ms;
             tokio::spawn(self.clone().save(report.name.clone()));
         }
@@ -102,9 +113,12 @@ impl Fleet {
 
     async fn save(self: Arc<Self>, name: String) {
         let _registering = self.registering.lock().await;
-        let edge = self.heard.lock().get(&name).map(|heard| heard.edge.clone());
+        let edge = self.heard.lock().get_mut(&name).map(|heard| {
+            heard.is_queued = false;
+            heard.edge.clone()
+        });
         if let Some(edge) = edge {
-            // This only freshens what /v1/fleet shows after a restart.
+            // A failure leaves an older confirmation in the store, which is still true.
             let _ = self.store.save_edge(edge).await;
         }
     }
@@ -118,10 +132,8 @@ impl Fleet {
         let namesake = known.iter().find(|edge| edge.report.name == report.name);
         let edge = match namesake {
             Some(edge) if edge.report.instance == report.instance => edge.clone(),
-            Some(edge) if is_connected(edge, now_ms) => {
-                return Err(Problem::conflict(
-                    "name: another edge is connected under it; give each edge its own --name",
-                ));
+            Some(edge) if self.ran_alongside(report, now_ms) || is_connected(edge, now_ms) => {
+                return Err(Problem::conflict("name: another edge has it; give each edge its own --name"));
             }
             None if known.len() >= EDGES => {
                 return Err(Problem::conflict(format!(
@@ -131,12 +143,29 @@ impl Fleet {
             _ => {
                 let edge = KnownEdge { report: report.clone(), epoch: 0, seen_at_ms: now_ms, current_at_ms: now_ms };
                 self.store.save_edge(edge.clone()).await?;
-                tracing::info!("edge {} has joined", report.name);
+                match namesake {
+                    Some(_) => {
+                        tracing::info!("edge {} is back, after a reboot or on another data directory", report.name)
+                    }
+                    None => tracing::info!("edge {} has joined", report.name),
+                }
                 edge
             }
         };
-        self.heard.lock().insert(report.name.clone(), Heard { edge, saved_at_ms: now_ms, awaited: None });
+        self.heard.lock().insert(
+            report.name.clone(),
+            Heard { edge, saved_at_ms: now_ms, awaited: None, is_queued: false, rival: None },
+        );
         Ok(())
+    }
+
+    /// An edge that was rebooted or rebuilt may take its name back. One that ran at the same time as the name's holder
+    /// is a second edge, and if it ever took the name, receipts would pass over the first.
+    fn ran_alongside(&self, report: &EdgeReport, now_ms: i64) -> bool {
+        let mut all = self.heard.lock();
+        let Some(holder) = all.get_mut(&report.name) else { return false };
+        holder.rival.take_if(|(instance, _)| *instance != report.instance);
+        holder.edge.seen_at_ms > holder.rival.get_or_insert((report.instance, now_ms)).1
     }
 
     pub fn note_head_sent(&self, name: &str, head: u64) {
@@ -163,8 +192,13 @@ impl Fleet {
                 let heard = self.heard.lock();
                 pending.retain(|name| !heard.get(name).is_some_and(|heard| has_confirmed(&heard.edge, position)));
             }
-            if pending.is_empty() || timeout_at(deadline, confirmations.changed()).await.is_err() {
+            if pending.is_empty() || Instant::now() >= deadline {
                 break;
+            } else if timeout_at(deadline.min(Instant::now() + STORE_POLL), confirmations.changed()).await.is_err() {
+                let stored = self.store.edges().await.unwrap_or_default();
+                let confirmed: HashSet<_> =
+                    stored.iter().filter(|edge| has_confirmed(edge, position)).map(|edge| &edge.report.name).collect();
+                pending.retain(|name| !confirmed.contains(name));
             }
         }
         self.metrics.receipts.with_label_values(&[if pending.is_empty() { "full" } else { "partial" }]).inc();

@@ -60,12 +60,17 @@ fn complete(mut document: utoipa::openapi::OpenApi) -> utoipa::openapi::OpenApi 
         .description("An error.")
         .content("application/problem+json", Content::new(Some(Ref::from_schema_name("Problem"))))
         .build();
-    for path in document.paths.paths.values_mut() {
-        for operation in [&mut path.get, &mut path.post, &mut path.patch, &mut path.delete].into_iter().flatten() {
-            operation.responses.responses.insert("default".into(), problem.clone().into());
-        }
+    for operation in operations(&mut document) {
+        operation.responses.responses.insert("default".into(), problem.clone().into());
     }
     document
+}
+
+pub fn operations(
+    document: &mut utoipa::openapi::OpenApi,
+) -> impl Iterator<Item = &mut utoipa::openapi::path::Operation> {
+    let paths = document.paths.paths.values_mut();
+    paths.flat_map(|path| [&mut path.get, &mut path.post, &mut path.patch, &mut path.delete]).flatten()
 }
 
 async fn observe(State(app): State<App>, route: MatchedPath, request: Request, next: Next) -> Response {

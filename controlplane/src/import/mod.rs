@@ -14,6 +14,9 @@ use crate::limits::ROW_BYTES;
 /// How far down the header may stand, below a title or empty rows.
 const HEADER_LINES: u64 = 20;
 
+/// Follows the input. It ends the last row like any other, and a quotation mark that is never closed swallows it.
+const END_MARK: &[u8] = b"\n\0\n";
+
 #[derive(Debug, thiserror::Error)]
 pub enum ImportError {
     #[error(transparent)]
@@ -22,7 +25,7 @@ pub enum ImportError {
     NoHeader,
     #[error("the header has the column '{0}' twice")]
     RepeatedColumn(String),
-    #[error("line {0}: the row is longer than 1 MiB; is a quotation mark never closed?")]
+    #[error("line {0}: a quotation mark is never closed, or the row is longer than 1 MiB")]
     EndlessRow(u64),
     /// The rows after this one can still be read.
     #[error("line {line}: {cause}")]
@@ -42,8 +45,8 @@ impl RowReader {
     pub fn new(input: impl Read + 'static, rules: TargetRules) -> Result<Self, ImportError> {
         // A byte order mark selects UTF-16. Without one the bytes pass as they are, and are checked cell by cell.
         let decoded = encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(input);
-        // With a line feed at the very end, every row has one, and lines can be counted by them.
-        let mut lines = BufReader::new(LineFeeds { inner: decoded.chain(&b"\n"[..]), after_cr: false });
+
+        let mut lines = BufReader::new(LineFeeds { inner: decoded.chain(END_MARK), after_cr: false });
         for header_line in 1..=HEADER_LINES {
             let mut line = Vec::new();
             lines.by_ref().take(ROW_BYTES).read_until(b'\n', &mut line)?;
@@ -81,9 +84,9 @@ impl Iterator for RowReader {
             // The reader skips empty lines before a record, so its first line is found by counting back from its end.
             let breaks_within = self.record.as_slice().iter().filter(|&&byte| byte == b'\n').count() as u64;
             let line = self.header_line + self.table.position().line().saturating_sub(1 + breaks_within);
-            if self.table.get_ref().limit() == 0 {
+            if self.table.get_ref().limit() == 0 || self.record.as_slice().ends_with(&END_MARK[1..]) {
                 return Some(Err(ImportError::EndlessRow(line + 1)));
-            } else if !self.record.as_slice().trim_ascii().is_empty() {
+            } else if !matches!(self.record.as_slice().trim_ascii(), b"" | b"\0") {
                 let row = self.columns.parse(&self.record, line, &self.rules);
                 return Some(row.map_err(|cause| ImportError::BadRow { line, cause }));
             }
@@ -171,6 +174,8 @@ mod tests {
         assert!(read("a,example.com\n")[0].starts_with("no header"));
         assert!(read("code,url,URL\n")[0].contains("'url' twice"));
         let endless = format!("code,url\na,\"example.com\n{}", "b,example.com\n".repeat(100_000));
-        assert!(read(endless)[0].starts_with("line 2: the row is longer"));
+        assert!(read(endless)[0].starts_with("line 2: a quotation mark"));
+        let unclosed = read("code,url,title\na,a.example,\nb,b.example,\"x\nc,c.example,y\n");
+        assert!(unclosed.len() == 2 && unclosed[1].starts_with("line 3: a quotation mark"), "{unclosed:?}");
     }
 }

@@ -26,6 +26,9 @@ const USED: [&str; 11] = [
 /// A link that would be served without one of these would be served wrongly, so its row is refused.
 const UNSUPPORTED: [&str; 5] = ["password", "max_visits", "rules", "split", "ttl_seconds"];
 
+/// Passing over an expiry because of its heading would keep the link alive for ever.
+const EXPIRY_NAMES: [&str; 5] = ["expires", "expiresat", "expiry", "expiration", "expiration_date"];
+
 /// A link, as a snapshot holds it.
 pub struct Row {
     pub line: u64,
@@ -43,7 +46,8 @@ impl Columns {
     pub fn from_header(header: &ByteRecord) -> Result<Option<Self>, ImportError> {
         let plain =
             |cell| String::from_utf8_lossy(cell).trim().trim_matches('"').to_lowercase().replace([' ', '-'], "_");
-        let names: Vec<String> = header.iter().map(plain).collect();
+        let usual = |name: String| if EXPIRY_NAMES.contains(&name.as_str()) { "expires_at".into() } else { name };
+        let names: Vec<String> = header.iter().map(plain).map(usual).collect();
         let count = |name: &str| names.iter().filter(|column| *column == name).count();
         if count("code") == 0 || count("url") == 0 {
             return Ok(None);
@@ -81,10 +85,10 @@ impl Columns {
         };
         if behaviour.forward_path && code.as_str().split('/').count() > MAX_PREFIX_SEGMENTS {
             return Err(format!("forward_path: needs a code of at most {MAX_PREFIX_SEGMENTS} segments"));
-        } else if code.as_str().starts_with('/') {
-            return Err("code: begins with '/'; write only what follows the host's slash".into());
+        } else if code.as_str().starts_with('/') || code.as_str().contains("://") {
+            return Err("code: is a path or a whole address; write only what follows the host's slash".into());
         }
-        let state = cells.get("status", parse_state)?.unwrap_or(State::Active);
+        let state = cells.get("status", |text| parse_state(text, &behaviour))?.unwrap_or(State::Active);
         let key = KeyBuf::new(DomainId::DEFAULT, &code, flag("ignore_case")?);
         Ok(Row { line, key, record: Record::encode(1, state, &behaviour, target.as_str()) })
     }
@@ -127,16 +131,22 @@ fn parse_time(text: &str) -> Result<i64, &'static str> {
     time.map(Timestamp::as_second).map_err(|_| "must be written like 2030-01-31 or 2030-01-31T09:00:00Z")
 }
 
+/// A column with empty cells comes out of pandas as `301.0`.
+fn whole_number<T: std::str::FromStr>(text: &str) -> Option<T> {
+    text.strip_suffix(".0").unwrap_or(text).parse().ok()
+}
+
 fn parse_status(text: &str) -> Result<RedirectStatus, &'static str> {
-    text.parse().ok().and_then(RedirectStatus::new).ok_or("must be 301, 302, 307 or 308")
+    whole_number(text).and_then(RedirectStatus::new).ok_or("must be 301, 302, 307 or 308")
 }
 
 fn parse_cache_seconds(text: &str) -> Result<u32, &'static str> {
-    text.parse().ok().filter(|&seconds| seconds <= MAX_CACHE_SECONDS).ok_or("must be a whole number from 0 to 86400")
+    whole_number(text).filter(|&seconds| seconds <= MAX_CACHE_SECONDS).ok_or("must be a whole number from 0 to 86400")
 }
 
-fn parse_state(text: &str) -> Result<State, &'static str> {
+fn parse_state(text: &str, behaviour: &Behaviour) -> Result<State, &'static str> {
     match text.to_ascii_lowercase().as_str() {
+        "scheduled" if behaviour.starts_at.is_none() => Err("is scheduled, but the row has no starts_at"),
         "active" | "scheduled" => Ok(State::Active),
         "revoked" | "expired" => Ok(State::Revoked),
         "exhausted" => Ok(State::Exhausted),

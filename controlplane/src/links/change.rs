@@ -8,24 +8,48 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
 use serde::Deserialize;
+use utoipa::PartialSchema;
+use utoipa::openapi::path::{Operation, ParameterBuilder, ParameterIn};
+use utoipa::openapi::{HeaderBuilder, RefOr};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::input::LinkInput;
+use super::input::{LinkEdit, LinkInput};
 use super::view::LinkView;
 use super::{DomainQuery, Link, visible_link};
 use crate::control::App;
 use crate::feed::Receipt;
-use crate::http::{JsonBody, PathText, Problem, Query, check_text, parse_json, read_body};
+use crate::http::{JsonBody, PathText, Problem, Query, check_text, operations, parse_json, read_body};
 use crate::keys::{Caller, Role};
 use crate::limits::{BODY_BYTES, QUEUE_TIMEOUT, REASON_CHARS};
 
 pub fn router() -> OpenApiRouter<App> {
-    OpenApiRouter::new()
+    let mut router = OpenApiRouter::new()
         .routes(routes!(edit_link, revoke_link))
         .routes(routes!(restore_link))
         .routes(routes!(block_link))
-        .routes(routes!(unblock_link))
+        .routes(routes!(unblock_link));
+    operations(router.get_openapi_mut()).for_each(describe_change);
+    router
+}
+
+/// What all changes share: they may be conditional, and they give a receipt.
+fn describe_change(operation: &mut Operation) {
+    operation.description = Some("Answers once every known edge has confirmed the change, or after 2 seconds.".into());
+    let condition = ParameterBuilder::new()
+        .name("If-Match")
+        .parameter_in(ParameterIn::Header)
+        .description(Some("The `ETag` that the change is based on. A stale one gets 412."))
+        .schema(Some(String::schema()));
+    operation.parameters.get_or_insert_default().push(condition.build().into());
+    for response in operation.responses.responses.values_mut() {
+        let RefOr::T(response) = response else { continue };
+        for (name, meaning) in
+            [("Carom-Edges-Confirmed", "Such as `2/3`."), ("Carom-Edges-Pending", "The edges that have not, if any.")]
+        {
+            response.headers.insert(name.into(), HeaderBuilder::new().description(Some(meaning)).build().into());
+        }
+    }
 }
 
 /// The link that a request wants to change, and on whose behalf.
@@ -106,11 +130,8 @@ fn blocked() -> Problem {
 }
 
 /// Edit a link
-///
-/// Like every change, it answers once all edges have confirmed, or after 2 seconds. `Carom-Edges-Confirmed` tells how
-/// many did, and `Carom-Edges-Pending` names the others.
-#[utoipa::path(patch, path = "/v1/links/{code}", tag = "links", request_body = LinkInput,
-    params(("code" = String, Path), DomainQuery, ("If-Match" = Option<String>, Header, description = "The `ETag` that the edit is based on.")),
+#[utoipa::path(patch, path = "/v1/links/{code}", tag = "links", request_body = LinkEdit,
+    params(("code" = String, Path), DomainQuery),
     responses((status = 200, description = "The link as it is now.", body = LinkView)))]
 async fn edit_link(
     State(app): State<App>,
@@ -126,9 +147,7 @@ async fn edit_link(
 
 /// Revoke a link
 #[utoipa::path(delete, path = "/v1/links/{code}", tag = "links", params(("code" = String, Path), DomainQuery),
-    responses((status = 204, description = "The link answers 410, and its code stays taken.", headers(
-        ("Carom-Edges-Confirmed" = String, description = "Such as `2/3`."),
-        ("Carom-Edges-Pending" = String, description = "The edges that have not confirmed, if there are any.")))))]
+    responses((status = 204, description = "The link answers 410, and its code stays taken.")))]
 async fn revoke_link(State(app): State<App>, subject: Subject) -> Result<Response, Problem> {
     let revoke = |link: &mut Link| {
         link.revoked = true;

@@ -17,7 +17,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::Site;
-use super::input::LinkInput;
+use super::input::{LinkInput, NewLink};
 use super::view::LinkView;
 use crate::control::App;
 use crate::http::{Problem, parse_json, read_body};
@@ -35,7 +35,7 @@ pub fn router() -> OpenApiRouter<App> {
 struct Batch<'a> {
     /// Each is checked by itself: a bad one gets its error, and the others are made.
     #[serde(borrow)]
-    #[schema(value_type = Vec<LinkInput>, max_items = 10000)]
+    #[schema(value_type = Vec<NewLink>, max_items = 10000)]
     links: Vec<&'a RawValue>,
 }
 
@@ -55,7 +55,7 @@ struct LinkResult {
 }
 
 /// Make a link
-#[utoipa::path(post, path = "/v1/links", tag = "links", request_body = LinkInput,
+#[utoipa::path(post, path = "/v1/links", tag = "links", request_body = NewLink,
     params(("Idempotency-Key" = Option<String>, Header, description = "For a day, the same key and body get the first reply again.")),
     responses(
         (status = 201, description = "The link, which is durable and works on every edge.", body = LinkView),

@@ -3,25 +3,27 @@
 use carom_link::{Alias, Code, MAX_CACHE_SECONDS, MAX_PREFIX_SEGMENTS, RedirectStatus, Target};
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer};
+use utoipa::openapi::{Object, RefOr, Schema};
+use utoipa::{PartialSchema, ToSchema};
 
 use super::{Link, Site};
 use crate::http::{Problem, check_text};
 use crate::limits::{TAG_CHARS, TAGS, TITLE_CHARS};
 use crate::store::Draft;
 
-/// The fields of a link. A new link needs `url`. In an edit, a field that is left out stays as it is.
-#[derive(Deserialize, utoipa::ToSchema)]
+// The document shows this as two schemas, `NewLink` and `LinkEdit`.
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LinkInput {
     /// Where the link leads. It keeps its bytes.
-    #[schema(example = "https://example.com/a/long/address", max_length = 32768)]
+    #[schema(nullable = false, example = "https://example.com/a/long/address", max_length = 32768)]
     url: Option<String>,
-    /// The code to use, in place of a generated one. Only for a new link.
+    /// The code to use, in place of a generated one.
     #[schema(min_length = 1, max_length = 128)]
     alias: Option<String>,
-    /// Only for a new link.
+    /// The default domain, unless given.
     domain: Option<String>,
-    /// `false` makes a new link even if the owner has a plain one to this target. Only for a new link.
+    /// `false` makes a new link even if the owner has a plain one to this target.
     reuse: Option<bool>,
     /// `null` removes it.
     #[serde(default, deserialize_with = "present")]
@@ -57,6 +59,40 @@ pub struct LinkInput {
     pinned: Option<bool>,
 }
 
+const ONLY_WHEN_NEW: [&str; 3] = ["alias", "domain", "reuse"];
+
+/// The schema of [`LinkInput`] for making a link.
+pub struct NewLink;
+
+/// The schema of [`LinkInput`] for editing a link.
+pub struct LinkEdit;
+
+impl ToSchema for NewLink {}
+impl ToSchema for LinkEdit {}
+
+impl PartialSchema for NewLink {
+    fn schema() -> RefOr<Schema> {
+        adapted_schema(|object| object.required.push("url".into()))
+    }
+}
+
+impl PartialSchema for LinkEdit {
+    fn schema() -> RefOr<Schema> {
+        adapted_schema(|object| {
+            object.description = Some("A field that is left out stays as it is.".into());
+            object.properties.retain(|name, _| !ONLY_WHEN_NEW.contains(&name.as_str()));
+        })
+    }
+}
+
+fn adapted_schema(adapt: impl FnOnce(&mut Object)) -> RefOr<Schema> {
+    let mut schema = LinkInput::schema();
+    if let RefOr::T(Schema::Object(object)) = &mut schema {
+        adapt(object);
+    }
+    schema
+}
+
 /// Tells a field that is `null` from one that is left out.
 fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(field: D) -> Result<Option<T>, D::Error> {
     T::deserialize(field).map(Some)
@@ -82,9 +118,8 @@ impl LinkInput {
     }
 
     pub fn edit(&self, link: &mut Link, site: &Site, now: Timestamp) -> Result<(), Problem> {
-        let fixed =
-            [("alias", self.alias.is_some()), ("domain", self.domain.is_some()), ("reuse", self.reuse.is_some())];
-        match fixed.into_iter().find(|(_, given)| *given) {
+        let fixed = [self.alias.is_some(), self.domain.is_some(), self.reuse.is_some()];
+        match ONLY_WHEN_NEW.into_iter().zip(fixed).find(|(_, given)| *given) {
             Some((field, _)) => {
                 Err(Problem::invalid(field, "is only for a new link; a code and its domain never change"))
             }
@@ -124,7 +159,10 @@ impl LinkInput {
             behaviour.expires_at = Some(at);
         }
         if behaviour.starts_at.zip(behaviour.expires_at).is_some_and(|(start, end)| end <= start) {
-            return Err(Problem::invalid("expires_at", "must be after starts_at"));
+            return Err(Problem::invalid(
+                if self.ttl_seconds.is_some() { "ttl_seconds" } else { "expires_at" },
+                "must end the link after its starts_at",
+            ));
         }
         if let Some(status) = self.redirect_status {
             let status = u16::try_from(status).ok().and_then(RedirectStatus::new);
@@ -166,6 +204,6 @@ fn check_tags(given: &[String]) -> Result<Vec<String>, Problem> {
 fn parse_time(field: &str, text: &str) -> Result<i64, Problem> {
     let second = text.parse().ok().map(Timestamp::as_second).filter(|&second| second >= 0);
     second.ok_or_else(|| {
-        Problem::invalid(field, "must be an RFC 3339 time with a zone, like 2030-01-31T09:00:00Z, from 1970 on")
+        Problem::invalid(field, "must be an RFC 3339 time with a zone, like 2030-01-31T09:00:00Z, from 1970 to 9998")
     })
 }

@@ -69,6 +69,10 @@ impl Sender {
         // Asked first: a predecessor that has gone by now added nothing after the listing.
         let has_predecessor = self.predecessor.is_serving();
         let files = spool::list(&self.directory)?;
+        if let [only] = &files[..] {
+            // The running total also counts files that a predecessor has since sent and deleted.
+            self.metrics.spool_bytes.store(fs::metadata(&only.path).map_or(0, |file| file.len()), Ordering::Relaxed);
+        }
         let others_may_grow = has_predecessor || self.released.load(Ordering::SeqCst);
         for (index, file) in files.iter().enumerate().filter(|(_, file)| file.boot == self.boot || !others_may_grow) {
             let is_last_of_boot = files.get(index + 1).is_none_or(|next| next.boot != file.boot);

@@ -125,7 +125,7 @@ impl Shipper {
                 if !self.batcher.batch.is_empty() || self.batcher.batch.id.number > 1 {
                     self.ship(now, true);
                 }
-                return self.spool.close_file();
+                return self.spool.finish();
             } else if !self.batcher.batch.is_empty() && now.since(opened) >= BATCH_AGE {
                 self.ship(now, false);
                 opened = now;

@@ -92,12 +92,15 @@ impl SpoolWriter {
         Ok(())
     }
 
-    pub fn close_file(&mut self) {
-        if let Some(open) = self.open.take() {
-            // Only a backlog is worth the wait: a file by itself is as good as sent.
-            if self.metrics.spool_bytes.load(Relaxed) > open.size_bytes {
-                let _ = open.file.sync_data();
-            }
+    /// Makes the last file durable.
+    pub fn finish(self) {
+        self.open.map(|open| open.file.sync_data());
+    }
+
+    /// A file by itself is as good as sent. One of a backlog is synced, but not on this thread: the rings would fill.
+    fn close_file(&mut self) {
+        if let Some(open) = self.open.take().filter(|open| self.metrics.spool_bytes.load(Relaxed) > open.size_bytes) {
+            let _ = std::thread::Builder::new().spawn(move || open.file.sync_data());
         }
     }
 

@@ -83,7 +83,7 @@ impl Connection {
     async fn answer(&mut self) -> Option<Next> {
         let arrived = self.core.now();
         let (mut now, mut done_bytes) = (arrived, 0);
-        let (mut origin, mut rounds) = (None, 0);
+        let (mut origin, mut rounds, mut has_replied) = (None, 0, false);
         loop {
             self.engine.draining = self.core.draining.get();
             let learned = match &origin {
@@ -94,6 +94,7 @@ impl Connection {
             let (input, responder) = (&self.input[done_bytes..], &self.core.responder);
             let progress = self.engine.advance(input, &mut self.output, &mut responder.borrow_mut(), learned, now);
             done_bytes += progress.consumed_bytes;
+            has_replied |= progress.replies > 0;
 
             // The keys are the core's, and another connection may replace them at the first await.
             if progress.next == Next::Wait(Need::Origin) {
@@ -120,7 +121,7 @@ impl Connection {
                     now = self.core.now();
                 }
                 Next::Read => {
-                    self.await_more(done_bytes, now);
+                    self.await_more(done_bytes, has_replied, now);
                     return Some(Next::Read);
                 }
                 close @ Next::Close { .. } => return Some(close),
@@ -129,15 +130,15 @@ impl Connection {
     }
 
     /// A request's time runs from its first byte, so more bytes of the same request do not restart it.
-    fn await_more(&mut self, done_bytes: usize, now: Now) {
+    fn await_more(&mut self, done_bytes: usize, has_replied: bool, now: Now) {
         self.input.drain(..done_bytes);
         let mut timeouts = self.core.timeouts.borrow_mut();
-        if self.input.is_empty() {
-            timeouts.enter(self.slot, Phase::Idle, now.uptime);
-        } else if done_bytes > 0 {
-            timeouts.enter(self.slot, Phase::Reading, now.uptime);
-        } else {
-            timeouts.begin_request(self.slot, now.uptime);
+        match (self.input.is_empty(), has_replied) {
+            (true, true) => timeouts.enter(self.slot, Phase::Idle, now.uptime),
+            (false, true) => timeouts.enter(self.slot, Phase::Reading, now.uptime),
+            (false, false) => timeouts.begin_request(self.slot, now.uptime),
+            // An empty line or a PROXY header, which buys no time.
+            (true, false) => {}
         }
     }
 

@@ -5,6 +5,8 @@ mod connection;
 mod doorbell;
 mod listen;
 mod runtime;
+#[cfg(test)]
+mod tests;
 mod timeouts;
 
 use std::cell::{Cell, RefCell};

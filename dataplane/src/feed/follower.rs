@@ -18,6 +18,7 @@ use super::{Backoff, Identity, Predecessor, Replica, Signal, Uplink};
 use crate::Error;
 use crate::clock::Uptime;
 use crate::frames::rename_durably;
+use crate::limits::BACKOFF;
 use crate::metrics::Metrics;
 
 pub(super) const SNAPSHOT_FILE: &str = "snapshot";
@@ -61,8 +62,9 @@ pub struct Follower {
     pub predecessor: Arc<Predecessor>,
     /// While set, a successor owns the files and the name: this thread only applies changes in memory.
     pub released: Arc<AtomicBool>,
-    /// Held while this thread works on the files or decides what to acknowledge.
-    pub files: Arc<Mutex<()>>,
+    /// Held while this thread works on the files or decides what to acknowledge. True if they have been released
+    /// since it last looked, as a successor that failed may have replaced the journal that this thread has open.
+    pub files: Arc<Mutex<bool>>,
     pub wait: Duration,
     /// Raised once the edge has caught up, or has failed to reach the control plane.
     pub tried: Arc<Signal>,
@@ -71,7 +73,8 @@ pub struct Follower {
 /// What the follower keeps from one request to the next.
 struct State {
     journal: Journal,
-    journal_failing: bool,
+    /// When to try again, while the journal cannot be written.
+    journal_retry: Option<Uptime>,
     downloading: Option<JoinHandle<io::Result<Downloaded>>>,
     next_download: Uptime,
     verifying: Option<JoinHandle<Result<(), u64>>>,
@@ -81,7 +84,7 @@ impl Follower {
     pub fn run(self, unverified: Option<Arc<Snapshot>>, stop: &Signal) {
         let mut state = State {
             journal: Journal::new(&self.directory.join(JOURNAL_FILE)),
-            journal_failing: false,
+            journal_retry: None,
             downloading: None,
             next_download: Uptime::default(),
             verifying: unverified.map(|snapshot| thread::spawn(move || verify(&snapshot))),
@@ -116,15 +119,24 @@ impl Follower {
         let report = self.tend_files(state);
         let mut request = self.replica.lock().request([], Uptime::default());
         let expects_more = state.downloading.is_some()
-            || !state.journal_failing && report.as_ref().is_some_and(|report| report.confirmed < request.applied);
+            || state.journal_retry.is_none()
+                && report.as_ref().is_some_and(|report| report.confirmed < request.applied);
         let wait = if expects_more { SHORT_WAIT } else { self.wait };
         request.wait_ms = if may_wait { wait.as_millis() as u32 } else { 0 };
         request.report = report;
 
         let asked_at = Uptime::read();
-        let reply = self.uplink.exchange(&request).map_err(|error| error.to_string())?;
+        let reply = self.uplink.exchange(&request).map_err(|error| {
+            // No receipt would wait for this edge, so its answers could make any of them false.
+            if error.is_turned_away {
+                self.replica.lock().stop_serving();
+            }
+            error.to_string()
+        })?;
         let applied = self.replica.lock().apply(&reply, asked_at);
-        self.consider_snapshot(state, &reply);
+        if applied != Err(FeedError::OtherInstallation) {
+            self.consider_snapshot(state, &reply);
+        }
         match applied {
             Ok(true) => self.tried.raise(),
             Ok(false) => {}
@@ -138,10 +150,12 @@ impl Follower {
 
     /// Brings the files up to date, and gives what may then be acknowledged.
     fn tend_files(&self, state: &mut State) -> Option<EdgeReport> {
-        let _files = self.files.lock();
+        let mut were_released = self.files.lock();
+        if std::mem::take(&mut *were_released) {
+            state.journal.rewrite_next_time();
+        }
         if self.released.load(Ordering::SeqCst) {
             self.replica.lock().take_unjournaled();
-            state.journal.rewrite_next_time();
             return None;
         }
         if let Some(Ok(Err(damaged))) = state.verifying.take_if(|thread| thread.is_finished()).map(JoinHandle::join) {
@@ -162,15 +176,24 @@ impl Follower {
             state.next_download = Uptime::read().after(pause);
         }
 
-        let synced = state.journal.sync(&self.replica);
-        if let Err(error) = &synced {
+        self.sync_journal(state);
+        Some(self.report(state))
+    }
+
+    fn sync_journal(&self, state: &mut State) {
+        // After a failure the whole overlay is written anew, which is too much work to repeat for every change.
+        if state.journal_retry.is_some_and(|retry| Uptime::read() < retry) {
+            self.replica.lock().take_unjournaled();
+            return;
+        }
+        let failure = state.journal.sync(&self.replica).err();
+        if let Some(error) = &failure {
             self.metrics.journal_errors.increment();
-            if !state.journal_failing {
+            if state.journal_retry.is_none() {
                 tracing::error!("changes are served but not confirmed, as the journal cannot be written: {error}");
             }
         }
-        state.journal_failing = synced.is_err();
-        Some(self.report(state))
+        state.journal_retry = failure.map(|_| Uptime::read().after(BACKOFF.1));
     }
 
     fn install(&self, state: &mut State, downloaded: Downloaded) -> io::Result<()> {

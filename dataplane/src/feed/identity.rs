@@ -1,7 +1,10 @@
 //! The name under which an edge is known, kept in its data directory.
 
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::frames::replace_file;
 
@@ -11,24 +14,32 @@ const VERSION: u32 = 1;
 pub struct Identity {
     version: u32,
     pub name: String,
+    /// Tells two edges with one name apart.
     pub instance: u64,
 }
 
 impl Identity {
     /// Reads the identity at `path`. A first start, or another `name`, makes a new one.
-    pub fn establish(path: &Path, name: Option<&str>) -> io::Result<Self> {
-        match std::fs::read(path) {
-            Ok(bytes) => {
-                let kept: Self = serde_json::from_slice(&bytes)?;
-                if kept.version > VERSION {
-                    return Err(io::Error::other("it was written by a newer Carom: upgrade Carom"));
-                } else if name.is_none_or(|name| name == kept.name) {
-                    return Ok(kept);
-                }
-            }
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+    pub fn establish(path: &Path, name: Option<&str>, default_name: Option<&str>) -> io::Result<Self> {
+        let kept: Option<Self> = match std::fs::read(path) {
+            Ok(bytes) => Some(serde_json::from_slice(&bytes)?),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             Err(error) => return Err(error),
-        }
+        };
+        let mut identity = match kept {
+            Some(kept) if kept.version > VERSION => {
+                return Err(io::Error::other("it was written by a newer Carom: upgrade Carom"));
+            }
+            Some(kept) if name.is_none_or(|name| name == kept.name) => kept,
+            _ => Self::create(path, name.or(default_name))?,
+        };
+        // A copied directory has another inode, and a cloned machine another boot id, so neither passes for the original.
+        let boot = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        identity.instance ^= xxh3_64_with_seed(&boot, std::fs::metadata(path)?.ino());
+        Ok(identity)
+    }
+
+    fn create(path: &Path, name: Option<&str>) -> io::Result<Self> {
         let instance = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
         let name = name.map_or_else(|| format!("{}-{:04x}", short_host_name(), instance & 0xffff), str::to_owned);
         let identity = Self { version: VERSION, name, instance };

@@ -96,7 +96,8 @@ impl Journal {
                 file
             }
             None => frames::replace_file(&self.path, |file| {
-                let mut written = file.write_all(&FORMAT.header());
+                file.write_all(&FORMAT.header())?;
+                let mut written = Ok(());
                 let (mut entries, mut size_bytes) = (Vec::new(), 0);
                 generation.overlay.for_each(|key, sequence, record| {
                     entries.push(Entry::link(sequence, key.as_bytes().to_vec(), record.to_vec()));

@@ -33,6 +33,12 @@ pub struct Replica {
 pub enum FeedError {
     #[error("the edge needs a new snapshot")]
     NeedsSnapshot,
+    /// A control plane that has lost its disk must not take the edges' links with it.
+    #[error(
+        "the control plane holds another installation's links than this edge does; restore its data, \
+         or empty this edge's data directory to start afresh"
+    )]
+    OtherInstallation,
     #[error("change {0} is of type {1}, which this edge does not know: upgrade the edge")]
     UnknownKind(u64, i32),
     #[error("change {0} is malformed or out of order")]
@@ -72,9 +78,15 @@ impl Replica {
         self.links.publish(self.generation.clone());
     }
 
-    /// Stops serving, for a snapshot that has proved to be damaged.
-    pub fn discard(&mut self) {
+    /// Answers nobody until it has caught up again.
+    pub fn stop_serving(&mut self) {
+        self.serving = false;
         self.links.publish(None);
+    }
+
+    /// Forgets everything, for a snapshot that has proved to be damaged.
+    pub fn discard(&mut self) {
+        self.stop_serving();
         *self = Self::new(self.links.clone(), self.cache_bytes);
     }
 
@@ -120,7 +132,10 @@ impl Replica {
 
     /// Applies a reply to a request that was sent at `asked_at`. True if the edge has now reached the reply's head.
     pub fn apply(&mut self, reply: &FeedReply, asked_at: Uptime) -> Result<bool, FeedError> {
-        if self.generation.is_none() || reply.epoch != self.position().epoch || reply.needs_snapshot {
+        let held = self.generation.as_ref().ok_or(FeedError::NeedsSnapshot)?.snapshot.summary().lineage;
+        if reply.origin != held.origin {
+            return Err(FeedError::OtherInstallation);
+        } else if reply.epoch != held.epoch || reply.needs_snapshot {
             return Err(FeedError::NeedsSnapshot);
         }
         for entry in &reply.entries {

@@ -25,10 +25,15 @@ pub struct Uplink {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("{url}: {cause}")]
+#[error("{cause}")]
 pub struct UplinkError {
-    url: String,
     cause: String,
+    /// The control plane will not count this edge in its receipts.
+    pub is_turned_away: bool,
+}
+
+fn failed(cause: impl std::fmt::Display) -> UplinkError {
+    UplinkError { cause: cause.to_string(), is_turned_away: false }
 }
 
 impl Uplink {
@@ -61,7 +66,7 @@ impl Uplink {
         let body = request.encode_to_vec();
         self.with_failover(|url| {
             let reply = self.post(&format!("{url}{FEED_PATH}"), &body, timeout)?;
-            FeedReply::decode(reply).map_err(|error| error.to_string())
+            FeedReply::decode(reply).map_err(failed)
         })
     }
 
@@ -80,7 +85,7 @@ impl Uplink {
         })
     }
 
-    fn post(&self, url: &str, body: &[u8], timeout: Duration) -> Result<Bytes, String> {
+    fn post(&self, url: &str, body: &[u8], timeout: Duration) -> Result<Bytes, UplinkError> {
         let send = || {
             let request = self.prepare(self.agent.post(url)).content_type(CONTENT_TYPE);
             request.config().timeout_global(Some(timeout)).build().send(body)
@@ -91,7 +96,7 @@ impl Uplink {
             _ => Err(error),
         });
         let body = checked(response)?.into_body().into_with_config().limit(MAX_MESSAGE_BYTES as u64).read_to_vec();
-        body.map(Bytes::from).map_err(|error| error.to_string())
+        body.map(Bytes::from).map_err(failed)
     }
 
     fn prepare<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
@@ -99,37 +104,41 @@ impl Uplink {
     }
 
     /// Tries each address once, starting with the one that answered last.
-    fn with_failover<T>(&self, mut attempt: impl FnMut(&str) -> Result<T, String>) -> Result<T, UplinkError> {
+    fn with_failover<T>(&self, mut attempt: impl FnMut(&str) -> Result<T, UplinkError>) -> Result<T, UplinkError> {
         let first = self.preferred.load(Relaxed);
-        let mut failure = UplinkError { url: "--control".into(), cause: "no address was given".into() };
+        let (mut causes, mut is_turned_away) = (Vec::new(), false);
         for index in (first..first + self.urls.len()).map(|index| index % self.urls.len()) {
             match attempt(&self.urls[index]) {
                 Ok(answer) => {
                     if index != first && self.preferred.swap(index, Relaxed) != index {
-                        tracing::warn!("failed over to {}, from {failure}", self.urls[index]);
+                        tracing::warn!("failed over to {}, from {}", self.urls[index], causes.join("; "));
                     }
                     return Ok(answer);
                 }
-                Err(cause) => failure = UplinkError { url: self.urls[index].clone(), cause },
+                Err(error) => {
+                    causes.push(format!("{}: {error}", self.urls[index]));
+                    is_turned_away |= error.is_turned_away;
+                }
             }
         }
-        Err(failure)
+        Err(UplinkError { cause: causes.join("; "), is_turned_away })
     }
 }
 
-fn checked(response: Result<Response<Body>, ureq::Error>) -> Result<Response<Body>, String> {
-    let mut response = response.map_err(|error| error.to_string())?;
+fn checked(response: Result<Response<Body>, ureq::Error>) -> Result<Response<Body>, UplinkError> {
+    let mut response = response.map_err(failed)?;
     if !response.status().is_success() {
         let body = response.body_mut().with_config().limit(4096).read_to_vec().unwrap_or_default();
         let problem: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
-        return Err(format!("{} {}", response.status(), problem["detail"].as_str().unwrap_or_default()));
+        let cause = format!("{} {}", response.status(), problem["detail"].as_str().unwrap_or_default());
+        return Err(UplinkError { cause, is_turned_away: response.status() == 409 && problem["status"] == 409 });
     }
     match response.headers().get(PROTOCOL_HEADER).and_then(|value| value.to_str().ok()?.parse().ok()) {
         Some(1..=PROTOCOL_VERSION) => Ok(response),
         Some(newer) => {
-            Err(format!("it speaks protocol {newer}, and this edge up to {PROTOCOL_VERSION}: upgrade the edge"))
+            Err(failed(format!("it speaks protocol {newer}, and this edge up to {PROTOCOL_VERSION}: upgrade the edge")))
         }
-        None => Err("what answers there is not a Carom control plane".into()),
+        None => Err(failed("what answers there is not a Carom control plane")),
     }
 }
 

@@ -19,7 +19,8 @@ pub struct FileWatch {
     allow_rollback: bool,
     links: Arc<Links>,
     metrics: Arc<Metrics>,
-    serving: Option<Summary>,
+    /// The last snapshot served that came from a server.
+    newest: Option<Summary>,
     /// The state of the file when it was last read, so that a bad one is reported once.
     seen: Stamp,
 }
@@ -33,7 +34,7 @@ fn stamp(metadata: std::io::Result<Metadata>) -> Stamp {
 impl FileWatch {
     /// Loads the file. A bad one is an error here, since there is no last good one to stay with.
     pub fn new(path: &Path, allow_rollback: bool, links: Arc<Links>, metrics: Arc<Metrics>) -> Result<Self, Error> {
-        let mut watch = Self { path: path.to_owned(), allow_rollback, links, metrics, serving: None, seen: None };
+        let mut watch = Self { path: path.to_owned(), allow_rollback, links, metrics, newest: None, seen: None };
         let snapshot = watch.load().map_err(|cause| Error::Snapshot { path: path.to_owned(), cause })?;
         watch.publish(snapshot);
         Ok(watch)
@@ -70,18 +71,18 @@ impl FileWatch {
     /// An older snapshot of the same server would bring revoked links back.
     fn refuse_rollback(&self, snapshot: Snapshot) -> Result<Snapshot, String> {
         let is_older = |old: Summary, new: &Summary| match (old.lineage, new.lineage) {
-            (was, is) if was.origin == 0 || was.origin != is.origin => false,
+            (was, is) if was.origin != is.origin => false,
             (was, is) if was.epoch == is.epoch => is.sequence < was.sequence,
             _ => new.created_at_ms < old.created_at_ms,
         };
-        if !self.allow_rollback && self.serving.is_some_and(|old| is_older(old, snapshot.summary())) {
-            return Err("it is older than the one in service, which needs --allow-rollback".into());
+        if !self.allow_rollback && self.newest.is_some_and(|old| is_older(old, snapshot.summary())) {
+            return Err("it is older than one that was served, which needs --allow-rollback".into());
         }
         Ok(snapshot)
     }
 
     fn publish(&mut self, snapshot: Snapshot) {
-        self.serving = Some(*snapshot.summary());
+        self.newest = Some(*snapshot.summary()).filter(|new| new.lineage.origin != 0).or(self.newest);
         let snapshot = Arc::new(snapshot);
         self.links.publish(Some(Arc::new(Generation::new(snapshot.clone(), None))));
         self.metrics.snapshot_swaps.increment();

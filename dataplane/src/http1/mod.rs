@@ -73,6 +73,11 @@ impl Engine {
                 Ok(None) if output.len() >= OUTPUT_BYTES => break Next::Advance,
                 Ok(None) => {}
                 Ok(Some(next)) => break next,
+                // Old clients send an empty line after a body. It does not begin the time of a next request.
+                Err(Stop::Partial) if rest == b"\r\n" && !self.may_begin_with_proxy_header => {
+                    rest = &[];
+                    break Next::Read;
+                }
                 Err(Stop::Partial) => break Next::Read,
                 Err(Stop::Refuse(status, cause)) => {
                     refuse(status, cause, !rest.starts_with(b"HEAD "), output, responder, now);

@@ -70,7 +70,10 @@ pub struct Links {
 impl Links {
     pub fn publish(&self, generation: Option<Arc<Generation>>) {
         let old = self.current.swap(generation);
-        self.retired.lock().extend(old);
+        let mut retired = self.retired.lock();
+        // One that is served again is retired again, and two references here would keep it for ever.
+        let old = old.filter(|old| !retired.iter().any(|known| Arc::ptr_eq(known, old)));
+        retired.extend(old);
     }
 
     /// Frees the generations that the cores have let go of. Unmapping is slow, so no core may be the last holder.
