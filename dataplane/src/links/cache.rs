@@ -13,10 +13,11 @@ use carom_link::Key;
 use super::KeyHasher;
 
 /// The map's slot, the queue's slot and three allocations, beyond the bytes of key and record.
-const ENTRY_OVERHEAD_BYTES: u64 = 128;
+const ENTRY_OVERHEAD_BYTES: usize = 128;
 
-/// The sketch has this many counters for each link that fits, and halves them when it has counted as many events.
+/// The sketch has this many counters for each link that fits, and halves them after half as many events.
 const COUNTERS_PER_LINK: u64 = 16;
+const FINGERPRINTS_PER_LINK: u64 = 4;
 const TYPICAL_LINK_BYTES: u64 = 256;
 const COUNTER_MAX: u8 = 15;
 
@@ -73,52 +74,72 @@ pub struct Admission {
     pub cache: Arc<MissCache>,
     window: Queue,
     main: Queue,
+    /// Fingerprints of recent look-ups. Unlike the sketch, this never takes a crawler's one visit for several.
+    doorkeeper: Box<[u32]>,
 }
 
-/// Keys in order of arrival. One that a change has removed keeps its place, and is the first to go.
+struct Resident {
+    key: Box<[u8]>,
+    size_bytes: i64,
+    /// It had been looked up before. Only such a link may displace another.
+    has_returned: bool,
+}
+
+/// In order of arrival. A link that a change has removed keeps its place, and is the first to go.
 struct Queue {
-    keys: VecDeque<(Box<[u8]>, u64)>,
+    residents: VecDeque<Resident>,
     free_bytes: i64,
 }
 
 impl Queue {
     fn new(size_bytes: u64) -> Self {
-        Self { keys: VecDeque::new(), free_bytes: size_bytes as i64 }
+        Self { residents: VecDeque::new(), free_bytes: size_bytes as i64 }
     }
 
-    fn push(&mut self, entry: (Box<[u8]>, u64)) {
-        self.free_bytes -= entry.1 as i64;
-        self.keys.push_back(entry);
+    fn push(&mut self, resident: Resident) {
+        self.free_bytes -= resident.size_bytes;
+        self.residents.push_back(resident);
     }
 
-    fn pop(&mut self) -> Option<(Box<[u8]>, u64)> {
-        self.keys.pop_front().inspect(|entry| self.free_bytes += entry.1 as i64)
+    fn pop(&mut self) -> Option<Resident> {
+        self.residents.pop_front().inspect(|resident| self.free_bytes += resident.size_bytes)
     }
 }
 
 impl Admission {
     pub fn new(size_bytes: u64) -> Self {
-        let counters = (size_bytes / TYPICAL_LINK_BYTES).max(64) * COUNTERS_PER_LINK;
+        let links = (size_bytes / TYPICAL_LINK_BYTES).max(64);
         let cache = MissCache {
             map: papaya::HashMap::default(),
-            counters: (0..counters).map(|_| AtomicU8::new(0)).collect(),
+            counters: (0..links * COUNTERS_PER_LINK).map(|_| AtomicU8::new(0)).collect(),
             events: AtomicUsize::new(0),
             hasher: KeyHasher::default(),
         };
         let window_bytes = size_bytes / 20;
-        Self { cache: Arc::new(cache), window: Queue::new(window_bytes), main: Queue::new(size_bytes - window_bytes) }
+        Self {
+            cache: Arc::new(cache),
+            window: Queue::new(window_bytes),
+            main: Queue::new(size_bytes - window_bytes),
+            doorkeeper: vec![0; (links * FINGERPRINTS_PER_LINK) as usize].into(),
+        }
     }
 
     pub fn insert(&mut self, key: Key<'_>, record: &[u8]) {
         let key = key.as_bytes();
-        // A link that leaves the window before its clicks are seen would otherwise never build up a frequency.
-        self.cache.count(key);
         if self.cache.map.pin().insert(key.into(), record.into()).is_some() {
             return;
         }
-        self.window.push((key.into(), (2 * key.len() + record.len()) as u64 + ENTRY_OVERHEAD_BYTES));
+        let hash = self.cache.hasher.hash(key);
+        let (slot, fingerprint) = (hash as usize % self.doorkeeper.len(), (hash >> 32) as u32);
+        let has_returned = std::mem::replace(&mut self.doorkeeper[slot], fingerprint) == fingerprint;
+        if has_returned {
+            // A link that leaves the window before its clicks are seen would otherwise never build up a frequency.
+            self.cache.count(key);
+        }
+        let size_bytes = (2 * key.len() + record.len() + ENTRY_OVERHEAD_BYTES) as i64;
+        self.window.push(Resident { key: key.into(), size_bytes, has_returned });
         while self.window.free_bytes < 0
-            && self.window.keys.len() > 1
+            && self.window.residents.len() > 1
             && let Some(candidate) = self.window.pop()
         {
             self.promote(candidate);
@@ -129,18 +150,17 @@ impl Admission {
         self.cache.map.pin().remove(key.as_bytes());
     }
 
-    fn promote(&mut self, candidate: (Box<[u8]>, u64)) {
+    fn promote(&mut self, candidate: Resident) {
         let map = self.cache.map.pin();
-        // One visit counts twice, as a look-up and as a click, and is no reason to displace anything.
-        let claim = self.cache.frequency(&candidate.0).saturating_sub(2);
-        while self.main.free_bytes < candidate.1 as i64 {
+        let claim = if candidate.has_returned { self.cache.frequency(&candidate.key) } else { 0 };
+        while self.main.free_bytes < candidate.size_bytes {
             match self.main.pop() {
-                Some(victim) if !map.contains_key(&victim.0) || self.cache.frequency(&victim.0) < claim => {
-                    map.remove(&victim.0);
+                Some(victim) if !map.contains_key(&victim.key) || self.cache.frequency(&victim.key) < claim => {
+                    map.remove(&victim.key);
                 }
                 winner => {
                     winner.into_iter().for_each(|winner| self.main.push(winner));
-                    map.remove(&candidate.0);
+                    map.remove(&candidate.key);
                     return;
                 }
             }
