@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::time::timeout;
@@ -38,6 +39,8 @@ pub type Result<T> = std::result::Result<T, StoreError>;
 pub struct Schema {
     pub file_name: &'static str,
     pub application_id: i32,
+    /// Pragmas for the writer.
+    pub tuning: &'static str,
     /// Each takes the schema one version on. One that has been released never changes.
     pub migrations: &'static [&'static str],
 }
@@ -46,13 +49,12 @@ impl Schema {
     /// Opens the file for writing, and brings it up to date.
     pub fn open(&self, path: &Path) -> Result<Connection> {
         let mut connection = Connection::open(path)?;
-        connection.busy_timeout(QUEUE_TIMEOUT)?;
-        connection.set_prepared_statement_cache_capacity(64);
+        tune(&connection)?;
         self.version(&connection)?;
-        // In WAL mode only FULL syncs every commit. The long WAL lets one checkpoint cover many writes to a page.
+        connection.execute_batch(self.tuning)?;
+        // In WAL mode only FULL syncs every commit.
         connection.execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY;
-             PRAGMA cache_size = -65536; PRAGMA wal_autocheckpoint = 8192; PRAGMA journal_size_limit = 67108864;",
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864;",
         )?;
         let transaction = connection.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
         for (index, migration) in self.migrations.iter().enumerate().skip(self.version(&transaction)?) {
@@ -77,12 +79,35 @@ impl Schema {
     }
 }
 
-/// Runs inside a transaction, or learns that there is none, and gives what is to be done once the commit is known.
-type Write = Box<dyn FnOnce(Result<&Connection>) -> Answer + Send>;
-type Answer = Box<dyn FnOnce(Result<()>)>;
+/// A write of any type, as it waits for the writer.
+trait Write: Send {
+    fn run(&mut self, connection: &Connection) -> Result<()>;
+    fn answer(self: Box<Self>, committed: Result<()>);
+}
+
+struct Pending<F, T> {
+    work: F,
+    value: Option<T>,
+    reply: oneshot::Sender<Result<T>>,
+}
+
+impl<F: Fn(&Connection) -> Result<T> + Send, T: Send> Write for Pending<F, T> {
+    fn run(&mut self, connection: &Connection) -> Result<()> {
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| (self.work)(connection)));
+        self.value = Some(outcome.unwrap_or_else(|_| Err(StoreError::Failed("a write panicked".into())))?);
+        Ok(())
+    }
+
+    fn answer(self: Box<Self>, committed: Result<()>) {
+        let Self { value, reply, .. } = *self;
+        if let Some(result) = committed.map(|()| value).transpose() {
+            let _ = reply.send(result);
+        }
+    }
+}
 
 pub struct Database {
-    writes: mpsc::Sender<Write>,
+    writes: mpsc::Sender<Box<dyn Write>>,
     commits: watch::Receiver<()>,
     /// Two pools, so that searches and scans never hold up the feed.
     pub quick: Readers,
@@ -102,17 +127,14 @@ impl Database {
         Ok(Self { writes, commits, quick: Readers::new(&path, 4), slow: Readers::new(&path, 3) })
     }
 
-    /// Runs `work` atomically, and returns once it is durable. An error undoes it, and no other write.
+    /// Runs `work` atomically, and returns once it is durable. It may be rolled back and run again first.
     pub async fn write<T, F>(&self, work: F) -> Result<T>
     where
         T: Send + 'static,
-        F: FnOnce(&Connection) -> Result<T> + Send + 'static,
+        F: Fn(&Connection) -> Result<T> + Send + 'static,
     {
         let (reply, outcome) = oneshot::channel();
-        let write: Write = Box::new(move |connection| {
-            let result = connection.and_then(|connection| in_savepoint(connection, work));
-            Box::new(move |committed| _ = reply.send(result.and_then(|value| committed.map(|()| value))))
-        });
+        let write = Box::new(Pending { work, value: None, reply });
         self.writes.send_timeout(write, QUEUE_TIMEOUT).await.map_err(|_| StoreError::Busy)?;
         outcome.await.map_err(|_| StoreError::Failed("its writer has stopped".into()))?
     }
@@ -126,38 +148,56 @@ impl Database {
 }
 
 /// Whatever queues up during one commit's sync shares the next, so the cost of a sync is spread as the load grows.
-fn write_in_groups(connection: &Connection, mut queue: mpsc::Receiver<Write>, committed: &watch::Sender<()>) {
-    while let Some(first) = queue.blocking_recv() {
-        let mut state = run(connection, "BEGIN IMMEDIATE");
-        let mut answers = Vec::new();
-        for write in [first].into_iter().chain(std::iter::from_fn(|| queue.try_recv().ok())).take(WRITES_PER_COMMIT) {
-            answers.push(write(state.clone().map(|()| connection)));
-            // SQLite rolls the whole transaction back by itself after some errors, a full disk among them.
-            if state.is_ok() && connection.is_autocommit() {
-                state =
-                    Err(StoreError::Failed("another write in the same commit failed, so nothing was stored".into()));
-                break;
+fn write_in_groups(connection: &Connection, mut queue: mpsc::Receiver<Box<dyn Write>>, committed: &watch::Sender<()>) {
+    let mut group = Vec::new();
+    while queue.blocking_recv_many(&mut group, WRITES_PER_COMMIT) > 0 {
+        match commit(connection, &mut group) {
+            // A savepoint around each write would copy every page that it touches. Failures are rare, so they pay.
+            Err(Failure::Write(_)) if group.len() > 1 => {
+                for mut write in group.drain(..) {
+                    let outcome = commit(connection, std::slice::from_mut(&mut write));
+                    write.answer(outcome.map_err(Failure::into_cause));
+                }
+            }
+            outcome => {
+                let outcome = outcome.map_err(Failure::into_cause);
+                group.drain(..).for_each(|write| write.answer(outcome.clone()));
             }
         }
-        let state = state.and_then(|()| run(connection, "COMMIT"));
-        if !connection.is_autocommit() {
-            let _ = run(connection, "ROLLBACK");
-        }
         committed.send_replace(());
-        answers.into_iter().for_each(|answer| answer(state.clone()));
     }
 }
 
-fn in_savepoint<T>(connection: &Connection, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
-    run(connection, "SAVEPOINT write")?;
-    let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(connection)))
-        .unwrap_or_else(|_| Err(StoreError::Failed("a write panicked".into())));
-    let undone = if result.is_ok() { Ok(()) } else { run(connection, "ROLLBACK TO write") };
-    let ended = undone.and_then(|()| run(connection, "RELEASE write"));
-    if ended.is_err() && !connection.is_autocommit() {
+enum Failure {
+    /// The other writes of the group may be fine.
+    Write(StoreError),
+    Transaction(StoreError),
+}
+
+impl Failure {
+    fn into_cause(self) -> StoreError {
+        let (Self::Write(cause) | Self::Transaction(cause)) = self;
+        cause
+    }
+}
+
+fn commit(connection: &Connection, writes: &mut [Box<dyn Write>]) -> std::result::Result<(), Failure> {
+    run(connection, "BEGIN IMMEDIATE").map_err(Failure::Transaction)?;
+    let written = writes.iter_mut().try_for_each(|write| write.run(connection)).map_err(Failure::Write);
+    let outcome = written.and_then(|()| run(connection, "COMMIT").map_err(Failure::Transaction));
+    if !connection.is_autocommit() {
         let _ = run(connection, "ROLLBACK");
     }
-    result.and_then(|value| ended.map(|()| value))
+    outcome
+}
+
+/// Settings of readers and writers alike.
+fn tune(connection: &Connection) -> Result<()> {
+    connection.busy_timeout(QUEUE_TIMEOUT)?;
+    connection.set_prepared_statement_cache_capacity(64);
+    // Otherwise a statement whose plan might depend on a parameter is compiled again each time that it runs.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
+    Ok(())
 }
 
 fn run(connection: &Connection, statement: &str) -> Result<()> {
@@ -202,8 +242,7 @@ impl Readers {
 pub fn open_reader(path: &Path) -> Result<Connection> {
     let connection =
         Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
-    connection.busy_timeout(QUEUE_TIMEOUT)?;
-    connection.set_prepared_statement_cache_capacity(64);
+    tune(&connection)?;
     Ok(connection)
 }
 
@@ -212,7 +251,7 @@ mod tests {
     use super::*;
 
     const STEPS: [&str; 2] = ["CREATE TABLE t (n INTEGER UNIQUE)", "ALTER TABLE t ADD COLUMN m INTEGER DEFAULT 7"];
-    const OLD: Schema = Schema { file_name: "t.db", application_id: 1, migrations: &[STEPS[0]] };
+    const OLD: Schema = Schema { file_name: "t.db", application_id: 1, tuning: "", migrations: &[STEPS[0]] };
     const NEW: Schema = Schema { migrations: &STEPS, ..OLD };
 
     #[test]

@@ -46,7 +46,8 @@ impl Control {
     }
 
     pub fn call(&self, method: &str, path: &str, body: &Value) -> Result<Response<Value>> {
-        let response = self.http.send(method, self.port, path, if body.is_null() { String::new() } else { body.to_string() })?;
+        let response =
+            self.http.send(method, self.port, path, if body.is_null() { String::new() } else { body.to_string() })?;
         ensure!(response.status().is_success(), "{method} {path}: {}", response.body());
         Ok(response.map(|text| serde_json::from_str(&text).unwrap_or_default()))
     }
@@ -79,12 +80,15 @@ impl Default for Http {
 impl Http {
     pub fn send(&self, method: &str, port: u16, path: &str, body: String) -> Result<Response<String>> {
         let request = Request::builder().method(method).uri(format!("http://127.0.0.1:{port}{path}"));
-        let (parts, mut body) = self.0.run(request.header("authorization", format!("Bearer {KEY}")).body(body)?)?.into_parts();
+        let (parts, mut body) =
+            self.0.run(request.header("authorization", format!("Bearer {KEY}")).body(body)?)?.into_parts();
         Ok(Response::from_parts(parts, body.with_config().limit(64 << 20).read_to_string()?))
     }
 
     pub fn metric(&self, port: u16, name: &str) -> Result<u64> {
         let text = self.send("GET", port, "/metrics", String::new())?.into_body();
-        text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok()).with_context(|| format!("no {name}"))
+        text.lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+            .with_context(|| format!("no {name}"))
     }
 }

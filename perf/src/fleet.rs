@@ -36,7 +36,8 @@ pub fn run(options: &Options) -> Result<()> {
     let ports: Vec<u16> = (1..=EDGES).map(|index| options.port + index).collect();
     let mut edges = Vec::new();
     for (index, &port) in ports.iter().enumerate() {
-        let command = control.edge_command(&scratch.join(port.to_string()), &format!("edge-{index}"), port, port + EDGES);
+        let command =
+            control.edge_command(&scratch.join(port.to_string()), &format!("edge-{index}"), port, port + EDGES);
         edges.push(Server::start(&on_cpu(index % 2, command), &options.directory.join(format!("{port}.log")))?);
         let is_ready = || Ok(control.http.send("GET", port + EDGES, "/readyz", String::new())?.status() == 200);
         wait_for("an edge", Duration::from_millis(20), is_ready)?;
@@ -45,7 +46,13 @@ pub fn run(options: &Options) -> Result<()> {
     let under_load = |title: &str, work: &dyn Fn() -> Result<()>| -> Result<(u64, Vec<String>)> {
         eprintln!("{title}.");
         STOP.store(false, Ordering::Relaxed);
-        let shape = Shape { ports: ports.clone(), connections: 120, depth: 1, duration: Duration::from_secs(300), rate: Some(RATE) };
+        let shape = Shape {
+            ports: ports.clone(),
+            connections: 120,
+            depth: 1,
+            duration: Duration::from_secs(300),
+            rate: Some(RATE),
+        };
         let links = links.clone();
         let load = std::thread::spawn(move || load::run(&shape, Visits::new(links, 0, None), &STOP));
         std::thread::sleep(Duration::from_secs(1));
@@ -55,16 +62,26 @@ pub fn run(options: &Options) -> Result<()> {
         worked?;
         ensure!(outcome.seconds < 300.0, "the load ended before the work did");
         let (rate, p99) = (outcome.replies as f64 / outcome.seconds, milliseconds(&outcome.latencies, 0.99));
-        Ok((outcome.replies, vec![title.into(), outcome.replies.to_string(), format!("{rate:.0}"), format!("{p99:.1}")]))
+        Ok((
+            outcome.replies,
+            vec![title.into(), outcome.replies.to_string(), format!("{rate:.0}"), format!("{p99:.1}")],
+        ))
     };
 
     let receipts = std::cell::RefCell::new(Vec::new());
     let stages = [
-        under_load(&format!("{REVOCATIONS} revocations"), &|| revoke(&control, &ports).map(|times| *receipts.borrow_mut() = times))?,
+        under_load(&format!("{REVOCATIONS} revocations"), &|| {
+            revoke(&control, &ports).map(|times| *receipts.borrow_mut() = times)
+        })?,
         under_load(&format!("{SWAPS} snapshot swaps"), &|| (0..SWAPS).try_for_each(|_| swap(&control)))?,
         under_load(&format!("{UPGRADES} upgrades of every process"), &|| {
-            let directories = ["control".into()].into_iter().chain(ports.iter().map(u16::to_string)).collect::<Vec<String>>();
-            directories.iter().cycle().take(UPGRADES * directories.len()).try_for_each(|name| upgrade(&options.carom, &scratch.join(name)))
+            let directories =
+                ["control".into()].into_iter().chain(ports.iter().map(u16::to_string)).collect::<Vec<String>>();
+            directories
+                .iter()
+                .cycle()
+                .take(UPGRADES * directories.len())
+                .try_for_each(|name| upgrade(&options.carom, &scratch.join(name)))
         })?,
     ];
     let served: u64 = stages.iter().map(|stage| stage.0).sum();
@@ -72,7 +89,10 @@ pub fn run(options: &Options) -> Result<()> {
     wait_for("the clicks", Duration::from_secs(1), || Ok(counted()? >= served))?;
     ensure!(counted()? == served, "more clicks were counted than served");
 
-    let title = format!("Three edges with {} links: no wrong reply, no refused or broken connection, all {served} clicks counted", links.all.len());
+    let title = format!(
+        "Three edges with {} links: no wrong reply, no refused or broken connection, all {served} clicks counted",
+        links.all.len()
+    );
     print_table(&title, &["During", "Redirects", "Redirects/s", "p99, ms"], &stages.map(|stage| stage.1));
     let row = [0.5, 0.99, 1.0].map(|fraction| format!("{:.1}", quantile(receipts.borrow().iter().copied(), fraction)));
     print_table("From DELETE sent to 3/3 confirmed", &["p50, ms", "p99, ms", "Slowest, ms"], &[row.into()]);
@@ -82,7 +102,8 @@ pub fn run(options: &Options) -> Result<()> {
 /// Gives each receipt's milliseconds. Every edge must have the link at once, and must have dropped it by the receipt.
 fn revoke(control: &Control, ports: &[u16]) -> Result<Vec<f64>> {
     let once = |_| {
-        let link = control.call("POST", "/v1/links", &json!({ "url": "https://example.com/", "reuse": false }))?.into_body();
+        let link =
+            control.call("POST", "/v1/links", &json!({ "url": "https://example.com/", "reuse": false }))?.into_body();
         let code = link["code"].as_str().unwrap_or_default();
         let expect = |status: u16| {
             ports.iter().try_for_each(|&port| {
@@ -104,7 +125,9 @@ fn revoke(control: &Control, ports: &[u16]) -> Result<Vec<f64>> {
 fn swap(control: &Control) -> Result<()> {
     let id = control.call("POST", "/v1/snapshots", &Value::Null)?.into_body()["id"].take();
     wait_for("a swap", Duration::from_millis(20), || {
-        Ok(control.fleet()?["edges"].as_array().is_some_and(|edges| edges.iter().all(|edge| edge["snapshot"]["id"] == id)))
+        Ok(control.fleet()?["edges"]
+            .as_array()
+            .is_some_and(|edges| edges.iter().all(|edge| edge["snapshot"]["id"] == id)))
     })
 }
 

@@ -11,7 +11,8 @@ use io_uring::types::Fd;
 use io_uring::{IoUring, opcode, squeue};
 
 /// As long as an average target.
-pub const LOCATION: &str = "https://www.springgarden.example/travel/kitchen-review-budget-weekend-guide-energy-1234567890";
+pub const LOCATION: &str =
+    "https://www.springgarden.example/travel/kitchen-review-budget-weekend-guide-energy-1234567890";
 
 const BUFFER_BYTES: usize = 16 * 1024;
 const END: &[u8] = b"\r\n\r\n";
@@ -39,7 +40,11 @@ pub fn serve(port: u16) -> Result<()> {
     let mut buffers: Vec<Box<[u8]>> = Vec::new();
     let mut ring: IoUring = IoUring::builder().setup_single_issuer().setup_defer_taskrun().build(4096)?;
 
-    let accept = || opcode::Accept::new(Fd(listener.as_raw_fd()), std::ptr::null_mut(), std::ptr::null_mut()).build().user_data(ACCEPT);
+    let accept = || {
+        opcode::Accept::new(Fd(listener.as_raw_fd()), std::ptr::null_mut(), std::ptr::null_mut())
+            .build()
+            .user_data(ACCEPT)
+    };
     let receive = |socket: i32, buffer: &mut [u8]| {
         let room = &mut buffer[CARRIED_BYTES..];
         opcode::Recv::new(Fd(socket), room.as_mut_ptr(), room.len() as u32).build().user_data(socket as u64)
@@ -69,7 +74,8 @@ pub fn serve(port: u16) -> Result<()> {
                 let (buffer, read_bytes) = (&mut buffers[socket as usize], result as usize);
                 let requests = finder.find_iter(&buffer[..CARRIED_BYTES + read_bytes]).count();
                 buffer.copy_within(read_bytes..read_bytes + CARRIED_BYTES, 0);
-                let send = opcode::Send::new(Fd(socket), replies.as_ptr(), (requests * reply.len()) as u32).flags(WHOLE);
+                let send =
+                    opcode::Send::new(Fd(socket), replies.as_ptr(), (requests * reply.len()) as u32).flags(WHOLE);
                 next.push(if requests == 0 { receive(socket, buffer) } else { send.build().user_data(data | SEND) });
             }
         }

@@ -59,7 +59,11 @@ impl Links {
         let scratch = self.directory.join("scratch");
         remove(&scratch)?;
         fs::create_dir(&scratch)?;
-        let copied = std::process::Command::new("cp").arg("-a").arg(self.directory.join("data")).arg(scratch.join("control")).status()?;
+        let copied = std::process::Command::new("cp")
+            .arg("-a")
+            .arg(self.directory.join("data"))
+            .arg(scratch.join("control"))
+            .status()?;
         anyhow::ensure!(copied.success(), "cannot copy the data");
         rustix::fs::sync();
         Ok(scratch)
@@ -78,7 +82,8 @@ fn create(options: &Options, data: &Path, count: usize) -> Result<String> {
     let mut rng = fastrand::Rng::with_seed(2);
     let (mut table, mut seen) = (String::from("code,url\n"), HashSet::new());
     while seen.len() < count {
-        let links: Vec<_> = (0..(count - seen.len()).min(10_000)).map(|_| json!({ "url": target(&mut rng), "reuse": false })).collect();
+        let links: Vec<_> =
+            (0..(count - seen.len()).min(10_000)).map(|_| json!({ "url": target(&mut rng), "reuse": false })).collect();
         let reply = control.call("POST", "/v1/batch", &json!({ "links": links }))?.into_body();
         for link in reply["results"].as_array().into_iter().flatten().map(|result| &result["link"]) {
             let (code, url) = link["code"].as_str().zip(link["url"].as_str()).context("a link was refused")?;

@@ -60,13 +60,23 @@ pub fn run(shape: &Shape, script: impl Script + 'static, stop: &'static AtomicBo
             streams.push((*port, connect(*port).await?));
         }
         let outcome = Outcome { replies: 0, seconds: 0.0, latencies: DDSketch::new(Config::defaults()) };
-        let run = Rc::new(Run { shape: shape.clone(), script: RefCell::new(script), outcome: RefCell::new(outcome), began: Instant::now(), stop });
+        let run = Rc::new(Run {
+            shape: shape.clone(),
+            script: RefCell::new(script),
+            outcome: RefCell::new(outcome),
+            began: Instant::now(),
+            stop,
+        });
         let start = |(index, (port, stream))| monoio::spawn(run.clone().drive(index, port, stream));
         for task in streams.into_iter().enumerate().map(start).collect::<Vec<_>>() {
             monoio::time::timeout(shape.duration + PATIENCE, task).await.context("the server stopped answering")??;
         }
         let outcome = run.outcome.borrow();
-        Ok(Outcome { replies: outcome.replies, seconds: run.began.elapsed().as_secs_f64(), latencies: outcome.latencies.clone() })
+        Ok(Outcome {
+            replies: outcome.replies,
+            seconds: run.began.elapsed().as_secs_f64(),
+            latencies: outcome.latencies.clone(),
+        })
     })
 }
 
@@ -118,7 +128,13 @@ impl<S: Script> Run<S> {
         Ok(())
     }
 
-    fn take_reply(&self, request: usize, input: &[u8], parsed_bytes: &mut usize, closes: &mut bool) -> Result<Option<()>> {
+    fn take_reply(
+        &self,
+        request: usize,
+        input: &[u8],
+        parsed_bytes: &mut usize,
+        closes: &mut bool,
+    ) -> Result<Option<()>> {
         let rest = &input[*parsed_bytes..];
         let Some(reply) = parse(rest) else { return Ok(None) };
         if !self.script.borrow().check(request, &reply) {
@@ -148,7 +164,9 @@ fn parse(input: &[u8]) -> Option<Reply<'_>> {
     for end in memchr::memchr_iter(b'\n', input) {
         let line = input[start..end].trim_ascii_end();
         start = end + 1;
-        let value = |name: &[u8]| line.split_at_checked(name.len()).filter(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value);
+        let value = |name: &[u8]| {
+            line.split_at_checked(name.len()).filter(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+        };
         if line.is_empty() {
             reply.size_bytes = start + body_bytes;
             return (reply.size_bytes <= input.len()).then_some(reply);

@@ -12,7 +12,9 @@ use crate::process::words;
 pub fn nginx(links: &Links, port: u16) -> Result<Vec<String>> {
     let map: String = links.all.iter().map(|(code, url)| format!("/{code} \"{url}\";\n")).collect();
     fs::write(links.directory.join("nginx.map"), map)?;
-    let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path nginx-temp;")).join(" ");
+    let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+        .map(|kind| format!("{kind}_temp_path nginx-temp;"))
+        .join(" ");
     let configuration = format!(
         "daemon off; worker_processes 1; pid nginx.pid; error_log stderr;
 events {{ worker_connections 4096; }}
@@ -59,7 +61,8 @@ frontend links
 
 /// Commands that put a like load on `PORT` with common tools, which do not check the replies.
 pub fn load_commands(links: &Links) -> Result<Vec<Vec<String>>> {
-    let paths: String = links.draws[..200_000].iter().map(|&link| format!("/{}\n", links.all[link as usize].0)).collect();
+    let paths: String =
+        links.draws[..200_000].iter().map(|&link| format!("/{}\n", links.all[link as usize].0)).collect();
     let (list, script) = (links.directory.join("paths.txt"), links.directory.join("paths.lua"));
     fs::write(&list, paths)?;
     let lua = format!(

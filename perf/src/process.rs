@@ -19,7 +19,12 @@ pub struct Server(Child);
 impl Server {
     pub fn start(words: &[String], log: &Path) -> Result<Self> {
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(log)?).process_group(0);
+        command
+            .args(&words[1..])
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(File::create(log)?)
+            .process_group(0);
         Ok(Self(command.spawn().with_context(|| format!("cannot run {}", words[0]))?))
     }
 
@@ -38,7 +43,8 @@ impl Server {
         let group = f64::from(self.0.id());
         fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
             let stat = fs::read_to_string(entry.path().join("stat")).ok()?;
-            let fields: Vec<f64> = stat.rsplit_once(") ")?.1.split(' ').map(|field| field.parse().unwrap_or(0.0)).collect();
+            let fields: Vec<f64> =
+                stat.rsplit_once(") ")?.1.split(' ').map(|field| field.parse().unwrap_or(0.0)).collect();
             (fields.len() > 21 && fields[2] == group).then_some(fields)
         })
     }
@@ -56,7 +62,9 @@ impl Drop for Server {
 /// A command line, from words that hold no spaces and paths that may.
 pub fn words(text: &str, paths: &[&Path]) -> Vec<String> {
     let mut paths = paths.iter().map(|path| path.display().to_string());
-    text.split_whitespace().map(|word| if word == "{}" { paths.next().unwrap_or_default() } else { word.into() }).collect()
+    text.split_whitespace()
+        .map(|word| if word == "{}" { paths.next().unwrap_or_default() } else { word.into() })
+        .collect()
 }
 
 pub fn on_cpu(cpu: usize, command: Vec<String>) -> Vec<String> {

@@ -39,8 +39,10 @@ pub fn run(options: &Options) -> Result<()> {
     let scratch = links.scratch()?;
     // It shares the load's core, so it gives way, and counts the rest of the clicks between rounds.
     let control = Control::start(options, &scratch.join("control"), &format!("taskset -c {LOAD_CPU} nice -n 19"))?;
-    let [edge, operations, nginx, haproxy, floor, standalone] = std::array::from_fn(|index| options.port + 1 + index as u16);
-    let contender = |name, port, command, constant| Contender { name, port, command: on_cpu(SERVER_CPU, command), constant };
+    let [edge, operations, nginx, haproxy, floor, standalone] =
+        std::array::from_fn(|index| options.port + 1 + index as u16);
+    let contender =
+        |name, port, command, constant| Contender { name, port, command: on_cpu(SERVER_CPU, command), constant };
     let floor_command = words(&format!("{{}} floor --port {floor}"), &[&std::env::current_exe()?]);
     let contenders = [
         contender("Carom", edge, control.edge_command(&scratch.join("edge"), "perf", edge, operations), None),
@@ -51,7 +53,10 @@ pub fn run(options: &Options) -> Result<()> {
 
     let file = links.directory.join("links.snapshot");
     std::fs::copy(newest_snapshot(&control, &scratch)?, &file)?;
-    let command = words(&format!("{{}} edge --snapshot {{}} --threads 1 --listen 127.0.0.1:{standalone}"), &[&options.carom, &file]);
+    let command = words(
+        &format!("{{}} edge --snapshot {{}} --threads 1 --listen 127.0.0.1:{standalone}"),
+        &[&options.carom, &file],
+    );
     let standalone = contender("Carom, `--snapshot FILE`", standalone, command, None);
     let first_start_ms = pinned(LOAD_CPU, || Ok(contenders[CAROM].start(&links, &options.directory)?.1))?;
     let (mut servers, mut starts) = (Vec::new(), Vec::new());
@@ -71,11 +76,17 @@ pub fn run(options: &Options) -> Result<()> {
             for index in (0..contenders.len()).map(|index| (index + round as usize) % contenders.len()) {
                 let (contender, server) = (&contenders[index], &servers[index]);
                 let duration = Duration::from_secs(if round == 0 { 1 } else { options.seconds });
-                let shape = Shape { ports: vec![contender.port], connections: CONNECTIONS, depth, duration, rate: None };
+                let shape =
+                    Shape { ports: vec![contender.port], connections: CONNECTIONS, depth, duration, rate: None };
                 let cpu_before = server.cpu_seconds();
-                let outcome = pinned(LOAD_CPU, || load::run(&shape, Visits::new(links.clone(), round, contender.constant), &load::NEVER))?;
+                let outcome = pinned(LOAD_CPU, || {
+                    load::run(&shape, Visits::new(links.clone(), round, contender.constant), &load::NEVER)
+                })?;
                 if index == CAROM {
-                    ensure!(control.http.metric(operations, "carom_clicks_dropped_total")? == 0, "Carom dropped clicks");
+                    ensure!(
+                        control.http.metric(operations, "carom_clicks_dropped_total")? == 0,
+                        "Carom dropped clicks"
+                    );
                     clicks += outcome.replies;
                     control.await_clicks(clicks)?;
                 }
@@ -87,20 +98,31 @@ pub fn run(options: &Options) -> Result<()> {
 
     let request_bytes = load::BROWSER_FIELDS.replace('\n', "\r\n").len() + "GET /1234567 HTTP/1.1\r\n\r\n".len();
     let link_bytes = links.content_bytes() / links.all.len() as f64;
-    println!("\n{} links of {link_bytes:.0} bytes, requests of {request_bytes} bytes, {CONNECTIONS} connections.", links.all.len());
+    println!(
+        "\n{} links of {link_bytes:.0} bytes, requests of {request_bytes} bytes, {CONNECTIONS} connections.",
+        links.all.len()
+    );
     println!("Medians of {} rounds of {} s. Carom counted all {clicks} clicks.", options.rounds, options.seconds);
     for (samples, (_, title)) in samples.iter().zip(DEPTHS) {
         print_rates(title, &contenders, samples);
     }
     starts.iter_mut().enumerate().for_each(|(index, row)| row.push(servers.get(index).map_or("".into(), megabytes)));
-    let headings = ["Server", "Ready, ms", "Resident, MB", "Bytes per link beyond code and target", "Resident after the load, MB"];
+    let headings =
+        ["Server", "Ready, ms", "Resident, MB", "Bytes per link beyond code and target", "Resident after the load, MB"];
     print_table("Start and memory", &headings, &starts);
     println!("\nCarom's first start, which fetches the snapshot from the control plane: {first_start_ms:.0} ms.");
-    println!("Its snapshot: {:.1} bytes per link beyond code and target.", beyond_content(std::fs::metadata(&file)?.len() as f64, &links));
+    println!(
+        "Its snapshot: {:.1} bytes per link beyond code and target.",
+        beyond_content(std::fs::metadata(&file)?.len() as f64, &links)
+    );
 
     println!("\nTo repeat this with common tools, start a server, and then the load with that server's port:\n");
-    [&standalone, &contenders[NGINX], &contenders[2]].iter().for_each(|server| println!("    {}  # port {}", server.command.join(" "), server.port));
-    peers::load_commands(&links)?.into_iter().for_each(|command| println!("    {}", on_cpu(LOAD_CPU, command).join(" ")));
+    [&standalone, &contenders[NGINX], &contenders[2]]
+        .iter()
+        .for_each(|server| println!("    {}  # port {}", server.command.join(" "), server.port));
+    peers::load_commands(&links)?
+        .into_iter()
+        .for_each(|command| println!("    {}", on_cpu(LOAD_CPU, command).join(" ")));
     Ok(())
 }
 
@@ -125,7 +147,11 @@ impl Contender {
         times.push(self.start(links, logs)?.1);
         let (server, last) = self.start(links, logs)?;
         times.push(last);
-        let per_link = if self.constant.is_some() { "".into() } else { format!("{:.0}", beyond_content(server.resident_bytes(), links)) };
+        let per_link = if self.constant.is_some() {
+            "".into()
+        } else {
+            format!("{:.0}", beyond_content(server.resident_bytes(), links))
+        };
         let row = vec![self.name.into(), spread(times, 0), megabytes(&server), per_link];
         Ok((server, row))
     }
@@ -147,7 +173,13 @@ fn beyond_content(bytes: f64, links: &Links) -> f64 {
 fn print_rates(title: &str, contenders: &[Contender], samples: &[Vec<Sample>]) {
     // Ratios are taken within each round, so that a change in the machine's speed cancels out.
     let ratios = |over: usize, under: usize| {
-        spread(samples[over].iter().zip(&samples[under]).map(|(over, under)| over.cpu_us_per_request / under.cpu_us_per_request), 2)
+        spread(
+            samples[over]
+                .iter()
+                .zip(&samples[under])
+                .map(|(over, under)| over.cpu_us_per_request / under.cpu_us_per_request),
+            2,
+        )
     };
     let row = |(index, contender): (usize, &Contender)| {
         let of = |figure: &dyn Fn(&Sample) -> f64| median(samples[index].iter().map(figure));
@@ -161,6 +193,14 @@ fn print_rates(title: &str, contenders: &[Contender], samples: &[Vec<Sample>]) {
             format!("{:.2}", of(&|sample| milliseconds(&sample.outcome.latencies, 0.99))),
         ]
     };
-    let headings = ["Server", "Requests/s", "CPU per request, µs", "Requests per CPU second, nginx = 1", "CPU per request, floor = 1", "p50, ms", "p99, ms"];
+    let headings = [
+        "Server",
+        "Requests/s",
+        "CPU per request, µs",
+        "Requests per CPU second, nginx = 1",
+        "CPU per request, floor = 1",
+        "p50, ms",
+        "p99, ms",
+    ];
     print_table(title, &headings, &contenders.iter().enumerate().map(row).collect::<Vec<_>>());
 }

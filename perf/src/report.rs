@@ -33,8 +33,15 @@ pub fn print_table(title: &str, headings: &[&str], rows: &[Vec<String>]) {
 
 pub fn print_machine() -> Result<()> {
     let processors = std::fs::read_to_string("/proc/cpuinfo")?;
-    let model = processors.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": ")).map_or("unknown", |(_, name)| name);
+    let model = processors
+        .lines()
+        .find_map(|line| line.strip_prefix("model name")?.split_once(": "))
+        .map_or("unknown", |(_, name)| name);
     let kernel = rustix::system::uname();
-    println!("{} cores of {model}, Linux {}", std::thread::available_parallelism()?, kernel.release().to_string_lossy());
+    println!(
+        "{} cores of {model}, Linux {}",
+        std::thread::available_parallelism()?,
+        kernel.release().to_string_lossy()
+    );
     Ok(())
 }

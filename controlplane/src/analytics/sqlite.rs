@@ -15,6 +15,8 @@ use crate::limits::SCAN_LINKS;
 pub const SCHEMA: Schema = Schema {
     file_name: "stats.db",
     application_id: i32::from_be_bytes(*b"CRMc"),
+    // A delivery touches thousands of pages, the same ones as the delivery before.
+    tuning: "PRAGMA cache_size = -65536; PRAGMA wal_autocheckpoint = 8192;",
     migrations: &[include_str!("1-initial.sql")],
 };
 

@@ -21,7 +21,13 @@ use tokio_util::io::ReaderStream;
 use crate::control::App;
 use crate::http::{PathText, Problem, read_body};
 use crate::keys::bearer;
+use crate::limits::FEED_ENTRIES;
 use crate::store::Changes;
+
+/// In a burst of creates, a reply for each commit would cost every edge a sync for each. New links need no hurry, as a
+/// barrier fetches them, so they are gathered for a moment, unless a receipt is waiting.
+const BURST_ENTRIES: usize = 8;
+const BURST_WAIT: Duration = Duration::from_millis(50);
 
 pub fn edge_router(app: App) -> Router {
     Router::new()
@@ -58,7 +64,8 @@ async fn changes(State(app): State<App>, body: Body) -> Result<impl IntoResponse
     if request.lookups.len() > MAX_LOOKUP_KEYS {
         return Err(malformed("it has too many look-ups"));
     }
-    let deadline = Instant::now() + Duration::from_millis(request.wait_ms.min(MAX_WAIT_MS).into());
+    let arrived = Instant::now();
+    let deadline = arrived + Duration::from_millis(request.wait_ms.min(MAX_WAIT_MS).into());
     let (mut hints, mut offers) = (app.store.hints(), app.publisher.offers());
     // An edge is registered before the head is read, so a receipt either waits for it or covers a change that it gets.
     if let Some(report) = &request.report {
@@ -82,7 +89,11 @@ async fn changes(State(app): State<App>, body: Body) -> Result<impl IntoResponse
         if needs_snapshot {
             entries.clear();
         }
-        if is_last_look || needs_snapshot || !entries.is_empty() {
+        if !is_last_look && (BURST_ENTRIES..FEED_ENTRIES).contains(&entries.len()) {
+            is_last_look = true;
+            let _ = timeout_at(arrived + BURST_WAIT, app.fleet.wanted_beyond(request.applied)).await;
+            continue;
+        } else if is_last_look || needs_snapshot || !entries.is_empty() {
             let snapshot = app.publisher.offer(epoch);
             break FeedReply { epoch, head, entries, needs_snapshot, snapshot, fills, origin: app.origin };
         }

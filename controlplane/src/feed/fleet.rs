@@ -38,6 +38,8 @@ pub struct Fleet {
     /// Held while an edge is written to the store or removed from it, so that memory and store agree on who is known.
     registering: tokio::sync::Mutex<()>,
     confirmations: watch::Sender<()>,
+    /// The latest change that a receipt has waited for.
+    wanted: watch::Sender<u64>,
     /// While another process waits for receipts, it can learn of confirmations only through the store.
     is_shared: Box<dyn Fn() -> bool + Send + Sync>,
     metrics: Arc<Metrics>,
@@ -73,6 +75,7 @@ impl Fleet {
             heard: Mutex::default(),
             registering: tokio::sync::Mutex::new(()),
             confirmations: watch::Sender::new(()),
+            wanted: watch::Sender::new(0),
             metrics,
         }
     }
@@ -185,6 +188,7 @@ impl Fleet {
     pub async fn receipt(&self, position: Position) -> Result<Receipt> {
         let deadline = Instant::now() + RECEIPT_TIMEOUT;
         let mut confirmations = self.confirmations.subscribe();
+        self.wanted.send_modify(|wanted| *wanted = position.sequence.max(*wanted));
         let mut pending: Vec<String> = self.store.edges().await?.into_iter().map(|edge| edge.report.name).collect();
         let edges = pending.len();
         loop {
@@ -203,6 +207,11 @@ impl Fleet {
         }
         self.metrics.receipts.with_label_values(&[if pending.is_empty() { "full" } else { "partial" }]).inc();
         Ok(Receipt { edges, pending })
+    }
+
+    /// Returns once a receipt waits for a change that follows `sequence`.
+    pub async fn wanted_beyond(&self, sequence: u64) {
+        let _ = self.wanted.subscribe().wait_for(|&wanted| wanted > sequence).await;
     }
 
     pub async fn standings(&self, head: Position) -> Result<Vec<Standing>> {

@@ -26,6 +26,9 @@ use crate::secrets::TokenHash;
 pub const SCHEMA: Schema = Schema {
     file_name: "store.db",
     application_id: i32::from_be_bytes(*b"CRMs"),
+    // Each create dirties a random page of two indexes, which is copied, summed and synced whole, so pages are small.
+    // So is the cache, since a commit that splits a page walks all of it. The long WAL spreads a checkpoint's cost.
+    tuning: "PRAGMA page_size = 1024; PRAGMA cache_size = -4096; PRAGMA wal_autocheckpoint = 32768;",
     migrations: &[include_str!("1-initial.sql")],
 };
 
@@ -101,7 +104,7 @@ impl Store for SqliteStore {
     }
 
     async fn remove_key(&self, id: String) -> Result<bool> {
-        self.0.write(move |db| Ok(db.execute("DELETE FROM api_keys WHERE id = ?", [id])? > 0)).await
+        self.0.write(move |db| Ok(db.execute("DELETE FROM api_keys WHERE id = ?", [&id])? > 0)).await
     }
 
     async fn save_edge(&self, edge: KnownEdge) -> Result<()> {
@@ -113,7 +116,7 @@ impl Store for SqliteStore {
     }
 
     async fn remove_edge(&self, name: String) -> Result<bool> {
-        self.0.write(move |db| Ok(db.execute("DELETE FROM edges WHERE name = ?", [name])? > 0)).await
+        self.0.write(move |db| Ok(db.execute("DELETE FROM edges WHERE name = ?", [&name])? > 0)).await
     }
 }
 
