@@ -1,0 +1,13 @@
+//! End-to-end tests of the real binary over real sockets. They are one program, so that it is linked once.
+
+mod api;
+mod cli;
+mod connections;
+mod durability;
+mod fleet;
+mod hot_set;
+mod network;
+mod operations;
+mod redirects;
+mod standalone;
+mod support;

@@ -1,0 +1,116 @@
+//! A small HTTP client that sends exactly the bytes that it is given.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+
+use super::{PATIENCE, Value};
+
+#[derive(Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub head: String,
+    pub body: String,
+}
+
+impl Reply {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.head
+            .lines()
+            .find_map(|line| line.split_once(": ").filter(|(key, _)| key.eq_ignore_ascii_case(name)))
+            .map(|(_, value)| value)
+    }
+
+    pub fn location(&self) -> &str {
+        self.header("location").unwrap_or_else(|| panic!("no redirect: {}", self.head))
+    }
+
+    pub fn receipt(&self) -> (&str, Option<&str>) {
+        (self.header("carom-edges-confirmed").expect(&self.body), self.header("carom-edges-pending"))
+    }
+
+    /// The body, which must have come with `status`.
+    #[track_caller]
+    pub fn json(&self, status: u16) -> Value {
+        assert_eq!(self.status, status, "{}", self.body);
+        serde_json::from_str(&self.body).unwrap_or_default()
+    }
+
+    /// Checks that this is a problem with `status`, whose detail holds `words`.
+    #[track_caller]
+    pub fn problem(&self, status: u16, words: &str) {
+        let problem = self.json(status);
+        assert_eq!(
+            (self.header("content-type"), &problem["status"]),
+            (Some("application/problem+json"), &status.into())
+        );
+        assert!(problem["detail"].as_str().unwrap().contains(words), "{problem} lacks {words:?}");
+    }
+}
+
+pub struct Client(BufReader<TcpStream>);
+
+impl Client {
+    pub fn connect(address: SocketAddr) -> Self {
+        Self::try_connect(address).unwrap()
+    }
+
+    pub fn try_connect(address: SocketAddr) -> io::Result<Self> {
+        let stream = TcpStream::connect(address)?;
+        stream.set_nodelay(true)?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        Ok(Self(BufReader::with_capacity(2048, stream)))
+    }
+
+    pub fn stream(&self) -> &TcpStream {
+        self.0.get_ref()
+    }
+
+    pub fn send(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
+        self.stream().write_all(bytes.as_ref()).unwrap();
+        self
+    }
+
+    pub fn get(&mut self, path: &str) -> Reply {
+        self.send(get(path)).reply()
+    }
+
+    pub fn reply(&mut self) -> Reply {
+        self.try_reply().unwrap()
+    }
+
+    /// A reply to `HEAD` must come on a connection that then closes.
+    pub fn try_reply(&mut self) -> io::Result<Reply> {
+        let mut head = String::new();
+        while !head.ends_with("\r\n\r\n") {
+            if self.0.read_line(&mut head)? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        let mut reply = Reply { status: head[9..12].parse().unwrap(), head, body: String::new() };
+        let length = reply.header("content-length").map_or(0, |length| length.parse().unwrap());
+        self.0.by_ref().take(length).read_to_string(&mut reply.body)?;
+        Ok(reply)
+    }
+
+    /// Waits for the server to close, and says whether it did so with nothing more to say.
+    pub fn is_closed(&mut self) -> bool {
+        matches!(self.0.read(&mut [0]), Ok(0))
+    }
+}
+
+pub fn get(path: &str) -> String {
+    format!("GET {path} HTTP/1.1\r\nHost: s.example\r\n\r\n")
+}
+
+/// One request on a connection of its own. `line` is the method and the target; each of `fields` is a whole line.
+pub fn request(address: SocketAddr, line: &str, fields: &[&str], body: &str) -> io::Result<Reply> {
+    let fields: String = fields.iter().map(|field| format!("{field}\r\n")).collect();
+    let text = format!(
+        "{line} HTTP/1.1\r\nHost: s.example\r\nConnection: close\r\n{fields}Content-Length: {}\r\n\r\n{body}",
+        body.len()
+    );
+    let mut client = Client::try_connect(address)?;
+    // A server may answer before it has read a body that is too long.
+    let sent = client.stream().write_all(text.as_bytes());
+    client.try_reply().or_else(|error| sent.and(Err(error)))
+}

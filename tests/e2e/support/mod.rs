@@ -1,0 +1,68 @@
+//! Starts Carom, and talks to it as its users do.
+
+mod http;
+mod process;
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+pub use http::{Client, Reply, get, request};
+pub use process::{BINARY, Carom, KEY, Output, TOKEN, carom, command, free_port};
+pub use serde_json::{Value, json};
+
+/// Long enough for a slow machine. Only a failing test waits it out.
+pub const PATIENCE: Duration = Duration::from_secs(40);
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// Runs `work` on `count` threads that start together.
+pub fn race<T: Send>(count: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
+    let (start, work) = (&std::sync::Barrier::new(count), &work);
+    std::thread::scope(|scope| {
+        let racers: Vec<_> = (0..count).map(|index| scope.spawn(move || (start.wait(), work(index)).1)).collect();
+        racers.into_iter().map(|racer| racer.join().unwrap()).collect()
+    })
+}
+
+/// Repeats `background` on four threads for as long as `work` runs, and gives how often that was.
+pub fn during(background: impl Fn() + Sync, work: impl FnOnce()) -> usize {
+    use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+    let done = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        let repeat = || std::iter::repeat_with(|| (!done.load(SeqCst)).then(&background)).map_while(|ran| ran).count();
+        let threads = [(); 4].map(|()| scope.spawn(repeat));
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+        done.store(true, SeqCst);
+        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        threads.into_iter().map(|thread| thread.join().unwrap()).sum()
+    })
+}
+
+/// Builds a snapshot from CSV text.
+pub fn build_snapshot(path: &Path, csv: &str) {
+    let source = path.with_extension("csv");
+    std::fs::write(&source, csv).unwrap();
+    carom(&["snapshot", "build", "--from", source.to_str().unwrap(), "--output", path.to_str().unwrap()]).expect(0);
+}
+
+/// Runs another program that the tests need. `make test` installs them.
+pub fn tool(program: &str, arguments: &[&str]) -> std::process::Command {
+    let mut command = std::process::Command::new(program);
+    command.args(arguments).env("PATH", format!("{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap()));
+    command
+}
+
+#[track_caller]
+pub fn run_tool(command: &mut std::process::Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}; `make test` installs it"));
+    let text = String::from_utf8_lossy(&output.stdout).into_owned();
+    assert!(output.status.success(), "{command:?}: {text}{}", String::from_utf8_lossy(&output.stderr));
+    text
+}
