@@ -40,8 +40,10 @@ impl Shipping {
 }
 
 pub fn run(fixture: &Fixture) {
-    for (title, depth) in [("Server CPU per request, keep-alive", 1), ("Server CPU per request, pipelined 16 deep", 16)] {
-        let contender = |name, serve: Serve| -> Contender<'_> { (name, Box::new(move || round(fixture, serve, depth))) };
+    for (title, depth) in [("Server CPU per request, keep-alive", 1), ("Server CPU per request, pipelined 16 deep", 16)]
+    {
+        let contender =
+            |name, serve: Serve| -> Contender<'_> { (name, Box::new(move || round(fixture, serve, depth))) };
         compare(title, ROUNDS, vec![contender("monoio", on_monoio), contender("glommio", on_glommio)]);
     }
 }
@@ -65,7 +67,10 @@ fn round(fixture: &Fixture, serve: Serve, depth: usize) -> f64 {
         streams.iter_mut().zip(&requests).for_each(|(stream, request)| stream.write_all(request).expect("a write"));
         for (stream, code) in streams.iter_mut().zip(codes) {
             let read_bytes = stream.read(&mut reply).expect("a read");
-            assert_eq!(str::from_utf8(&reply[..read_bytes]).map(|text| text.matches(&target_of(code)).count()), Ok(depth));
+            assert_eq!(
+                str::from_utf8(&reply[..read_bytes]).map(|text| text.matches(&target_of(code)).count()),
+                Ok(depth)
+            );
         }
     }
     drop(streams);
@@ -76,7 +81,8 @@ fn on_monoio(shipping: Rc<RefCell<Shipping>>, listening: mpsc::Sender<SocketAddr
     use monoio::io::{AsyncReadRent, AsyncWriteRentExt};
     let mut ring = io_uring::IoUring::builder();
     ring.setup_single_issuer().setup_defer_taskrun();
-    let mut runtime = monoio::RuntimeBuilder::<monoio::IoUringDriver>::new().uring_builder(ring).build().expect("io_uring");
+    let mut runtime =
+        monoio::RuntimeBuilder::<monoio::IoUringDriver>::new().uring_builder(ring).build().expect("io_uring");
     runtime.block_on(async {
         let listener = monoio::net::TcpListener::bind(ANY_PORT).expect("a port");
         listening.send(listener.local_addr().expect("an address")).expect("a client");

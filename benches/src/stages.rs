@@ -39,11 +39,15 @@ pub fn run(fixture: &Fixture) {
     compare(
         "Parse a browser's request",
         ROUNDS,
-        vec![timed("Carom, which also picks out and checks its fields", with_carom), timed("httparse, which only splits them", with_httparse)],
+        vec![
+            timed("Carom, which also picks out and checks its fields", with_carom),
+            timed("httparse, which only splits them", with_httparse),
+        ],
     );
 
     let keys: Vec<_> = codes.iter().map(|code| key_of(code)).collect();
-    let map: HashMap<&[u8], String> = keys.iter().zip(codes).map(|(key, code)| (key.as_key().as_bytes(), target_of(code))).collect();
+    let map: HashMap<&[u8], String> =
+        keys.iter().zip(codes).map(|(key, code)| (key.as_key().as_bytes(), target_of(code))).collect();
     let keys = &keys;
     let from_snapshot = |links: usize| {
         let mut target = Vec::with_capacity(256);
@@ -74,7 +78,11 @@ pub fn run(fixture: &Fixture) {
         timed(name, move |count| assert_eq!(rig.decide(paths[count % HOT_LINKS].as_bytes()), Some(status)))
     };
     let paths = |suffix: &str| codes[..HOT_LINKS].iter().map(|code| format!("{code}{suffix}")).collect();
-    let contenders = vec![decide("a hit", paths(""), 302), decide("a hit after a full stop", paths("."), 302), decide("a miss", paths("x"), 404)];
+    let contenders = vec![
+        decide("a hit", paths(""), 302),
+        decide("a hit after a full stop", paths("."), 302),
+        decide("a miss", paths("x"), 404),
+    ];
     compare("Decide, on hot links", ROUNDS, contenders);
 
     let requests: Vec<_> = codes[..HOT_LINKS].iter().map(|code| request_for(code)).collect();
@@ -89,6 +97,9 @@ pub fn run(fixture: &Fixture) {
         assert_eq!(rig.borrow_mut().ship(), OPERATIONS);
         began.elapsed().as_nanos() as f64 / OPERATIONS as f64
     };
-    let contenders = vec![timed("on the core: parse, decide, ring, encode", answer), ("in the shipper: hash, batch, encode", Box::new(ship))];
+    let contenders = vec![
+        timed("on the core: parse, decide, ring, encode", answer),
+        ("in the shipper: hash, batch, encode", Box::new(ship)),
+    ];
     compare("A whole hit, on hot links", ROUNDS, contenders);
 }
