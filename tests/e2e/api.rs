@@ -49,6 +49,7 @@ fn every_bad_request_is_a_problem_that_names_its_field() {
         server.api("POST /v1/links", body).problem(422, field);
     }
     server.api("POST /v1/links", json!({})).problem(422, "url: is missing");
+    server.api("POST /v1/links?domain=other.example", json!({ "url": "example.org" })).problem(422, "domain");
     server.api("POST /v1/links", json!(["example.org"])).problem(422, "JSON object");
     server.api("POST /v1/links", NONE).problem(400, "not JSON");
     server.api("POST /v1/links", json!({ "url": "a".repeat(256 << 10) })).problem(413, "256 KiB");

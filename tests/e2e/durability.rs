@@ -40,13 +40,8 @@ fn kill_9_amid_creates_loses_no_acknowledged_link_and_repeats_no_code() {
 
 /// Starts `server` with its data on a small file system that only it has. `None` where the kernel forbids that.
 fn on_a_small_disk(server: Carom) -> Option<(Carom, PathBuf)> {
-    if !tool("unshare", &["-rm", "true"]).status().is_ok_and(|status| status.success()) {
-        assert!(std::env::var_os("CI").is_none(), "CI must allow user namespaces");
-        std::io::Write::write_all(
-            &mut std::io::stderr(),
-            b"SKIPPED a full-disk test: `unshare -rm` is not allowed here\n",
-        )
-        .unwrap();
+    let has_namespaces = tool("unshare", &["-rm", "true"]).status().is_ok_and(|status| status.success());
+    if !is_possible(has_namespaces, "a full-disk test needs `unshare -rm`, which is not allowed here") {
         return None;
     }
     let mut server = server.after_script("mkdir data && mount -t tmpfs -o size=8m tmpfs data");
@@ -95,7 +90,7 @@ fn an_edge_with_a_full_disk_applies_a_revocation_but_stays_pending() {
 }
 
 #[test]
-fn an_edge_never_serves_from_a_damaged_journal_or_snapshot() {
+fn an_edge_that_finds_its_journal_or_snapshot_damaged_stops_serving_until_it_has_caught_up() {
     for file in ["journal", "snapshot"] {
         let mut control = Carom::control("");
         let mut edge = control.edge("one", "");

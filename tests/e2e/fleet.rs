@@ -114,6 +114,7 @@ fn clicks_wait_in_the_spool_through_outages_and_restarts_and_count_once() {
     let click = |edge: &Carom, times| (0..times).for_each(|_| assert_eq!(edge.status_of("a"), 302));
     click(&edge, 10);
     control.await_clicks("a", 10);
+    assert_eq!(control.revoke(&control.create_many(1)[0]).receipt(), ("1/1", None));
     // The spool still holds those ten, so the next start sends them again.
     edge.kill();
     control.kill();

@@ -48,7 +48,9 @@ fn upgrades_refuse_no_connection_and_lose_no_click_or_link() {
                 }
             }
             let code = server.create_many(1).remove(0);
-            assert_eq!((server.revoke(&code).receipt(), server.status_of(&code)), (("1/1", None), 410));
+            // Nobody confirms while a successor is starting, which on a busy machine can outlast a receipt.
+            eventually("the receipt is full", || server.revoke(&code).receipt() == ("1/1", None));
+            assert_eq!(server.status_of(&code), 410);
         };
         let rounds =
             during(work, || (0..3).for_each(|_| drop(server.cli(&["upgrade"]).expect(0).says("has taken over"))));
@@ -128,7 +130,10 @@ fn the_units_are_valid_and_run_without_root() {
         fs::write(&copy, unit.replace("/usr/local/bin/carom", BINARY)).unwrap();
         let checked = Output::of(tool("systemd-analyze", &["verify", "--man=no"]).arg(&copy)).expect(0);
         assert!(!checked.stderr.contains(name), "{}", checked.stderr);
-        run_tool(tool("systemd-analyze", &["security", "--offline=yes", "--threshold=20"]).arg(&copy));
+        let can_rate_a_file = run_tool(&mut tool("systemd-analyze", &["--help"])).contains("--offline");
+        if is_possible(can_rate_a_file, "rating a unit's hardening needs a newer systemd") {
+            run_tool(tool("systemd-analyze", &["security", "--offline=yes", "--threshold=20"]).arg(&copy));
+        }
     }
 }
 

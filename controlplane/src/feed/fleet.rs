@@ -40,6 +40,7 @@ pub struct Fleet {
     confirmations: watch::Sender<()>,
     /// The latest change that a receipt has waited for.
     wanted: watch::Sender<u64>,
+    started: Instant,
     /// While another process waits for receipts, it can learn of confirmations only through the store.
     is_shared: Box<dyn Fn() -> bool + Send + Sync>,
     metrics: Arc<Metrics>,
@@ -76,6 +77,7 @@ impl Fleet {
             registering: tokio::sync::Mutex::new(()),
             confirmations: watch::Sender::new(()),
             wanted: watch::Sender::new(0),
+            started: Instant::now(),
             metrics,
         }
     }
@@ -136,7 +138,15 @@ impl Fleet {
         let edge = match namesake {
             Some(edge) if edge.report.instance == report.instance => edge.clone(),
             Some(edge) if self.ran_alongside(report, now_ms) || is_connected(edge, now_ms) => {
-                return Err(Problem::conflict("name: another edge has it; give each edge its own --name"));
+                return Err(Problem::conflict(
+                    "name: another edge has it; give each edge its own --name, or `carom fleet forget` one that is gone",
+                ));
+            }
+            // What the store says of when the holder was last seen is too old to go by.
+            Some(_) if self.started.elapsed() < EDGE_SILENCE => {
+                return Err(Problem::unavailable(
+                    "name: the control plane has just started, and waits to hear if it is in use",
+                ));
             }
             None if known.len() >= EDGES => {
                 return Err(Problem::conflict(format!(

@@ -16,11 +16,11 @@ use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::Site;
 use super::input::{LinkInput, NewLink};
 use super::view::LinkView;
+use super::{DomainQuery, Site};
 use crate::control::App;
-use crate::http::{Problem, parse_json, read_body};
+use crate::http::{Problem, Query, parse_json, read_body};
 use crate::keys::Caller;
 use crate::limits::{BATCH_BODY_BYTES, BATCH_LINKS, BODY_BYTES, IDEMPOTENCY_KEY_BYTES, QUEUE_TIMEOUT};
 use crate::secrets::{TokenHash, hash_token};
@@ -56,17 +56,19 @@ struct LinkResult {
 
 /// Make a link
 #[utoipa::path(post, path = "/v1/links", tag = "links", request_body = NewLink,
-    params(("Idempotency-Key" = Option<String>, Header, description = "For a day, the same key and body get the first reply again.")),
+    params(DomainQuery, ("Idempotency-Key" = Option<String>, Header, description = "For a day, the same key and body get the first reply again.")),
     responses(
         (status = 201, description = "The link, which is durable and works on every edge.", body = LinkView),
         (status = 200, description = "The owner's existing plain link to this target.", body = LinkView)))]
 async fn create_link(
     State(app): State<App>,
     caller: Caller,
+    Query(query): Query<DomainQuery>,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Problem> {
     caller.require_writer()?;
+    query.resolve(&app.site)?;
     let body = read_body(body, BODY_BYTES).await?;
     let now = Timestamp::now();
     let draft = parse_json::<LinkInput>(&body)?.draft(&caller.owner, &app.site, now);
@@ -87,15 +89,17 @@ async fn create_link(
 
 /// Make up to 10,000 links
 #[utoipa::path(post, path = "/v1/batch", tag = "links", request_body = Batch,
-    params(("Idempotency-Key" = Option<String>, Header, description = "For a day, the same key and body get the first reply again.")),
+    params(DomainQuery, ("Idempotency-Key" = Option<String>, Header, description = "For a day, the same key and body get the first reply again.")),
     responses((status = 200, description = "One result for each link, in order.", body = BatchReply)))]
 async fn create_batch(
     State(app): State<App>,
     caller: Caller,
+    Query(query): Query<DomainQuery>,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Json<BatchReply>, Problem> {
     caller.require_writer()?;
+    query.resolve(&app.site)?;
     let place = tokio::time::timeout(QUEUE_TIMEOUT, app.batches.acquire()).await;
     let _place = place.map_err(|_| Problem::unavailable("too many batches are under way"))?;
     let body = read_body(body, BATCH_BODY_BYTES).await?;

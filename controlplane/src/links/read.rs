@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::extract::State;
 use axum::response::IntoResponse;
-use carom_link::Code;
+use carom_link::{Code, DomainId};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -11,7 +11,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::view::LinkView;
-use super::{Link, Status};
+use super::{Link, Site, Status};
 use crate::control::App;
 use crate::http::{PathText, Problem, Query};
 use crate::keys::{Caller, Role};
@@ -30,10 +30,16 @@ pub struct DomainQuery {
     domain: Option<String>,
 }
 
+impl DomainQuery {
+    pub(super) fn resolve(&self, site: &Site) -> Result<DomainId, Problem> {
+        site.domain(self.domain.as_deref())
+    }
+}
+
 /// The link, if the caller may see it. Another owner's is as unknown as one that does not exist.
 pub async fn visible_link(app: &App, caller: &Caller, code: &str, query: &DomainQuery) -> Result<Link, Problem> {
     let unknown = || Problem::not_found("code: there is no such link");
-    let domain = app.site.domain(query.domain.as_deref())?;
+    let domain = query.resolve(&app.site)?;
     let link = app.store.link(domain, Code::parse(code).map_err(|_| unknown())?).await?;
     link.filter(|link| caller.sees(&link.owner)).ok_or_else(unknown)
 }

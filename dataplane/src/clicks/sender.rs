@@ -69,9 +69,10 @@ impl Sender {
         // Asked first: a predecessor that has gone by now added nothing after the listing.
         let has_predecessor = self.predecessor.is_serving();
         let files = spool::list(&self.directory)?;
-        if let [only] = &files[..] {
-            // The running total also counts files that a predecessor has since sent and deleted.
-            self.metrics.spool_bytes.store(fs::metadata(&only.path).map_or(0, |file| file.len()), Ordering::Relaxed);
+        if files.len() <= 1 {
+            // The running total also counts files that someone else, such as a predecessor, has since deleted.
+            let size_bytes = files.iter().filter_map(|only| fs::metadata(&only.path).ok()).map(|file| file.len()).sum();
+            self.metrics.spool_bytes.store(size_bytes, Ordering::Relaxed);
         }
         let others_may_grow = has_predecessor || self.released.load(Ordering::SeqCst);
         for (index, file) in files.iter().enumerate().filter(|(_, file)| file.boot == self.boot || !others_may_grow) {

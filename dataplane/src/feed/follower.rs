@@ -127,12 +127,14 @@ impl Follower {
 
         let asked_at = Uptime::read();
         let reply = self.uplink.exchange(&request).map_err(|error| {
-            // No receipt would wait for this edge, so its answers could make any of them false.
             if error.is_turned_away {
-                self.replica.lock().stop_serving();
+                self.replica.lock().set_turned_away(true);
             }
             error.to_string()
         })?;
+        if request.report.is_some() {
+            self.replica.lock().set_turned_away(false);
+        }
         let applied = self.replica.lock().apply(&reply, asked_at);
         if applied != Err(FeedError::OtherInstallation) {
             self.consider_snapshot(state, &reply);

@@ -80,6 +80,8 @@ impl Journal {
             let entries = replica.take_unjournaled();
             // Without a journal a restart waits to catch up, which is right until that has happened once.
             let Some(generation) = replica.generation().filter(|_| replica.is_serving()).cloned() else {
+                // The entries just taken are in no file, so appending later would leave a gap.
+                self.file = None;
                 return Ok(());
             };
             (replica.position(), entries, generation)

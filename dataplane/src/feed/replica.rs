@@ -19,6 +19,8 @@ pub struct Replica {
     generation: Option<Arc<Generation>>,
     /// False until the generation has caught up once: a snapshot by itself may hold links that are long revoked.
     serving: bool,
+    /// The control plane does not count this edge in its receipts, so its answers could make any of them false.
+    turned_away: bool,
     applied: u64,
     /// Entries that the journal has yet to take.
     unjournaled: Vec<Entry>,
@@ -51,6 +53,7 @@ impl Replica {
             links,
             generation: None,
             serving: false,
+            turned_away: false,
             applied: 0,
             unjournaled: Vec::new(),
             cache_bytes,
@@ -78,15 +81,18 @@ impl Replica {
         self.links.publish(self.generation.clone());
     }
 
-    /// Answers nobody until it has caught up again.
-    pub fn stop_serving(&mut self) {
-        self.serving = false;
-        self.links.publish(None);
+    /// An edge that is turned away answers nobody, until it has been admitted and has caught up again.
+    pub fn set_turned_away(&mut self, turned_away: bool) {
+        self.turned_away = turned_away;
+        if turned_away {
+            self.serving = false;
+            self.links.publish(None);
+        }
     }
 
     /// Forgets everything, for a snapshot that has proved to be damaged.
     pub fn discard(&mut self) {
-        self.stop_serving();
+        self.links.publish(None);
         *self = Self::new(self.links.clone(), self.cache_bytes);
     }
 
@@ -150,7 +156,7 @@ impl Replica {
         let caught_up = self.applied >= reply.head;
         if caught_up {
             self.links.mark_fresh(asked_at);
-            if !self.serving {
+            if !self.serving && !self.turned_away {
                 self.start_serving();
             }
         }

@@ -1,6 +1,6 @@
 //! Edges' real replicas, journals, snapshots and decisions against a model of the store, from a seed.
 //!
-//! Replies are delayed, lost, repeated and reordered; edges are cut off and crash; the store publishes complete and
+//! Replies are delayed, lost, repeated and reordered; edges are cut off, turned away and crash; the store publishes complete and
 //! hot snapshots that run ahead of their sequence, trims its log, and is restored.
 
 use std::collections::HashMap;
@@ -154,6 +154,7 @@ impl Edge {
     fn ask(&mut self, store: &Store, rng: &mut Rng) {
         self.journal.sync(&self.replica).unwrap();
         if !self.cut_off {
+            self.replica.lock().set_turned_away(false);
             let synced = self.journal.synced();
             if synced.epoch != self.confirmed.epoch && synced.epoch != 0 || synced.sequence > self.confirmed.sequence {
                 self.confirmed = synced;
@@ -255,7 +256,8 @@ fn simulate(seed: u64, tally: &mut HashMap<u16, usize>) {
             50 => store.restore(rng),
             51..60 => *edge = Edge::start(&edge.directory, edge.confirmed),
             60..70 => edge.cut_off = rng.u8(..3) == 0,
-            70..80 => edge.replies.clear(),
+            70..76 => edge.replies.clear(),
+            76..80 => edge.replica.lock().set_turned_away(true),
             80..130 => edge.take_snapshot(&store),
             130..250 => edge.ask(&store, rng),
             250..400 => edge.receive(rng),
@@ -276,6 +278,7 @@ fn simulate(seed: u64, tally: &mut HashMap<u16, usize>) {
 
     for edge in &mut edges {
         edge.cut_off = false;
+        edge.replica.lock().set_turned_away(false);
         edge.take_snapshot(&store);
         let reply = store.reply(&edge.replica.lock().request([], NOW.uptime), usize::MAX);
         assert_eq!(edge.replica.lock().apply(&reply, NOW.uptime), Ok(true));

@@ -45,6 +45,16 @@ pub fn during(background: impl Fn() + Sync, work: impl FnOnce()) -> usize {
     })
 }
 
+/// Passes `possible` on. What a machine cannot do fails under CI, and is skipped aloud elsewhere.
+pub fn is_possible(possible: bool, otherwise: &str) -> bool {
+    if !possible {
+        assert!(std::env::var_os("CI").is_none(), "{otherwise}");
+        // Not `eprintln!`, which the test runner would swallow.
+        std::io::Write::write_all(&mut std::io::stderr(), format!("SKIPPED: {otherwise}\n").as_bytes()).unwrap();
+    }
+    possible
+}
+
 /// Builds a snapshot from CSV text.
 pub fn build_snapshot(path: &Path, csv: &str) {
     let source = path.with_extension("csv");

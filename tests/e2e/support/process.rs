@@ -135,6 +135,9 @@ impl Carom {
             self.log().contains("is running")
         });
         self.child = Some(child);
+        if self.words.iter().any(|word| word == "serve") {
+            self.await_ready();
+        }
     }
 
     pub fn command(&self) -> Command {
