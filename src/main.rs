@@ -68,6 +68,9 @@ enum Command {
     Links(client::Links),
     /// Show a link's clicks
     Stats(client::Stats),
+    /// Load clicks from logs
+    #[command(subcommand)]
+    Clicks(client::Clicks),
     /// Make, list and delete API keys
     Keys(client::Keys),
     /// Show the edges, and how current each is
@@ -106,6 +109,7 @@ fn run(cli: Cli) -> Result<()> {
         Command::Shorten(command) => command.run(&data_dir),
         Command::Links(command) => command.run(&data_dir),
         Command::Stats(command) => command.run(&data_dir),
+        Command::Clicks(command) => command.run(&data_dir),
         Command::Keys(command) => command.run(&data_dir),
         Command::Fleet(command) => command.run(&data_dir),
         Command::Probe(command) => command.run(&data_dir),

@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::analytics::{self, SqliteStats, Stats, Unavailable};
 use crate::codes::Allocator;
 use crate::feed::{self, Fleet, Publisher, PublisherSettings};
-use crate::http::{self, HttpServer, Monitored, Tls};
+use crate::http::{self, HttpServer, Monitored, Problem, Tls};
 use crate::keys::Keyring;
-use crate::limits::BATCHES;
+use crate::limits::{BATCHES, QUEUE_TIMEOUT};
 use crate::links::Site;
 use crate::metrics::Metrics;
 use crate::secrets::{TokenHash, hash_token};
@@ -54,8 +54,16 @@ pub(crate) struct Parts {
     pub edge_token: TokenHash,
     pub fleet: Arc<Fleet>,
     pub publisher: Arc<Publisher>,
-    pub batches: Semaphore,
+    batches: Semaphore,
     pub metrics: Arc<Metrics>,
+}
+
+impl Parts {
+    /// Large bodies take turns, which bounds their memory.
+    pub async fn place_for_a_batch(&self) -> Result<SemaphorePermit<'_>, Problem> {
+        let place = tokio::time::timeout(QUEUE_TIMEOUT, self.batches.acquire()).await.ok().and_then(Result::ok);
+        place.ok_or_else(|| Problem::unavailable("too many batches are under way"))
+    }
 }
 
 /// Where the control plane keeps its files. Only its own user may enter: targets can be secret.

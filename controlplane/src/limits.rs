@@ -18,6 +18,10 @@ pub const BATCH_BODY_BYTES: usize = 32 << 20;
 /// Batches being read or stored at once, which bounds their memory. Further ones wait for [`QUEUE_TIMEOUT`].
 pub const BATCHES: usize = 4;
 
+/// Lines of a click log in one request, which counts as a batch, and how many bad ones its reply lists.
+pub const CLICK_LOG_BYTES: usize = 4 << 20;
+pub const LISTED_REFUSALS: usize = 100;
+
 pub const OWNER_CHARS: usize = 128;
 pub const TITLE_CHARS: usize = 1024;
 pub const REASON_CHARS: usize = 1024;

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::clicks::{self, Batcher, RingWriter, Sender, Shipper, SpoolWriter};
+use crate::clicks::{self, Batcher, ClickLog, Outlet, RingWriter, Sender, Shipper, SpoolWriter};
 use crate::client::MissLimit;
 use crate::clock::Uptime;
 use crate::cores::{self, Doorbell, Parts};
@@ -19,7 +19,7 @@ use crate::limits::{CONTROL_TIMEOUT, FEED_WAIT, RESERVED_DESCRIPTORS, TICK};
 use crate::links::Links;
 use crate::metrics::Metrics;
 use crate::responder::{Policy, Responder};
-use crate::{ControlSettings, Error, Position, Settings, Source};
+use crate::{ClickLogSettings, ControlSettings, Error, Position, Settings, Source};
 
 /// How an edge winds down.
 #[derive(Clone, Copy, Debug)]
@@ -41,6 +41,7 @@ pub struct Edge {
     doorbells: Vec<Arc<Doorbell>>,
     drain: Arc<OnceLock<Drain>>,
     feed: Option<Feed>,
+    shipper: OnceLock<Worker>,
     /// Ends the threads that hold nothing worth waiting for.
     stop: Arc<Signal>,
     /// Each core's end of its doorbell and of its click ring, until the core starts.
@@ -57,7 +58,6 @@ struct Feed {
     files: Arc<Mutex<bool>>,
     tried: Arc<Signal>,
     spooled: Arc<Signal>,
-    shipper: Worker,
     sender: Worker,
 }
 
@@ -103,6 +103,7 @@ impl Edge {
             doorbells,
             drain: Arc::default(),
             feed: None,
+            shipper: OnceLock::new(),
             stop: Arc::default(),
             unstarted: Mutex::new(unstarted),
             cores: Mutex::default(),
@@ -110,7 +111,12 @@ impl Edge {
         };
         match &edge.settings.source {
             Source::Control(control) => edge.feed = Some(edge.follow(control)?),
-            Source::File { path, allow_rollback } => {
+            Source::File { path, allow_rollback, click_log } => {
+                if let Some(ClickLogSettings { path, token }) = click_log {
+                    let log = ClickLog::new(path).map_err(Error::file(path))?;
+                    let secret = token.clone().unwrap_or(format!("{} {}", random_u64()?, random_u64()?));
+                    edge.ship_clicks(Batcher::new("", random_u64()?, &secret), Outlet::Log(log))?;
+                }
                 let watch = FileWatch::new(path, *allow_rollback, edge.links.clone(), edge.metrics.clone())?;
                 Worker::spawn("watch", edge.stop.clone(), |stop| watch.run(stop))?;
             }
@@ -133,7 +139,7 @@ impl Edge {
         let identity = Identity::establish(&path, control.name.as_deref(), control.default_name.as_deref())
             .map_err(Error::file(&path))?;
         let uplink = Arc::new(Uplink::new(control)?);
-        let boot = getrandom::u64().map_err(|error| Error::Thread(io::Error::other(error.to_string())))?;
+        let boot = random_u64()?;
         let spool_directory = directory.join("spool");
         let spool = SpoolWriter::new(&spool_directory, boot, control.spool_bytes, metrics.clone());
         let spool = spool.map_err(Error::file(&spool_directory))?;
@@ -148,7 +154,7 @@ impl Edge {
             files: Arc::default(),
             tried: Arc::default(),
             spooled: Arc::default(),
-            shipper: Worker::default(),
+
             sender: Worker::default(),
         };
         let follower = Follower {
@@ -173,21 +179,7 @@ impl Edge {
         };
         Worker::spawn("misses", self.stop.clone(), |stop| resolver.run(stop))?;
 
-        let mut rings = Vec::new();
-        for (_, writer) in self.unstarted.lock().iter_mut() {
-            let ends = clicks::ring();
-            *writer = Some(ends.0);
-            rings.push(ends.1);
-        }
-        let shipper = Shipper {
-            rings,
-            batcher: Batcher::new(&feed.name, boot, &control.token),
-            spool,
-            links: self.links.clone(),
-            metrics: metrics.clone(),
-            spooled: feed.spooled.clone(),
-        };
-        feed.shipper = Worker::spawn("shipper", Arc::default(), |stop| shipper.run(stop))?;
+        self.ship_clicks(Batcher::new(&feed.name, boot, &control.token), Outlet::Spool(spool, feed.spooled.clone()))?;
         let sender = Sender {
             directory: spool_directory,
             boot,
@@ -199,6 +191,19 @@ impl Edge {
         };
         feed.sender = Worker::spawn("sender", Arc::default(), |stop| sender.run(stop))?;
         Ok(feed)
+    }
+
+    /// Gives each core a ring, and starts the thread that empties them.
+    fn ship_clicks(&self, batcher: Batcher, outlet: Outlet) -> Result<(), Error> {
+        let mut rings = Vec::new();
+        for (_, writer) in self.unstarted.lock().iter_mut() {
+            let ends = clicks::ring();
+            *writer = Some(ends.0);
+            rings.push(ends.1);
+        }
+        let shipper = Shipper { rings, batcher, outlet, links: self.links.clone(), metrics: self.metrics.clone() };
+        let _ = self.shipper.set(Worker::spawn("shipper", Arc::default(), |stop| shipper.run(stop))?);
+        Ok(())
     }
 
     /// Gives the edge up to `timeout` to catch up. It returns sooner if the control plane cannot be reached.
@@ -297,9 +302,11 @@ impl Edge {
         for thread in std::mem::take(&mut *self.cores.lock()) {
             let _ = thread.join();
         }
+        if let Some(shipper) = self.shipper.get() {
+            shipper.stop.raise();
+            shipper.done.wait(5 * CONTROL_TIMEOUT);
+        }
         if let Some(feed) = &self.feed {
-            feed.shipper.stop.raise();
-            feed.shipper.done.wait(5 * CONTROL_TIMEOUT);
             feed.sender.stop.raise();
             feed.spooled.raise();
             // What is not sent by then is safe in the spool, for the next start.
@@ -307,4 +314,8 @@ impl Edge {
         }
         self.stop.raise();
     }
+}
+
+fn random_u64() -> Result<u64, Error> {
+    getrandom::u64().map_err(|error| Error::Thread(io::Error::other(error.to_string())))
 }

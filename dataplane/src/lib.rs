@@ -35,4 +35,4 @@ pub use cores::bind;
 pub use edge::{Drain, Edge};
 pub use error::Error;
 pub use feed::{Position, Predecessor};
-pub use settings::{ControlSettings, Io, Settings, Source};
+pub use settings::{ClickLogSettings, ControlSettings, Io, Settings, Source};

@@ -32,7 +32,15 @@ pub enum Source {
     File {
         path: PathBuf,
         allow_rollback: bool,
+        click_log: Option<ClickLogSettings>,
     },
+}
+
+#[derive(Clone)]
+pub struct ClickLogSettings {
+    pub path: PathBuf,
+    /// Keys the visitors' hashes as it does on other edges. Without it, each start has a key of its own.
+    pub token: Option<String>,
 }
 
 #[derive(Clone)]

@@ -124,7 +124,17 @@ impl Api {
         body: &Value,
         timeout: Duration,
     ) -> Result<Reply> {
-        let (parts, mut body) = self.send(request, path, body, timeout)?.into_parts();
+        let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
+        self.read(self.send(request.header("content-type", "application/json"), path, body, timeout)?)
+    }
+
+    pub fn upload(&self, path: &str, content_type: &str, body: Vec<u8>) -> Result<Value> {
+        let request = Request::builder().method(Method::POST).header("content-type", content_type);
+        Ok(self.read(self.send(request, path, body, REPLY_TIMEOUT)?)?.body)
+    }
+
+    fn read(&self, response: Response<Body>) -> Result<Reply> {
+        let (parts, mut body) = response.into_parts();
         let bytes = body.with_config().limit(REPLY_BYTES).read_to_vec().context("the reply was cut short")?;
         let body = if bytes.is_empty() { Ok(Value::Null) } else { serde_json::from_slice(&bytes) };
         let body = body.with_context(|| format!("{} does not answer like Carom's API", self.server))?;
@@ -132,21 +142,20 @@ impl Api {
     }
 
     pub fn download(&self, path: &str) -> Result<impl Read + use<>> {
-        Ok(self.send(Request::builder(), path, &Value::Null, SNAPSHOT_TIMEOUT)?.into_body().into_reader())
+        Ok(self.send(Request::builder(), path, Vec::new(), SNAPSHOT_TIMEOUT)?.into_body().into_reader())
     }
 
     fn send(
         &self,
         request: ureq::http::request::Builder,
         path: &str,
-        body: &Value,
+        body: Vec<u8>,
         timeout: Duration,
     ) -> Result<Response<Body>> {
         let request = request
             .uri(format!("{}{path}", self.server))
             .header("authorization", format!("Bearer {}", self.key))
-            .header("content-type", "application/json")
-            .body(if body.is_null() { String::new() } else { body.to_string() })?;
+            .body(body)?;
         let request = self.agent.configure_request(request).timeout_global(Some(timeout)).build();
         let sent = self.agent.run(request);
         let mut response =

@@ -1,6 +1,7 @@
 //! The commands that call the API: tables for people, and JSON for scripts.
 
 mod api;
+mod clicks;
 mod fleet;
 mod keys;
 mod links;
@@ -8,6 +9,7 @@ mod output;
 mod probe;
 
 pub use api::Connection;
+pub use clicks::Clicks;
 pub use fleet::Fleet;
 pub use keys::Keys;
 pub use links::{Links, Shorten, Stats};

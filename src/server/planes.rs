@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use carom_controlplane::{Control, HttpServer, Monitored, Secret, Tls};
-use carom_dataplane::{ControlSettings, Drain, Edge, Predecessor, Source};
+use carom_dataplane::{ClickLogSettings, ControlSettings, Drain, Edge, Predecessor, Source};
 use tokio::task::spawn_blocking;
 use url::Url;
 
@@ -183,7 +183,12 @@ fn origin_of(
         (Some(_), false) => usage("--control and --snapshot cannot be used together"),
         (Some(_), true) if edge.max_stale.0.is_some() => usage("--max-stale needs --control: a file is never fresh"),
         (Some(path), true) => {
-            Ok(Origin::File(Source::File { path: path.clone(), allow_rollback: source.allow_rollback }))
+            let token = options.edge_token.as_ref().map(|token| values::secret("--edge-token", token)).transpose()?;
+            let click_log = source.click_log.clone().map(|path| ClickLogSettings { path, token });
+            Ok(Origin::File(Source::File { path: path.clone(), allow_rollback: source.allow_rollback, click_log }))
+        }
+        (None, false) if source.click_log.is_some() => {
+            usage("--click-log needs --snapshot: with --control, clicks are sent")
         }
         (None, false) => {
             let kept_in = |data_dir: &DataDir| Secret::EdgeToken.read(data_dir.path().ok()?).ok();

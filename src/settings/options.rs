@@ -75,6 +75,10 @@ pub struct SourceOptions {
     /// With --snapshot, accept an older file of the same server, which can bring revoked links back
     #[arg(long, env = "CAROM_ALLOW_ROLLBACK", value_parser = BoolishValueParser::new())]
     pub allow_rollback: bool,
+
+    /// With --snapshot, append clicks to this file as JSON Lines, for `carom clicks ingest`
+    #[arg(long, env = "CAROM_CLICK_LOG", value_name = "FILE")]
+    pub click_log: Option<PathBuf>,
 }
 
 #[derive(Args)]

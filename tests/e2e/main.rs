@@ -2,6 +2,7 @@
 
 mod api;
 mod cli;
+mod clicks;
 mod connections;
 mod durability;
 mod fleet;

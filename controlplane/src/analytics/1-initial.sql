@@ -17,3 +17,11 @@ CREATE TABLE boots (
     ended_cleanly INTEGER NOT NULL,
     PRIMARY KEY (edge, boot)
 ) STRICT, WITHOUT ROWID;
+
+-- The numbers of the clicks that have been loaded from click logs. Ranges that touch are merged.
+CREATE TABLE logged_ranges (
+    boot INTEGER NOT NULL,
+    first INTEGER NOT NULL,
+    last INTEGER NOT NULL,
+    PRIMARY KEY (boot, first)
+) STRICT, WITHOUT ROWID;

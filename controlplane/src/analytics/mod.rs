@@ -1,5 +1,6 @@
 //! Counts the clicks that the edges deliver, each batch once, and answers questions about them.
 
+mod ingest;
 mod sqlite;
 
 use async_trait::async_trait;
@@ -23,6 +24,9 @@ pub trait Stats: Send + Sync {
     /// Counts the batches that are new, together with the marks that make them old.
     async fn apply(&self, batches: Vec<ClickBatch>) -> Result<Applied>;
 
+    /// Counts the clicks whose numbers are new, together with the marks that make them old, and says how many they were.
+    async fn apply_runs(&self, runs: Vec<Run>) -> Result<u64>;
+
     /// Each link's clicks, in the order of `keys`.
     async fn totals(&self, keys: Vec<KeyBuf>) -> Result<Vec<u64>>;
 
@@ -32,6 +36,13 @@ pub trait Stats: Send + Sync {
     async fn total(&self, key: KeyBuf) -> Result<u64> {
         Ok(self.totals(vec![key]).await?.into_iter().sum())
     }
+}
+
+/// Clicks of a log, with consecutive numbers.
+pub struct Run {
+    pub boot: u64,
+    pub first_number: u64,
+    pub clicks: ClickBatch,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -49,6 +60,10 @@ impl Stats for Unavailable {
         Err(self.0.clone())
     }
 
+    async fn apply_runs(&self, _: Vec<Run>) -> Result<u64> {
+        Err(self.0.clone())
+    }
+
     async fn totals(&self, _: Vec<KeyBuf>) -> Result<Vec<u64>> {
         Err(self.0.clone())
     }
@@ -59,7 +74,7 @@ impl Stats for Unavailable {
 }
 
 pub fn router() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(link_stats))
+    OpenApiRouter::new().routes(routes!(link_stats)).merge(ingest::router())
 }
 
 #[derive(serde::Serialize, utoipa::ToSchema)]

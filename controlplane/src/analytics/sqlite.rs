@@ -4,11 +4,11 @@ use std::path::Path;
 
 use async_trait::async_trait;
 use carom_link::KeyBuf;
-use carom_wire::ClickBatch;
+use carom_wire::{Click, ClickBatch, MalformedBatch};
 use rusqlite::{Connection, OptionalExtension, params};
 use tokio::sync::mpsc;
 
-use super::{Applied, Stats};
+use super::{Applied, Run, Stats};
 use crate::database::{Database, Result, Schema, StoreError};
 use crate::limits::SCAN_LINKS;
 
@@ -34,6 +34,10 @@ impl SqliteStats {
 impl Stats for SqliteStats {
     async fn apply(&self, batches: Vec<ClickBatch>) -> Result<Applied> {
         self.0.write(move |db| apply(db, &batches)).await
+    }
+
+    async fn apply_runs(&self, runs: Vec<Run>) -> Result<u64> {
+        self.0.write(move |db| apply_runs(db, &runs)).await
     }
 
     async fn totals(&self, keys: Vec<KeyBuf>) -> Result<Vec<u64>> {
@@ -62,19 +66,45 @@ impl Stats for SqliteStats {
 }
 
 fn apply(db: &Connection, batches: &[ClickBatch]) -> Result<Applied> {
-    let mut applied = Applied::default();
-    let mut clicks = Vec::new();
+    let mut new = Vec::new();
     for batch in batches {
-        if !advance_watermark(db, batch)? {
-            applied.repeated_batches += 1;
-            continue;
-        }
-        for click in batch.clicks() {
-            let click = click.map_err(|error| StoreError::Failed(error.to_string()))?;
-            clicks.push((click.key.as_bytes(), click.time_ms / DAY_MS));
-        }
+        new.extend(advance_watermark(db, batch)?.then_some(batch));
     }
-    applied.clicks = clicks.len() as u64;
+    let repeated_batches = (batches.len() - new.len()) as u64;
+    Ok(Applied { clicks: count(db, new.into_iter().flat_map(ClickBatch::clicks))?, repeated_batches })
+}
+
+fn apply_runs(db: &Connection, runs: &[Run]) -> Result<u64> {
+    let mut take_touching = db.prepare_cached(
+        "DELETE FROM logged_ranges WHERE boot = ? AND last >= ? - 1 AND first <= ? + 1 RETURNING first, last",
+    )?;
+    let mut insert = db.prepare_cached("INSERT INTO logged_ranges (boot, first, last) VALUES (?, ?, ?)")?;
+    let mut new = Vec::new();
+    for run in runs {
+        let (boot, first) = (run.boot.cast_signed(), run.first_number.cast_signed());
+        let last = first + run.clicks.len() as i64 - 1;
+        let (mut merged, mut is_new) = ((first, last), vec![true; run.clicks.len()]);
+        for range in
+            take_touching.query_map([boot, first, last], |row| Ok((row.get::<_, i64>(0)?, row.get::<_, i64>(1)?)))?
+        {
+            let (from, to) = range?;
+            merged = (merged.0.min(from), merged.1.max(to));
+            (from.max(first)..=to.min(last)).for_each(|number| is_new[(number - first) as usize] = false);
+        }
+        insert.execute([boot, merged.0, merged.1])?;
+        new.extend(run.clicks.clicks().zip(is_new).filter_map(|(click, is_new)| is_new.then_some(click)));
+    }
+    count(db, new.into_iter())
+}
+
+/// Adds clicks to the totals, and says how many they were.
+fn count<'a>(
+    db: &Connection,
+    clicks: impl Iterator<Item = std::result::Result<Click<'a>, MalformedBatch>>,
+) -> Result<u64> {
+    let by_day = clicks.map(|click| click.map(|click| (click.key.as_bytes(), click.time_ms / DAY_MS)));
+    let mut clicks =
+        by_day.collect::<std::result::Result<Vec<_>, _>>().map_err(|error| StoreError::Failed(error.to_string()))?;
 
     // Sorted, each link is written once a day, and neighbours share their pages.
     clicks.sort_unstable();
@@ -87,7 +117,7 @@ fn apply(db: &Connection, batches: &[ClickBatch]) -> Result<Applied> {
     for same in clicks.chunk_by(|a, b| a == b) {
         add.execute((same[0].0, same.len() as i64, same[0].1))?;
     }
-    Ok(applied)
+    Ok(clicks.len() as u64)
 }
 
 /// False if the batch has been counted before.
@@ -106,7 +136,7 @@ fn advance_watermark(db: &Connection, batch: &ClickBatch) -> Result<bool> {
 #[cfg(test)]
 mod tests {
     use carom_link::{Code, DomainId};
-    use carom_wire::{BatchId, Click};
+    use carom_wire::BatchId;
 
     use super::*;
 

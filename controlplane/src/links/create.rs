@@ -22,7 +22,7 @@ use super::{DomainQuery, Site};
 use crate::control::App;
 use crate::http::{Problem, Query, parse_json, read_body};
 use crate::keys::Caller;
-use crate::limits::{BATCH_BODY_BYTES, BATCH_LINKS, BODY_BYTES, IDEMPOTENCY_KEY_BYTES, QUEUE_TIMEOUT};
+use crate::limits::{BATCH_BODY_BYTES, BATCH_LINKS, BODY_BYTES, IDEMPOTENCY_KEY_BYTES};
 use crate::secrets::{TokenHash, hash_token};
 use crate::store::{Conflict, Created, Creation, Draft, Idempotency, Outcome};
 
@@ -100,8 +100,7 @@ async fn create_batch(
 ) -> Result<Json<BatchReply>, Problem> {
     caller.require_writer()?;
     query.resolve(&app.site)?;
-    let place = tokio::time::timeout(QUEUE_TIMEOUT, app.batches.acquire()).await;
-    let _place = place.map_err(|_| Problem::unavailable("too many batches are under way"))?;
+    let _place = app.place_for_a_batch().await?;
     let body = read_body(body, BATCH_BODY_BYTES).await?;
     let now = Timestamp::now();
     let (drafts, retry) = tokio::task::block_in_place(|| {

@@ -1,11 +1,13 @@
-//! A click's way from a serving core to the control plane: ring, shipper, spool, sender.
+//! A click's way from a serving core to the control plane: ring, shipper, spool, sender. Or else to a log.
 
+mod log;
 mod ring;
 mod sender;
 mod shipper;
 mod spool;
 
+pub use log::ClickLog;
 pub use ring::{RingReader, RingWriter, ring};
 pub use sender::Sender;
-pub use shipper::{Batcher, Shipper};
+pub use shipper::{Batcher, Outlet, Shipper};
 pub use spool::SpoolWriter;

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use siphasher::sip::SipHasher13;
 
 use super::ring::RawClick;
-use super::{RingReader, SpoolWriter};
+use super::{ClickLog, RingReader, SpoolWriter};
 use crate::clock::Uptime;
 use crate::feed::Signal;
 use crate::limits::{BATCH_AGE, BATCH_BYTES, CLICK_RING_BYTES, SHIPPER_PERIOD};
@@ -99,18 +99,23 @@ fn referrer_host(referrer: &[u8]) -> &[u8] {
     host.split(|&byte| byte == b':').next().filter(|host| !host.starts_with(b"[")).unwrap_or_default()
 }
 
+/// Where batches go.
+pub enum Outlet {
+    /// The signal is raised after each batch.
+    Spool(SpoolWriter, Arc<Signal>),
+    Log(ClickLog),
+}
+
 pub struct Shipper {
     pub rings: Vec<RingReader>,
     pub batcher: Batcher,
-    pub spool: SpoolWriter,
+    pub outlet: Outlet,
     pub links: Arc<Links>,
     pub metrics: Arc<Metrics>,
-    /// Raised when a batch is in the spool.
-    pub spooled: Arc<Signal>,
 }
 
 impl Shipper {
-    /// Runs until `stop`, which is raised once the cores have ended, and then spools all that is left.
+    /// Runs until `stop`, which is raised once the cores have ended, and then ships all that is left.
     pub fn run(mut self, stop: &Signal) {
         let mut opened = Uptime::read();
         loop {
@@ -125,7 +130,10 @@ impl Shipper {
                 if !self.batcher.batch.is_empty() || self.batcher.batch.id.number > 1 {
                     self.ship(now, true);
                 }
-                return self.spool.finish();
+                if let Outlet::Spool(spool, _) = self.outlet {
+                    spool.finish();
+                }
+                return;
             } else if !self.batcher.batch.is_empty() && now.since(opened) >= BATCH_AGE {
                 self.ship(now, false);
                 opened = now;
@@ -156,13 +164,20 @@ impl Shipper {
     fn ship(&mut self, now: Uptime, last: bool) {
         let mut batch = self.batcher.seal();
         (batch.dropped, batch.last) = (self.metrics.clicks_dropped(), last);
-        if let Err(error) = self.spool.append(batch.id.number, &batch.encode_to_vec(), now) {
+        let (written, place) = match &mut self.outlet {
+            Outlet::Spool(spool, spooled) => {
+                let written = spool.append(batch.id.number, &batch.encode_to_vec(), now);
+                spooled.raise();
+                (written, "spool")
+            }
+            Outlet::Log(log) => (log.append(&batch), "click log"),
+        };
+        if let Err(error) = written {
             self.metrics.clicks_unspooled.add(batch.len() as u64);
             if (self.metrics.spool_errors.fetch_add(1, Relaxed) + 1).is_power_of_two() {
-                tracing::warn!("clicks are being dropped, as the spool cannot be written: {error}");
+                tracing::warn!("clicks are being dropped, as the {place} cannot be written: {error}");
             }
         }
-        self.spooled.raise();
     }
 }
 

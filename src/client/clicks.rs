@@ -1,0 +1,99 @@
+//! `carom clicks ingest`.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+
+use super::api::{Api, Connection};
+use super::output::{print_json, text};
+use crate::data_dir::DataDir;
+
+/// A request's body stays under the 1 MiB that reverse proxies accept.
+const PART_BYTES: usize = 768 << 10;
+
+/// Several times the longest line that an edge writes.
+const LINE_BYTES: u64 = 64 << 10;
+
+#[derive(clap::Subcommand)]
+pub enum Clicks {
+    /// Load the --click-log files of edges without a control plane. A click counts once, however often it is loaded
+    Ingest {
+        /// In any order. - is standard input
+        #[arg(required = true)]
+        files: Vec<PathBuf>,
+        #[command(flatten)]
+        connection: Connection,
+    },
+}
+
+#[derive(Default)]
+struct Tally {
+    counted: u64,
+    repeated: u64,
+    refused: u64,
+}
+
+impl Clicks {
+    pub fn run(self, data_dir: &DataDir) -> Result<()> {
+        let Self::Ingest { files, connection } = self;
+        let (api, mut tally) = (connection.open(data_dir)?, Tally::default());
+        for file in &files {
+            tally.ingest(&api, file).with_context(|| format!("{} (it is safe to run this again)", file.display()))?;
+        }
+        let Tally { counted, repeated, refused } = tally;
+        eprintln!("Counted {counted} clicks. {repeated} more had been counted before.");
+        if connection.json {
+            print_json(&json!({ "counted": counted, "repeated": repeated, "refused": refused }))?;
+        }
+        ensure!(refused == 0, "{refused} of the lines are no clicks");
+        Ok(())
+    }
+}
+
+impl Tally {
+    fn ingest(&mut self, api: &Api, path: &Path) -> Result<()> {
+        let input: Box<dyn Read> =
+            if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+        let mut input = BufReader::new(input);
+        ensure!(
+            !input.fill_buf()?.starts_with(b"\x1f\x8b"),
+            "it is compressed; use `zcat FILE | carom clicks ingest -`"
+        );
+        let mut lines_before = 0;
+        loop {
+            let (mut part, mut lines) = (Vec::new(), 0);
+            while part.len() < PART_BYTES {
+                let line_bytes = input.by_ref().take(LINE_BYTES).read_until(b'\n', &mut part)? as u64;
+                ensure!(
+                    line_bytes < LINE_BYTES,
+                    "line {} is longer than 64 KiB, so this is no click log",
+                    lines_before + lines + 1
+                );
+                if line_bytes == 0 {
+                    break;
+                }
+                lines += 1;
+            }
+            if lines == 0 {
+                return Ok(());
+            }
+            let outcome = api.upload("/v1/clicks", "application/x-ndjson", part)?;
+            let count = |value: &serde_json::Value| value.as_u64().unwrap_or(0);
+            for refusal in outcome["refusals"].as_array().into_iter().flatten() {
+                eprintln!(
+                    "{}: line {}: {}",
+                    path.display(),
+                    lines_before + count(&refusal["line"]),
+                    text(&refusal["cause"])
+                );
+            }
+            self.counted += count(&outcome["counted"]);
+            self.repeated += count(&outcome["repeated"]);
+            self.refused += count(&outcome["refused"]);
+            lines_before += lines;
+        }
+    }
+}
