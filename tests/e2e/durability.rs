@@ -211,3 +211,21 @@ fn a_control_plane_that_lost_its_data_does_not_take_the_edges_links_with_it() {
     edge.await_log("another installation");
     assert_eq!((edge.status_of("a"), edge.status_of("b")), (302, 503));
 }
+
+#[test]
+fn a_store_that_was_copied_back_by_hand_starts_a_new_epoch_when_an_edge_is_ahead_of_it() {
+    let mut control = Carom::control("");
+    control.alias("kept");
+    let edge = control.edge("one", "");
+    control.stop();
+    run_tool(tool("cp", &["-r", "data/control", "copy"]).current_dir(&control.directory));
+    control.start();
+    let lost = control.create_many(5);
+    assert_eq!(control.revoke(&lost[0]).receipt(), ("1/1", None));
+    control.kill();
+    fs::remove_dir_all(control.path("data/control")).unwrap();
+    fs::rename(control.path("copy"), control.path("data/control")).unwrap();
+    control.start();
+    eventually("the edge has resynchronised", || edge.status_of(&lost[1]) == 404);
+    assert_eq!((control.revoke("kept").receipt(), edge.status_of("kept")), (("1/1", None), 410));
+}
