@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use bytesize::ByteSize;
-use carom_controlplane::{ImportError, RowReader};
-use carom_link::{Code, DomainId, KeyBuf, State, TargetRules};
+use carom_controlplane::{ImportError, RowReader, Status};
+use carom_link::{Code, DomainId, KeyBuf, TargetRules};
 use carom_snapshot::{Builder, Lineage, Snapshot, Summary};
 use indicatif::ProgressBar;
 use jiff::Timestamp;
@@ -185,17 +185,9 @@ fn get(file: &Path, code: &str, json: bool) -> Result<()> {
     record.write_target(&mut target);
     let target = String::from_utf8_lossy(&target);
 
-    let now = Timestamp::now().as_second();
-    let status = match record.state() {
-        State::Active if behaviour.expires_at.is_some_and(|at| at <= now) => "expired",
-        State::Active if behaviour.starts_at.is_some_and(|at| at > now) => "scheduled",
-        State::Active => "active",
-        State::Revoked => "revoked",
-        State::Blocked => "blocked",
-        State::Exhausted => "exhausted",
-    };
+    let status = Status::of(record.state(), &behaviour, Timestamp::now().as_second());
     if !json {
-        return if status == "active" { print_line(target) } else { bail!("'{code}' is {status}") };
+        return if status == Status::Active { print_line(target) } else { bail!("'{code}' is {}", status.name()) };
     }
     let time = |second: Option<i64>| Timestamp::from_second(second?).ok();
     print_json(&json!({

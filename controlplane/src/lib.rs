@@ -22,4 +22,5 @@ pub use control::{Control, Settings, StartError};
 pub use feed::is_edge_name;
 pub use http::{HttpServer, Monitored, Tls};
 pub use import::{ImportError, Row, RowReader};
+pub use links::Status;
 pub use secrets::Secret;

@@ -50,6 +50,18 @@ pub enum Status {
 }
 
 impl Status {
+    /// The status at `now`, in Unix seconds.
+    pub fn of(state: State, behaviour: &Behaviour, now: i64) -> Self {
+        match state {
+            State::Blocked => Self::Blocked,
+            State::Revoked => Self::Revoked,
+            State::Exhausted => Self::Exhausted,
+            State::Active if behaviour.expires_at.is_some_and(|at| at <= now) => Self::Expired,
+            State::Active if behaviour.starts_at.is_some_and(|at| at > now) => Self::Scheduled,
+            State::Active => Self::Active,
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Active => "active",
@@ -93,14 +105,7 @@ impl Link {
     }
 
     pub fn status(&self, now: i64) -> Status {
-        match self.state() {
-            State::Blocked => Status::Blocked,
-            State::Revoked => Status::Revoked,
-            State::Exhausted => Status::Exhausted,
-            State::Active if self.behaviour.expires_at.is_some_and(|at| at <= now) => Status::Expired,
-            State::Active if self.behaviour.starts_at.is_some_and(|at| at > now) => Status::Scheduled,
-            State::Active => Status::Active,
-        }
+        Status::of(self.state(), &self.behaviour, now)
     }
 
     /// What the same owner's link to the same target is found by. Only a live link with nothing else set has one.

@@ -63,8 +63,9 @@ fn claim(db: &Connection, draft: &Draft, generated: &HashSet<String>) -> Result<
     }
     let shapes = if link.ignore_case { looks(link.code.as_str()) } else { Vec::new() };
     if link.ignore_case {
-        let promised = generated.contains(&fold(link.code.as_str())).then_some(Conflict::Taken);
-        if let Some(conflict) = promised.or(alias_conflict(db, link, &shapes)?) {
+        if generated.contains(&fold(link.code.as_str())) {
+            return Ok(Outcome::Refused(Conflict::Taken));
+        } else if let Some(conflict) = alias_conflict(db, link, &shapes)? {
             return Ok(Outcome::Refused(conflict));
         }
     }
