@@ -17,7 +17,7 @@ pub enum Plane {
 }
 
 impl Plane {
-    pub const ALL: [Self; 2] = [Self::Control, Self::Edge];
+    pub const ALL: [Self; 2] = [Self::Edge, Self::Control];
 
     fn lock_name(self) -> &'static str {
         match self {

@@ -1,7 +1,6 @@
 //! The `carom` binary: its commands, and how each ends.
 
-#![forbid(unsafe_code)]
-
+mod allocator;
 mod backup;
 mod client;
 mod data_dir;
@@ -81,7 +80,7 @@ enum Command {
     /// Bring links in from a file, or from a running shortener
     Import(client::import::Import),
     /// Write all links out, as CSV or JSON Lines
-    Export(client::import::Export),
+    Export(client::Export),
     /// Load clicks from logs
     #[command(subcommand)]
     Clicks(client::Clicks),
@@ -102,7 +101,7 @@ enum Command {
     Snapshot(snapshot::Command),
     /// Copy the links, stats, keys and secrets into one file. The server may be running
     Backup { file: PathBuf },
-    /// Replace the data with a backup's. The server must be stopped
+    /// Replace the data with a backup's, for which the server must be stopped; or prepare a restored --store
     Restore {
         #[arg(required_unless_present = "store")]
         file: Option<PathBuf>,
@@ -125,6 +124,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    allocator::return_large_blocks();
     let Err(error) = settings::parse().and_then(run) else { return ExitCode::SUCCESS };
     // Whoever was reading our output, `head` for instance, has seen enough.
     if error.is::<client::OutputError>()

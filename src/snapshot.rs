@@ -10,7 +10,7 @@ use bytesize::ByteSize;
 use carom_controlplane::{Blocklist, Status, build_snapshot};
 use carom_link::{Code, DomainId, KeyBuf};
 use carom_snapshot::{Snapshot, Summary};
-
+use carom_wire::{Message, Site};
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -51,6 +51,9 @@ pub enum Command {
         file: PathBuf,
         #[arg(allow_hyphen_values = true)]
         code: String,
+        /// The link's domain [default: the default one]
+        #[arg(long, value_name = "HOST")]
+        domain: Option<String>,
         /// Print all that the snapshot holds about the link, as JSON
         #[arg(long)]
         json: bool,
@@ -76,7 +79,7 @@ impl Command {
             }
             Self::Verify { file } => print_line(format_args!("{}: ok, {}", file.display(), count(&verify(&file)?))),
             Self::Inspect { file, json } => print_record(&describe(&verify(&file)?), json),
-            Self::Get { file, code, json } => get(&file, &code, json),
+            Self::Get { file, code, domain, json } => get(&file, &code, domain.as_deref(), json),
         }
     }
 }
@@ -136,12 +139,15 @@ fn describe(summary: &Summary) -> serde_json::Value {
     })
 }
 
-fn get(file: &Path, code: &str, json: bool) -> Result<()> {
+fn get(file: &Path, code: &str, host: Option<&str>, json: bool) -> Result<()> {
     let snapshot = Snapshot::open(file).and_then(|snapshot| snapshot.verify().map(|()| snapshot));
     let snapshot = snapshot.with_context(|| file.display().to_string())?;
     let code = Code::parse(code).context("the code")?;
-    let find =
-        |ignore_case| Some((snapshot.get(KeyBuf::new(DomainId::DEFAULT, &code, ignore_case).as_key())?, ignore_case));
+    let domains = Site::decode(snapshot.domains()).context("its domains cannot be read")?.domains;
+    // As on an edge, a host that is no domain means the default one.
+    let named = domains.iter().find(|domain| host.is_some_and(|host| domain.host.eq_ignore_ascii_case(host)));
+    let domain = named.map_or(DomainId::DEFAULT, |domain| DomainId(domain.id));
+    let find = |ignore_case| Some((snapshot.get(KeyBuf::new(domain, &code, ignore_case).as_key())?, ignore_case));
     let (record, ignore_case) =
         find(false).or_else(|| find(true)).with_context(|| format!("'{code}' is not in the snapshot"))?;
     let behaviour = record.behaviour().context("the link has settings that this Carom does not know: upgrade Carom")?;

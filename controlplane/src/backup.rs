@@ -11,8 +11,9 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::database::{StoreError, open_reader};
+use crate::database::open_reader;
 use crate::engines::{STATS_ELSEWHERE, STORE_ELSEWHERE};
+use crate::error::StoreError;
 use crate::secrets::Secret;
 use crate::{analytics, control, store};
 
@@ -37,6 +38,10 @@ pub enum BackupError {
     NoStore(PathBuf),
     #[error("the links are kept in {0}; that database has its own tools for backups")]
     Elsewhere(String),
+    #[error("{0}; the backup was written all the same, with the links and no stats")]
+    WithoutStats(String),
+    #[error("{0}; the older backup is left as it is. Name a new file for one of the links alone")]
+    WouldLoseStats(String),
     #[error("not a Carom backup")]
     NotABackup,
     #[error("that file exists and is no backup, so it is left as it is")]
@@ -71,17 +76,24 @@ pub fn backup(data_dir: &Path, output: &Path) -> Result<u64, BackupError> {
     let beside = output.parent().unwrap_or(Path::new("/"));
     let workshop = private_directory(beside)?;
     let created_at = crate::links::timestamp(Timestamp::now().as_second());
-    for name in [store::SCHEMA.file_name, analytics::SCHEMA.file_name] {
-        // One read transaction, which writers do not wait for.
-        let copy = workshop.path().join(name);
-        if name == analytics::SCHEMA.file_name && source.join(STATS_ELSEWHERE).exists() {
-            // Stats in ClickHouse stay there.
-            analytics::SCHEMA.open(&copy)?;
-            continue;
+    // One read transaction, which writers do not wait for.
+    let copy = |name: &str| -> Result<_, StoreError> {
+        Ok(open_reader(&source.join(name))?.execute("VACUUM INTO ?", [workshop.path().join(name).to_string_lossy()])?)
+    };
+    copy(store::SCHEMA.file_name)?;
+    let stats = workshop.path().join(analytics::SCHEMA.file_name);
+    let mut stats_fault = None;
+    if source.join(STATS_ELSEWHERE).exists() {
+        fs::copy(source.join(STATS_ELSEWHERE), workshop.path().join(STATS_ELSEWHERE))?;
+        analytics::SCHEMA.open(&stats)?;
+    } else if let Err(error) = copy(analytics::SCHEMA.file_name) {
+        let fault = format!("{}: {error}", source.join(analytics::SCHEMA.file_name).display());
+        if !start.is_empty() {
+            return Err(BackupError::WouldLoseStats(fault));
         }
-        open_reader(&source.join(name))?
-            .execute("VACUUM INTO ?", [copy.to_string_lossy()])
-            .map_err(StoreError::from)?;
+        stats_fault = Some(fault);
+        let _ = fs::remove_file(&stats);
+        analytics::SCHEMA.open(&stats)?;
     }
     for secret in Secret::ALL.into_iter().filter(|secret| secret.path(data_dir).exists()) {
         secret.write(workshop.path(), &secret.read(data_dir)?)?;
@@ -102,7 +114,7 @@ pub fn backup(data_dir: &Path, output: &Path) -> Result<u64, BackupError> {
     file.as_file().sync_all()?;
     let size_bytes = file.persist(&output).map_err(io::Error::from)?.metadata()?.len();
     File::open(beside)?.sync_all()?;
-    Ok(size_bytes)
+    stats_fault.map_or(Ok(size_bytes), |fault| Err(BackupError::WithoutStats(fault)))
 }
 
 /// Nothing in `data_dir` changes unless the whole backup is good. The caller sees to it that no server uses it.
@@ -143,7 +155,7 @@ fn unpack(input: &Path, directory: &Path) -> Result<Manifest, BackupError> {
 
     // Files are written under our own names, never under one from the archive.
     let databases = [store::SCHEMA.file_name, analytics::SCHEMA.file_name];
-    let known = || databases.into_iter().chain(Secret::ALL.map(Secret::file_name));
+    let known = || databases.into_iter().chain(Secret::ALL.map(Secret::file_name)).chain([STATS_ELSEWHERE]);
     for mut entry in entries.map_while(Result::ok) {
         if let Some(name) = known().find(|name| *entry.path_bytes() == *name.as_bytes()) {
             let mut file = File::create(directory.join(name))?;

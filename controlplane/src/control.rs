@@ -21,7 +21,7 @@ use crate::engines::{Address, Engines, Objects};
 use crate::feed::{self, Fleet, Publisher, PublisherSettings, Shelf};
 use crate::http::{self, HandedOver, HttpServer, Monitored, Problem, Tls};
 use crate::keys::Keyring;
-use crate::limits::{BATCHES, IMPORTS, QUEUE_TIMEOUT, REPORTS_PER_MINUTE};
+use crate::limits::{BATCH_BODY_BYTES, BATCHES, IMPORTS, QUEUE_TIMEOUT, REPORTS_PER_MINUTE};
 use crate::links::Gatekeeper;
 use crate::metrics::Metrics;
 use crate::secrets::{TokenHash, hash_token};
@@ -100,8 +100,14 @@ pub(crate) struct Parts {
 
 impl Parts {
     /// Large bodies take turns, which bounds their memory.
-    pub async fn place_for_a_batch(&self) -> Result<SemaphorePermit<'_>, Problem> {
-        let place = tokio::time::timeout(QUEUE_TIMEOUT, self.batches.acquire()).await.ok().and_then(Result::ok);
+    /// A batch takes ten times its size in memory, so a large one takes several places. One of unknown size takes all.
+    pub async fn place_for_a_batch(&self, body_bytes: Option<u64>) -> Result<SemaphorePermit<'_>, Problem> {
+        let places =
+            body_bytes.unwrap_or(u64::MAX).div_ceil((BATCH_BODY_BYTES / BATCHES) as u64).clamp(1, BATCHES as u64);
+        let place = tokio::time::timeout(QUEUE_TIMEOUT, self.batches.acquire_many(places as u32))
+            .await
+            .ok()
+            .and_then(Result::ok);
         place.ok_or_else(|| Problem::unavailable("too many batches are under way"))
     }
 }

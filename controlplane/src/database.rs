@@ -9,25 +9,8 @@ use rusqlite::{Connection, ErrorCode, OpenFlags};
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::time::timeout;
 
-use crate::limits::{QUEUE_TIMEOUT, WRITE_QUEUE, WRITES_PER_COMMIT};
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum StoreError {
-    #[error("the disk is full, so nothing was stored")]
-    DiskFull,
-    #[error("the database is overloaded, so nothing was done")]
-    Busy,
-    #[error("it has schema version {found}, and this Carom reads up to {known}: upgrade Carom")]
-    Newer { found: usize, known: usize },
-    /// What was being done may succeed if it is tried again.
-    #[error("the database is out of reach: {0}")]
-    Interrupted(String),
-    /// It names the engine.
-    #[error("{0}")]
-    Engine(String),
-    #[error("the database failed: {0}")]
-    Failed(String),
-}
+use crate::error::{Result, StoreError};
+use crate::limits::{QUEUE_TIMEOUT, QUICK_READERS, SLOW_READERS, WRITE_QUEUE, WRITES_PER_COMMIT};
 
 impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
@@ -38,8 +21,6 @@ impl From<rusqlite::Error> for StoreError {
         }
     }
 }
-
-pub type Result<T> = std::result::Result<T, StoreError>;
 
 /// What a kind of database holds.
 pub struct Schema {
@@ -135,7 +116,7 @@ impl Database {
                 write_in_groups(&connection, queue, &committed)
             })
             .map_err(|error| StoreError::Failed(error.to_string()))?;
-        Ok(Self { writes, commits, quick: Readers::new(&path, 4), slow: Readers::new(&path, 3) })
+        Ok(Self { writes, commits, quick: Readers::new(&path, QUICK_READERS), slow: Readers::new(&path, SLOW_READERS) })
     }
 
     /// Runs `work` atomically, and returns once it is durable. It may be rolled back and run again first.

@@ -14,6 +14,7 @@ mod dashboard;
 mod database;
 mod domains;
 mod engines;
+mod error;
 mod feed;
 mod http;
 mod import;

@@ -15,6 +15,9 @@ pub const BODY_BYTES: usize = 256 << 10;
 pub const BATCH_LINKS: usize = 10_000;
 pub const BATCH_BODY_BYTES: usize = 32 << 20;
 
+/// The members of all of a batch's lists and objects. Each takes memory, however short it is.
+pub const BATCH_VALUES: usize = 1_000_000;
+
 /// Batches being read or stored at once, which bounds their memory. Further ones wait for [`QUEUE_TIMEOUT`].
 pub const BATCHES: usize = 4;
 
@@ -88,6 +91,7 @@ pub const HEADER_LINES: usize = 20;
 /// An admin's file, which is kept on disk while it is read; and all that a workbook unpacks to.
 pub const IMPORT_BYTES: u64 = 64 << 30;
 pub const WORKBOOK_BYTES: u64 = 1 << 30;
+pub const MEMBER_WORKBOOK_BYTES: u64 = 64 << 20;
 
 /// Imports at once, and the rows that share a commit, during which no other write commits.
 pub const IMPORTS: usize = 2;
@@ -203,10 +207,14 @@ pub const HISTORY_VERSIONS: i64 = 1000;
 pub const DOMAINS: usize = 1000;
 pub const DOMAIN_FILE_BYTES: usize = 16 << 10;
 
+/// The addresses and files of all domains together. A reply that an edge cannot read would stop its feed.
+pub const ALL_DOMAINS_BYTES: usize = 8 << 20;
+
 /// A `--blocklist` file. Each entry takes about 18 bytes of memory.
 pub const BLOCKLIST_BYTES: u64 = 1 << 30;
+pub const BLOCKLIST_LINE_BYTES: u64 = 1 << 20;
 
-/// Links whose destinations are read at a time when all are screened.
+/// Links whose destinations are read from SQLite at a time when all are screened.
 pub const SCREENED_LINKS: i64 = 5000;
 
 /// Long targets end such a page sooner.
@@ -231,7 +239,7 @@ pub const WEBHOOK_CALLS_PER_OWNER: usize = 4;
 pub const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// The seconds before each further attempt at a message, which Standard Webhooks suggests. Then it is dropped.
-pub const WEBHOOK_RETRIES: [i64; 9] = [5, 300, 1800, 7200, 18_000, 36_000, 50_400, 72_000, 86_400];
+pub const WEBHOOK_RETRY_SECONDS: [i64; 9] = [5, 300, 1800, 7200, 18_000, 36_000, 50_400, 72_000, 86_400];
 
 /// Changes that one transaction trims, so that creates never wait long behind it.
 pub const TRIM_STEP: u64 = 5000;
@@ -283,3 +291,11 @@ pub const TOTALS_TIMEOUT: Duration = Duration::from_secs(5);
 pub const ROLL_AGE: Duration = Duration::from_secs(60);
 pub const ROLL_CLICKS: u64 = 5_000_000;
 pub const ROLL_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// Connections that read one SQLite file: for look-ups, and for scans and reports, which must not hold those up.
+pub const QUICK_READERS: usize = 4;
+pub const SLOW_READERS: usize = 3;
+
+/// Messages that wait for a slow reader: of a live stream, which then skips, and of an import, which then pauses.
+pub const LIVE_BACKLOG: usize = 64;
+pub const IMPORT_BACKLOG: usize = 256;

@@ -8,7 +8,7 @@ use carom_link::DomainId;
 use jiff::Timestamp;
 
 use crate::analytics::{
-    self, ClickHouseStats, END_OF_TIME, OwnerId, PostgresStats, Question, SharedStats, SqliteStats, Stats, Subject,
+    self, ClickHouseStats, LAST_MINUTE, OwnerId, PostgresStats, Question, SharedStats, SqliteStats, Stats, Subject,
 };
 use crate::control;
 use crate::database::open_reader;
@@ -108,7 +108,7 @@ async fn compare_stats(links: &SqliteStore, old: &dyn Stats, new: &dyn Stats) ->
         let mut answers = Vec::new();
         for stats in [old, new] {
             let report = stats
-                .report(Question { subjects: subjects.clone(), minutes: 0..END_OF_TIME, by_minute: false })
+                .report(Question { subjects: subjects.clone(), minutes: 0..LAST_MINUTE, by_minute: false })
                 .await?;
             let mut quarters = std::collections::BTreeMap::<_, u64>::new();
             report

@@ -10,7 +10,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::clicks::{self, Batcher, ClickLog, Outlet, RingWriter, Sender, Shipper, SpoolWriter};
-use crate::client::{GeoWatch, MissLimit, Ranges};
+use crate::client::{GeoWatch, Ranges};
 use crate::clock::Uptime;
 use crate::cores::{self, Doorbell, Listener, Listeners, Parts, Secure};
 use crate::feed::{self, Courier, FileWatch, Follower, Identity, Lanes, Misses, Replica, Resolver, Signal, Uplink};
@@ -67,27 +67,12 @@ impl Edge {
     pub fn new(settings: Settings) -> Result<Self, Error> {
         let bells: io::Result<Vec<_>> = (0..settings.threads).map(|_| Doorbell::new()).collect();
         let (doorbells, unstarted) =
-            bells.map_err(Error::Thread)?.into_iter().map(|(bell, chime)| (Arc::new(bell), (chime, None))).unzip();
-        let policy = Policy {
-            trusted_proxies: settings.trusted_proxies.clone(),
-            country_header: settings.country_header.as_deref().map(str::to_ascii_lowercase),
-            max_stale: if let Source::Control(control) = &settings.source { control.max_stale } else { None },
-            shared_seconds: settings.shared_cache.map_or(0, |kept| kept.as_secs() as u32),
-            miss_limit: MissLimit::new(settings.miss_rate_limit),
-            secure_fields: [
-                settings.tls.hsts.clone().map(|value| ("strict-transport-security", value)),
-                settings.tls.http3_port.map(|port| ("alt-svc", format!("h3=\":{port}\"; ma=86400"))),
-            ]
-            .into_iter()
-            .flatten()
-            .collect(),
-            admin: settings.tls.admin.as_ref().map(|admin| (admin.host.clone(), admin.url.clone())),
-        };
+            bells.map_err(Error::System)?.into_iter().map(|(bell, chime)| (Arc::new(bell), (chime, None))).unzip();
         let mut edge = Self {
             started: Uptime::read(),
             links: Arc::default(),
             metrics: Arc::new(Metrics::new(settings.threads)),
-            policy: Arc::new(policy),
+            policy: Arc::new(Policy::new(&settings)),
             doorbells,
             drain: Arc::default(),
             feed: None,
@@ -227,7 +212,7 @@ impl Edge {
             let mut own = Vec::new();
             for (sockets, secure) in [(&listeners.plain, None), (&listeners.secure, secure.clone())] {
                 for socket in sockets.iter().skip(index).step_by(threads) {
-                    own.push(Listener { socket: socket.try_clone().map_err(Error::Thread)?, secure: secure.clone() });
+                    own.push(Listener { socket: socket.try_clone().map_err(Error::System)?, secure: secure.clone() });
                 }
             }
             let mut responder =
@@ -340,5 +325,5 @@ impl Edge {
 }
 
 fn random_u64() -> Result<u64, Error> {
-    getrandom::u64().map_err(|error| Error::Thread(io::Error::other(error.to_string())))
+    getrandom::u64().map_err(|error| Error::System(io::Error::other(error.to_string())))
 }

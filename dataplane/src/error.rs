@@ -18,6 +18,8 @@ pub enum Error {
     Tls(#[from] rustls::Error),
     #[error("HTTP/3 cannot be set up: {0}")]
     Quic(String),
+    #[error("the system refuses the edge a descriptor or random numbers: {0}")]
+    System(io::Error),
     #[error("cannot start a thread of the edge: {0}")]
     Thread(io::Error),
 }

@@ -32,7 +32,7 @@ mod metrics;
 mod reload;
 mod responder;
 mod settings;
-#[cfg(test)]
+#[cfg(any(test, feature = "fuzz"))]
 mod testing;
 mod tls;
 mod wait;
@@ -40,6 +40,9 @@ mod worker;
 
 #[doc(hidden)]
 pub mod bench;
+#[cfg(feature = "fuzz")]
+#[doc(hidden)]
+pub mod fuzz;
 
 pub use cores::{Listeners, Mailbox, QuicSockets, bind, bind_quic};
 pub use edge::{Drain, Edge};

@@ -14,6 +14,11 @@ pub const INPUT_START_BYTES: usize = 2 * 1024;
 /// Room for the largest head and body, so a full buffer always holds a whole request.
 pub const INPUT_BYTES: usize = 32 * 1024;
 
+/// The buffers that a core's express lane receives into, 1 MiB in all. A connection that leaves the lane takes along
+/// what they hold for it: a TCP window's worth, or all of them if the client is quicker than a round.
+pub const SHARED_BUFFERS: usize = 256;
+pub const SHARED_BUFFER_BYTES: usize = 4 * 1024;
+
 /// No further request is answered until this much has been sent, which is the back-pressure on a client that does not
 /// read. With one more reply of a 32 KiB target and a forwarded query, a connection holds at most about 150 KiB.
 pub const OUTPUT_BYTES: usize = 32 * 1024;
@@ -117,8 +122,8 @@ pub const UNKNOWN_PATHS: usize = 256;
 /// The `--geoip` file, which is held in memory. Country databases have about 10 MB, and city databases 130.
 pub const GEOIP_BYTES: u64 = 512 << 20;
 
-/// How often the shipper empties the rings.
-pub const SHIPPER_PERIOD: Duration = Duration::from_millis(10);
+/// How often the shipper empties the rings. Each time costs as much as some 200 clicks do.
+pub const SHIPPER_PERIOD: Duration = Duration::from_millis(20);
 
 /// A batch goes to the spool at this age or at about this size, so a killed edge loses little more than this.
 pub const BATCH_AGE: Duration = Duration::from_millis(100);

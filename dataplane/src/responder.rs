@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
+use carom_link::DomainId;
+use carom_snapshot::Hint;
 use ipnet::IpNet;
 
 use crate::clicks::RingWriter;
@@ -13,9 +15,10 @@ use crate::client::MissLimit;
 use crate::clock::Now;
 use crate::decide::{Decider, Decision, Heard, Knowledge, Method, Need, Page, Reply, Request};
 use crate::feed::{Lanes, Misses, Ticket};
-use crate::limits::AGENT_BYTES;
+use crate::limits::{AGENT_BYTES, STREAMS};
 use crate::links::{Generation, Links, Site, is_challenge};
 use crate::metrics::CoreMetrics;
+use crate::{Settings, Source};
 
 /// What all cores share, and only read.
 #[derive(Default)]
@@ -34,6 +37,24 @@ pub struct Policy {
 }
 
 impl Policy {
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            trusted_proxies: settings.trusted_proxies.clone(),
+            country_header: settings.country_header.as_deref().map(str::to_ascii_lowercase),
+            max_stale: if let Source::Control(control) = &settings.source { control.max_stale } else { None },
+            shared_seconds: settings.shared_cache.map_or(0, |kept| kept.as_secs() as u32),
+            miss_limit: MissLimit::new(settings.miss_rate_limit),
+            secure_fields: [
+                settings.tls.hsts.clone().map(|value| ("strict-transport-security", value)),
+                settings.tls.http3_port.map(|port| ("alt-svc", format!("h3=\":{port}\"; ma=86400"))),
+            ]
+            .into_iter()
+            .flatten()
+            .collect(),
+            admin: settings.tls.admin.as_ref().map(|admin| (admin.host.clone(), admin.url.clone())),
+        }
+    }
+
     pub fn trusts(&self, address: IpAddr) -> bool {
         self.trusted_proxies.iter().any(|range| range.contains(&address))
     }
@@ -52,6 +73,7 @@ pub struct Responder {
     generation: arc_swap::Cache<Current, Option<Arc<Generation>>>,
     site: arc_swap::Cache<Arc<ArcSwap<Site>>, Arc<Site>>,
     clicks: Option<RingWriter>,
+    hints: Vec<Hint>,
     date: (i64, [u8; 29]),
 }
 
@@ -79,8 +101,19 @@ impl Responder {
             links,
             generation,
             clicks,
+            hints: Vec::with_capacity(STREAMS),
             date: (i64::MIN, [0; 29]),
         }
+    }
+
+    /// Prepares for requests that are about to come. It guesses that they are for the domain of the last one.
+    #[inline]
+    pub fn foresee<'a>(&mut self, paths: impl Iterator<Item = &'a [u8]>) {
+        let Some(generation) = self.generation.load() else { return };
+        let domain = self.decider.key().parts().map_or(DomainId::DEFAULT, |(domain, ..)| domain);
+        self.hints.clear();
+        self.hints.extend(paths.map(|path| generation.snapshot.hint(self.decider.first_key(domain, path))));
+        generation.snapshot.prefetch(&self.hints);
     }
 
     /// Decides and, if that gives a reply, counts it.

@@ -1,4 +1,4 @@
-//! Links and snapshots for the tests of this crate.
+//! Links and snapshots for the tests of this crate, and for fuzzing.
 
 use std::path::Path;
 use std::sync::Arc;

@@ -28,6 +28,11 @@ pub enum CodeError {
 }
 
 impl Code {
+    /// What a link has until it is given a code.
+    pub fn placeholder() -> Self {
+        Self("-".into())
+    }
+
     /// Accepts whatever a request can name, so that a link printed long ago keeps working.
     pub fn parse(text: &str) -> Result<Self, CodeError> {
         // Composing shrinks text by a factor of three at most, so longer input need not be normalised.

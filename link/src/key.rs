@@ -42,11 +42,7 @@ impl<'a> Key<'a> {
 
     /// The key that a link with this code would have with `ignore_case`.
     pub fn folded(self) -> KeyBuf {
-        let mut bytes = Vec::with_capacity(self.0.len());
-        if let Some((domain, code, _)) = self.parts() {
-            write_key(&mut bytes, domain, code.as_bytes(), true);
-        }
-        KeyBuf(bytes)
+        self.parts().map_or(KeyBuf(Vec::new()), |(domain, code, _)| KeyBuf::folded(domain, code))
     }
 
     /// The domain, the code (folded if the link ignores case), and whether it does.
@@ -68,6 +64,13 @@ impl fmt::Debug for Key<'_> {
 pub struct KeyBuf(Vec<u8>);
 
 impl KeyBuf {
+    /// The key that any text would have as a code with `ignore_case`.
+    pub fn folded(domain: DomainId, text: &str) -> Self {
+        let mut bytes = Vec::with_capacity(text.len() + 1);
+        write_key(&mut bytes, domain, text.as_bytes(), true);
+        Self(bytes)
+    }
+
     pub fn new(domain: DomainId, code: &Code, ignore_case: bool) -> Self {
         let mut bytes = Vec::with_capacity(code.as_str().len() + 1);
         write_key(&mut bytes, domain, code.as_str().as_bytes(), ignore_case);

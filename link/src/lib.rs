@@ -9,14 +9,16 @@ mod key;
 mod path;
 mod record;
 mod routing;
+mod symbols;
 mod target;
 pub mod varint;
 
 pub use agent::{Agent, Browser, Device, System};
 pub use alias::{Alias, AliasError, looks};
-pub use code::{Code, CodeError, GENERATED_CODE_CHARS, MAX_CODE_BYTES, fold};
+pub use code::{Code, CodeError, GENERATED_CODE_CHARS, fold};
 pub use key::{DomainId, Key, KeyBuf};
 pub use path::{MAX_PREFIX_SEGMENTS, Match, Matcher};
-pub use record::{Behaviour, DEFAULT_CACHE_SECONDS, Gate, MAX_CACHE_SECONDS, Record, RedirectStatus, State, Terms};
+pub use record::{Behaviour, Gate, MAX_CACHE_SECONDS, Record, RedirectStatus, State, Terms};
 pub use routing::{Arm, RULE_DEVICES, Routes, Routing, Rule, Visitor, destination_number};
+pub use symbols::Symbols;
 pub use target::{MAX_TARGET_BYTES, Target, TargetError, TargetRules};

@@ -61,6 +61,13 @@ impl Matcher {
         self.walk(domain, path, &mut visit).break_value()
     }
 
+    /// The key that [`find`](Self::find) would offer first, if `path` is a short one with nothing to decode.
+    #[inline]
+    pub fn first_key(&mut self, domain: DomainId, path: &[u8]) -> Key<'_> {
+        write_key(&mut self.key, domain, path, false);
+        self.key()
+    }
+
     /// The key that [`find`](Self::find) offered last.
     #[inline]
     pub fn key(&self) -> Key<'_> {

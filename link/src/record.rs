@@ -11,9 +11,9 @@
 //! that the link has them. A reader that meets an unknown tag below 128 must not serve the link, because ignoring a password
 //! would be worse than failing; tags from 128 may be skipped.
 
-use crate::{Routes, Routing, varint};
+use crate::{Routes, Routing, Symbols, varint};
 
-pub const DEFAULT_CACHE_SECONDS: u32 = 60;
+const DEFAULT_CACHE_SECONDS: u32 = 60;
 
 /// A browser may keep a revoked link this long, so it is never unbounded.
 pub const MAX_CACHE_SECONDS: u32 = 86_400;
@@ -115,6 +115,7 @@ pub struct Record<'a> {
     version: u64,
     options: &'a [u8],
     target: &'a [u8],
+    packed_with: Option<&'a Symbols>,
 }
 
 impl<'a> Record<'a> {
@@ -184,7 +185,18 @@ impl<'a> Record<'a> {
         let flags = *bytes.split_off_first()?;
         let version = varint::read(&mut bytes)?;
         let options = if flags & HAS_OPTIONS == 0 { &[] } else { varint::read_bytes(&mut bytes)? };
-        Some(Self { flags, version, options, target: bytes })
+        Some(Self { flags, version, options, target: bytes, packed_with: None })
+    }
+
+    /// Says that the bytes of its target are packed, as a snapshot may have them.
+    #[inline]
+    pub fn packed_with(self, symbols: &'a Symbols) -> Self {
+        Self { packed_with: Some(symbols), ..self }
+    }
+
+    /// The bytes that end the record, and that a snapshot may pack.
+    pub fn stored_target(&self) -> &'a [u8] {
+        self.target
     }
 
     #[inline]
@@ -236,11 +248,14 @@ impl<'a> Record<'a> {
         Some(Terms { behaviour, routes, gate })
     }
 
-    /// Appends the target to `out`. Callers never borrow it, so that a file is free to compress it.
+    /// Appends the target to `out`.
     #[inline]
     pub fn write_target(&self, out: &mut Vec<u8>) {
         out.extend_from_slice(PREFIXES[usize::from(self.flags >> 2 & 3)].as_bytes());
-        out.extend_from_slice(self.target);
+        match self.packed_with {
+            Some(symbols) => symbols.unpack(self.target, out),
+            None => out.extend_from_slice(self.target),
+        }
     }
 }
 

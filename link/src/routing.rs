@@ -76,9 +76,9 @@ impl Routing {
         for rule in &self.rules {
             let time = |at: Option<i64>| at.iter().flat_map(|at| at.to_le_bytes()).collect();
             let list = |items: &[String]| {
-                items
-                    .iter()
-                    .fold(Vec::new(), |mut list, item| (varint::write_bytes(&mut list, item.as_bytes()), list).1)
+                let mut list = Vec::new();
+                items.iter().for_each(|item| varint::write_bytes(&mut list, item.as_bytes()));
+                list
             };
             let devices = (0..4)
                 .filter(|&bit| rule.device.iter().any(|name| name == RULE_DEVICES[bit]))

@@ -1,7 +1,5 @@
 //! Where a link leads. A target keeps its bytes: a URL parser judges it, but never rewrites it.
 
-use std::fmt;
-
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use url::{Host, Url};
 
@@ -91,18 +89,8 @@ impl Target {
         if target.len() > MAX_TARGET_BYTES { Err(TargetError::TooLong) } else { Ok(Self(target)) }
     }
 
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-
     pub fn into_string(self) -> String {
         self.0
-    }
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 

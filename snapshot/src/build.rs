@@ -2,6 +2,7 @@
 
 use std::fs::{File, Permissions};
 use std::io::{self, Seek, Write};
+use std::ops::Range;
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -11,8 +12,11 @@ use rkyv::rancor;
 use rkyv::util::AlignedVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::format::{self, DOMAINS_SECTION, HEADER_BYTES, LINKS_SECTION, Manifest, SECTION_ALIGNMENT, Section};
-use crate::segment::Segment;
+use crate::format::{
+    self, DOMAINS_SECTION, HEADER_BYTES, LINKS_SECTION, Manifest, SECTION_ALIGNMENT, SYMBOLS_SECTION, Section,
+};
+use crate::packing::{Packer, Sample};
+use crate::segment::{Segment, Stored};
 use crate::spill::{Item, PARTITIONS, Spill};
 use crate::{Error, Lineage, Snapshot, Summary};
 
@@ -26,6 +30,7 @@ const SEGMENT_LIMIT_BYTES: usize = 1 << 30;
 pub struct Builder {
     output: PathBuf,
     spill: Spill,
+    sample: Sample,
     hash_seed: u64,
     size_bytes: u64,
     /// Left out if it is empty.
@@ -46,6 +51,7 @@ impl Builder {
         Ok(Self {
             output: output.to_owned(),
             spill: Spill::new(tempfile::tempfile_in(directory_of(output))?),
+            sample: Sample::default(),
             hash_seed: getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?,
             size_bytes: 512,
             domains: Vec::new(),
@@ -57,12 +63,14 @@ impl Builder {
     pub fn add(&mut self, key: Key<'_>, record: &[u8], label: u64) -> Result<(), Error> {
         let key = key.as_bytes();
         self.size_bytes += Segment::cost_bytes(key, record);
-        Ok(self.spill.push(xxh3_64_with_seed(key, self.hash_seed), &Item { key, record, label })?)
+        let hash = xxh3_64_with_seed(key, self.hash_seed);
+        self.sample.offer(record, hash);
+        Ok(self.spill.push(hash, &Item { key, record, label })?)
     }
 
-    /// A close upper bound on the file's size, if this link were the last to be added.
+    /// A close upper bound on the file's size before its targets are packed, if this link were the last to be added.
     pub fn size_with(&self, key: Key<'_>, record: &[u8]) -> u64 {
-        self.size_bytes + Segment::cost_bytes(key.as_bytes(), record)
+        self.size_bytes + self.sample.table_bytes() + Segment::cost_bytes(key.as_bytes(), record)
     }
 
     /// Writes, syncs and verifies the file, then renames it into place.
@@ -87,50 +95,84 @@ impl Builder {
             created_at_ms: SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |age| age.as_millis() as i64),
             links: 0,
             content_bytes: 0,
+            unpacked_bytes: self.size_bytes,
             complete,
             sections: Vec::new(),
         };
         let segments =
             (self.size_bytes.div_ceil(self.segment_target_bytes).next_power_of_two() as usize).min(PARTITIONS);
         let width = PARTITIONS / segments;
-        let mut target = Vec::new();
+        let packer = self.sample.train();
         for range in (0..segments).map(|index| index * width..(index + 1) * width) {
-            let (keys, size_bytes) = self.spill.measure(range.clone());
-            if size_bytes > SEGMENT_LIMIT_BYTES {
-                return Err(Error::TooLarge);
-            }
-            let mut segment = Segment::with_capacity(keys, size_bytes);
-            self.spill.drain(range, |Item { key, record, label }| {
-                let inserted = segment.insert(xxh3_64_with_seed(key, self.hash_seed), key, record);
-                let key = Key::from_bytes(key);
-                if !inserted {
-                    return on_duplicate(Duplicate { key, label });
-                }
-                target.clear();
-                Record::parse(record).inspect(|record| record.write_target(&mut target));
-                manifest.links += 1;
-                manifest.content_bytes += (key.parts().map_or(0, |(_, code, _)| code.len()) + target.len()) as u64;
-            })?;
+            let segment = self.segment(range, packer.as_ref(), &mut manifest, &mut on_duplicate)?;
             let bytes = rkyv::to_bytes::<rancor::Failure>(&segment).map_err(|_| Error::TooLarge)?;
             manifest.sections.push(write_section(file.as_file_mut(), LINKS_SECTION, bytes)?);
         }
-
-        if !self.domains.is_empty() {
-            let mut bytes = AlignedVec::new();
-            bytes.extend_from_slice(&self.domains);
-            manifest.sections.push(write_section(file.as_file_mut(), DOMAINS_SECTION, bytes)?);
+        let symbols = packer.map(|packer| packer.table()).unwrap_or_default();
+        for (kind, content) in [(DOMAINS_SECTION, &self.domains), (SYMBOLS_SECTION, &symbols)] {
+            if !content.is_empty() {
+                let mut bytes = AlignedVec::new();
+                bytes.extend_from_slice(content);
+                manifest.sections.push(write_section(file.as_file_mut(), kind, bytes)?);
+            }
         }
 
-        let manifest_offset = file.stream_position()?;
-        let manifest = rkyv::to_bytes::<rancor::Failure>(&manifest).map_err(|_| Error::TooLarge)?;
-        file.write_all(&manifest)?;
-        file.as_file().write_all_at(&format::header(manifest_offset, &manifest), 0)?;
+        write_manifest(file.as_file(), file.as_file().stream_position()?, &manifest)?;
         file.as_file().sync_all()?;
         let summary = Snapshot::verify_file(file.path())?;
         file.persist(&self.output).map_err(|error| error.error)?;
         File::open(directory)?.sync_all()?;
         Ok(summary)
     }
+
+    /// Builds the segment of some partitions, and counts its links in the manifest.
+    fn segment(
+        &mut self,
+        partitions: Range<usize>,
+        packer: Option<&Packer>,
+        manifest: &mut Manifest,
+        on_duplicate: &mut impl FnMut(Duplicate<'_>),
+    ) -> Result<Segment, Error> {
+        let (keys, size_bytes) = self.spill.measure(partitions.clone());
+        if size_bytes > SEGMENT_LIMIT_BYTES {
+            return Err(Error::TooLarge);
+        }
+        let (mut segment, mut target, mut packed) = (Segment::with_capacity(keys, size_bytes), Vec::new(), Vec::new());
+        self.spill.drain(partitions, |Item { key, record, label }| {
+            let is_packed = packer.is_some_and(|packer| packer.pack(record, &mut packed));
+            let stored = Stored { record: if is_packed { &packed } else { record }, is_packed };
+            let is_new = segment.insert(xxh3_64_with_seed(key, self.hash_seed), key, stored);
+            let key = Key::from_bytes(key);
+            if !is_new {
+                return on_duplicate(Duplicate { key, label });
+            }
+            target.clear();
+            Record::parse(record).inspect(|record| record.write_target(&mut target));
+            manifest.links += 1;
+            manifest.content_bytes += (key.parts().map_or(0, |(_, code, _)| code.len()) + target.len()) as u64;
+        })?;
+        Ok(segment)
+    }
+}
+
+/// Changes in place a file that nobody has open, so that a load test can have a control plane offer it. Gives its id.
+pub fn give_lineage(path: &Path, lineage: Lineage) -> Result<u64, Error> {
+    let file = File::options().read(true).write(true).open(path)?;
+    let (manifest, summary) = format::read_manifest(&crate::map::share(&file)?)?;
+    let Lineage { origin, epoch, sequence } = lineage;
+    write_manifest(
+        &file,
+        summary.size_bytes.next_multiple_of(SECTION_ALIGNMENT as u64),
+        &Manifest { origin, epoch, sequence, ..manifest },
+    )?;
+    Ok(Snapshot::open(path)?.summary().id)
+}
+
+/// Ends the file, and fills in its header.
+fn write_manifest(file: &File, offset_bytes: u64, manifest: &Manifest) -> Result<(), Error> {
+    let manifest = rkyv::to_bytes::<rancor::Failure>(manifest).map_err(|_| Error::TooLarge)?;
+    file.write_all_at(&manifest, offset_bytes)?;
+    Ok(file.write_all_at(&format::header(offset_bytes, &manifest), 0)?)
 }
 
 /// rkyv finds an archive's root at its end, so the padding up to the next section is told apart by `size_bytes`.

@@ -22,6 +22,9 @@ pub(crate) const LINKS_SECTION: u32 = 1;
 /// An encoded `carom_wire::Site` with only its domains.
 pub(crate) const DOMAINS_SECTION: u32 = 2;
 
+/// What [`carom_link::Symbols`] reads. Only a file with packed targets has it.
+pub(crate) const SYMBOLS_SECTION: u32 = 3;
+
 /// Where a snapshot's links came from. All zero for one built from a file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Lineage {
@@ -46,6 +49,8 @@ pub struct Summary {
     pub links: u64,
     /// The summed length of all codes and targets, against which the file's overhead is told.
     pub content_bytes: u64,
+    /// About the size that the file would have if no target were packed, which is what a budget goes by.
+    pub unpacked_bytes: u64,
     pub segments: usize,
     pub size_bytes: u64,
 }
@@ -60,6 +65,7 @@ pub(crate) struct Manifest {
     pub created_at_ms: i64,
     pub links: u64,
     pub content_bytes: u64,
+    pub unpacked_bytes: u64,
     pub complete: bool,
     pub sections: Vec<Section>,
 }
@@ -74,7 +80,7 @@ pub(crate) struct Section {
     pub required: bool,
 }
 
-const _: () = assert!(size_of::<ArchivedManifest>() == 72 && size_of::<ArchivedSection>() == 32);
+const _: () = assert!(size_of::<ArchivedManifest>() == 80 && size_of::<ArchivedSection>() == 32);
 
 impl Section {
     pub fn bytes<'a>(&self, file: &'a [u8]) -> Option<&'a [u8]> {
@@ -142,6 +148,7 @@ impl Manifest {
             created_at_ms: self.created_at_ms,
             links: self.links,
             content_bytes: self.content_bytes,
+            unpacked_bytes: self.unpacked_bytes,
             segments: self.sections.iter().filter(|section| section.kind == LINKS_SECTION).count(),
             size_bytes,
         }

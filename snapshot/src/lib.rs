@@ -6,14 +6,19 @@ mod build;
 mod error;
 mod format;
 mod map;
+mod packing;
 mod read;
 mod segment;
 mod spill;
 
+#[doc(hidden)]
+pub use build::give_lineage;
 pub use build::{Builder, Duplicate};
 pub use error::Error;
 pub use format::{FORMAT_VERSION, Lineage, Summary};
-pub use read::Snapshot;
+#[doc(hidden)]
+pub use map::{HUGE_PAGE_BYTES, prefetch};
+pub use read::{Hint, Snapshot};
 
 #[cfg(test)]
 mod tests;

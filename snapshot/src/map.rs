@@ -11,11 +11,17 @@ use memmap2::{Advice, Mmap, MmapMut};
 use crate::Error;
 use crate::format::{HEADER_BYTES, check_header};
 
+/// A file that is written in whole pieces of this size can be cached, and so mapped, in huge pages.
+pub const HUGE_PAGE_BYTES: usize = 2 << 20;
+
 /// Maps a file that nothing will write to while the mapping lives.
 pub(crate) fn share(file: &File) -> Result<Mmap, Error> {
     checked_size(file)?;
     // SAFETY: snapshots are written once and replaced by rename, and callers map only files that they own.
-    Ok(unsafe { Mmap::map(file) }?)
+    let memory = unsafe { Mmap::map(file) }?;
+    // What is not cached yet is then read in huge pages, on the file systems that have them.
+    let _ = memory.advise(Advice::HugePage);
+    Ok(memory)
 }
 
 /// Reads a file that someone else owns into private memory, so that nothing done to it later can reach us.
@@ -40,4 +46,19 @@ fn checked_size(file: &File) -> Result<usize, Error> {
 pub(crate) fn release(shared: &Mmap, offset: usize, size_bytes: usize) {
     // SAFETY: the mapping is of an unchanging file, so the pages read the same if they are touched again.
     let _ = unsafe { shared.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, offset, size_bytes) };
+}
+
+/// Starts to bring an item into the processor's cache, if there is one.
+#[inline]
+pub fn prefetch<T>(items: &[T], at: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has SSE, and a prefetch never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(items.as_ptr().wrapping_add(at).cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    if let Some(item) = items.get(at).filter(|_| size_of::<T>() > 0) {
+        // SAFETY: the item has a first byte, which is read without being taken for a value.
+        unsafe { std::ptr::from_ref(item).cast::<std::mem::MaybeUninit<u8>>().read_volatile() };
+    }
 }

@@ -4,12 +4,12 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
-use carom_link::{Key, Record};
+use carom_link::{Key, Record, Symbols};
 use memmap2::Mmap;
 use rkyv::rancor;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::format::{self, DOMAINS_SECTION, LINKS_SECTION, SECTION_ALIGNMENT, Section};
+use crate::format::{self, DOMAINS_SECTION, LINKS_SECTION, SECTION_ALIGNMENT, SYMBOLS_SECTION, Section};
 use crate::segment::ArchivedSegment;
 use crate::spill::{PARTITION_BITS, PARTITIONS};
 use crate::{Error, Summary, map};
@@ -24,9 +24,14 @@ self_cell::self_cell!(
     }
 );
 
+/// Stands for a key that is about to be looked up.
+#[derive(Clone, Copy)]
+pub struct Hint(u64);
+
 /// An open snapshot.
 pub struct Snapshot {
     table: Table,
+    symbols: Box<Symbols>,
     hash_seed: u64,
     /// Turns a partition's number into its segment's.
     segment_shift: u32,
@@ -60,10 +65,9 @@ impl Snapshot {
     fn new(memory: Mmap, verify: bool) -> Result<Self, Error> {
         let (manifest, summary) = format::read_manifest(&memory)?;
         let sections = manifest.sections;
-        if let Some(unknown) = sections
-            .iter()
-            .find(|section| section.required && ![LINKS_SECTION, DOMAINS_SECTION].contains(&section.kind))
-        {
+        if let Some(unknown) = sections.iter().find(|section| {
+            section.required && ![LINKS_SECTION, DOMAINS_SECTION, SYMBOLS_SECTION].contains(&section.kind)
+        }) {
             return Err(Error::UnknownSection(unknown.kind));
         }
         if !summary.segments.is_power_of_two() || summary.segments > PARTITIONS {
@@ -72,12 +76,18 @@ impl Snapshot {
         if verify {
             verify_sections(&memory, &sections)?;
         }
+        let symbols = match sections.iter().position(|section| section.kind == SYMBOLS_SECTION) {
+            Some(index) => verify_section(&memory, index, &sections[index]).map(|()| sections[index].bytes(&memory))?,
+            None => None,
+        };
+        let symbols = Symbols::parse(symbols.unwrap_or_default());
+        let symbols = symbols.ok_or_else(|| Error::Malformed("its table of symbols cannot be read".into()))?;
         let table = Table::try_new(memory, |memory| {
             let links = sections.iter().enumerate().filter(|(_, section)| section.kind == LINKS_SECTION);
             links.map(|(index, section)| access(memory, index, section)).collect()
         })?;
         let segment_shift = PARTITION_BITS - summary.segments.ilog2();
-        Ok(Self { table, hash_seed: manifest.hash_seed, segment_shift, sections, summary })
+        Ok(Self { table, symbols, hash_seed: manifest.hash_seed, segment_shift, sections, summary })
     }
 
     /// Checks every byte, which also faults every page in.
@@ -103,9 +113,30 @@ impl Snapshot {
 
     #[inline]
     pub fn get(&self, key: Key<'_>) -> Option<Record<'_>> {
-        let hash = xxh3_64_with_seed(key.as_bytes(), self.hash_seed);
-        let segment = self.table.borrow_dependent()[(hash >> (64 - PARTITION_BITS) >> self.segment_shift) as usize];
-        Record::parse(segment.get(hash, key.as_bytes())?)
+        let Hint(hash) = self.hint(key);
+        let stored = self.segment(hash).get(hash, key.as_bytes())?;
+        Record::parse(stored.record)
+            .map(|record| if stored.is_packed { record.packed_with(&self.symbols) } else { record })
+    }
+
+    #[inline]
+    pub fn hint(&self, key: Key<'_>) -> Hint {
+        Hint(xxh3_64_with_seed(key.as_bytes(), self.hash_seed))
+    }
+
+    /// Fetches what these look-ups will read. One by one, each would wait for memory twice; here the waits overlap.
+    #[inline]
+    pub fn prefetch(&self, hints: &[Hint]) {
+        hints.iter().for_each(|&Hint(hash)| map::prefetch(self.segment(hash).tags(hash), 0));
+        for &Hint(hash) in hints {
+            let entry = self.segment(hash).likely_entry(hash);
+            [0, 64].into_iter().for_each(|offset_bytes| map::prefetch(entry, offset_bytes));
+        }
+    }
+
+    #[inline]
+    fn segment(&self, hash: u64) -> &ArchivedSegment {
+        self.table.borrow_dependent()[(hash >> (64 - PARTITION_BITS) >> self.segment_shift) as usize]
     }
 }
 

@@ -10,6 +10,15 @@ const SLOTS: usize = 12;
 /// Ten of twelve slots are filled on average: 6.4 bytes a link, and one key in twenty outside its own bucket.
 const KEYS_PER_BUCKET: usize = 10;
 
+/// In an offset: the record's target is packed.
+const PACKED: u32 = 1 << 31;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Stored<'a> {
+    pub record: &'a [u8],
+    pub is_packed: bool,
+}
+
 #[derive(rkyv::Archive, rkyv::Serialize)]
 pub(crate) struct Segment {
     buckets: Vec<Bucket>,
@@ -58,15 +67,16 @@ impl Segment {
     }
 
     /// Adds an entry, unless the key is there already. No more keys may come than the capacity allows.
-    pub fn insert(&mut self, hash: u64, key: &[u8], record: &[u8]) -> bool {
+    pub fn insert(&mut self, hash: u64, key: &[u8], stored: Stored<'_>) -> bool {
         let mut probe = Probe::new(hash, self.buckets.len());
         loop {
             let bucket = &mut self.buckets[probe.bucket];
             for (tag, offset) in bucket.tags.iter_mut().zip(&mut bucket.offsets) {
                 if *tag == 0 {
-                    (*tag, *offset) = (probe.tag, self.entries.len() as u32);
+                    (*tag, *offset) =
+                        (probe.tag, self.entries.len() as u32 | if stored.is_packed { PACKED } else { 0 });
                     varint::write_bytes(&mut self.entries, key);
-                    varint::write_bytes(&mut self.entries, record);
+                    varint::write_bytes(&mut self.entries, stored.record);
                     return true;
                 } else if *tag == probe.tag && record_at(&self.entries, *offset, key).is_some() {
                     return false;
@@ -81,7 +91,7 @@ impl Segment {
 impl ArchivedSegment {
     /// The record under `key`. Safe on damaged bytes: every access is checked, and the probe ends.
     #[inline]
-    pub fn get(&self, hash: u64, key: &[u8]) -> Option<&[u8]> {
+    pub fn get(&self, hash: u64, key: &[u8]) -> Option<Stored<'_>> {
         let buckets = self.buckets.as_slice();
         let mut probe = Probe::new(hash, buckets.len());
         for _ in 0..buckets.len() {
@@ -101,6 +111,21 @@ impl ArchivedSegment {
         }
         None
     }
+
+    /// The bytes from the entry on that a look-up will most likely read.
+    #[inline]
+    pub fn likely_entry(&self, hash: u64) -> &[u8] {
+        let probe = Probe::new(hash, self.buckets.len());
+        let Some(bucket) = self.buckets.get(probe.bucket) else { return &[] };
+        let slot = (matching_slots(&bucket.tags, probe.tag).trailing_zeros() as usize / 8).min(SLOTS - 1);
+        self.entries.get((bucket.offsets[slot].to_native() & !PACKED) as usize..).unwrap_or_default()
+    }
+
+    /// The bytes that a look-up reads first.
+    #[inline]
+    pub fn tags(&self, hash: u64) -> &[u8] {
+        self.buckets.get(Probe::new(hash, self.buckets.len()).bucket).map_or(&[], |bucket| &bucket.tags)
+    }
 }
 
 /// Sets the top bit of the byte of each slot whose tag is `tag`, without a branch for the processor to guess.
@@ -114,7 +139,8 @@ fn matching_slots(tags: &[u8; SLOTS], tag: u8) -> u128 {
 }
 
 #[inline]
-fn record_at<'a>(entries: &'a [u8], offset: u32, key: &[u8]) -> Option<&'a [u8]> {
-    let mut entry = entries.get(offset as usize..)?;
-    if varint::read_bytes(&mut entry)? == key { varint::read_bytes(&mut entry) } else { None }
+fn record_at<'a>(entries: &'a [u8], offset: u32, key: &[u8]) -> Option<Stored<'a>> {
+    let mut entry = entries.get((offset & !PACKED) as usize..)?;
+    varint::read_bytes(&mut entry).filter(|&found| found == key)?;
+    Some(Stored { record: varint::read_bytes(&mut entry)?, is_packed: offset & PACKED != 0 })
 }

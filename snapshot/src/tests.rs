@@ -1,3 +1,5 @@
+//! Files that are built, read back, and damaged.
+
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
@@ -55,7 +57,31 @@ fn a_link_costs_less_than_24_bytes_beyond_its_code_and_target() {
     let summary = Snapshot::verify_file(&build(directory.path(), 20_000, 1)).unwrap();
     let content: usize = (0..20_000).map(|n| format!("c{n}https://example.com/{n}").len()).sum();
     assert_eq!(summary.content_bytes, content as u64);
-    assert!(summary.size_bytes - summary.content_bytes < 24 * 20_000);
+    assert!(summary.size_bytes < summary.content_bytes + 24 * 20_000);
+}
+
+#[test]
+fn targets_are_packed_whatever_their_order_and_those_that_would_grow_are_not() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("s");
+    let target_of = |n: u64| match n {
+        0..2000 => format!("https://a.example/{n}"),
+        2000 => "https://ZQXJ~!$*".repeat(2000),
+        _ => format!("https://shop.example/products/item-{n}?utm_source=newsletter&utm_medium=email"),
+    };
+    let mut builder = Builder::new(&path).unwrap();
+    (0..10_000).for_each(|n| builder.add(key(&format!("c{n}")).as_key(), &record(&target_of(n)), 0).unwrap());
+    let summary = builder.finish(Lineage::default(), true, |_| ()).unwrap();
+    assert!(summary.size_bytes < summary.content_bytes / 10 * 7 && summary.content_bytes < summary.unpacked_bytes);
+
+    let lineage = Lineage { origin: 1, epoch: 2, sequence: 3 };
+    assert_ne!(crate::give_lineage(&path, lineage).unwrap(), summary.id);
+    assert_eq!(Snapshot::verify_file(&path).unwrap().lineage, lineage);
+    let snapshot = Snapshot::open(&path).unwrap();
+    for n in 0..10_000 {
+        snapshot.prefetch(&[snapshot.hint(key(&format!("c{n}")).as_key()), snapshot.hint(key("absent").as_key())]);
+        assert_eq!(target(&snapshot, &format!("c{n}")), Some(target_of(n)));
+    }
 }
 
 #[test]

@@ -90,7 +90,7 @@ impl Connection {
             .http_status_as_error(false)
             .max_redirects(0)
             .timeout_connect(Some(CONNECT_TIMEOUT))
-            .user_agent(concat!("carom/", env!("CARGO_PKG_VERSION")));
+            .user_agent(carom_wire::USER_AGENT);
         if is_local {
             config = config.proxy(None);
         }
@@ -166,8 +166,11 @@ impl Api {
             .body(body)?;
         let request = self.agent.configure_request(request).timeout_global(Some(timeout)).build();
         let sent = self.agent.run(request);
-        let mut response =
-            sent.map_err(|error| anyhow!("no answer from {} ({error}); is Carom running there?", self.server))?;
+        let mut response = sent.map_err(|error| {
+            let is_untrusted = error.to_string().contains("UnknownIssuer");
+            let hint = if is_untrusted { "--server-ca names its authority" } else { "is Carom running there?" };
+            anyhow!("no answer from {} ({error}); {hint}", self.server)
+        })?;
         if response.status().is_success() {
             return Ok(response);
         }
@@ -207,6 +210,12 @@ impl Reply {
 }
 
 /// `text` as one segment of a path, or one value of a query.
+/// A query of those parameters that have a value.
+pub fn query_of<'a>(given: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
+    let pairs = given.into_iter().filter_map(|(name, value)| Some(format!("{name}={}", encoded(&value?))));
+    pairs.collect::<Vec<_>>().join("&")
+}
+
 pub fn encoded(text: &str) -> String {
     utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
 }

@@ -69,15 +69,12 @@ impl Tally {
         // Each part begins with the last line that named CloudFront's columns, or with an empty one.
         let (mut lines_before, mut columns) = (0, b"\n".to_vec());
         loop {
-            let (mut part, mut lines) = (columns.clone(), 0);
+            let (mut part, mut lines, mut is_too_long) = (columns.clone(), 0, false);
             while part.len() < PART_BYTES {
                 let line_bytes = input.by_ref().take(LINE_BYTES).read_until(b'\n', &mut part)? as u64;
-                ensure!(
-                    line_bytes < LINE_BYTES,
-                    "line {} is longer than 64 KiB, so this is no click log",
-                    lines_before + lines + 1
-                );
-                if line_bytes == 0 {
+                is_too_long = line_bytes == LINE_BYTES && !part.ends_with(b"\n");
+                if line_bytes == 0 || is_too_long {
+                    part.truncate(part.len() - line_bytes as usize);
                     break;
                 }
                 lines += 1;
@@ -86,7 +83,7 @@ impl Tally {
                     columns = line.to_vec();
                 }
             }
-            if lines == 0 {
+            if lines == 0 && !is_too_long {
                 return Ok(());
             }
             let outcome = api.upload("/v1/clicks", "application/x-ndjson", part)?;
@@ -103,6 +100,11 @@ impl Tally {
             self.repeated += count(&outcome["repeated"]);
             self.skipped += count(&outcome["skipped"]);
             self.refused += count(&outcome["refused"]);
+            ensure!(
+                !is_too_long,
+                "line {} is longer than 64 KiB, so the rest is no click log",
+                lines_before + lines + 1
+            );
             lines_before += lines;
         }
     }

@@ -5,9 +5,9 @@ use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 use ureq::http::{Method, Request};
 
-use super::api::{Api, Connection, REPLY_TIMEOUT, encoded};
+use super::api::{Api, Connection, REPLY_TIMEOUT, encoded, query_of};
 use super::fields::Fields;
-use super::output::{print_json, print_line, print_record, print_table, text};
+use super::output::{LINK_COLUMNS, print_json, print_line, print_record, print_table, text};
 use super::qr;
 use crate::data_dir::DataDir;
 use crate::settings::UsageError;
@@ -214,22 +214,14 @@ impl List {
             ("limit", limit),
             ("cursor", self.cursor),
         ];
-        let query: Vec<_> =
-            given.into_iter().filter_map(|(name, value)| Some(format!("{name}={}", encoded(&value?)))).collect();
-        let page = api.get(&format!("/v1/links?{}", query.join("&")))?;
+        let query = query_of(given);
+        let page = api.get(&format!("/v1/links?{query}"))?;
         if as_json {
             return print_json(&page);
         }
-        let columns = [
-            ("CODE", "/code"),
-            ("STATUS", "/status"),
-            ("CLICKS", "/clicks"),
-            ("CREATED", "/created_at"),
-            ("URL", "/url"),
-        ];
         print_table(
             &page["links"],
-            &columns,
+            &LINK_COLUMNS,
             if query.is_empty() { "No links. Make one with `carom shorten URL`." } else { "No link matches." },
         )?;
         if !page["next_cursor"].is_null() {

@@ -19,6 +19,9 @@ impl Display for OutputError {
     }
 }
 
+pub const LINK_COLUMNS: [(&str, &str); 5] =
+    [("CODE", "/code"), ("STATUS", "/status"), ("CLICKS", "/clicks"), ("CREATED", "/created_at"), ("URL", "/url")];
+
 pub fn print_line(line: impl Display) -> Result<()> {
     writeln!(std::io::stdout(), "{line}").context(OutputError)
 }

@@ -30,7 +30,7 @@ pub struct Stats {
     #[arg(long, default_value = "day", value_parser = ["minute", "hour", "day"])]
     interval: String,
     /// The zone in which days are cut, like Asia/Kolkata [default: this machine's]
-    #[arg(long, value_name = "ZONE")]
+    #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
     tz: Option<String>,
     /// Only links with this tag
     #[arg(long, conflicts_with = "code")]

@@ -42,6 +42,7 @@ impl Webhooks {
                     ("ID", "/id"),
                     ("OWNER", "/owner"),
                     ("URL", "/url"),
+                    ("DISABLED", "/disabled"),
                     ("QUEUED", "/queued"),
                     ("DROPPED", "/dropped"),
                     ("LAST ERROR", "/last_error"),

@@ -178,7 +178,7 @@ fn receive(channel: &UnixStream) -> Result<(u8, Option<OwnedFd>)> {
     Ok((byte[0], descriptor))
 }
 
-/// `carom upgrade`: signals the servers of a data directory, the control plane first, and waits for the outcome.
+/// `carom upgrade`: signals the servers of a data directory, the edge first, and waits for the outcome.
 pub fn request_upgrade(data_dir: &DataDir) -> Result<()> {
     let mut servers: Vec<_> =
         Plane::ALL.into_iter().filter_map(|plane| Some((plane, data_dir.holder(plane)?))).collect();

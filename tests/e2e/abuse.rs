@@ -78,7 +78,7 @@ fn creation_is_limited_by_key_and_by_address_but_not_for_an_admin() {
         control.api_as(
             key,
             "POST /v1/links",
-            &[&format!("X-Forwarded-For: 10.0.0.{from}")],
+            &[&format!("X-Forwarded-For: 10.0.0.{from}:4711")],
             json!({ "url": "example.org", "reuse": false }),
         )
     };

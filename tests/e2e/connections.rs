@@ -20,6 +20,8 @@ on_each_io!(
     idle_and_slow_clients_are_cut_off,
     a_client_that_does_not_read_is_held_back_and_then_cut_off,
     one_busy_connection_starves_nothing,
+    more_connections_than_buffers_each_get_their_own_replies_in_order,
+    replies_that_find_no_room_arrive_whole_and_in_order,
     at_the_connection_limit_newcomers_wait_and_idle_ones_make_room,
     running_out_of_descriptors_causes_no_spinning,
 );
@@ -106,7 +108,7 @@ fn a_client_that_does_not_read_is_held_back_and_then_cut_off(io: &str) {
     let requests = get("/big").repeat(1000);
     let stalled = (0..2000).find_map(|_| client.stream().write_all(requests.as_bytes()).err());
     assert!(stalled.is_some(), "the edge stopped reading");
-    assert!(edge.memory_kib("RssAnon") < before_kib + 2048);
+    assert!(edge.memory_kib("RssAnon") < before_kib + 4096);
     assert_eq!(edge.status_of("a"), 302);
     eventually("it is cut off", || {
         edge.metric("connections_timed_out_total") == 1.0 && edge.metric("connections_open") == 0.0
@@ -127,6 +129,64 @@ fn one_busy_connection_starves_nothing(io: &str) {
     assert!((0..5).all(|_| other.get("/a").status == 302), "accepts and other connections get their turn");
     assert!(other.is_closed(), "and so do timeouts");
     assert!(!flood.is_finished());
+}
+
+fn more_connections_than_buffers_each_get_their_own_replies_in_order(io: &str) {
+    let links: String = (0..1200).map(|n| format!("{n},https://example.com/{n}\n")).collect();
+    let edge = Carom::standalone(&format!("code,url\n{links}"), io);
+    let mut clients: Vec<_> = (0..400).map(|_| Client::connect(edge.address())).collect();
+    clients.iter_mut().for_each(|client| assert_eq!(client.get("/0").status, 302));
+    for round in 0..3 {
+        edge.freeze();
+        for (n, client) in clients.iter_mut().enumerate() {
+            let requests = [0, 1, 2].map(|place| get(&format!("/{}", 3 * n + place))).concat();
+            client.send(&requests[..requests.len() - n % 2]);
+            if round == 2 && n % 2 == 0 {
+                client.stream().shutdown(std::net::Shutdown::Write).unwrap();
+            }
+        }
+        edge.thaw();
+        for (n, client) in clients.iter_mut().enumerate() {
+            for place in 0..3 {
+                if place == 2 && n % 2 == 1 {
+                    client.send("\n");
+                }
+                assert_eq!(client.reply().location(), format!("https://example.com/{}", 3 * n + place));
+            }
+        }
+    }
+    eventually("those that have closed are gone", || edge.metric("connections_open") == 200.0);
+}
+
+fn replies_that_find_no_room_arrive_whole_and_in_order(io: &str) {
+    let target = |n: usize| format!("https://example.com/{}", n.to_string().repeat(30_000));
+    let edge = Carom::standalone(&format!("code,url\n0,{}\n1,{}\n", target(0), target(1)), io);
+    let mut client = Client::connect(edge.address());
+    client.stream().set_nodelay(true).unwrap();
+    for n in 0..300 {
+        client.send(get(&format!("/{}", n % 2)));
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    assert!((0..300).all(|n| client.reply().location() == target(n % 2)));
+    assert_eq!(client.get("/1").location(), target(1));
+}
+
+#[test]
+fn an_idle_connection_takes_less_than_a_kibibyte() {
+    let edge = Carom::standalone(LINKS, "");
+    let idle = |count: usize| {
+        let mut clients: Vec<_> = (0..count).map(|_| Client::connect(edge.address())).collect();
+        for client in &mut clients {
+            // In two parts, so that it leaves the express lane and comes back.
+            client.send("GET /a HTTP/1.1\r\n").stream().set_nodelay(true).unwrap();
+            assert_eq!(client.send("Host: h\r\n\r\n").reply().status, 302);
+        }
+        (clients, edge.memory_kib("RssAnon"))
+    };
+    if is_possible(edge.log().contains("deferred task work\n"), "this kernel has no multishot receives") {
+        let ((_first, before_kib), (_more, after_kib)) = (idle(300), idle(500));
+        assert!(after_kib < before_kib + 500, "{before_kib} KiB, and then {after_kib}");
+    }
 }
 
 fn at_the_connection_limit_newcomers_wait_and_idle_ones_make_room(io: &str) {

@@ -135,6 +135,12 @@ fn files_of_a_newer_version_stop_the_start_and_damaged_stats_do_not() {
     server.start();
     assert_eq!((server.status_of("a"), server.revoke("a").receipt(), server.status_of("a")), (302, ("1/1", None), 410));
     server.api("GET /v1/links/a/stats", Value::Null).problem(503, "stats.db");
+    server.cli(&["export"]).expect(1).says("stats.db");
+    server.cli(&["backup", "links.tar"]).expect(1).says("stats.db").says("with the links and no stats");
+    server.cli(&["backup", "links.tar"]).expect(1).says("the older backup is left as it is");
+    server.stop();
+    server.cli(&["restore", "links.tar"]).expect(0);
+    assert_eq!(server.started().read("/v1/links/a")["status"], "revoked");
 }
 
 #[test]

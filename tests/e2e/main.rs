@@ -18,6 +18,7 @@ mod http2;
 #[cfg(feature = "http3")]
 mod http3;
 mod https;
+mod memory;
 mod moving;
 mod network;
 mod objects;

@@ -230,3 +230,17 @@ fn a_dry_run_needs_no_server_and_the_cli_has_completions_and_a_man_page() {
     assert!(fs::read_to_string(folder.path("man/carom-links-revoke.1")).unwrap().contains("Stop a link everywhere"));
     assert!(carom(&["man"]).expect(0).stdout.contains(".TH carom 1"));
 }
+
+#[test]
+fn a_file_with_too_many_hosts_adds_no_domain_and_empty_filters_export_everything() {
+    let server = Carom::control("");
+    let rows: String = (0..1000).map(|n| format!("https://d{n}.example/a,example.org\n")).collect();
+    import(&server, &format!("short_url,url\n{rows}"), "--create-domains").expect(1).says("more than 1000 domains");
+    assert_eq!(server.read("/v1/domains")["domains"].as_array().unwrap().len(), 1);
+
+    import(&server, "short_url,url\nhttps://go.example/a,example.org/go\n", "--create-domains").expect(0);
+    assert!(server.cli(&["export", "--owner", "", "--tag", ""]).expect(0).stdout.contains("example.org/go"));
+    server.cli(&["snapshot", "build", "--output", "s"]).expect(0);
+    server.cli(&["snapshot", "get", "s", "a"]).expect(1);
+    assert_eq!(server.cli(&["snapshot", "get", "s", "a", "--domain", "go.example"]).stdout, "https://example.org/go\n");
+}

@@ -94,7 +94,36 @@ pub struct Click<'a> {
 #[error("the columns of the click batch do not agree")]
 pub struct MalformedBatch;
 
+/// Only the column that tells how many clicks a batch has.
+#[derive(prost::Message)]
+struct Visitors {
+    #[prost(bytes = "bytes", tag = "8")]
+    packed: bytes::Bytes,
+}
+
 impl ClickBatch {
+    /// The clicks in an encoded batch, which is not decoded for it.
+    pub fn count_in(encoded: bytes::Bytes) -> usize {
+        <Visitors as prost::Message>::decode(encoded).map_or(0, |visitors| visitors.packed.len() / 8)
+    }
+
+    /// The empty batch that follows this one, with room for as many clicks.
+    pub fn successor(&self) -> Self {
+        fn like<T>(column: &[T]) -> Vec<T> {
+            Vec::with_capacity(column.len() + column.len() / 4)
+        }
+        Self {
+            id: BatchId { number: self.id.number + 1, ..self.id.clone() },
+            keys: like(&self.keys),
+            offsets_ms: like(&self.offsets_ms),
+            visitors: like(&self.visitors),
+            agents: like(&self.agents),
+            referrers: like(&self.referrers),
+            details: like(&self.details),
+            ..Self::default()
+        }
+    }
+
     pub fn len(&self) -> usize {
         self.visitors.len()
     }

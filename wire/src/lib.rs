@@ -8,6 +8,7 @@
 mod click_log;
 mod clicks;
 mod feed;
+mod forwarded;
 mod petition;
 mod site;
 mod visitor;
@@ -17,6 +18,7 @@ pub use clicks::{BatchId, Click, ClickBatch, ClickDelivery, MalformedBatch, Unkn
 pub use feed::{
     EdgeReport, Entry, EntryKind, FeedReply, FeedRequest, Fill, MAX_LOOKUP_KEYS, MAX_WAIT_MS, SnapshotOffer,
 };
+pub use forwarded::forwarded_client;
 pub use petition::{MAX_PETITIONS, Petition, Petitions, Ruling, Verdict, Verdicts};
 pub use prost::Message;
 pub use site::{Certificate, Challenge, Domain, Site};
@@ -31,10 +33,17 @@ pub const PROTOCOL_HEADER: &str = "carom-protocol";
 /// On every reply: the number of the control plane's region.
 pub const REGION_HEADER: &str = "carom-region";
 
+/// What every part of Carom calls itself in its requests.
+pub const USER_AGENT: &str = concat!("carom/", env!("CARGO_PKG_VERSION"));
+
 pub const CONTENT_TYPE: &str = "application/x-protobuf";
 
-/// The largest message that either side reads.
-pub const MAX_MESSAGE_BYTES: usize = 48 << 20;
+/// The largest request that a control plane reads.
+pub const MAX_REQUEST_BYTES: usize = 48 << 20;
+
+/// The largest reply that an edge reads: the longest record for each look-up or petition, the changes, and the domains
+/// with their certificates.
+pub const MAX_REPLY_BYTES: usize = 128 << 20;
 
 /// `POST` a [`FeedRequest`], get a [`FeedReply`].
 pub const FEED_PATH: &str = "/feed/changes";

@@ -1,6 +1,8 @@
 //! Hosts and addresses that no link may lead to, from files in the forms that such lists come in.
 
 use std::borrow::Cow;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use hashbrown::HashSet;
@@ -8,7 +10,7 @@ use percent_encoding::percent_decode_str;
 use url::{Host, Url};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::limits::BLOCKLIST_BYTES;
+use crate::limits::{BLOCKLIST_BYTES, BLOCKLIST_LINE_BYTES};
 use crate::secrets::random_u64;
 
 /// What the first lines of a hosts file name.
@@ -72,29 +74,34 @@ impl Blocklist {
         if std::fs::metadata(path).map_err(|error| error.to_string())?.len() > BLOCKLIST_BYTES {
             return Err("it is larger than 1 GiB".into());
         }
-        let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
-        let mut text = String::new();
-        let mut decoded = encoding_rs_io::DecodeReaderBytesBuilder::new().build(&bytes[..]);
-        std::io::Read::read_to_string(&mut decoded, &mut text)
-            .unwrap_or_else(|_| (text = String::from_utf8_lossy(&bytes).into(), 0).1);
-        let entries = (1..).zip(text.trim_start_matches('\u{feff}').lines()).filter(|(_, line)| {
-            !matches!(line.trim().chars().next(), None | Some('#' | '!' | ';')) && !line.starts_with("[Adblock")
-        });
-        let (mut good, mut bad) = (0, Vec::new());
-        for (number, line) in entries {
-            match self.add_line(line.trim()) {
-                Some(()) => good += 1,
-                None => bad.push(number),
+        let file = File::open(path).map_err(|error| error.to_string())?;
+        let mut input = BufReader::new(encoding_rs_io::DecodeReaderBytesBuilder::new().build(file));
+        let (mut bytes, mut good, mut bad, mut first_bad) = (Vec::new(), 0, 0, None);
+        for number in 1.. {
+            bytes.clear();
+            let read = input.by_ref().take(BLOCKLIST_LINE_BYTES).read_until(b'\n', &mut bytes);
+            let is_cut = match read.map_err(|error| error.to_string())? as u64 {
+                0 => break,
+                size_bytes => size_bytes == BLOCKLIST_LINE_BYTES && !bytes.ends_with(b"\n"),
+            };
+            if is_cut {
+                input.skip_until(b'\n').map_err(|error| error.to_string())?;
+            }
+            let line = String::from_utf8_lossy(&bytes);
+            let line = line.trim_start_matches('\u{feff}').trim();
+            if matches!(line.chars().next(), None | Some('#' | '!' | ';')) || line.starts_with("[Adblock") {
+                continue;
+            } else if !is_cut && self.add_line(line).is_some() {
+                good += 1;
+            } else {
+                (bad, first_bad) = (bad + 1, first_bad.or(Some(number)));
             }
         }
-        match bad.first() {
-            Some(first) if bad.len() > good => {
-                return Err(format!("it is no list of hosts or addresses: see line {first}"));
-            }
+        match first_bad {
+            Some(first) if bad > good => return Err(format!("it is no list of hosts or addresses: see line {first}")),
             Some(first) => tracing::warn!(
-                "{}: {} lines are neither a host nor an address; the first is line {first}",
-                path.display(),
-                bad.len()
+                "{}: {bad} lines are neither a host nor an address; the first is line {first}",
+                path.display()
             ),
             None => {}
         }

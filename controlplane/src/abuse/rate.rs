@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::time::Instant;
 
 use axum::http::HeaderMap;
+use carom_wire::forwarded_client;
 use ipnet::IpNet;
 use parking_lot::Mutex;
 
@@ -88,15 +89,9 @@ impl Limits {
 
     /// The nearest address that is no trusted proxy. IPv6 counts by /64.
     pub fn address(&self, headers: &HeaderMap) -> IpAddr {
-        let texts = |name| headers.get_all(name).iter().rev().filter_map(|value| value.to_str().ok());
-        let hops = texts(PEER_HEADER).chain(texts("x-forwarded-for").flat_map(|list| list.rsplit(',')));
-        let mut nearest = Ipv6Addr::UNSPECIFIED.into();
-        for hop in hops.map_while(|hop| hop.trim().parse::<IpAddr>().ok()) {
-            nearest = hop.to_canonical();
-            if !self.trusted_proxies.iter().any(|range| range.contains(&nearest)) {
-                break;
-            }
-        }
+        let hops = ["x-forwarded-for", PEER_HEADER].into_iter().flat_map(|name| headers.get_all(name));
+        let trusts = |hop| self.trusted_proxies.iter().any(|range| range.contains(&hop));
+        let nearest = forwarded_client(Ipv6Addr::UNSPECIFIED.into(), hops.map(|value| value.as_bytes()), trusts);
         if let IpAddr::V6(address) = nearest {
             Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into()
         } else {

@@ -105,7 +105,7 @@ async fn rescreen(app: &App, by_safe_browsing: bool, before_id: &mut i64) -> boo
     };
     match all.await {
         Ok(0) => {}
-        Ok(blocked) => tracing::warn!("blocked {blocked} links whose destinations are listed"),
+        Ok(blocked) => tracing::warn!("links blocked because their destinations are listed: {blocked}"),
         Err(problem) => {
             tracing::error!("the links cannot all be screened: {}", problem.detail);
             return false;

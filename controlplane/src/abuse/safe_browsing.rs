@@ -60,7 +60,7 @@ impl SafeBrowsing {
         let config = Agent::config_builder()
             .timeout_global(Some(SCREEN_REQUEST_TIMEOUT))
             .max_redirects(0)
-            .user_agent(concat!("carom/", env!("CARGO_PKG_VERSION")));
+            .user_agent(carom_wire::USER_AGENT);
         Self {
             agent: config.build().into(),
             url: format!("{url}/v5/urls:search"),

@@ -21,7 +21,7 @@ impl Client {
             .tls_config(tls.build())
             .http_status_as_error(false)
             .timeout_global(Some(REQUEST_TIMEOUT))
-            .user_agent(concat!("carom/", env!("CARGO_PKG_VERSION")));
+            .user_agent(carom_wire::USER_AGENT);
         Self(config.build().into())
     }
 }

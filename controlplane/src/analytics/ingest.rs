@@ -61,9 +61,10 @@ struct Line<'a> {
     responses((status = 200, description = "What became of the lines.", body = Ingested)))]
 async fn ingest_clicks(State(app): State<App>, caller: Caller, body: Body) -> Result<Json<Ingested>, Problem> {
     caller.require_admin()?;
-    let _place = app.place_for_a_batch().await?;
+    let _place = app.place_for_a_batch(Some(CLICK_LOG_BYTES as u64)).await?;
     let body = read_body(body, CLICK_LOG_BYTES).await?;
-    let (mut lines, mut refusals, mut skipped, mut columns) = (Vec::new(), Vec::new(), 0, Vec::new());
+    let (mut lines, mut refusals, mut columns) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut skipped, mut unlisted) = (0, 0);
     for (line, text) in (1..).zip(body.split(|&byte| byte == b'\n')).filter(|(_, text)| !text.trim_ascii().is_empty()) {
         let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
         if let Some(comment) = text.strip_prefix(b"#") {
@@ -75,12 +76,13 @@ async fn ingest_clicks(State(app): State<App>, caller: Caller, body: Body) -> Re
         match parse(&app, &columns, text).and_then(|click| click.map(|click| Line::new(line, click)).transpose()) {
             Ok(Some(parsed)) => lines.push(parsed),
             Ok(None) => skipped += 1,
+            Err(_) if refusals.len() == LISTED_REFUSALS => unlisted += 1,
             Err(cause) => refusals.push(Refusal { line, cause }),
         }
     }
     refusals.extend(follow_the_store(&app, &mut lines).await?);
     refusals.sort_by_key(|refusal| refusal.line);
-    let (total, refused) = (lines.len() as u64, refusals.len() as u64);
+    let (total, refused) = (lines.len() as u64, refusals.len() as u64 + unlisted);
     refusals.truncate(LISTED_REFUSALS);
     let counted = app.sink.ingest(runs(lines)).await?;
     Ok(Json(Ingested { counted, repeated: total - counted, skipped, refused, refusals }))

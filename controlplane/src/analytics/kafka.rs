@@ -66,7 +66,10 @@ impl Topic {
                     .last_mut()
                     .filter(|last| last.0 == partition && last.1 + size_bytes <= KAFKA_REQUEST_BYTES)
                 {
-                    Some(last) => (last.1 += size_bytes, last.2.push(record)).1,
+                    Some(last) => {
+                        last.1 += size_bytes;
+                        last.2.push(record);
+                    }
                     None => requests.push((partition, size_bytes, vec![record])),
                 }
             }

@@ -91,7 +91,9 @@ impl Live {
     fn subscribe(&self, owner: OwnerId) -> Option<Receiver<Sample>> {
         let mut audiences = self.audiences.lock();
         let has_room = audiences.values().map(Sender::receiver_count).sum::<usize>() < LIVE_STREAMS;
-        has_room.then(|| audiences.entry(owner).or_insert_with(|| broadcast::channel(64).0).subscribe())
+        has_room.then(|| {
+            audiences.entry(owner).or_insert_with(|| broadcast::channel(crate::limits::LIVE_BACKLOG).0).subscribe()
+        })
     }
 }
 

@@ -8,6 +8,7 @@ mod cdn;
 mod clickhouse;
 mod delivery;
 mod describe;
+mod directory;
 mod ingest;
 mod kafka;
 mod live;
@@ -21,6 +22,7 @@ mod sink;
 mod sqlite;
 #[cfg(test)]
 mod tests;
+mod unavailable;
 mod view;
 
 use std::sync::Arc;
@@ -35,15 +37,16 @@ pub use self::clickhouse::ClickHouseStats;
 use self::describe::Described;
 pub use self::kafka::Topic;
 pub use self::postgres::PostgresStats;
-pub use self::question::END_OF_TIME;
+pub use self::question::LAST_MINUTE;
 pub use self::rollup::DAY_MS;
 pub use self::sink::Sink;
 pub use self::sqlite::{SCHEMA, SqliteStats};
+pub use self::unavailable::Unavailable;
 pub use self::view::top;
 use crate::control::App;
 use crate::links::Link;
 use crate::secrets::hash_token;
-use crate::store::{Result, StoreError};
+use crate::store::Result;
 
 pub fn router() -> OpenApiRouter<App> {
     routes::router().merge(live::router()).merge(ingest::router()).merge(delivery::router())
@@ -212,46 +215,4 @@ pub struct Boot {
     pub dropped: u64,
     pub ended_cleanly: bool,
     pub delivered_at_ms: i64,
-}
-
-/// Stands in for stats that cannot be opened, since that is no reason to stop links and revocations.
-pub struct Unavailable(pub StoreError);
-
-#[async_trait]
-impl Stats for Unavailable {
-    async fn apply(&self, _: Arc<[Described]>) -> Result<Vec<bool>> {
-        Err(self.0.clone())
-    }
-
-    async fn apply_runs(&self, _: Vec<Run>) -> Result<u64> {
-        Err(self.0.clone())
-    }
-
-    async fn totals(&self, _: Vec<(OwnerId, KeyBuf)>) -> Result<Vec<u64>> {
-        Err(self.0.clone())
-    }
-
-    async fn last_days(&self, _: Vec<(OwnerId, KeyBuf)>) -> Result<Vec<Option<i64>>> {
-        Err(self.0.clone())
-    }
-
-    async fn report(&self, _: Question) -> Result<Report> {
-        Err(self.0.clone())
-    }
-
-    async fn rank(&self, _: i64, _: mpsc::Sender<Vec<Vec<u8>>>) -> Result<()> {
-        Err(self.0.clone())
-    }
-
-    async fn boots(&self) -> Result<Vec<Boot>> {
-        Err(self.0.clone())
-    }
-
-    async fn tend(&self, _: i64, _: Retention) -> Result<bool> {
-        Ok(false)
-    }
-
-    async fn erase(&self, _: OwnerId) -> Result<()> {
-        Err(self.0.clone())
-    }
 }

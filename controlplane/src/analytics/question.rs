@@ -13,11 +13,11 @@ use utoipa::{IntoParams, ToSchema};
 use super::series::{Calendar, Interval};
 use super::{OwnerId, Question, Subject};
 use crate::http::Problem;
-use crate::keys::{Caller, Role};
+use crate::keys::Caller;
 use crate::limits::{DEFAULT_LISTED_VALUES, KEPT_VALUES};
 
 /// Later than any click, and a whole day.
-pub const END_OF_TIME: i64 = 1440 << 21;
+pub const LAST_MINUTE: i64 = 1440 << 21;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -54,7 +54,7 @@ pub enum Format {
 
 /// A checked [`StatsQuery`].
 pub struct Wishes {
-    /// From zero and to [`END_OF_TIME`] where the query is silent.
+    /// From zero and to [`LAST_MINUTE`] where the query is silent.
     pub minutes: Range<i64>,
     pub calendar: Calendar,
     pub limit: usize,
@@ -79,9 +79,9 @@ impl StatsQuery {
         if !(1..=KEPT_VALUES).contains(&limit) {
             return Err(Problem::invalid("limit", format_args!("must be from 1 to {KEPT_VALUES}")));
         }
-        let minute = |second: i64| (second / 60).clamp(0, END_OF_TIME);
+        let minute = |second: i64| (second / 60).clamp(0, LAST_MINUTE);
         Ok(Wishes {
-            minutes: from.map_or(0, minute)..to.map_or(END_OF_TIME, |to| minute(to + 59)),
+            minutes: from.map_or(0, minute)..to.map_or(LAST_MINUTE, |to| minute(to + 59)),
             calendar: Calendar { interval: self.interval.unwrap_or_default(), zone },
             limit,
             format: self.format.unwrap_or_default(),
@@ -103,11 +103,10 @@ pub fn given(text: &Option<String>) -> Option<&str> {
 
 /// Whose links a request is about.
 pub fn owner_in_view(caller: &Caller, named: Option<&str>) -> Result<OwnerId, Problem> {
-    match named.filter(|name| !name.is_empty()) {
+    match caller.owner_filter(named) {
         Some(owner) if caller.sees(owner) => Ok(OwnerId::of(owner)),
         Some(_) => Err(Problem::new(StatusCode::FORBIDDEN, "owner: only an admin key sees another owner's stats")),
-        None if caller.role == Role::Admin => Ok(OwnerId::EVERYONE),
-        None => Ok(OwnerId::of(&caller.owner)),
+        None => Ok(OwnerId::EVERYONE),
     }
 }
 

@@ -10,7 +10,7 @@ use super::view::{StatsView, TopLink, UnknownCodes, top};
 use super::{Dimension, Subject};
 use crate::control::App;
 use crate::http::{PathText, Problem, Query};
-use crate::keys::{Caller, Role};
+use crate::keys::Caller;
 use crate::links::{DomainQuery, Link, visible_link};
 
 pub fn router() -> OpenApiRouter<App> {
@@ -63,7 +63,7 @@ async fn all_stats(
         Some(TopLink { name, domain, code: link.code.to_string(), url: link.url, title: link.title, clicks })
     };
     let mut view = StatsView::new(&report, &wishes)?;
-    let owner = given(&query.owner).or((caller.role != Role::Admin).then_some(&caller.owner));
+    let owner = caller.owner_filter(query.owner.as_deref());
     view.imported_clicks =
         app.store.imported_clicks(owner.map(String::from), domains, given(&query.tag).map(String::from)).await?;
     view.links = Some(links.into_iter().zip(&most_clicked).filter_map(top_link).collect());

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use utoipa::ToSchema;
 
 use super::Report;
-use super::question::END_OF_TIME;
+use super::question::LAST_MINUTE;
 use crate::http::Problem;
 use crate::limits::SERIES_POINTS;
 use crate::links::timestamp;
@@ -37,7 +37,7 @@ impl Calendar {
         // One click from a clock that was decades off must not make every plain question fail.
         let earliest = lived.end.min(to) - (SERIES_POINTS as i64 - 2) * 1440;
         let asked =
-            if from == 0 { lived.start.max(earliest) } else { from }..if to == END_OF_TIME { lived.end } else { to };
+            if from == 0 { lived.start.max(earliest) } else { from }..if to == LAST_MINUTE { lived.end } else { to };
 
         // A range that is meant as "always" reaches far beyond the clicks.
         let starts = self.starts(asked).or_else(|| self.starts(lived.start.max(from)..lived.end.min(to)));

@@ -8,7 +8,8 @@ use tokio::runtime::Handle;
 use tokio::sync::{Mutex, mpsc, oneshot};
 
 use super::announce::announce;
-use super::describe::{Described, Directory};
+use super::describe::Described;
+use super::directory::Directory;
 use super::live::Live;
 use super::{Run, Stats};
 use crate::domains::Site;

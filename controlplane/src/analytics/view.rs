@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::question::{END_OF_TIME, Format, Wishes};
+use super::question::{Format, LAST_MINUTE, Wishes};
 use super::{Dimension, Report};
 use crate::http::Problem;
 use crate::links::{Link, timestamp};
@@ -89,7 +89,7 @@ impl StatsView {
             uniques: report.uniques.min(report.clicks),
             imported_clicks: 0,
             from: (report.minutes.start > 0).then(|| timestamp(report.minutes.start * 60)),
-            to: (report.minutes.end < END_OF_TIME).then(|| timestamp(report.minutes.end * 60)),
+            to: (report.minutes.end < LAST_MINUTE).then(|| timestamp(report.minutes.end * 60)),
             series: series.into_iter().map(|(start, clicks)| Point { start: timestamp(start * 60), clicks }).collect(),
             countries: shares(Dimension::Country, &country_name),
             referrers: shares(Dimension::Referrer, &referrer_name),

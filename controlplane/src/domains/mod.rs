@@ -1,5 +1,6 @@
 //! The hosts under which this installation's links live, and what may be a code or a target there.
 
+mod change;
 mod routes;
 mod turn;
 
@@ -12,7 +13,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::sync::Mutex;
 use url::Url;
 
-pub use self::routes::{add_plain, check_host, drop_pages, router};
+pub use self::change::{add_plain, check_host, drop_pages};
+pub use self::routes::router;
 use crate::abuse::Words;
 use crate::http::Problem;
 use crate::store::{self, Store};

@@ -80,7 +80,7 @@ impl Engines {
             Err(error) => {
                 let error = format!("{}: {error}", file.display());
                 tracing::error!("{error}; clicks wait in the edges' spools until it is mended or moved away");
-                Ok(Arc::new(Unavailable(StoreError::Failed(error))))
+                Ok(Arc::new(Unavailable(StoreError::Engine(error))))
             }
         }
     }

@@ -12,7 +12,7 @@ use ureq::Body;
 use ureq::http::Response;
 
 use super::Address;
-use crate::database::{Result, StoreError};
+use crate::error::{Result, StoreError};
 use crate::limits::{QUEUE_TIMEOUT, UPLOAD_PART_BYTES};
 
 /// How long a signed address works. A download that has begun is not cut off by that.
@@ -68,12 +68,13 @@ impl Objects {
             request = request.header("range", format!("bytes={}-{}", range.start, range.end - 1));
         }
         let most_bytes = range.map_or(1 << 20, |range| range.end - range.start);
-        match checked(request.call()) {
-            Ok(response) => {
+        let mut response = request.call().map_err(failed)?;
+        match refusal(&mut response) {
+            None => {
                 response.into_body().into_with_config().limit(most_bytes + 1).read_to_vec().map(Some).map_err(failed)
             }
-            Err(error) if error.to_string().ends_with("NoSuchKey") => Ok(None),
-            Err(error) => Err(error),
+            Some((_, code)) if code == "NoSuchKey" => Ok(None),
+            Some((status, code)) => Err(failed(format_args!("{status} {code}"))),
         }
     }
 
@@ -154,11 +155,14 @@ impl Objects {
 
 fn checked(response: std::result::Result<Response<Body>, ureq::Error>) -> Result<Response<Body>> {
     let mut response = response.map_err(failed)?;
-    if response.status().is_success() {
-        return Ok(response);
-    }
+    refusal(&mut response).map_or(Ok(response), |(status, code)| Err(failed(format_args!("{status} {code}"))))
+}
+
+/// The status, and S3's name for the error.
+fn refusal(response: &mut Response<Body>) -> Option<(u16, String)> {
+    let status = Some(response.status()).filter(|status| !status.is_success())?;
     let body = response.body_mut().with_config().limit(64 << 10).read_to_string().unwrap_or_default();
-    Err(failed(format_args!("{} {}", response.status().as_u16(), error_code(&body).unwrap_or_default())))
+    Some((status.as_u16(), error_code(&body).unwrap_or_default().into()))
 }
 
 fn error_code(body: &str) -> Option<&str> {

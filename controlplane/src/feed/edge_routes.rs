@@ -12,7 +12,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use carom_wire::{
     CLICKS_PATH, CONTENT_TYPE, ClickBatch, ClickDelivery, FEED_PATH, FeedReply, FeedRequest, MAX_LOOKUP_KEYS,
-    MAX_MESSAGE_BYTES, MAX_PETITIONS, MAX_WAIT_MS, Message, PETITIONS_PATH, PROTOCOL_HEADER, PROTOCOL_VERSION,
+    MAX_PETITIONS, MAX_REQUEST_BYTES, MAX_WAIT_MS, Message, PETITIONS_PATH, PROTOCOL_HEADER, PROTOCOL_VERSION,
     Petitions, REGION_HEADER, SNAPSHOTS_PATH, Verdicts,
 };
 use tokio::io::AsyncSeekExt;
@@ -63,7 +63,7 @@ fn malformed(cause: impl std::fmt::Display) -> Problem {
 }
 
 async fn changes(State(app): State<App>, body: Body) -> Result<impl IntoResponse, Problem> {
-    let request = FeedRequest::decode(read_body(body, MAX_MESSAGE_BYTES).await?).map_err(malformed)?;
+    let request = FeedRequest::decode(read_body(body, MAX_REQUEST_BYTES).await?).map_err(malformed)?;
     if request.lookups.len() > MAX_LOOKUP_KEYS {
         return Err(malformed("it has too many look-ups"));
     }
@@ -133,7 +133,7 @@ async fn changes(State(app): State<App>, body: Body) -> Result<impl IntoResponse
 }
 
 async fn clicks(State(app): State<App>, body: Body) -> Result<StatusCode, Problem> {
-    let delivery = ClickDelivery::decode(read_body(body, MAX_MESSAGE_BYTES).await?).map_err(malformed)?;
+    let delivery = ClickDelivery::decode(read_body(body, MAX_REQUEST_BYTES).await?).map_err(malformed)?;
     let batches =
         delivery.batches.into_iter().map(ClickBatch::decode).collect::<Result<Vec<_>, _>>().map_err(malformed)?;
     // Checked here, since in the sink it would fail the other edges' deliveries, too.
@@ -146,7 +146,7 @@ async fn clicks(State(app): State<App>, body: Body) -> Result<StatusCode, Proble
 }
 
 async fn petitions(State(app): State<App>, body: Body) -> Result<impl IntoResponse, Problem> {
-    let Petitions { petitions } = Petitions::decode(read_body(body, MAX_MESSAGE_BYTES).await?).map_err(malformed)?;
+    let Petitions { petitions } = Petitions::decode(read_body(body, MAX_REQUEST_BYTES).await?).map_err(malformed)?;
     if petitions.len() > MAX_PETITIONS {
         return Err(malformed("it has too many petitions"));
     }

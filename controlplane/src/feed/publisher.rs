@@ -194,7 +194,7 @@ impl Publisher {
         let follows_on = |summary: &Summary| (log.trimmed..=log.head.sequence).contains(&summary.lineage.sequence);
         // A hot set that is far below the budget was chosen under a smaller one.
         let suits = |summary: &Summary| {
-            summary.size_bytes <= budget_bytes && (summary.complete || summary.size_bytes > budget_bytes / 10 * 9)
+            summary.size_bytes <= budget_bytes && (summary.complete || summary.unpacked_bytes > budget_bytes / 10 * 9)
         };
         self.current.send_replace(newest.await.ok().flatten().filter(follows_on).filter(suits));
     }

@@ -65,6 +65,20 @@ pub fn parse_json<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Problem>
     Ok(value)
 }
 
+/// The members of all lists and objects in a JSON text, which is not parsed for it. An empty one counts as one.
+pub fn count_values(json: &[u8]) -> usize {
+    let (mut count, mut is_in_text, mut bytes) = (0, false, json.iter());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => is_in_text = !is_in_text,
+            b'\\' => _ = bytes.next(),
+            b',' | b'[' | b'{' if !is_in_text => count += 1,
+            _ => {}
+        }
+    }
+    count
+}
+
 fn field_problem(path: &serde_path_to_error::Path, whole: &str, cause: &str) -> Problem {
     if path.iter().len() == 0 { Problem::invalid(whole, cause) } else { Problem::invalid(&path.to_string(), cause) }
 }

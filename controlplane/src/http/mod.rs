@@ -6,7 +6,7 @@ mod problem;
 mod router;
 mod server;
 
-pub use extract::{JsonBody, PathText, Query, check_text, parse_json, read_body};
+pub use extract::{JsonBody, PathText, Query, check_text, count_values, parse_json, read_body};
 pub use ops::Monitored;
 pub use problem::Problem;
 pub use router::{api_router, operations};

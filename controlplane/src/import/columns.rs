@@ -44,7 +44,7 @@ pub struct Columns {
     has_paths: bool,
     /// Carom has written it, as an export or as rejects.
     is_guarded: bool,
-    is_repeated: Option<String>,
+    repeated_heading: Option<String>,
 }
 
 /// Only the letters and digits before any bracket, in lower case.
@@ -56,12 +56,12 @@ impl Columns {
     pub fn new<'a>(headings: impl IntoIterator<Item = &'a str>, options: &ImportOptions) -> Self {
         let (headings, names): (Vec<_>, Vec<_>) =
             headings.into_iter().map(|heading| (heading.trim(), plain(heading))).unzip();
-        let (mut fields, mut is_repeated) = (vec![None; names.len()], None);
+        let (mut fields, mut repeated_heading) = (vec![None; names.len()], None);
         let mut assign = |field: Field, is_it: &dyn Fn(&str) -> bool| {
             let mut free = (0..names.len()).filter(|&at| fields[at].is_none() && is_it(&names[at]));
             if let (Some(at), second, false) = (free.next(), free.next(), fields.contains(&Some(field))) {
                 fields[at] = Some(field);
-                is_repeated = is_repeated.take().or(second
+                repeated_heading = repeated_heading.take().or(second
                     .filter(|&second| headings[second].eq_ignore_ascii_case(headings[at]))
                     .map(|_| names[at].clone()));
             }
@@ -100,7 +100,7 @@ impl Columns {
             is_guarded: has("importedclicks") || has("line") && has("cause"),
             has_paths: has("source") && has("target"),
             fields,
-            is_repeated,
+            repeated_heading,
         }
     }
 
@@ -118,7 +118,7 @@ impl Columns {
     }
 
     pub fn check(&self, options: &ImportOptions) -> Result<(), ImportError> {
-        if let Some(name) = &self.is_repeated {
+        if let Some(name) = &self.repeated_heading {
             Err(ImportError::Unreadable(format!("the header has the column '{name}' twice")))
         } else if self.has(Field::Code)
             || self.has(Field::Short)

@@ -38,7 +38,7 @@ impl Converter {
                 None if !self.new_codes => {
                     return Err("code: is empty; --new-codes gives such rows one".into());
                 }
-                None => (Code::parse("-").expect("a hyphen is a code"), Source::List),
+                None => (Code::placeholder(), Source::List),
             };
         let owner =
             record.get(Field::Owner).filter(|_| self.takes_owners).map(|owner| values::line_of(owner, OWNER_CHARS));

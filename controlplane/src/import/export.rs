@@ -3,7 +3,7 @@
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -29,7 +29,13 @@ pub fn router() -> OpenApiRouter<App> {
 /// All that it takes to make the link again. What a dry run cannot know is null.
 pub fn portable(link: &Link, host: Option<&str>, clicks: u64) -> Map<String, Value> {
     let known = [
-        ("code", json!((link.source != Source::List || link.code.as_str() != "-").then_some(link.code.as_str()))),
+        (
+            "code",
+            json!(
+                (link.source != Source::List || link.code != carom_link::Code::placeholder())
+                    .then_some(link.code.as_str())
+            ),
+        ),
         ("url", Value::Null),
         ("domain", json!(host)),
         ("created_at", json!((link.created_at != 0).then(|| timestamp(link.created_at)))),
@@ -74,14 +80,21 @@ async fn export_links(
     caller: Caller,
     Query(query): Query<ExportQuery>,
 ) -> Result<Response, Problem> {
-    let owner = query.owner.or_else(|| (caller.role != Role::Admin).then(|| caller.owner.clone()));
+    let owner = caller.owner_filter(query.owner.as_deref()).map(String::from);
     if owner.as_ref().is_some_and(|owner| !caller.sees(owner)) {
         caller.require_admin()?;
     }
     let domain = query.domain.as_deref().map(|name| app.site.domain(Some(name))).transpose()?;
     let (format, filter) = (
         query.format.unwrap_or_default(),
-        Filter { owner, domain, tag: query.tag, after_id: Some(0), limit: PAGE_LINKS, ..Filter::default() },
+        Filter {
+            owner,
+            domain,
+            tag: query.tag.filter(|tag| !tag.is_empty()),
+            after_id: Some(0),
+            limit: PAGE_LINKS,
+            ..Filter::default()
+        },
     );
     let pages = stream::try_unfold(Some(filter), move |filter| {
         let app = app.clone();
@@ -104,6 +117,9 @@ async fn export_links(
             Ok(Some((page, links.last().map(|last| Filter { after_id: Some(last.id), ..filter }))))
         }
     });
+    // So that an engine which is down gives an error, and not a reply that breaks off.
+    let mut pages = Box::pin(pages);
+    let pages = stream::iter(pages.next().await.transpose()?.map(Ok)).chain(pages);
     let (kind, extension) = if format == ExportFormat::Csv {
         ("text/csv; charset=utf-8", "csv")
     } else {

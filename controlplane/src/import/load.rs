@@ -19,7 +19,7 @@ use crate::control::App;
 use crate::domains;
 use crate::http::Problem;
 use crate::keys::{Caller, Role};
-use crate::limits::{BATCH_LINKS, IMPORT_STEP, PAGE_BYTES};
+use crate::limits::{BATCH_LINKS, DOMAINS, IMPORT_STEP, MEMBER_WORKBOOK_BYTES, PAGE_BYTES};
 use crate::links::{Link, Source, generate_codes};
 
 /// A dry run's domains that do not exist yet have numbers from here on.
@@ -61,6 +61,9 @@ pub fn load(
 ) -> Result<Tally, Problem> {
     let (mut staging, runtime, targets) =
         (Staging::new(&app.directory, options.dry_run), Handle::current(), app.site.current().target_rules.clone());
+    if caller.role != Role::Admin {
+        super::formats::check_unpacked_size(file, MEMBER_WORKBOOK_BYTES)?;
+    }
     let (survey, mut converter) =
         Survey::take(file, options, targets, emit, |record, created| staging.add(record, created))?;
     converter.owner = options.owner.clone().unwrap_or(caller.owner.clone());
@@ -75,6 +78,7 @@ pub fn load(
     let hosts = survey.settle_hosts(&registered, options, emit)?;
     let allowance = if options.dry_run { 0 } else { survey.rows };
     app.limits.allow_creating(caller, allowance as usize)?;
+    let mut charge = Charge { app, caller, unused: allowance };
     let domains = runtime.block_on(find_domains(app, &hosts, options.dry_run))?;
     converter.targets = app.site.current().target_rules.clone();
     for text in hosts.new.iter().map(|host| {
@@ -101,13 +105,30 @@ pub fn load(
         outdated: 0,
         listed: 0,
     };
-    staging.each_row(&converter, |record| &domain_of(record).1, |record| load.gather(domain_of(&record).0, record))?;
-    let mut tally = load.finish()?;
-    app.limits.settle_creating(caller, -(allowance.saturating_sub(tally.created) as f64));
+    let gathered =
+        staging.each_row(&converter, |record| &domain_of(record).1, |record| load.gather(domain_of(&record).0, record));
+    // The step that is being stored may go in, whatever has failed.
+    charge.unused =
+        allowance.saturating_sub(load.tally.created + load.storing.as_ref().map_or(0, |step| step.0.len() as u64));
+    let mut tally = gathered.and_then(|()| load.finish())?;
+    charge.unused = allowance.saturating_sub(tally.created);
     if tally.updated > 0 && !options.dry_run {
         tally.pending_edges = runtime.block_on(async { app.fleet.receipt(app.store.log().await?.head).await })?.pending;
     }
     Ok(tally)
+}
+
+/// Gives back what an import has not used of its caller's rate, however it ends.
+struct Charge<'a> {
+    app: &'a App,
+    caller: &'a Caller,
+    unused: u64,
+}
+
+impl Drop for Charge<'_> {
+    fn drop(&mut self) {
+        self.app.limits.settle_creating(self.caller, -(self.unused as f64));
+    }
 }
 
 /// For each of the file's hosts, its domain's number and host.
@@ -115,6 +136,12 @@ async fn find_domains(app: &App, hosts: &Hosts, dry_run: bool) -> Result<HashMap
     hosts.new.iter().try_for_each(|host| {
         domains::check_host(app, host).map(drop).map_err(|problem| Problem::invalid(host, problem.detail))
     })?;
+    if app.site.domains().len() + hosts.new.len() > DOMAINS {
+        return Err(Problem::conflict(format!(
+            "its {} new hosts would make more than {DOMAINS} domains",
+            hosts.new.len()
+        )));
+    }
     for host in hosts.new.iter().filter(|_| !dry_run) {
         domains::add_plain(app, host).await?;
     }

@@ -2,6 +2,7 @@
 
 mod columns;
 mod convert;
+mod crew;
 mod dates;
 mod export;
 mod formats;

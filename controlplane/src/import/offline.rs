@@ -3,17 +3,28 @@
 use std::fs::File;
 use std::path::Path;
 
-use carom_link::{DomainId, TargetRules};
+use carom_link::{DomainId, Key, TargetRules, varint};
 use carom_snapshot::{Builder, Lineage, Summary};
 use carom_wire::{Domain, Message, Site};
 
+use super::crew::Crew;
 use super::export::portable;
 use super::record::{Field, Record};
 use super::staging::{Rejects, Staging};
 use super::survey::Survey;
 use super::{Emit, Event, ImportError, ImportOptions, Tally, formats};
 use crate::abuse::Blocklist;
-use crate::links::Source;
+use crate::links::{Link, Source};
+
+/// Rows go to the threads that convert them in pieces of this size.
+const PIECE_BYTES: usize = 512 << 10;
+
+struct Converted {
+    records: Vec<Record>,
+    faults: Vec<Option<String>>,
+    /// The key and the record of each row without a fault, behind their lengths.
+    entries: Vec<u8>,
+}
 
 /// Tells what an import into a server without links or domains would do.
 pub fn try_import(
@@ -69,18 +80,40 @@ pub fn build_snapshot(
             _ => Ok(link),
         }
     };
-    formats::read(file, options, &mut |record| {
-        let done = tally.created + tally.rejected;
-        if done % 50_000 == 0 {
-            emit(Event::Progress { done, total: Some(survey.rows) })?;
-        }
-        match link_of(&record) {
-            Ok(link) => builder
-                .add(link.key().as_key(), &link.record(), record.line)
+    let convert = |records: Vec<Record>| {
+        let mut entries = Vec::new();
+        let mut write = |link: Link| {
+            varint::write_bytes(&mut entries, link.key().as_key().as_bytes());
+            varint::write_bytes(&mut entries, &link.record());
+        };
+        let faults = records.iter().map(|record| link_of(record).map(&mut write).err()).collect();
+        Converted { records, faults, entries }
+    };
+    let mut add = |Converted { records, faults, entries }| {
+        emit(Event::Progress { done: tally.created + tally.rejected, total: Some(survey.rows) })?;
+        let mut rest = &entries[..];
+        let mut next = || varint::read_bytes(&mut rest).unwrap_or_default();
+        records.iter().zip(faults).try_for_each(|(record, fault)| match fault {
+            None => builder
+                .add(Key::from_bytes(next()), next(), record.line)
                 .map(|()| tally.created += 1)
                 .map_err(unwritable),
-            Err(cause) => Ok(emit(Event::reject(&record, cause)).map(|()| tally.rejected += 1)?),
-        }
+            Some(cause) => Ok(emit(Event::reject(record, cause)).map(|()| tally.rejected += 1)?),
+        })
+    };
+    std::thread::scope(|scope| {
+        let (mut crew, mut piece, mut piece_bytes) = (Crew::new(scope, &convert), Vec::new(), 0);
+        formats::read(file, options, &mut |record| {
+            piece_bytes += record.size_bytes();
+            piece.push(record);
+            if piece_bytes < PIECE_BYTES {
+                return Ok(());
+            }
+            let next = Vec::with_capacity(piece.len() + 100);
+            piece_bytes = 0;
+            crew.give(std::mem::replace(&mut piece, next)).map_or(Ok(()), &mut add)
+        })?;
+        crew.give(piece).into_iter().chain(std::iter::from_fn(|| crew.take())).try_for_each(&mut add)
     })?;
     if tally.rejected > 0 && tally.created == 0 {
         return Err(ImportError::Unreadable(format!("no row could be used, so {} was not written", output.display())));

@@ -92,6 +92,10 @@ impl Record {
         self.text.push_str(text);
     }
 
+    pub fn size_bytes(&self) -> usize {
+        size_of::<Self>() + self.text.len()
+    }
+
     pub fn remove(&mut self, field: Field) {
         self.present &= !(1 << field as u8);
     }

@@ -75,7 +75,7 @@ async fn import_file(
     let file =
         receive(&app, body, if caller.role == Role::Admin { IMPORT_BYTES } else { BATCH_BODY_BYTES as u64 }).await?;
 
-    let (sender, mut events) = mpsc::channel(256);
+    let (sender, mut events) = mpsc::channel(crate::limits::IMPORT_BACKLOG);
     let loading = tokio::task::spawn_blocking(move || {
         // It stops when its caller has gone.
         let mut emit = |event| sender.blocking_send(event).map_err(|_| io::ErrorKind::BrokenPipe.into());

@@ -88,7 +88,8 @@ impl Survey {
             })?;
         }
         let new_codes = options.new_codes || !survey.has_codes;
-        let (owner, takes_owners) = (options.owner.clone().unwrap_or("admin".into()), options.owner.is_none());
+        let (owner, takes_owners) =
+            (options.owner.clone().unwrap_or(crate::keys::ADMIN_OWNER.into()), options.owner.is_none());
         Ok((survey, Converter { targets, zone, date_order, ignore_case, new_codes, owner, takes_owners }))
     }
 

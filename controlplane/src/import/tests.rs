@@ -212,3 +212,17 @@ fn what_is_ambiguous_or_unreadable_stops_all_and_names_the_way_out() {
         assert!(matches!(&read(text)[..], [error] if error.contains(words)), "{:?}", read(text));
     }
 }
+
+#[test]
+fn a_link_may_have_the_keys_that_an_envelope_has() {
+    let text = r#"{"statusCode":200,"redirects":[{"source":"/a","destination":"a.example","statusCode":301},{"code":"b","url":"b.example","data":null}]}"#;
+    assert_eq!(read_with(text, "", "code url redirect_status"), ["a a.example 301", "b b.example 302"]);
+}
+
+#[test]
+fn a_row_that_is_too_long_is_named_by_its_own_line() {
+    for extra_bytes in [0, 100, 100_000] {
+        let text = format!("code,url\na,{}\nb,b.example\n", "x".repeat((1 << 20) + extra_bytes));
+        assert_begin(read(text), &["line 2: "]);
+    }
+}

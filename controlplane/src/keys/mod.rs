@@ -22,7 +22,7 @@ use crate::sessions;
 use crate::store::{self, Store};
 
 /// The owner of the links that are made with the data directory's admin key.
-const ADMIN_OWNER: &str = "admin";
+pub const ADMIN_OWNER: &str = "admin";
 
 /// An admin sees and changes everything, a member their owner's links, and a viewer only sees those.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -71,6 +71,11 @@ impl Caller {
     pub fn require_admin(&self) -> Result<(), Problem> {
         let refusal = || Problem::new(StatusCode::FORBIDDEN, "this needs an admin key");
         (self.role == Role::Admin).then_some(()).ok_or_else(refusal)
+    }
+
+    /// Whose links a list is of: the owner that it names, or else all that the caller sees. `None` is everyone's.
+    pub fn owner_filter<'a>(&'a self, named: Option<&'a str>) -> Option<&'a str> {
+        named.filter(|name| !name.is_empty()).or((self.role != Role::Admin).then_some(&self.owner))
     }
 
     pub fn require_writer(&self) -> Result<(), Problem> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::Json;
-use axum::body::Body;
+use axum::body::{Body, HttpBody};
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{AppendHeaders, IntoResponse, Response};
@@ -22,9 +22,9 @@ use super::view::LinkView;
 use crate::analytics::OwnerId;
 use crate::control::App;
 use crate::domains::Site;
-use crate::http::{Problem, Query, parse_json, read_body};
+use crate::http::{Problem, Query, count_values, parse_json, read_body};
 use crate::keys::Caller;
-use crate::limits::{BATCH_BODY_BYTES, BATCH_LINKS, BATCH_PASSWORDS, BODY_BYTES, IDEMPOTENCY_KEY_BYTES};
+use crate::limits::{BATCH_BODY_BYTES, BATCH_LINKS, BATCH_PASSWORDS, BATCH_VALUES, BODY_BYTES, IDEMPOTENCY_KEY_BYTES};
 use crate::secrets::{TokenHash, hash_token};
 use crate::store::{Conflict, Created, Creation, Draft, Idempotency, Outcome};
 
@@ -108,9 +108,12 @@ async fn create_batch(
     caller.require_writer()?;
     let domain = query.resolve(&app.site)?;
 
-    let _place = app.place_for_a_batch().await?;
+    let _place = app.place_for_a_batch(body.size_hint().upper()).await?;
     let body = read_body(body, BATCH_BODY_BYTES).await?;
     let (inputs, retry) = tokio::task::block_in_place(|| {
+        if count_values(&body) > BATCH_VALUES {
+            return Err(Problem::invalid("body", format_args!("has more than {BATCH_VALUES} fields and items in all")));
+        }
         let batch: Batch<'_> = parse_json(&body)?;
         if batch.links.len() > BATCH_LINKS {
             return Err(Problem::invalid("links", format_args!("has more than {BATCH_LINKS} links")));

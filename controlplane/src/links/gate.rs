@@ -48,7 +48,10 @@ impl Gatekeeper {
         // The edge has yet to hear of the password.
         let Some(password) = petition.password.clone() else { return Ruling::Unavailable };
         let attempt = (link.id, petition.client);
-        if self.attempts.take(attempt, 1.0).is_err() || self.all_attempts.take(link.id, 1.0).is_err() {
+        if self.attempts.take(attempt, 1.0).is_err() {
+            return Ruling::TooManyAttempts;
+        } else if self.all_attempts.take(link.id, 1.0).is_err() {
+            self.attempts.charge(attempt, -1.0);
             return Ruling::TooManyAttempts;
         }
         let verify = move || {

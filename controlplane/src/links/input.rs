@@ -144,7 +144,7 @@ impl LinkInput {
         }
         let code = match &self.alias {
             Some(alias) => Alias::parse(alias).map_err(|error| Problem::invalid("alias", error))?.into_code(),
-            None => Code::parse("-").expect("a hyphen is a code"),
+            None => Code::placeholder(),
         };
         self.alias.iter().try_for_each(|_| site.words.check_alias(code.as_str()))?;
         let mut link = Link::new(code, self.alias.is_some(), owner, String::new(), now.as_second());

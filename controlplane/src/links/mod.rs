@@ -38,6 +38,7 @@ pub struct Link {
     pub code: Code,
     pub ignore_case: bool,
     pub owner: String,
+    /// In Unix seconds, as all times of a link are.
     pub created_at: i64,
     pub version: u64,
     pub url: String,
@@ -66,6 +67,11 @@ pub enum Source {
     Import = 1,
     /// From a row without a code.
     List = 2,
+}
+
+impl Source {
+    /// By their numbers.
+    pub const ALL: [Self; 3] = [Self::Api, Self::Import, Self::List];
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]

@@ -15,7 +15,7 @@ use super::{Link, Status};
 use crate::control::App;
 use crate::domains::Site;
 use crate::http::{PathText, Problem, Query};
-use crate::keys::{Caller, Role};
+use crate::keys::Caller;
 use crate::limits::{DEFAULT_PAGE_LINKS, PAGE_LINKS, SEARCH_CHARS};
 use crate::store::Filter;
 
@@ -102,7 +102,7 @@ async fn list_links(
     let given = |text: Option<String>| text.filter(|text| !text.is_empty());
     let before_id = given(query.cursor).map(|cursor| i64::from_str_radix(&cursor, 16)).transpose();
     let before_id = before_id.map_err(|_| Problem::invalid("cursor", "is not the next_cursor of an earlier page"))?;
-    let owner = given(query.owner).or_else(|| (caller.role != Role::Admin).then(|| caller.owner.clone()));
+    let owner = caller.owner_filter(query.owner.as_deref()).map(String::from);
     if owner.as_ref().is_some_and(|owner| !caller.sees(owner)) {
         return Ok(Json(LinkPage { links: Vec::new(), next_cursor: None }));
     }

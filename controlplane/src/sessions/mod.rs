@@ -44,15 +44,15 @@ pub enum Proof {
     Email(String),
 }
 
-/// The admin key may be a weak one of the operator's own, so the store gets it only mixed with a token that it lacks.
-fn admin_proof(app: &App, token: &str) -> Proof {
-    Proof::Key(hash_token(&[token.as_bytes(), &app.keyring.admin_key].concat()))
+/// The admin key may be a weak one of the operator's own, so the store gets it only mixed with a secret that it lacks.
+fn admin_proof(app: &App) -> Proof {
+    Proof::Key(hash_token(&[app.edge_token, app.keyring.admin_key].concat()))
 }
 
 /// Gives the token.
 async fn issue(app: &App, proof: Proof, is_link: bool) -> Result<String, Problem> {
     let (token, now) = (new_token().replace("carom_", ""), Timestamp::now().as_second());
-    let proof = if proof == Proof::Key(app.keyring.admin_key) { admin_proof(app, &token) } else { proof };
+    let proof = if proof == Proof::Key(app.keyring.admin_key) { admin_proof(app) } else { proof };
     let expires_at = now + if is_link { SIGN_IN_LINK_TTL } else { SESSION_TTL }.as_secs() as i64;
     app.store.add_session(hash_token(token.as_bytes()), Session { proof, is_link, expires_at }, now).await?;
     Ok(token)
@@ -63,16 +63,16 @@ pub async fn sign_in_path(app: &App, key: TokenHash) -> Result<String, Problem> 
     Ok(format!("/sign-in/{}", issue(app, Proof::Key(key), true).await?))
 }
 
-fn proof_of(app: &App, token: &str, session: Option<Session>, is_link: bool) -> Option<Proof> {
+fn proof_of(app: &App, session: Option<Session>, is_link: bool) -> Option<Proof> {
     let session =
         session.filter(|session| session.is_link == is_link && session.expires_at > Timestamp::now().as_second())?;
-    Some(if session.proof == admin_proof(app, token) { Proof::Key(app.keyring.admin_key) } else { session.proof })
+    Some(if session.proof == admin_proof(app) { Proof::Key(app.keyring.admin_key) } else { session.proof })
 }
 
 /// `None` without a session that still holds.
 pub async fn caller(app: &App, headers: &HeaderMap) -> Result<Option<Caller>, Problem> {
     let Some(token) = read_cookie(headers, &cookie_name(app, headers, "session")) else { return Ok(None) };
-    let (key, holder) = match proof_of(app, &token, app.store.session(hash_token(token.as_bytes())).await?, false) {
+    let (key, holder) = match proof_of(app, app.store.session(hash_token(token.as_bytes())).await?, false) {
         None => return Ok(None),
         Some(Proof::Key(key)) => (key, app.keyring.holder(&*app.store, key).await?),
         Some(Proof::Email(email)) => (

@@ -92,8 +92,8 @@ async fn follow_link(State(app): State<App>, headers: HeaderMap, PathText(token)
             )
         });
         // Read first, so that guessing writes nothing.
-        proof_of(&app, &token, app.store.session(hash).await?, true).ok_or_else(spent)?;
-        proof_of(&app, &token, app.store.take_session(hash).await?, true).ok_or_else(spent)
+        proof_of(&app, app.store.session(hash).await?, true).ok_or_else(spent)?;
+        proof_of(&app, app.store.take_session(hash).await?, true).ok_or_else(spent)
     };
     enter(&app, &headers, redeem.await).await
 }

@@ -17,7 +17,7 @@ pub use self::sqlite::{SCHEMA, SqliteStore, prepare_restored};
 use crate::abuse::Complaints;
 use crate::background::Board;
 use crate::codes::Leases;
-pub use crate::database::{Result, StoreError};
+pub use crate::error::{Result, StoreError};
 use crate::keys::ApiKey;
 use crate::links::{Link, Revision, Status};
 use crate::secrets::TokenHash;
@@ -280,4 +280,11 @@ pub struct KnownEdge {
     pub seen_at_ms: i64,
     /// When it was last known to have confirmed everything.
     pub current_at_ms: i64,
+}
+
+const DAY_SECONDS: i64 = 86_400;
+
+/// What a message takes of its webhook's queue.
+fn weight_of(data: &str) -> usize {
+    data.len().div_ceil(1024)
 }

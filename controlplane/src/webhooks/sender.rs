@@ -18,7 +18,7 @@ use ureq::unversioned::transport::DefaultConnector;
 use super::{Message, Outcome, PURGE, Webhook};
 use crate::background::{Lease, repeat};
 use crate::control::App;
-use crate::limits::{WEBHOOK_CALLS, WEBHOOK_CALLS_PER_OWNER, WEBHOOK_RETRIES, WEBHOOK_TIMEOUT};
+use crate::limits::{WEBHOOK_CALLS, WEBHOOK_CALLS_PER_OWNER, WEBHOOK_RETRY_SECONDS, WEBHOOK_TIMEOUT};
 use crate::links::{Event, timestamp};
 use crate::secrets::random_u64;
 use crate::store::Result;
@@ -62,7 +62,7 @@ pub async fn start(app: &App, purge: Option<(String, String)>) -> Result<()> {
     let config = || {
         let config =
             Agent::config_builder().http_status_as_error(false).max_redirects(0).timeout_global(Some(WEBHOOK_TIMEOUT));
-        config.user_agent(concat!("carom/", env!("CARGO_PKG_VERSION")))
+        config.user_agent(carom_wire::USER_AGENT)
     };
     // A proxy would do the connecting, where the guard cannot see it.
     let guarded = Agent::with_parts(config().proxy(None).build(), DefaultConnector::new(), app.webhook_guard.clone());
@@ -178,7 +178,7 @@ impl Sender {
         };
         Outcome::Failed {
             cause,
-            retry_at_ms: WEBHOOK_RETRIES
+            retry_at_ms: WEBHOOK_RETRY_SECONDS
                 .get(first.attempts)
                 .map(|seconds| Timestamp::now().as_millisecond() + pause_ms(seconds)),
         }

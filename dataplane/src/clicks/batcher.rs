@@ -86,8 +86,7 @@ impl Batcher {
 
     /// Gives the batch, and starts the next.
     pub fn seal(&mut self) -> ClickBatch {
-        let mut next = ClickBatch::default();
-        next.id = BatchId { number: self.batch.id.number + 1, ..self.batch.id.clone() };
+        let next = self.batch.successor();
         let unknown = self.unknown.drain().map(|(path, (time_ms, requests))| UnknownCode { path, requests, time_ms });
         self.batch.unknown = unknown.collect();
         self.positions.clear();
@@ -97,7 +96,7 @@ impl Batcher {
 
     #[inline]
     fn country_of(&self, address: IpAddr) -> [u8; 2] {
-        self.countries.as_ref().map_or(UNKNOWN_COUNTRY, |countries| countries.of(address))
+        self.countries.as_ref().map_or(UNKNOWN_COUNTRY, |countries| countries.of_and_remember(address))
     }
 
     fn add_unknown(&mut self, path: &[u8], time_ms: i64) {

@@ -12,4 +12,6 @@ pub use log::ClickLog;
 pub use ring::{RingReader, RingWriter, ring};
 pub use sender::Sender;
 pub use shipper::{Outlet, Shipper};
+#[cfg(feature = "fuzz")]
+pub use spool::FORMAT as SPOOL_FORMAT;
 pub use spool::SpoolWriter;

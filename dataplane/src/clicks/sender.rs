@@ -7,8 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use bytes::Bytes;
-use carom_wire::{ClickDelivery, Message};
+use carom_wire::{ClickBatch, ClickDelivery};
 
 use super::spool::{self, SpoolFile};
 use crate::Predecessor;
@@ -33,13 +32,6 @@ pub struct Sender {
 struct Cursor {
     path: PathBuf,
     offset: u64,
-}
-
-/// Reads only the column that tells how many clicks a batch has.
-#[derive(prost::Message)]
-struct Visitors {
-    #[prost(bytes = "bytes", tag = "8")]
-    packed: Bytes,
 }
 
 impl Sender {
@@ -112,8 +104,8 @@ impl Sender {
             self.uplink.deliver(&delivery).map_err(io::Error::other)?;
             cursor.offset = end;
             if listed.boot == self.boot {
-                let columns = delivery.batches.into_iter().filter_map(|batch| Visitors::decode(batch).ok());
-                self.metrics.clicks_delivered.add(columns.map(|column| column.packed.len() as u64 / 8).sum());
+                let clicks = delivery.batches.into_iter().map(ClickBatch::count_in);
+                self.metrics.clicks_delivered.add(clicks.sum::<usize>() as u64);
             }
         }
         match readable {

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use arc_swap::ArcSwapOption;
-use maxminddb::{PathElement, Reader};
+use maxminddb::{LookupResult, PathElement, Reader};
 
 use crate::Error;
 use crate::feed::Signal;
@@ -30,6 +30,8 @@ pub struct Countries {
     reader: Reader<Vec<u8>>,
     /// Records that have been decoded: each its offset, and then its country in 16 bits.
     decoded: Box<[AtomicU64]>,
+    /// The same for the /24 and /48 networks that were seen last, if each lies in one country.
+    networks: Box<[AtomicU64]>,
 }
 
 impl Countries {
@@ -42,13 +44,41 @@ impl Countries {
             return Err("it is compressed; unpack the .mmdb file first".into());
         }
         let reader = Reader::from_source(bytes).map_err(|error| format!("it is no .mmdb file ({error})"))?;
-        Ok(Self { reader, decoded: (0..DECODED_RECORDS).map(|_| AtomicU64::new(u64::MAX)).collect() })
+        let empty = || (0..DECODED_RECORDS).map(|_| AtomicU64::new(u64::MAX)).collect();
+        Ok(Self { reader, decoded: empty(), networks: empty() })
     }
 
+    /// For a serving core, which must not keep writing what the others read.
     pub fn of(&self, address: IpAddr) -> Country {
+        self.find(address, false)
+    }
+
+    pub fn of_and_remember(&self, address: IpAddr) -> Country {
+        self.find(address, true)
+    }
+
+    fn find(&self, address: IpAddr, remembers: bool) -> Country {
+        // All of ::/24 gets one number, which is never remembered: the numbers below it are IPv4's.
+        let (network, prefix_bits) = match address.to_canonical() {
+            IpAddr::V4(address) => (u64::from(address.to_bits() >> 8), 24),
+            IpAddr::V6(address) => (((address.to_bits() >> 80) as u64).max(1 << 24), 48),
+        };
+        let slot = &self.networks[network as usize % DECODED_RECORDS];
+        let known = slot.load(Relaxed);
+        if known >> 16 == network && known != u64::MAX {
+            return (known as u16).to_le_bytes();
+        }
+        let Ok(record) = self.reader.lookup(address.to_canonical()) else { return UNKNOWN_COUNTRY };
+        let country = self.decode(&record);
+        if remembers && network != 1 << 24 && record.network().is_ok_and(|found| found.prefix() <= prefix_bits) {
+            slot.store(network << 16 | u64::from(u16::from_le_bytes(country)), Relaxed);
+        }
+        country
+    }
+
+    fn decode(&self, record: &LookupResult<'_, Vec<u8>>) -> Country {
         const LAYOUTS: [&[PathElement<'_>]; 2] =
             [&[PathElement::Key("country"), PathElement::Key("iso_code")], &[PathElement::Key("country_code")]];
-        let Ok(record) = self.reader.lookup(address.to_canonical()) else { return UNKNOWN_COUNTRY };
         let Some(offset) = record.offset() else { return UNKNOWN_COUNTRY };
         let (slot, offset) = (&self.decoded[offset % DECODED_RECORDS], offset as u64);
         let known = slot.load(Relaxed);

@@ -1,13 +1,11 @@
 //! Who is asking: the address behind trusted proxies, its country, and the limit on its misses.
 
-mod forwarded;
 mod geography;
 mod miss_limit;
 mod peer;
 mod proxy_header;
 mod ranges;
 
-use forwarded::forwarded_client;
 pub use geography::{Countries, Country, GeoWatch, Geography, UNKNOWN_COUNTRY, parse_country};
 pub use miss_limit::MissLimit;
 pub use peer::Peer;

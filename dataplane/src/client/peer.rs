@@ -2,7 +2,9 @@
 
 use std::net::IpAddr;
 
-use super::{Country, UNKNOWN_COUNTRY, forwarded_client, parse_country};
+use carom_wire::forwarded_client;
+
+use super::{Country, UNKNOWN_COUNTRY, parse_country};
 use crate::responder::Policy;
 
 #[derive(Clone, Copy)]

@@ -62,7 +62,7 @@ fn accept(core: &Rc<Core>, listener: &Listener) -> Accepted {
         Ok((socket, peer)) => {
             let peer = peer.and_then(|peer| SocketAddr::try_from(peer).ok());
             if let (Some(peer), Ok(stream)) = (peer, monoio::net::TcpStream::from_std(TcpStream::from(socket))) {
-                connection::start(core.clone(), stream, peer.ip(), listener.secure.clone());
+                connection::start(core, stream, peer.ip(), listener.secure.clone());
             }
             Accepted::One
         }

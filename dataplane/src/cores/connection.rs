@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use monoio::net::TcpStream;
 
+use super::drive_http1::Ended;
 use super::socket::Socket;
 use super::{Core, Secure, drive_http1, drive_http2};
 use crate::client::{Peer, ProxyHeader, parse_proxy_header};
@@ -19,34 +20,69 @@ const HTTP2_LINE_BYTES: usize = 16;
 /// A hello is read afresh each time that more of it has come. One that takes more reads than this is not the admin's.
 const HELLO_READS: usize = 16;
 
-pub fn start(core: Rc<Core>, stream: TcpStream, address: IpAddr, secure: Option<Secure>) {
-    let peer = Peer::new(address, secure.is_some(), &core.responder.borrow().policy);
-    let mut socket = Socket::new(core, stream);
-    monoio::spawn(async move { serve(&mut socket, peer, secure).await });
+/// How far a connection without TLS has come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    New,
+    /// It speaks HTTP/1.1.
+    Open,
+    /// As in [`http1::Next::Close`].
+    Closing {
+        linger: bool,
+    },
 }
 
-async fn serve(socket: &mut Socket, mut peer: Peer, secure: Option<Secure>) -> Option<()> {
+pub fn start(core: &Rc<Core>, stream: TcpStream, address: IpAddr, secure: Option<Secure>) {
+    let peer = Peer::new(address, secure.is_some(), &core.responder.borrow().policy);
+    let socket = Box::new(Socket::new(core.clone(), stream));
+    match &mut *core.express.borrow_mut() {
+        Some(express) if !peer.is_proxy && !peer.is_secure => express.admit(socket, peer, Stage::New),
+        _ => drop(monoio::spawn(run(socket, peer, Stage::New, secure))),
+    }
+}
+
+/// Takes over from the express lane, which may have left input and output.
+pub fn carry_on(socket: Box<Socket>, peer: Peer, stage: Stage) {
+    if stage != (Stage::Closing { linger: false }) || !socket.output.is_empty() {
+        monoio::spawn(run(socket, peer, stage, None));
+    }
+}
+
+async fn run(mut socket: Box<Socket>, mut peer: Peer, stage: Stage, secure: Option<Secure>) -> Option<()> {
+    socket.take_up().await?;
     // The rarer paths are boxed, so that a plain connection does not carry their state.
-    if peer.is_proxy {
-        peer = Box::pin(take_proxy_header(socket, peer)).await?;
-    }
-    let speaks_http2 = match secure {
-        Some(secure) => Box::pin(shake_hands(socket, secure)).await?,
-        None => {
-            while socket.input.len() < HTTP2_LINE_BYTES && PREFACE.starts_with(&socket.input) {
-                socket.read().await.then_some(())?;
+    match stage {
+        Stage::New => {
+            if peer.is_proxy {
+                peer = Box::pin(take_proxy_header(&mut socket, peer)).await?;
             }
-            socket.input.starts_with(&PREFACE[..HTTP2_LINE_BYTES])
+            if speaks_http2(&mut socket, secure).await? {
+                socket.core.metrics.connections_http2.increment();
+                let engine = http2::Engine::new(peer, socket.core.now().uptime);
+                Box::pin(drive_http2::run(&mut socket, Box::new(engine))).await;
+                return None;
+            }
         }
-    };
-    if speaks_http2 {
-        socket.core.metrics.connections_http2.increment();
-        let engine = http2::Engine::new(peer, socket.core.now().uptime);
-        Box::pin(drive_http2::run(socket, Box::new(engine))).await;
-    } else {
-        drive_http1::run(socket, http1::Engine::new(peer)).await;
+        Stage::Open => {}
+        Stage::Closing { linger } => {
+            linger.then(|| Box::pin(socket.linger()))?.await;
+            return None;
+        }
     }
-    Some(())
+    if drive_http1::run(&mut socket, http1::Engine::new(peer)).await == Ended::Idle {
+        socket.core.clone().express.borrow_mut().as_mut()?.admit(socket, peer, Stage::Open);
+    }
+    None
+}
+
+async fn speaks_http2(socket: &mut Socket, secure: Option<Secure>) -> Option<bool> {
+    if let Some(secure) = secure {
+        return Box::pin(shake_hands(socket, secure)).await;
+    }
+    while socket.input.len() < HTTP2_LINE_BYTES && PREFACE.starts_with(&socket.input) {
+        socket.read().await.then_some(())?;
+    }
+    Some(socket.input.starts_with(&PREFACE[..HTTP2_LINE_BYTES]))
 }
 
 async fn take_proxy_header(socket: &mut Socket, peer: Peer) -> Option<Peer> {
@@ -54,7 +90,7 @@ async fn take_proxy_header(socket: &mut Socket, peer: Peer) -> Option<Peer> {
         match parse_proxy_header(&socket.input) {
             ProxyHeader::Absent => return Some(peer),
             ProxyHeader::Partial => socket.read().await.then_some(())?,
-            ProxyHeader::Malformed => return refuse(socket, "the PROXY header is malformed").await,
+            ProxyHeader::Malformed => return refuse(socket, "the PROXY header is malformed or too long").await,
             ProxyHeader::Whole { size_bytes, client } => {
                 socket.input.drain(..size_bytes);
                 return Some(Peer::new(

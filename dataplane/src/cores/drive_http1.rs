@@ -6,13 +6,24 @@ use crate::clock::Now;
 use crate::http1::{self, Engine, Next};
 use crate::wait::Wait;
 
-pub async fn run(socket: &mut Socket, mut engine: Engine) {
+#[derive(PartialEq, Eq)]
+pub enum Ended {
+    /// It can wait for its next request in the express lane.
+    Idle,
+    Closed,
+}
+
+pub async fn run(socket: &mut Socket, mut engine: Engine) -> Ended {
     loop {
         match answer(socket, &mut engine).await {
+            Some(Next::Read) if socket.may_go_express() => return Ended::Idle,
             Some(Next::Read) if socket.read().await => {}
             Some(Next::Read) => break,
-            Some(Next::Close { linger: true }) => return Box::pin(socket.linger()).await,
-            _ => return,
+            Some(Next::Close { linger: true }) => {
+                Box::pin(socket.linger()).await;
+                return Ended::Closed;
+            }
+            _ => return Ended::Closed,
         }
     }
     if !socket.input.is_empty() && socket.has_timed_out() {
@@ -20,6 +31,7 @@ pub async fn run(socket: &mut Socket, mut engine: Engine) {
         http1::refuse(408, cause, true, &mut socket.output, &mut socket.core.responder.borrow_mut(), now);
     }
     socket.finish().await;
+    Ended::Closed
 }
 
 /// Answers the whole requests in the input, and leaves the rest there. `None` if the client is gone.

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::io::{self, IoSliceMut};
 use std::net::{IpAddr, SocketAddr, UdpSocket};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixDatagram;
 use std::rc::Rc;
 use std::sync::{Arc, OnceLock};
@@ -14,7 +14,7 @@ use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime,
 };
 
-use super::{Core, QuicSockets};
+use super::{Core, QuicSockets, watched};
 use crate::Drain;
 use crate::http3::{Endpoint, Limits, Path, Route, Shared};
 use crate::limits::TURNS;
@@ -66,11 +66,6 @@ pub fn start(core: &Rc<Core>, quic: Quic, drain: Arc<OnceLock<Drain>>) -> io::Re
     monoio::spawn(driver.clone().keep_time(watched(&driver.timer)?));
     monoio::spawn(driver.answer_rings());
     Ok(())
-}
-
-/// The runtime's copy of a descriptor of any kind, only to wait on.
-fn watched(descriptor: impl AsFd) -> io::Result<monoio::net::udp::UdpSocket> {
-    monoio::net::udp::UdpSocket::from_std(descriptor.as_fd().try_clone_to_owned()?.into())
 }
 
 impl Driver {

@@ -7,7 +7,9 @@ mod drive_http1;
 mod drive_http2;
 #[cfg(feature = "http3")]
 mod drive_http3;
+mod express;
 mod listen;
+mod ring;
 mod runtime;
 mod socket;
 #[cfg(test)]
@@ -16,6 +18,7 @@ mod timeouts;
 
 use std::cell::{Cell, RefCell};
 use std::net::TcpListener;
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::sync::{Arc, OnceLock};
@@ -27,6 +30,7 @@ pub use self::doorbell::Doorbell;
 use self::doorbell::Sleepers;
 #[cfg(feature = "http3")]
 pub use self::drive_http3::Quic;
+use self::express::Express;
 pub use self::listen::{Listeners, Mailbox, QuicSockets, bind, bind_quic};
 pub use self::runtime::spawn;
 use self::timeouts::Timeouts;
@@ -68,6 +72,8 @@ struct Core {
     metrics: Arc<CoreMetrics>,
     latencies: RefCell<Latencies>,
     timeouts: RefCell<Timeouts>,
+    /// Empty where the kernel is too old for it.
+    express: RefCell<Option<Express>>,
     clock: Cell<Clock>,
     sleepers: Sleepers,
     draining: Cell<bool>,
@@ -112,6 +118,7 @@ async fn serve(parts: Parts, uses_epoll: bool) -> std::io::Result<()> {
         responder: RefCell::new(parts.responder),
         latencies: RefCell::default(),
         timeouts: RefCell::default(),
+        express: RefCell::default(),
         clock: Cell::new(Clock::synchronised()),
         sleepers: Sleepers::default(),
         draining: Cell::new(false),
@@ -122,6 +129,9 @@ async fn serve(parts: Parts, uses_epoll: bool) -> std::io::Result<()> {
         idle_timeout: parts.idle_timeout,
         request_timeout: parts.request_timeout,
     });
+    if !uses_epoll && let Err(error) = express::start(&core) {
+        tracing::info!("plain connections cost more, without the multishot receives of Linux 6.0: {error}");
+    }
     for Listener { socket, secure } in &parts.listeners {
         socket.set_nonblocking(true)?;
         let watched = monoio::net::TcpListener::from_std(socket.try_clone()?)?;
@@ -172,4 +182,9 @@ async fn serve(parts: Parts, uses_epoll: bool) -> std::io::Result<()> {
             core.metrics.connections_timed_out.add(closed);
         }
     }
+}
+
+/// The runtime's copy of a descriptor of any kind, only to wait on.
+fn watched(descriptor: impl AsFd) -> std::io::Result<monoio::net::udp::UdpSocket> {
+    monoio::net::udp::UdpSocket::from_std(descriptor.as_fd().try_clone_to_owned()?.into())
 }

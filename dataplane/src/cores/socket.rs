@@ -1,7 +1,7 @@
 //! One visitor's TCP connection, with or without TLS, as plain input and output.
 
 use std::future::poll_fn;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::Poll;
@@ -13,7 +13,7 @@ use monoio::net::TcpStream;
 use super::Core;
 use super::timeouts::Phase;
 use crate::clock::{Now, Uptime};
-use crate::limits::{INPUT_BYTES, INPUT_START_BYTES, LINGER, TURNS};
+use crate::limits::{INPUT_BYTES, INPUT_START_BYTES, LINGER, SHARED_BUFFER_BYTES, TURNS};
 use crate::tls::Session;
 
 pub struct Socket {
@@ -34,8 +34,30 @@ impl Socket {
         let slot = core.timeouts.borrow_mut().add(stream.as_raw_fd(), Uptime::read());
         core.metrics.connections_accepted.increment();
         core.metrics.connections_open.increment();
-        let (input, output) = (Vec::with_capacity(INPUT_START_BYTES), Vec::with_capacity(512));
-        Self { core, stream, slot, tls: None, input, output, turns: 0, is_being_polled: false }
+        Self { core, stream, slot, tls: None, input: Vec::new(), output: Vec::new(), turns: 0, is_being_polled: false }
+    }
+
+    /// Makes room for a task's reads, and sends what the express lane could not. `None` if the client is gone.
+    pub async fn take_up(&mut self) -> Option<()> {
+        let held_bytes = self.input.len();
+        self.input.reserve_exact((held_bytes + 1).next_power_of_two().max(INPUT_START_BYTES) - held_bytes);
+        if !self.output.is_empty() {
+            let sent = Box::pin(self.write(Uptime::read(), false)).await?;
+            self.enter(Phase::Idle, sent.uptime);
+        }
+        self.output.reserve(512);
+        Some(())
+    }
+
+    /// Not one that has sent much at once: the lane would take in all that it sends, before its receive has stopped.
+    #[inline]
+    pub fn may_go_express(&self) -> bool {
+        let is_modest = self.input.is_empty() && self.input.capacity() <= SHARED_BUFFER_BYTES;
+        self.tls.is_none() && is_modest && self.core.express.borrow().is_some()
+    }
+
+    pub fn raw_descriptor(&self) -> RawFd {
+        self.stream.as_raw_fd()
     }
 
     /// Appends to the input: with TLS, perhaps nothing. False when no more will come.

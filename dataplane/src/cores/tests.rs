@@ -1,3 +1,5 @@
+//! A real core on a real socket, under an allocator that counts.
+
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};

@@ -63,6 +63,11 @@ impl Timeouts {
         }
     }
 
+    #[inline]
+    pub fn prefetch(&self, slot: usize) {
+        carom_snapshot::prefetch(&self.watches, slot);
+    }
+
     /// Part of a request has come. If the connection was idle, the request's time starts now; otherwise it runs on.
     pub fn begin_request(&mut self, slot: usize, now: Uptime) {
         if self.watches[slot].is_some_and(|watch| watch.phase == Phase::Idle) {

@@ -280,6 +280,12 @@ impl Decider {
         self.matcher.key()
     }
 
+    /// The key that a plain path is first looked up under.
+    #[inline]
+    pub fn first_key(&mut self, domain: DomainId, path: &[u8]) -> Key<'_> {
+        self.matcher.first_key(domain, path)
+    }
+
     /// The exact keys that the last decision lacked.
     pub fn missing_keys(&self) -> impl Iterator<Item = &[u8]> {
         let mut rest = self.missing.as_slice();

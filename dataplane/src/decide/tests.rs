@@ -1,3 +1,5 @@
+//! Each kind of link and request, against the one function that decides.
+
 use carom_link::{Behaviour, RedirectStatus, State};
 
 use super::*;

@@ -27,7 +27,56 @@ enum Kept {
     Country,
 }
 
-#[derive(Default)]
+/// All that can be said of a field without the rest of its list.
+#[derive(Clone, Copy)]
+pub struct Judged {
+    size_bytes: u16,
+    is_pseudo: bool,
+    is_malformed: bool,
+    role: Role,
+}
+
+#[derive(Clone, Copy)]
+enum Role {
+    Kept(Kept),
+    Prefetch,
+    Forwarded,
+    None,
+}
+
+impl Judged {
+    #[inline]
+    pub fn of(name: &[u8], value: &[u8], policy: &Policy) -> Self {
+        let is_pseudo = name.first() == Some(&b':');
+        let role = match name {
+            b":method" => Role::Kept(Kept::Method),
+            b":scheme" => Role::Kept(Kept::Scheme),
+            b":path" => Role::Kept(Kept::Path),
+            b":authority" => Role::Kept(Kept::Authority),
+            b"host" => Role::Kept(Kept::Host),
+            b"user-agent" => Role::Kept(Kept::UserAgent),
+            b"referer" => Role::Kept(Kept::Referrer),
+            b"accept-language" => Role::Kept(Kept::AcceptLanguage),
+            b"content-length" => Role::Kept(Kept::ContentLength),
+            b"purpose" | b"sec-purpose" | b"x-purpose" | b"x-moz" => Role::Prefetch,
+            b"x-forwarded-for" => Role::Forwarded,
+            _ if policy.country_header.as_ref().is_some_and(|header| header.as_bytes() == name) => {
+                Role::Kept(Kept::Country)
+            }
+            _ => Role::None,
+        };
+        let is_allowed = match name {
+            b"connection" | b"proxy-connection" | b"keep-alive" | b"transfer-encoding" | b"upgrade" => false,
+            b"te" => value.eq_ignore_ascii_case(b"trailers"),
+            _ if is_pseudo => !matches!(role, Role::None),
+            _ => is_name(name),
+        };
+        let size_bytes = u16::try_from(name.len() + value.len() + FIELD_OVERHEAD_BYTES).unwrap_or(u16::MAX);
+        Self { size_bytes, is_pseudo, is_malformed: !is_allowed || !is_value(value), role }
+    }
+}
+
+#[derive(Default, PartialEq, Eq)]
 pub struct Fields {
     text: Vec<u8>,
     /// Places in `text`, by [`Kept`].
@@ -54,31 +103,25 @@ impl Fields {
     /// A few bytes can stand for a long field again and again, so nothing is looked at once the list is too long.
     #[inline]
     pub fn add(&mut self, name: &[u8], value: &[u8], policy: &Policy) {
-        self.list_bytes += name.len() + value.len() + FIELD_OVERHEAD_BYTES;
         if self.is_too_long() {
             return;
         }
-        let is_pseudo = name.first() == Some(&b':');
-        self.is_malformed |= !is_value(value) || if is_pseudo { self.has_regular } else { !is_name(name) };
+        self.add_judged(Judged::of(name, value, policy), value);
+    }
+
+    #[inline]
+    pub fn add_judged(&mut self, Judged { size_bytes, is_pseudo, is_malformed, role }: Judged, value: &[u8]) {
+        self.list_bytes += usize::from(size_bytes);
+        if self.is_too_long() {
+            return;
+        }
+        self.is_malformed |= is_malformed | (is_pseudo & self.has_regular);
         self.has_regular |= !is_pseudo;
-        let kept = match name {
-            b":method" => Kept::Method,
-            b":scheme" => Kept::Scheme,
-            b":path" => Kept::Path,
-            b":authority" => Kept::Authority,
-            b"host" => Kept::Host,
-            b"user-agent" => Kept::UserAgent,
-            b"referer" => Kept::Referrer,
-            b"accept-language" => Kept::AcceptLanguage,
-            b"content-length" => Kept::ContentLength,
-            b"purpose" | b"sec-purpose" | b"x-purpose" | b"x-moz" => return self.prefetch = true,
-            b"x-forwarded-for" => return self.forwarded.extend([b",", value].into_iter().flatten()),
-            b"connection" | b"proxy-connection" | b"keep-alive" | b"transfer-encoding" | b"upgrade" => {
-                return self.is_malformed = true;
-            }
-            b"te" => return self.is_malformed |= !value.eq_ignore_ascii_case(b"trailers"),
-            _ if policy.country_header.as_ref().is_some_and(|header| header.as_bytes() == name) => Kept::Country,
-            _ => return self.is_malformed |= is_pseudo,
+        let kept = match role {
+            Role::Kept(kept) => kept,
+            Role::Prefetch => return self.prefetch = true,
+            Role::Forwarded => return self.forwarded.extend([b",", value].into_iter().flatten()),
+            Role::None => return,
         };
         let place = self.text.len() as u16..(self.text.len() + value.len()) as u16;
         let is_repeated = self.kept[kept as usize].replace(place).is_some();

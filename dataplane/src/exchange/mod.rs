@@ -3,7 +3,7 @@
 mod fields;
 mod response;
 
-pub use self::fields::Fields;
+pub use self::fields::{Fields, Judged};
 pub use self::response::describe;
 use crate::client::Peer;
 use crate::clock::Now;

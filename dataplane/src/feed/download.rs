@@ -1,10 +1,10 @@
 //! Fetches a snapshot beside the one in service, resuming where an earlier attempt stopped.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use carom_snapshot::Snapshot;
+use carom_snapshot::{HUGE_PAGE_BYTES, Snapshot};
 use carom_wire::SnapshotOffer;
 
 use super::Uplink;
@@ -54,9 +54,15 @@ fn fetch_rest(uplink: &Uplink, offer: SnapshotOffer, url: Option<&str>, mut file
             tracing::info!("resuming snapshot {:016x} at byte {offset}", offer.id);
         }
         file.seek(SeekFrom::Start(offset))?;
-        let wanted_bytes = offer.size_bytes - offset;
-        if io::copy(&mut io::BufReader::with_capacity(1 << 18, body.take(wanted_bytes)), &mut file)? < wanted_bytes {
-            return Err(io::Error::other("the transfer ended early"));
+        let (mut body, mut piece) = (body.take(offer.size_bytes - offset), Vec::with_capacity(HUGE_PAGE_BYTES));
+        while body.limit() > 0 {
+            let to_boundary = HUGE_PAGE_BYTES as u64 - (offer.size_bytes - body.limit()) % HUGE_PAGE_BYTES as u64;
+            piece.clear();
+            let read = body.by_ref().take(to_boundary).read_to_end(&mut piece);
+            file.write_all(&piece)?;
+            if read? == 0 {
+                return Err(io::Error::other("the transfer ended early"));
+            }
         }
     }
     file.sync_all()

@@ -104,6 +104,8 @@ impl Follower {
                         tracing::info!("following the feed again");
                     }
                 }
+                // In one process, the control plane stops right after the edge.
+                Err(_) if stop.is_raised() => {}
                 Err(failure) => {
                     self.metrics.feed_errors.increment();
                     if last_failure.as_ref() != Some(&failure) {

@@ -17,6 +17,8 @@ mod watch;
 pub use follower::{Follower, restore};
 pub use handover::{Position, Predecessor};
 pub use identity::Identity;
+#[cfg(feature = "fuzz")]
+pub use journal::Journal;
 pub use misses::{Misses, Origin, Resolver};
 pub use pacing::{Backoff, Signal};
 pub use petitions::{Courier, Lanes, Ticket};

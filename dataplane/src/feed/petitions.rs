@@ -109,8 +109,11 @@ impl Courier {
             .iter()
             .map(|ticket| Petition { client: self.key.client(ticket.address), ..ticket.petition.clone() });
         let answered =
-            (!tickets.is_empty()).then(|| self.uplink.petition(&Petitions { petitions: petitions.collect() }).ok());
-        let mut verdicts = answered.flatten().unwrap_or_default().verdicts.into_iter();
+            (!tickets.is_empty()).then(|| self.uplink.petition(&Petitions { petitions: petitions.collect() }));
+        if let Some(Err(error)) = &answered {
+            tracing::debug!("{} visitors get 503, as their petitions failed: {error}", tickets.len());
+        }
+        let mut verdicts = answered.and_then(Result::ok).unwrap_or_default().verdicts.into_iter();
         tickets.iter().for_each(|ticket| ticket.settle(verdicts.next().unwrap_or_default()));
     }
 }

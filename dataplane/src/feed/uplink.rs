@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use carom_wire::{
-    CLICKS_PATH, CONTENT_TYPE, ClickDelivery, FEED_PATH, FeedReply, FeedRequest, MAX_MESSAGE_BYTES, Message,
+    CLICKS_PATH, CONTENT_TYPE, ClickDelivery, FEED_PATH, FeedReply, FeedRequest, MAX_REPLY_BYTES, Message,
     PETITIONS_PATH, PROTOCOL_HEADER, PROTOCOL_VERSION, Petitions, REGION_HEADER, SNAPSHOTS_PATH, Verdicts,
 };
 use parking_lot::Mutex;
@@ -61,7 +61,7 @@ impl Uplink {
             .max_idle_connections_per_host(6)
             .input_buffer_size(64 * 1024)
             .output_buffer_size(32 * 1024)
-            .user_agent(concat!("carom/", env!("CARGO_PKG_VERSION")));
+            .user_agent(carom_wire::USER_AGENT);
         Self {
             region: settings.region.into(),
             regions: settings.urls.iter().map(|_| AtomicUsize::new(UNKNOWN_REGION)).collect(),
@@ -164,7 +164,7 @@ impl Uplink {
         let response = checked(response)?;
         let region = response.headers().get(REGION_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
         self.regions[index].store(region.unwrap_or(0), Relaxed);
-        let body = response.into_body().into_with_config().limit(MAX_MESSAGE_BYTES as u64).read_to_vec();
+        let body = response.into_body().into_with_config().limit(MAX_REPLY_BYTES as u64).read_to_vec();
         body.map(Bytes::from).map_err(failed)
     }
 

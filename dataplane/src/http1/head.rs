@@ -4,7 +4,7 @@
 
 use memchr::{memchr, memchr2, memchr3};
 
-use super::scan::{byte_set, find_control, find_token_end};
+use super::scan::{PlainField, byte_set, find_control, find_token_end};
 use crate::decide::Method;
 use crate::limits::HEAD_BYTES;
 
@@ -52,6 +52,13 @@ pub fn parse(input: &[u8]) -> Result<Head<'_>, Stop> {
     let mut head = request_line(bytes).map_err(beyond_limit(414, "the request line is longer than 16 KiB"))?;
     fields(bytes, &mut head).map_err(beyond_limit(431, "the header fields are longer than 16 KiB"))?;
     Ok(head)
+}
+
+/// What looks like the code of a request that has not been parsed, if it is short.
+#[inline]
+pub fn glimpse_path(input: &[u8]) -> Option<&[u8]> {
+    let rest = input.strip_prefix(b"GET /")?;
+    Some(&rest[..rest.iter().take(32).position(|&byte| byte == b' ' || byte == b'?')?])
 }
 
 /// The value of each field called `name`, which is in lower case, in a head that has been parsed.
@@ -153,10 +160,32 @@ fn other_target<'a>(method: &[u8], target: &'a [u8]) -> Result<(&'a [u8], &'a [u
 
 #[inline]
 fn fields<'a>(bytes: &'a [u8], head: &mut Head<'a>) -> Result<(), Stop> {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn wide<'a>(bytes: &'a [u8], head: &mut Head<'a>) -> Result<(), Stop> {
+            fields_with(bytes, head, |at| super::scan::find_plain_field(bytes, at))
+        }
+        #[allow(unsafe_code)]
+        // SAFETY: the processor has AVX2.
+        return unsafe { wide(bytes, head) };
+    }
+    fields_with(bytes, head, |_| None)
+}
+
+#[inline(always)]
+fn fields_with<'a>(
+    bytes: &'a [u8],
+    head: &mut Head<'a>,
+    find_plain: impl Fn(usize) -> Option<PlainField>,
+) -> Result<(), Stop> {
     let (mut host, mut length, mut encoding) = (None, None, None);
     let mut asked_to_stay = false;
     let mut at = head.size_bytes;
-    while let Some((name, value, next)) = field(bytes, at)? {
+    while let Some((name, value, next)) = match find_plain(at) {
+        Some(PlainField { colon, end }) => Some((&bytes[at..colon], &bytes[colon + 1..end], end + 2)),
+        None => field(bytes, at)?,
+    } {
         at = next;
         // Names hold only token characters, and of those only a capital letter changes into a letter or a hyphen here.
         let is = |known: &[u8]| name.iter().zip(known).fold(0, |differs, (a, b)| differs | ((a | 0x20) ^ b)) == 0;

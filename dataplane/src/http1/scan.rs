@@ -1,4 +1,4 @@
-//! The two searches that parsing a head spends its time in, 16 bytes at a step where the processor allows.
+//! The searches that parsing a head spends its time in, 16 or 32 bytes at a step where the processor allows.
 
 /// The position of the first byte from `from` on that is below a space, or is DEL.
 #[inline]
@@ -12,6 +12,45 @@ pub fn find_control(bytes: &[u8], from: usize) -> Option<usize> {
 pub fn find_token_end(bytes: &[u8], from: usize) -> Option<usize> {
     let at = wide::skip_letters_and_hyphens(bytes, from);
     bytes[at..].iter().position(|&byte| !TOKEN[usize::from(byte)]).map(|found| at + found)
+}
+
+/// A line as browsers write it, within the fields of a head.
+pub struct PlainField {
+    pub colon: usize,
+    /// The position of its CR LF.
+    pub end: usize,
+}
+
+/// Finds a whole line that is a short name of letters and hyphens, a colon, and a value without a tab. `None` leaves
+/// the line to the searches above.
+#[cfg(target_arch = "x86_64")]
+#[allow(unsafe_code)]
+#[target_feature(enable = "avx2")]
+#[inline]
+pub fn find_plain_field(bytes: &[u8], from: usize) -> Option<PlainField> {
+    use std::arch::x86_64::*;
+
+    // Near the end it loads the last 32 bytes, and shifts out those that lie before `at`.
+    let last = bytes.len().checked_sub(32).filter(|_| from < bytes.len())?;
+    // SAFETY: 32 bytes from `last` or before are within `bytes`, and this load needs no alignment.
+    let load = |at: usize| (unsafe { _mm256_loadu_si256(bytes.as_ptr().add(at.min(last)).cast()) }, at - at.min(last));
+    let controls = |(block, before): (__m256i, usize)| {
+        let low = _mm256_cmpeq_epi8(_mm256_min_epu8(block, _mm256_set1_epi8(0x1f)), block);
+        _mm256_movemask_epi8(_mm256_or_si256(low, _mm256_cmpeq_epi8(block, _mm256_set1_epi8(0x7f)))) as u32 >> before
+    };
+    let first @ (block, before) = load(from);
+    let place = _mm256_sub_epi8(_mm256_or_si256(block, _mm256_set1_epi8(0x20)), _mm256_set1_epi8(b'a' as i8));
+    let letters = _mm256_cmpeq_epi8(_mm256_min_epu8(place, _mm256_set1_epi8(25)), place);
+    let name = _mm256_movemask_epi8(_mm256_or_si256(letters, _mm256_cmpeq_epi8(block, _mm256_set1_epi8(b'-' as i8))));
+    let colon = from + (name as u32 >> before).trailing_ones() as usize;
+    let (mut at, mut found) = (from, controls(first));
+    while found == 0 {
+        at = Some(at + 32).filter(|&next| next < bytes.len())?;
+        found = controls(load(at));
+    }
+    let end = at + found.trailing_zeros() as usize;
+    (colon > from && bytes.get(colon) == Some(&b':') && bytes.get(end..end + 2) == Some(b"\r\n"))
+        .then_some(PlainField { colon, end })
 }
 
 static TOKEN: [bool; 256] = byte_set(b"!#$%&'*+-.^_`|~");
@@ -97,5 +136,26 @@ mod tests {
                 assert_eq!(find_token_end(&bytes, 0), separates.then_some(at));
             }
         }
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[allow(unsafe_code)]
+    #[test]
+    fn a_plain_field_is_one_that_the_general_searches_find_too() {
+        let mut plain = 0;
+        for (before, size_bytes) in [(0, 40), (40, 8), (5, 70)].into_iter().filter(|_| is_x86_feature_detected!("avx2"))
+        {
+            for (at, byte) in (0..size_bytes + 2).flat_map(|at| (0..=255).map(move |byte| (at, byte))) {
+                let mut bytes = [&vec![b'\n'; before][..], b"a-b:", &vec![b'c'; size_bytes - 4], b"\r\n"].concat();
+                bytes[before + at] = byte;
+                // SAFETY: the processor has AVX2.
+                if let Some(PlainField { colon, end }) = unsafe { find_plain_field(&bytes, before) } {
+                    let general = crate::http1::head::field(&bytes, before);
+                    assert_eq!(general, Ok(Some((&bytes[before..colon], &bytes[colon + 1..end], end + 2))));
+                    plain += 1;
+                }
+            }
+        }
+        assert_eq!(plain > 10_000, is_x86_feature_detected!("avx2"));
     }
 }

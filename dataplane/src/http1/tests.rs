@@ -1,3 +1,5 @@
+//! The engine in memory, on good and bad requests.
+
 use std::sync::{Arc, LazyLock};
 
 use super::*;

@@ -21,39 +21,52 @@ impl Default for FieldDecoder {
     }
 }
 
+pub enum Step<'a> {
+    Field(&'a [u8], &'a [u8]),
+    /// The part is used up, and the block goes on in the next.
+    Partial,
+    End,
+}
+
 impl FieldDecoder {
     /// Decodes the next part of a block. After `None` the block was broken, and the connection must end.
-    #[inline]
     pub fn decode(&mut self, mut part: &[u8], is_last: bool, mut field: impl FnMut(&[u8], &[u8])) -> Option<()> {
+        while let Step::Field(name, value) = self.step(&mut part, is_last)? {
+            field(name, value);
+        }
+        Some(())
+    }
+
+    /// Takes one field off `part`.
+    #[inline]
+    pub(super) fn step(&mut self, part: &mut &[u8], is_last: bool) -> Option<Step<'_>> {
         let mut pair =
             ffi::nghttp2_nv { name: ptr::null_mut(), value: ptr::null_mut(), namelen: 0, valuelen: 0, flags: 0 };
-        loop {
-            let mut flags = 0;
-            // SAFETY: the inflater is alive and ours alone, `part` is valid for its length, and the outputs for a write.
-            let read = unsafe {
-                ffi::nghttp2_hd_inflate_hd3(
-                    self.0.as_ptr(),
-                    &raw mut pair,
-                    &raw mut flags,
-                    part.as_ptr(),
-                    part.len(),
-                    is_last.into(),
-                )
-            };
-            part = part.get(usize::try_from(read).ok()?..)?;
-            let has = |flag| flags.cast_unsigned() & flag != 0;
-            if has(ffi::NGHTTP2_HD_INFLATE_EMIT) {
-                // SAFETY: with that flag, both point to bytes of these lengths, which stay until the inflater's next call.
-                unsafe { field(bytes(pair.name, pair.namelen), bytes(pair.value, pair.valuelen)) };
-            }
-            if has(ffi::NGHTTP2_HD_INFLATE_FINAL) {
-                // SAFETY: as above, and no field is still borrowed.
-                unsafe { ffi::nghttp2_hd_inflate_end_headers(self.0.as_ptr()) };
-                return Some(());
-            } else if !has(ffi::NGHTTP2_HD_INFLATE_EMIT) && part.is_empty() {
-                return Some(());
-            }
-        }
+        let mut flags = 0;
+        // SAFETY: the inflater is alive and ours alone, `part` is valid for its length, and the outputs for a write.
+        let read = unsafe {
+            ffi::nghttp2_hd_inflate_hd3(
+                self.0.as_ptr(),
+                &raw mut pair,
+                &raw mut flags,
+                part.as_ptr(),
+                part.len(),
+                is_last.into(),
+            )
+        };
+        *part = part.get(usize::try_from(read).ok()?..)?;
+        let has = |flag| flags.cast_unsigned() & flag != 0;
+        // nghttp2 returns as soon as it has a field, so it never sets both flags.
+        Some(if has(ffi::NGHTTP2_HD_INFLATE_EMIT) {
+            // SAFETY: with that flag, both point to bytes of these lengths, which stay until the inflater's next call.
+            unsafe { Step::Field(bytes(pair.name, pair.namelen), bytes(pair.value, pair.valuelen)) }
+        } else if has(ffi::NGHTTP2_HD_INFLATE_FINAL) {
+            // SAFETY: as above, and no field is still borrowed.
+            unsafe { ffi::nghttp2_hd_inflate_end_headers(self.0.as_ptr()) };
+            Step::End
+        } else {
+            Step::Partial
+        })
     }
 }
 

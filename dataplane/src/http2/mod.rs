@@ -6,6 +6,7 @@ mod budget;
 mod frame;
 mod hpack;
 mod receive;
+mod repeats;
 mod streams;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,7 @@ pub use self::frame::PREFACE;
 use self::frame::{Code, DEFAULT_WINDOW_BYTES, Fault, Frame, LAST_STREAM};
 pub use self::hpack::FieldDecoder;
 use self::receive::Block;
+use self::repeats::RequestDecoder;
 use self::streams::Stream;
 use crate::client::Peer;
 use crate::clock::{Now, Uptime};
@@ -32,7 +34,7 @@ const DRAIN_PING: [u8; 8] = *b"draining";
 pub struct Engine {
     peer: Peer,
     stage: Stage,
-    decoder: FieldDecoder,
+    decoder: RequestDecoder,
     /// The header block that has begun and not ended, and its fields so far.
     block: Option<Block>,
     incoming: Exchange,
@@ -77,7 +79,7 @@ impl Engine {
         Self {
             peer,
             stage: Stage::Silent,
-            decoder: FieldDecoder::default(),
+            decoder: RequestDecoder::default(),
             block: None,
             incoming: Exchange::default(),
             streams: Vec::new(),

@@ -109,7 +109,7 @@ impl Engine {
             return Err((Code::EnhanceYourCalm, "a header block is too long, or has too many frames"));
         }
         let (fields, policy) = (&mut self.incoming.fields, &*turn.responder.policy);
-        let decoded = self.decoder.decode(part, is_last, |name, value| fields.add(name, value, policy));
+        let decoded = self.decoder.decode(part, is_last, fields, policy);
         decoded.ok_or((Code::Compression, "a header block cannot be decoded"))?;
         if !is_last {
             self.block = Some(block);

@@ -1,4 +1,4 @@
-//! `carom import` and `carom export`.
+//! `carom import`.
 
 mod remote;
 mod report;
@@ -13,8 +13,8 @@ use clap::Args;
 
 use self::remote::Remote;
 pub use self::report::Report;
-use super::api::{Api, Connection, encoded};
-use super::output::{OutputError, print_json};
+use super::api::{Api, Connection};
+use super::output::print_json;
 use crate::data_dir::DataDir;
 use crate::settings::{SchemeOptions, UsageError};
 
@@ -35,7 +35,7 @@ pub struct Reading {
     #[arg(long, value_parser = ["dmy", "mdy"])]
     date_order: Option<String>,
     /// The zone of times that name none, like Europe/Berlin [default: UTC]
-    #[arg(long, value_name = "ZONE")]
+    #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
     tz: Option<String>,
     /// Like windows-1251 [default: Unicode, or else Windows-1252]
     #[arg(long, value_name = "NAME")]
@@ -172,54 +172,4 @@ fn send(api: &Api, file: File, options: &ImportOptions, report: &mut Report) -> 
         }
     }
     bail!("the server went away; it is safe to run this again")
-}
-
-#[derive(Args)]
-pub struct Export {
-    /// Only jsonl has the hashes of passwords [default: as --output ends, or csv]
-    #[arg(long, value_parser = ["csv", "jsonl"])]
-    format: Option<String>,
-    /// Write this file, which appears only once it is whole [default: standard output]
-    #[arg(long, short, value_name = "FILE")]
-    output: Option<PathBuf>,
-    #[arg(long)]
-    owner: Option<String>,
-    #[arg(long)]
-    tag: Option<String>,
-    #[arg(long)]
-    domain: Option<String>,
-    #[command(flatten)]
-    connection: Connection,
-}
-
-impl Export {
-    pub fn run(self, data_dir: &DataDir) -> Result<()> {
-        let is_json = self.connection.json
-            || self
-                .output
-                .as_deref()
-                .and_then(Path::extension)
-                .is_some_and(|ending| ending.to_string_lossy().contains("json"));
-        let given = [
-            ("format", self.format.or(is_json.then(|| "jsonl".into()))),
-            ("owner", self.owner),
-            ("tag", self.tag),
-            ("domain", self.domain),
-        ];
-        let query: Vec<_> =
-            given.into_iter().filter_map(|(name, value)| Some(format!("{name}={}", encoded(&value?)))).collect();
-        let mut body = self.connection.open(data_dir)?.download(&format!("/v1/export?{}", query.join("&")))?;
-        let Some(output) = self.output else {
-            return io::copy(&mut body, &mut io::stdout().lock())
-                .map(drop)
-                .context(OutputError)
-                .context("the export is not whole");
-        };
-        let mut write = || -> Result<()> {
-            let mut file = tempfile::NamedTempFile::new_in(std::path::absolute(&output)?.with_file_name(""))?;
-            io::copy(&mut body, &mut file).and_then(|_| file.as_file().sync_all())?;
-            Ok(file.persist(&output).map(drop)?)
-        };
-        write().with_context(|| format!("{} was not written", output.display()))
-    }
 }

@@ -23,7 +23,7 @@ const PAGE_LINKS: u64 = 1000;
 const PASSES: u64 = 3;
 
 /// The seconds before each further attempt at a request, unless the server asks for more.
-const RETRIES: [u64; 4] = [1, 2, 5, 15];
+const RETRY_SECONDS: [u64; 4] = [1, 2, 5, 15];
 
 #[derive(Args)]
 #[command(next_help_heading = "From a running shortener")]
@@ -179,7 +179,9 @@ impl Source {
                 &route,
                 &link["domain"].as_str().map(|domain| format!("domain={}", encoded(domain))).unwrap_or_default(),
             )? {
-                Some(mut rules) => link["redirectRules"] = rules["redirectRules"].take(),
+                Some(rules) => {
+                    link["redirectRules"] = rules.get("redirectRules").context("its reply is no list of rules")?.clone()
+                }
                 None => self.may_have_rules = false,
             }
         } else if self.product == Product::Shlink && link["hasRedirectRules"] == false {
@@ -190,7 +192,7 @@ impl Source {
 
     /// `None` for 404.
     fn get(&self, route: &str, query: &str) -> Result<Option<Value>> {
-        let (url, mut pauses) = (format!("{}{route}", self.base), RETRIES.into_iter());
+        let (url, mut pauses) = (format!("{}{route}", self.base), RETRY_SECONDS.into_iter());
         loop {
             let sent = match self.product {
                 // In the body, since an address ends up in logs.

@@ -9,7 +9,7 @@ use carom_controlplane::{ImportEvent, ImportTally};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 
-use crate::client::output::{OutputError, print_table, text};
+use crate::client::output::{LINK_COLUMNS, OutputError, print_table, text};
 
 pub const PREVIEW_LINKS: u64 = 10;
 
@@ -64,7 +64,7 @@ impl Report {
                 let line = if self.as_json {
                     Value::from(link).to_string()
                 } else {
-                    format!("{}\t{}", text(&link["short_url"]), text(&link["url"]))
+                    ["short_url", "url"].map(|name| link.get(name).map(text).unwrap_or_default()).join("\t")
                 };
                 self.output_error = writeln!(self.output, "{line}").err();
                 return self.output_error.as_ref().map_or(Ok(()), |error| Err(error.kind().into()));
@@ -114,14 +114,7 @@ impl Report {
         self.output_error.take().map_or_else(|| self.output.flush(), Err).context(OutputError)?;
         self.rejects_file.iter_mut().try_for_each(Write::flush).context("cannot write the file of rejects")?;
         if !self.preview.is_empty() {
-            let columns = [
-                ("CODE", "/code"),
-                ("STATUS", "/status"),
-                ("CLICKS", "/clicks"),
-                ("CREATED", "/created_at"),
-                ("URL", "/url"),
-            ];
-            print_table(&std::mem::take(&mut self.preview).into(), &columns, "")?;
+            print_table(&std::mem::take(&mut self.preview).into(), &LINK_COLUMNS, "")?;
         }
         outcome.with_context(|| self.name.clone())
     }

@@ -8,8 +8,8 @@ use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::timeout;
 
 use crate::analytics::rollup::damaged;
-use crate::database::{Result, StoreError};
 use crate::engines::Address;
+use crate::error::{Result, StoreError};
 use crate::limits::{CLICKHOUSE_QUERIES, CLICKHOUSE_REPLY_BYTES, QUEUE_TIMEOUT, STATEMENT_TIMEOUT};
 use crate::secrets::random_u64;
 

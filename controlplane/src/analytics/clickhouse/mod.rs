@@ -23,8 +23,8 @@ use super::once::{self, Arrival, Mark};
 use super::rollup::scope::{Named, subject_of};
 use super::rollup::{DAY_MS, MINUTE_MS, Marks, damaged};
 use super::{Boot, Carried, OwnerId, Question, Report, Retention, Run, SharedStats, Stats};
-use crate::database::{Result, StoreError};
 use crate::engines::Address;
+use crate::error::{Result, StoreError};
 use crate::limits::{LISTED_BOOTS, RANKED_LINKS, SCAN_LINKS};
 
 pub struct ClickHouseStats {

@@ -9,23 +9,23 @@ use super::facts::{AGENT, BOTS, Conditions, EVER, Level, QUARTER, ROLLED, most_f
 use super::turns::{BOT, PERSON, UNKNOWN};
 use crate::analytics::rollup::{MINUTE_MS, Marks, Resolution, Tally, damaged};
 use crate::analytics::{Dimension, OwnerId, Question, Report};
-use crate::database::Result;
+use crate::error::Result;
 use crate::limits::TOTALS_TIMEOUT;
 
-const DAY: i64 = 1440;
+const DAY_MINUTES: i64 = 1440;
 
 /// As of the turn `last`.
 pub async fn report(client: &Client, question: &Question, last: u64, kept_from: [i64; 3]) -> Result<Report> {
     let mut tally = Tally::new(question, Marks::rolled_up(kept_from));
     let Conditions { level, of_roll_ups, of_clicks } = Conditions::new(&question.subjects);
     let (start, end) = (tally.minutes.start.max(kept_from[2]), tally.minutes.end);
-    let (first_day, end_day) = (Resolution::Day.ceiling(start) / DAY, end / DAY);
+    let (first_day, end_day) = (Resolution::Day.ceiling(start) / DAY_MINUTES, end / DAY_MINUTES);
     let whole_days = format!("day >= {first_day} AND day < {end_day}");
     let between = |start: i64, end: i64| {
         format!(
             "day >= {} AND day <= {} AND time_ms >= {} AND time_ms < {}",
-            start / DAY,
-            end / DAY,
+            start / DAY_MINUTES,
+            end / DAY_MINUTES,
             start * MINUTE_MS,
             end * MINUTE_MS
         )
@@ -37,8 +37,11 @@ pub async fn report(client: &Client, question: &Question, last: u64, kept_from: 
     );
     let rolled = add(&mut tally, client.select(&summed(&rolled_up)).await?)?;
     let mut parts = vec![format!("{whole_days} AND turn > {rolled}")];
-    let rest =
-        if first_day <= end_day { vec![(start, first_day * DAY), (end_day * DAY, end)] } else { vec![(start, end)] };
+    let rest = if first_day <= end_day {
+        vec![(start, first_day * DAY_MINUTES), (end_day * DAY_MINUTES, end)]
+    } else {
+        vec![(start, end)]
+    };
     parts.extend(rest.into_iter().filter(|(start, end)| start < end).map(|(start, end)| between(start, end)));
     let parts: Vec<_> = parts.into_iter().map(|part| format!("{part} AND {of_clicks} AND turn <= {last}")).collect();
     let facts = level.facts().into_iter().filter(|fact| fact.0 != EVER).flat_map(|(dimension, value, only)| {
@@ -99,7 +102,7 @@ fn add(tally: &mut Tally, mut rows: Reader) -> Result<u64> {
             (BOTS, _) => sum.bots += clicks,
             (QUARTER, _) => {
                 sum.clicks += clicks;
-                let minute = day * DAY + i64::from(number()?) * Resolution::Quarter.minutes();
+                let minute = day * DAY_MINUTES + i64::from(number()?) * Resolution::Quarter.minutes();
                 tally.points.extend(tally.by_minute.is_none().then_some((minute, clicks)));
             }
             (AGENT, _) => {

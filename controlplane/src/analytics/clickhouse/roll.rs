@@ -10,7 +10,7 @@ use super::turns::{self, PERSON, TURN};
 use crate::analytics::OwnerId;
 use crate::analytics::once::CDN;
 use crate::analytics::rollup::{MINUTE_MS, Resolution};
-use crate::database::{Result, StoreError};
+use crate::error::{Result, StoreError};
 use crate::limits::{CDN_MARK_DAYS, ROLL_AGE, ROLL_CLICKS, ROLL_TIMEOUT};
 
 const LOCK: &str = "roll";

@@ -17,7 +17,7 @@ use super::roll::ROLLED_THROUGH;
 use super::rows::{CLICKS, rows};
 use crate::analytics::once::{Arrival, Fresh, Mark};
 use crate::analytics::rollup::damaged;
-use crate::database::{Result, StoreError};
+use crate::error::{Result, StoreError};
 use crate::limits::QUEUE_TIMEOUT;
 use crate::secrets::random_u64;
 

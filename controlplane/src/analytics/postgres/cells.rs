@@ -7,8 +7,8 @@ use crate::analytics::rollup::entries::Total;
 use crate::analytics::rollup::scope::{GROUP_SHARDS, LINK_SHARDS, name_in};
 use crate::analytics::rollup::{Cell, Resolution, Scope};
 use crate::analytics::{CarriedCell, OwnerId};
-use crate::database::Result;
 use crate::engines::{Column, Db};
+use crate::error::Result;
 
 /// The rows that one statement writes or deletes.
 const STEP_ROWS: i64 = 2000;

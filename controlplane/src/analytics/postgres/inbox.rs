@@ -4,8 +4,8 @@ use super::{cells, kept_from};
 use crate::analytics::rollup::entries::{self, Entries};
 use crate::analytics::rollup::scope::LINK_SHARDS;
 use crate::analytics::rollup::{Resolution, Scope};
-use crate::database::Result;
 use crate::engines::{Column, Db};
+use crate::error::Result;
 use crate::limits::{INBOX_AGE, INBOX_SHARD_BYTES};
 use crate::secrets::random_id;
 

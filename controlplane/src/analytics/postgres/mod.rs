@@ -17,8 +17,8 @@ use super::once::{self, Arrival, Mark};
 use super::rollup::entries::{Total, parse};
 use super::rollup::{DAY_MS, MINUTE_MS, Marks, Resolution, SHARDS, Scope, Tally, scope, summary};
 use super::{Boot, Carried, OwnerId, Question, Report, Retention, Run, SharedStats, Stats};
-use crate::database::Result;
 use crate::engines::{Address, Column, Db, Part, Postgres, in_one_view};
+use crate::error::Result;
 use crate::limits::{CDN_MARK_DAYS, LISTED_BOOTS, RANKED_LINKS, SCAN_LINKS};
 
 const PART: Part = Part { name: "stats", migrations: &[include_str!("1-initial.sql")] };

@@ -13,7 +13,7 @@ use super::damaged;
 use super::visitors::Visitors;
 use crate::analytics::Dimension;
 use crate::analytics::describe::Visit;
-use crate::database::Result;
+use crate::error::Result;
 use crate::limits::KEPT_VALUES;
 
 /// The dimension with which a day's cell keeps its clicks by quarter of an hour, so that any zone's days can be cut.

@@ -3,7 +3,7 @@
 use carom_link::varint;
 
 use super::{Cell, Resolution, SHARDS, Scope, damaged, quarter_of_day};
-use crate::database::Result;
+use crate::error::Result;
 
 pub struct Entries(Vec<(Vec<u8>, Vec<u8>)>);
 

@@ -15,7 +15,7 @@ pub use self::cell::Cell;
 pub use self::marks::{Mark, Marks, Resolution, quarter_of_day};
 pub use self::scope::{SHARDS, Scope};
 pub use self::tally::Tally;
-use crate::database::StoreError;
+use crate::error::StoreError;
 
 pub const MINUTE_MS: i64 = 60_000;
 pub const DAY_MS: i64 = 86_400_000;

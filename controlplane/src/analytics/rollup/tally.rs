@@ -6,7 +6,7 @@ use super::entries::Entry;
 use super::marks::{cover, widened};
 use super::{Cell, Marks, Resolution};
 use crate::analytics::{Question, Report};
-use crate::database::Result;
+use crate::error::Result;
 
 pub struct Tally {
     /// The question's, widened.

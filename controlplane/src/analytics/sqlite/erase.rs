@@ -8,7 +8,7 @@ use super::{marks, roll};
 use crate::analytics::OwnerId;
 use crate::analytics::rollup::scope::{GROUP_SHARDS, LINK_SHARDS, name_in};
 use crate::analytics::rollup::{Cell, Resolution, Scope};
-use crate::database::Result;
+use crate::error::Result;
 
 /// A resolution and a minute. Finer ones come first, so that nothing is rolled up behind the eraser.
 pub type Place = (Resolution, i64);

@@ -9,7 +9,7 @@ use super::table::{self, Adder};
 use crate::analytics::rollup::entries::{self, Entries, Entry, parse};
 use crate::analytics::rollup::scope::LINK_SHARDS;
 use crate::analytics::rollup::{Resolution, damaged};
-use crate::database::Result;
+use crate::error::Result;
 use crate::limits::{INBOX_AGE, INBOX_BYTES, INBOX_SHARD_BYTES};
 
 /// Stores the entries, and folds the fullest shards while the inbox is over its limits.

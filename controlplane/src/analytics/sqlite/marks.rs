@@ -3,7 +3,7 @@
 use rusqlite::Connection;
 
 use crate::analytics::rollup::{Mark, Marks, Resolution, damaged};
-use crate::database::Result;
+use crate::error::Result;
 
 pub fn read(db: &Connection) -> Result<Marks> {
     let mut statement =

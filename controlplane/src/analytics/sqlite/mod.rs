@@ -25,7 +25,8 @@ use tokio::sync::mpsc;
 use super::describe::Described;
 use super::rollup::{DAY_MS, MINUTE_MS, SHARDS, Scope, scope, summary};
 use super::{Boot, OwnerId, Question, Report, Retention, Run, Stats};
-use crate::database::{Database, Result, Schema};
+use crate::database::{Database, Schema};
+use crate::error::Result;
 use crate::limits::{LISTED_BOOTS, SCAN_LINKS, SINK_NICENESS};
 
 pub const SCHEMA: Schema = Schema {

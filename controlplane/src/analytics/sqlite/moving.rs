@@ -8,7 +8,7 @@ use crate::analytics::once::{self as shared, Mark, PAGE_NUMBERS};
 use crate::analytics::rollup::entries::Total;
 use crate::analytics::rollup::{DAY_MS, Resolution};
 use crate::analytics::{Carried, CarriedCell, Retention, SharedStats, Stats};
-use crate::database::Result;
+use crate::error::Result;
 
 /// One part has this many rows, or this many bytes of cells.
 const PART_ROWS: usize = 5000;

@@ -4,7 +4,7 @@ use carom_wire::ClickBatch;
 use rusqlite::{Connection, params};
 
 use crate::analytics::{Boot, Run};
-use crate::database::Result;
+use crate::error::Result;
 use crate::limits::CDN_MARK_DAYS;
 
 /// False if the batch has been counted before.

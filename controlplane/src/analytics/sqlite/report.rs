@@ -6,7 +6,7 @@ use rusqlite::{Connection, OptionalExtension};
 use super::{inbox, marks, table};
 use crate::analytics::rollup::{Resolution, Scope, Tally};
 use crate::analytics::{Question, Report};
-use crate::database::Result;
+use crate::error::Result;
 
 pub fn totals(db: &Connection, scopes: &[Scope]) -> Result<Vec<u64>> {
     let mut waiting: HashMap<&[u8], u64> = scopes.iter().map(|scope| (&scope.0[..], 0)).collect();

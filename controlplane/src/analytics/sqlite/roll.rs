@@ -11,7 +11,7 @@ use super::table::{self, Adder, key};
 use crate::analytics::Retention;
 use crate::analytics::rollup::scope::AFTER_ALL;
 use crate::analytics::rollup::{Cell, Mark, Resolution, quarter_of_day};
-use crate::database::Result;
+use crate::error::Result;
 
 /// The rows that one transaction reads or deletes, so that deliveries never wait long behind it.
 const STEP_ROWS: i64 = 6000;

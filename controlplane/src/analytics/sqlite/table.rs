@@ -7,7 +7,7 @@ use rusqlite::{CachedStatement, Connection, OptionalExtension};
 use smallvec::SmallVec;
 
 use crate::analytics::rollup::{Cell, Resolution, damaged};
-use crate::database::Result;
+use crate::error::Result;
 
 /// With its key, a longer cell would not fit the part of a page that SQLite gives one row.
 const SMALL_CELL_BYTES: usize = 3500;

@@ -186,7 +186,7 @@ async fn every_range_has_its_exact_sums_through_late_clicks_half_done_roll_ups_r
         let from = now - [20, 400, 6 * DAY].map(|span| rng.i64(0..span))[rng.usize(..3)];
         let asked = from..rng.i64(from + 1..now + 30);
         widened += usize::from(rig.check(rng.usize(..12), asked.clone(), round % 3 == 0).await != asked);
-        rig.check(rng.usize(..12), 0..question::END_OF_TIME, false).await;
+        rig.check(rng.usize(..12), 0..question::LAST_MINUTE, false).await;
 
         let people = |link| rig.clicks.iter().filter(|click| click.link == link && click.agent != 2).count() as u64;
         let totals = rig.stats.totals((0..12).map(|link| (owner(link), key(link))).collect()).await.unwrap();
@@ -232,7 +232,7 @@ async fn clicks_are_kept_again_once_a_clock_that_ran_ahead_is_right(mut rig: Rig
     rig.tend(START, retention, 1000).await;
     rig.add(vec![click(0, START + 1)]).await;
     rig.tend(START + 5, retention, 1000).await;
-    rig.check(0, 0..question::END_OF_TIME, true).await;
+    rig.check(0, 0..question::LAST_MINUTE, true).await;
 }
 
 async fn recent_clicks_outrank_many_old_ones(mut rig: Rig) {

@@ -64,7 +64,7 @@ async fn answers(stats: &dyn Stats) -> Vec<String> {
         group(OwnerId::EVERYONE, None),
         Subject::UnknownCodes,
     ] {
-        for (minutes, step) in [(0..END_OF_TIME, 15), (START + 3..START + 2 * DAY + 700, 1)] {
+        for (minutes, step) in [(0..LAST_MINUTE, 15), (START + 3..START + 2 * DAY + 700, 1)] {
             let question = Question { subjects: vec![subject.clone()], minutes, by_minute: step == 1 };
             let Report { clicks, bots, uniques, points, values, .. } = stats.report(question).await.unwrap();
             let points = sums(points.into_iter().map(|point| (point.0 / step, point.1)));

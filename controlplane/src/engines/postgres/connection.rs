@@ -13,8 +13,8 @@ use tokio_postgres::types::{FromSqlOwned, ToSql};
 use tokio_postgres::{Client, Config, Row, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::database::{Result, StoreError};
 use crate::engines::Address;
+use crate::error::{Result, StoreError};
 use crate::limits::{ENGINE_CONNECT_TIMEOUT, QUEUE_TIMEOUT};
 
 /// Every statement here has an index to go by, and a plan that was made while a table was empty is kept as it fills.

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout};
 use self::connection::Connector;
 pub use self::connection::{Column, Db};
 use super::Address;
-use crate::database::{Result, StoreError};
+use crate::error::{Result, StoreError};
 use crate::limits::{QUEUE_TIMEOUT, SHARED_CONNECTIONS, STATEMENT_TIMEOUT};
 use crate::secrets::{random_id, random_u64};
 

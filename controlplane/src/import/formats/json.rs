@@ -21,7 +21,7 @@ const LISTS: [&str; 9] =
 pub fn read(mut input: impl BufRead, start: [&str; 2], pass: &mut Pass<'_>) -> Result<(), ImportError> {
     let is_object = |line: &str| line.starts_with('{') && serde_json::from_str::<IgnoredAny>(line).is_ok();
     let place = Place::default();
-    let mut walk = Walk { pass, place: &place, columns: None, failure: None };
+    let mut walk = Walk { pass, place: &place, columns: None, given: 0, failure: None };
     if is_object(start[0]) || start[0].starts_with("{\"") && is_object(start[1]) && !start[0].ends_with('[') {
         walk.pass.traits.format = "JSON Lines";
         return each_line(input, |line, text| {
@@ -86,12 +86,14 @@ struct Walk<'a, 'b> {
     place: &'a Place,
     /// Those of the last object, which the next is likely to share.
     columns: Option<(Vec<String>, Columns)>,
+    given: u64,
     failure: Option<ImportError>,
 }
 
 impl Walk<'_, '_> {
     fn give(&mut self, line: u64, names: Vec<String>, texts: &[String]) -> Result<(), ImportError> {
         self.place.bytes.set(0);
+        self.given += 1;
         if self.columns.as_ref().is_none_or(|(known, _)| *known != names) {
             let columns = Columns::new(names.iter().map(String::as_str), self.pass.options);
             if columns.has(Field::Url) {
@@ -141,6 +143,7 @@ impl<'de> Visitor<'de> for &mut Walk<'_, '_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
         let (line, mut cells, mut is_link) = (self.place.breaks.get() + 1, (Vec::new(), Vec::new()), true);
+        let given_before = self.given;
         while let Some(key) = entries.next_key::<String>()? {
             if LISTS.contains(&key.as_str())
                 || key.strip_prefix("link_").is_some_and(|number| number.parse::<u64>().is_ok())
@@ -154,7 +157,13 @@ impl<'de> Visitor<'de> for &mut Walk<'_, '_> {
                 flatten(key, value, &mut cells);
             }
         }
-        let given = if is_link { self.give(line, cells.0, &cells.1) } else { Ok(()) };
+        // A link may have such a key, too.
+        let has_target = || Columns::new(cells.0.iter().map(String::as_str), self.pass.options).has(Field::Url);
+        let given = if is_link || self.given == given_before && has_target() {
+            self.give(line, cells.0, &cells.1)
+        } else {
+            Ok(())
+        };
         self.stop_on(given)
     }
 }

@@ -157,7 +157,10 @@ fn next_word(rest: &mut &str) -> Option<Result<String, char>> {
     let mut chars = rest.trim_start().chars();
     let (quote, mut word) = match chars.clone().next()? {
         '#' => return None,
-        mark @ (';' | '{' | '}') => return Some(Err((mark, *rest = &chars.as_str()[1..]).0)),
+        mark @ (';' | '{' | '}') => {
+            *rest = &chars.as_str()[1..];
+            return Some(Err(mark));
+        }
         '"' | '\'' => (chars.next(), String::new()),
         _ => (None, String::new()),
     };
@@ -165,7 +168,10 @@ fn next_word(rest: &mut &str) -> Option<Result<String, char>> {
         *rest = chars.as_str();
         match chars.next() {
             Some('\\') if chars.as_str().starts_with(['"', '\'', '\\']) => word.extend(chars.next()),
-            Some(c) if Some(c) == quote => return Some(Ok((word, *rest = chars.as_str()).0)),
+            Some(c) if Some(c) == quote => {
+                *rest = chars.as_str();
+                return Some(Ok(word));
+            }
             Some(c) if quote.is_some() || !(c.is_whitespace() || c == ';' || c == '{' && !word.ends_with('$')) => {
                 word.push(c)
             }

@@ -56,6 +56,15 @@ impl Pass<'_> {
     }
 }
 
+const ZIP: [u8; 4] = *b"PK\x03\x04";
+
+/// For a tighter limit than [`read`] has.
+pub fn check_unpacked_size(file: &File, most_bytes: u64) -> Result<(), ImportError> {
+    let mut start = [0; 4];
+    file.read_at(&mut start, 0)?;
+    if start == ZIP { workbook::check_size(file, most_bytes) } else { Ok(()) }
+}
+
 pub fn read(
     file: &File,
     options: &ImportOptions,
@@ -64,7 +73,7 @@ pub fn read(
     let (mut pass, mut start) = (Pass { options, traits: Traits::default(), each }, [0; 4]);
     file.read_at(&mut start, 0)?;
     match start {
-        [b'P', b'K', 3, 4] => workbook::read(file, &mut pass)?,
+        ZIP => workbook::read(file, &mut pass)?,
         [0x1f, 0x8b, ..] => {
             return Err(ImportError::Unreadable("it is compressed; unpack it, or pipe it through zcat".into()));
         }

@@ -4,7 +4,7 @@ use std::io::{self, BufRead, Read};
 
 use csv::StringRecord;
 
-use super::text::Filtered;
+use super::text::{Filtered, retain};
 use super::{Pass, is_blank};
 use crate::import::columns::Columns;
 use crate::import::record::Record;
@@ -75,14 +75,15 @@ pub fn read(mut input: impl BufRead, header: Header, pass: &mut Pass<'_>) -> Res
     let (mut table, mut cells) = (reader(input.chain(END_MARK.as_bytes()), header.separator), StringRecord::new());
     loop {
         table.get_mut().set_limit(ROW_BYTES);
+        let first_line = header.line + table.position().line();
         let has_row = table.read_record(&mut cells);
         // The reader skips empty lines before a record, so its first line is found by counting back from its end.
-        let breaks_within = cells.as_slice().bytes().filter(|&byte| byte == b'\n').count() as u64;
+        let breaks_within = cells.as_slice().matches('\n').count() as u64;
         let line = header.line + table.position().line().saturating_sub(1 + breaks_within);
         if table.get_ref().limit() == 0 || cells.as_slice().ends_with(&END_MARK[1..]) {
             return Err(ImportError::Unreadable(format!(
                 "line {}: a quotation mark is never closed, or the row is longer than 1 MiB",
-                line + 1
+                if breaks_within == 0 { line.max(first_line) } else { line + 1 }
             )));
         } else if !has_row.map_err(io::Error::from)? {
             return Ok(());
@@ -94,14 +95,20 @@ pub fn read(mut input: impl BufRead, header: Header, pass: &mut Pass<'_>) -> Res
 /// Drops the spaces before a cell, which would keep its opening quotation mark from counting as one.
 fn reader(input: impl Read, separator: u8) -> csv::Reader<io::Take<impl Read>> {
     let (mut at_start, mut began_quoted, mut is_quoted) = (true, false, false);
-    let tidy = move |byte| {
-        if at_start && byte == b' ' {
-            return None;
-        }
-        began_quoted = if at_start { byte == b'"' } else { began_quoted };
-        is_quoted ^= began_quoted && byte == b'"';
-        at_start = !is_quoted && (byte == separator || byte == b'\n');
-        Some(byte)
+    let tidy = move |block: &mut [u8]| {
+        // Without spaces and quotation marks, only the last byte has anything to tell.
+        let is_plain = !began_quoted && !block.contains(&b' ') && !block.contains(&b'"');
+        let skipped_bytes = if is_plain { block.len().saturating_sub(1) } else { 0 };
+        skipped_bytes
+            + retain(&mut block[skipped_bytes..], |byte| {
+                if at_start && byte == b' ' {
+                    return None;
+                }
+                began_quoted = if at_start { byte == b'"' } else { began_quoted };
+                is_quoted ^= began_quoted && byte == b'"';
+                at_start = !is_quoted && (byte == separator || byte == b'\n');
+                Some(byte)
+            })
     };
     csv::ReaderBuilder::new()
         .delimiter(separator)

@@ -27,7 +27,7 @@ pub fn encoding_of(mut file: &File, pass: &mut Pass<'_>) -> Result<&'static Enco
         _ => {}
     }
     while let bytes @ [_, ..] = input.fill_buf()? {
-        for chunk in bytes.utf8_chunks().filter(|_| !bytes.is_ascii()) {
+        for chunk in (if bytes.is_ascii() { &[] } else { bytes }).utf8_chunks() {
             good += chunk.valid().bytes().filter(|&byte| byte >= 0xc0).count();
             bad += usize::from(!chunk.invalid().is_empty());
         }
@@ -51,31 +51,42 @@ pub fn open<'a>(mut file: &'a File, encoding: &'static Encoding) -> io::Result<i
         .build(file);
     let mut after_return = false;
     // So that lines are found and counted alike in files from any system.
-    Ok(BufReader::new(Filtered(decoded, move |byte| {
-        match (std::mem::replace(&mut after_return, byte == b'\r'), byte) {
+    let filter = move |block: &mut [u8]| {
+        if !after_return && !block.contains(&b'\r') {
+            return block.len();
+        }
+        retain(block, |byte| match (std::mem::replace(&mut after_return, byte == b'\r'), byte) {
             (true, b'\n') => None,
             (_, b'\r') => Some(b'\n'),
             _ => Some(byte),
-        }
-    })))
+        })
+    };
+    Ok(BufReader::with_capacity(1 << 16, Filtered(decoded, filter)))
 }
 
-/// Replaces or drops each byte of its input.
+/// Changes each block of its input in place. The filter says how many bytes are left.
 pub struct Filtered<R, F>(pub R, pub F);
 
-impl<R: Read, F: FnMut(u8) -> Option<u8>> Read for Filtered<R, F> {
+impl<R: Read, F: FnMut(&mut [u8]) -> usize> Read for Filtered<R, F> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
-            let (read_bytes, mut kept) = (self.0.read(buffer)?, 0);
-            for at in 0..read_bytes {
-                if let Some(byte) = (self.1)(buffer[at]) {
-                    buffer[kept] = byte;
-                    kept += 1;
-                }
-            }
-            if kept > 0 || read_bytes == 0 {
-                return Ok(kept);
+            let read_bytes = self.0.read(buffer)?;
+            let kept_bytes = (self.1)(&mut buffer[..read_bytes]);
+            if kept_bytes > 0 || read_bytes == 0 {
+                return Ok(kept_bytes);
             }
         }
     }
+}
+
+/// Replaces or drops each byte, and says how many are left.
+pub fn retain(block: &mut [u8], mut each: impl FnMut(u8) -> Option<u8>) -> usize {
+    let mut kept_bytes = 0;
+    for at in 0..block.len() {
+        if let Some(byte) = each(block[at]) {
+            block[kept_bytes] = byte;
+            kept_bytes += 1;
+        }
+    }
+    kept_bytes
 }

@@ -16,7 +16,7 @@ const COLUMNS: u32 = 1 << 14;
 
 pub fn read(mut file: &File, pass: &mut Pass<'_>) -> Result<(), ImportError> {
     pass.traits.format = "an Excel workbook";
-    check_size(file)?;
+    check_size(file, WORKBOOK_BYTES)?;
     file.rewind()?;
     let (mut book, mut chosen) = (Xlsx::new(BufReader::new(file)).map_err(damaged)?, None);
     for sheet in book.sheet_names() {
@@ -42,14 +42,14 @@ pub fn read(mut file: &File, pass: &mut Pass<'_>) -> Result<(), ImportError> {
 }
 
 /// Its texts are all held in memory, and the sizes that it states may be false.
-fn check_size(file: &File) -> Result<(), ImportError> {
-    let (mut archive, mut left_bytes) = (zip::ZipArchive::new(file).map_err(damaged)?, WORKBOOK_BYTES);
+pub fn check_size(file: &File, most_bytes: u64) -> Result<(), ImportError> {
+    let (mut archive, mut left_bytes) = (zip::ZipArchive::new(file).map_err(damaged)?, most_bytes + 1);
     for index in 0..archive.len() {
         left_bytes -= io::copy(&mut archive.by_index(index).map_err(damaged)?.take(left_bytes), &mut io::sink())
             .map_err(damaged)?;
     }
     if left_bytes == 0 {
-        Err(ImportError::Unreadable("it unpacks to more than 1 GiB; save it as CSV".into()))
+        Err(ImportError::Unreadable(format!("it unpacks to more than {} MiB; save it as CSV", most_bytes >> 20)))
     } else {
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use carom_link::{Alias, GENERATED_CODE_CHARS, Key, MAX_PREFIX_SEGMENTS, looks, varint};
+use carom_link::{Alias, GENERATED_CODE_CHARS, MAX_PREFIX_SEGMENTS, looks};
 
 use super::labels::{self, Label};
 use super::{counters, links, log, row};
@@ -123,10 +123,7 @@ impl Claims {
 }
 
 fn folded_key(link: &Link, code: &str) -> Vec<u8> {
-    let mut key = Vec::new();
-    varint::write(&mut key, u64::from(link.domain.0) << 2);
-    key.extend_from_slice(code.as_bytes());
-    Key::from_bytes(&key).folded().into_bytes()
+    carom_link::KeyBuf::folded(link.domain, code).into_bytes()
 }
 
 fn prefixes(link: &Link) -> impl Iterator<Item = Vec<u8>> {

@@ -6,9 +6,7 @@ use super::{PostgresStore, counters, links, unsigned};
 use crate::abuse::{Complaint, ComplaintKind, Complaints};
 use crate::engines::Db;
 use crate::limits::{QUEUED_REPORTS, REPORT_REASONS};
-use crate::store::Result;
-
-const DAY_SECONDS: i64 = 86_400;
+use crate::store::{DAY_SECONDS, Result};
 
 async fn complain(db: Db, link_id: i64, kind: ComplaintKind, reason: &str, now: i64) -> Result<bool> {
     db.run("DELETE FROM complaints WHERE dismissed = 1 AND updated_at < $1", &[&(now - DAY_SECONDS)]).await?;

@@ -36,7 +36,7 @@ pub async fn announce(db: &Db, hooks: &[Webhook], events: Vec<(Event, &Link)>) -
         let (mut drafts, mut queued, mut dropped) = (Vec::new(), 0, 0);
         for &(event, link) in heard {
             let data = link_data(link, now.as_second());
-            let weight = data.len().div_ceil(1024) as i64;
+            let weight = crate::store::weight_of(&data) as i64;
             let has_room = hook.queued.cast_signed() + queued + weight <= WEBHOOK_QUEUE;
             *(if has_room { &mut queued } else { &mut dropped }) += weight;
             drafts.extend(has_room.then_some(Draft { event, about: Some(link), data, weight }));

@@ -88,7 +88,7 @@ pub fn link(row: &Row) -> Result<Link> {
         version: details.version,
         created_at: details.created_at,
         ignore_case: details.ignore_case,
-        source: *[Source::Api, Source::Import, Source::List].get(details.source).ok_or_else(damaged)?,
+        source: *Source::ALL.get(details.source).ok_or_else(damaged)?,
         title: details.title,
         tags: details.tags,
         behaviour: Behaviour {

@@ -6,9 +6,7 @@ use rusqlite::Connection;
 use super::{SqliteStore, links, unsigned};
 use crate::abuse::{Complaint, ComplaintKind, Complaints};
 use crate::limits::{QUEUED_REPORTS, REPORT_REASONS};
-use crate::store::Result;
-
-const DAY_SECONDS: i64 = 86_400;
+use crate::store::{DAY_SECONDS, Result};
 
 #[async_trait]
 impl Complaints for SqliteStore {

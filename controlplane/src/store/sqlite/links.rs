@@ -61,7 +61,7 @@ fn from_row(row: &Row<'_>) -> rusqlite::Result<Link> {
         max_visits: row.get::<_, Option<i64>>(23)?.map(i64::cast_unsigned),
         imported_clicks: unsigned(row, 24)?,
         visits: unsigned(row, 25)?,
-        source: *[Source::Api, Source::Import, Source::List].get(unsigned(row, 26)? as usize).ok_or_else(invalid)?,
+        source: *Source::ALL.get(unsigned(row, 26)? as usize).ok_or_else(invalid)?,
     })
 }
 

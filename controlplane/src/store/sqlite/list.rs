@@ -26,7 +26,8 @@ pub fn list(db: &Connection, filter: &Filter) -> Result<Vec<Link>> {
                     break 'blocks;
                 }
                 selection.each(db, [id - 1, id + 1], |id, texts| {
-                    (ids.extend(search.matches(texts).then_some(id)), false).1
+                    ids.extend(search.matches(texts).then_some(id));
+                    false
                 })?;
             }
         }

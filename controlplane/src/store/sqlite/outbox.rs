@@ -21,7 +21,7 @@ pub fn announce(db: &Connection, event: Event, link: &Link) -> Result<()> {
         let ((hook, events), now) = (hook?, Timestamp::now());
         if events.contains(&event.to_json()) {
             let data = link_data(link, now.as_second());
-            let weight = data.len().div_ceil(1024);
+            let weight = crate::store::weight_of(&data);
             if has_room(db, &hook, weight)? {
                 insert(db, &hook, event, (&link.owner, link.domain), (&data, weight), [now.as_millisecond(); 2])?;
             }

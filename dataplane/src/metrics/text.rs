@@ -1,200 +1,13 @@
-//! What the edge counts, and its Prometheus text. Each core counts by itself, and a scrape adds them up.
+//! The metrics as Prometheus text.
 
-use std::collections::VecDeque;
 use std::fmt::{Display, Write};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::atomic::Ordering::Relaxed;
 
-use parking_lot::Mutex;
-use sketches_ddsketch::{Config, DDSketch};
-
+use super::{CoreMetrics, Metrics, STATUSES, Tally};
 use crate::clock::Uptime;
 use crate::links::Links;
 
-/// Every status that the edge sends, the most frequent first.
-const STATUSES: [u16; 19] =
-    [302, 301, 307, 308, 404, 410, 200, 303, 400, 403, 405, 408, 414, 421, 429, 431, 501, 503, 505];
-
-/// Latencies are clamped to this range, whose ends a sketch is seeded with, so that adding to it never allocates.
-const LATENCY_SECONDS: (f64, f64) = (1e-6, 60.0);
-
-/// Quantiles are over the last minute, in this many steps.
-const LATENCY_WINDOWS: usize = 6;
-const LATENCY_WINDOW: Duration = Duration::from_secs(10);
-
-/// A number that one thread writes and any may read, so it needs no atomic read-modify-write.
-#[derive(Default)]
-pub struct Tally(AtomicU64);
-
-impl Tally {
-    #[inline]
-    pub fn increment(&self) {
-        self.add(1);
-    }
-
-    #[inline]
-    pub fn add(&self, amount: u64) {
-        self.set(self.get() + amount);
-    }
-
-    #[inline]
-    pub fn set(&self, value: u64) {
-        self.0.store(value, Relaxed);
-    }
-
-    #[inline]
-    pub fn get(&self) -> u64 {
-        self.0.load(Relaxed)
-    }
-}
-
-/// Aligned so that no two cores write to one cache line, or to one pair that the processor fetches together.
-#[derive(Default)]
-#[repr(align(128))]
-pub struct CoreMetrics {
-    pub clicks_served: Tally,
-    pub clicks_dropped: Tally,
-    latency_count: Tally,
-    latency_sum_ns: Tally,
-    replies: [Tally; STATUSES.len()],
-    pub connections_open: Tally,
-    pub connections_accepted: Tally,
-    pub connections_timed_out: Tally,
-    pub connections_cut_off: Tally,
-    pub connections_http2: Tally,
-    pub handshakes_failed: Tally,
-    pub quic_open: Tally,
-    pub quic_accepted: Tally,
-    pub quic_retries: Tally,
-    pub quic_forwarded: Tally,
-    pub accept_pauses: Tally,
-    /// An empty sketch for the core to take, or a used one that it has left.
-    latency_exchange: Mutex<Latencies>,
-}
-
-impl CoreMetrics {
-    #[inline]
-    pub fn count_reply(&self, status: u16) {
-        if let Some(index) = STATUSES.iter().position(|&known| known == status) {
-            self.replies[index].increment();
-        }
-    }
-
-    #[inline]
-    pub fn record_latency(&self, latencies: &mut Latencies, span_ns: u64, replies: u32) {
-        let seconds = (span_ns as f64 * 1e-9).clamp(LATENCY_SECONDS.0, LATENCY_SECONDS.1);
-        latencies.0.add_with_count(seconds, replies.into());
-        self.latency_count.add(replies.into());
-        self.latency_sum_ns.add(span_ns * u64::from(replies));
-    }
-
-    /// Swaps a core's sketch for an empty one, if that can be done without waiting.
-    pub fn hand_in(&self, latencies: &mut Latencies) {
-        if let Some(mut exchange) = self.latency_exchange.try_lock().filter(|exchange| exchange.is_empty()) {
-            std::mem::swap(&mut *exchange, latencies);
-        }
-    }
-}
-
-/// A sketch that holds its two seeds and whatever was recorded.
-pub struct Latencies(DDSketch);
-
-impl Default for Latencies {
-    fn default() -> Self {
-        let mut sketch = DDSketch::new(Config::defaults());
-        sketch.add(LATENCY_SECONDS.0);
-        sketch.add(LATENCY_SECONDS.1);
-        Self(sketch)
-    }
-}
-
-impl Latencies {
-    fn is_empty(&self) -> bool {
-        self.0.count() == 2
-    }
-}
-
-/// Merged sketches, and how many seeds each end of them holds.
-#[derive(Clone)]
-struct Window {
-    sketch: DDSketch,
-    seeds: usize,
-}
-
-impl Window {
-    fn new() -> Self {
-        Self { sketch: DDSketch::new(Config::defaults()), seeds: 0 }
-    }
-
-    fn merge(&mut self, sketch: &DDSketch, seeds: usize) {
-        // Merging fails only between different configurations.
-        if self.sketch.merge(sketch).is_ok() {
-            self.seeds += seeds;
-        }
-    }
-
-    /// The quantile of what was recorded: the seeds take the lowest and the highest ranks, and are stepped over.
-    fn quantile(&self, quantile: f64) -> Option<f64> {
-        let recorded = self.sketch.count().checked_sub(2 * self.seeds + 1)?;
-        let rank = self.seeds as f64 + (quantile * recorded as f64).round() + 0.25;
-        self.sketch.quantile(rank / (self.sketch.count() - 1) as f64).ok()?
-    }
-}
-
-/// Each field that is not per core has one writing thread.
-#[derive(Default)]
-pub struct Metrics {
-    pub cores: Vec<Arc<CoreMetrics>>,
-    pub feed_connected: Tally,
-    pub feed_errors: Tally,
-    pub feed_applied: Tally,
-    pub feed_confirmed: Tally,
-    pub journal_errors: Tally,
-    pub snapshot_swaps: Tally,
-    pub snapshot_errors: AtomicU64,
-    pub barriers: Tally,
-    pub barrier_errors: Tally,
-    pub origin_lookups: Tally,
-    pub misses_shed: AtomicU64,
-    pub cache_hits: Tally,
-    pub clicks_unspooled: Tally,
-    pub clicks_delivered: Tally,
-    pub spool_bytes: AtomicU64,
-    pub spool_errors: AtomicU64,
-    windows: Mutex<VecDeque<(Uptime, Window)>>,
-}
-
 impl Metrics {
-    pub fn new(cores: usize) -> Self {
-        Self { cores: (0..cores).map(|_| Arc::default()).collect(), ..Self::default() }
-    }
-
-    pub fn sum(&self, tally: impl Fn(&CoreMetrics) -> &Tally) -> u64 {
-        self.cores.iter().map(|core| tally(core).get()).sum()
-    }
-
-    pub fn clicks_dropped(&self) -> u64 {
-        self.sum(|core| &core.clicks_dropped) + self.clicks_unspooled.get()
-    }
-
-    /// Takes the sketches that the cores have handed in, and leaves empty ones.
-    pub fn collect_latencies(&self, now: Uptime) {
-        let mut windows = self.windows.lock();
-        if windows.back().is_none_or(|(start, _)| now.since(*start) >= LATENCY_WINDOW) {
-            windows.push_back((now, Window::new()));
-        }
-        if windows.len() > LATENCY_WINDOWS {
-            windows.pop_front();
-        }
-        for core in &self.cores {
-            let mut exchange = core.latency_exchange.lock();
-            if let Some((_, window)) = windows.back_mut().filter(|_| !exchange.is_empty()) {
-                window.merge(&std::mem::take(&mut *exchange).0, 1);
-            }
-        }
-    }
-
     pub fn render(&self, links: &Links, has_feed: bool, started: Uptime) -> String {
         let mut text = Text::default();
         self.render_serving(&mut text);
@@ -219,9 +32,7 @@ impl Metrics {
             text.sample(format_args!("requests_total{{status=\"{status}\"}}"), self.sum(|core| &core.replies[index]));
         }
 
-        self.collect_latencies(Uptime::read());
-        let mut minute = Window::new();
-        self.windows.lock().iter().for_each(|(_, window)| minute.merge(&window.sketch, window.seeds));
+        let minute = self.last_minute();
         text.family(
             "request_duration_seconds",
             "summary",
@@ -330,26 +141,5 @@ impl Text {
 
     fn sample(&mut self, series: impl Display, value: impl Display) {
         let _ = writeln!(self.0, "carom_{series} {value}");
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn quantiles_merge_the_cores_and_ignore_the_seeds() {
-        let metrics = Metrics::new(2);
-        for (core, span_ns, replies) in [(0, 1_000_000, 9), (1, 8_000_000, 1)] {
-            let mut latencies = Latencies::default();
-            metrics.cores[core].record_latency(&mut latencies, span_ns, replies);
-            metrics.cores[core].hand_in(&mut latencies);
-        }
-        metrics.collect_latencies(Uptime(1));
-        let window = metrics.windows.lock()[0].1.clone();
-        for (quantile, expected) in [(0.0, 0.001), (0.5, 0.001), (0.999, 0.008)] {
-            assert!((window.quantile(quantile).unwrap() / expected - 1.0).abs() < 0.02, "{quantile}");
-        }
-        assert_eq!(Window::new().quantile(0.5), None);
     }
 }

@@ -1,22 +1,22 @@
-//! The known edges, how far each has confirmed, and the receipts that follow from that.
+//! The known edges, and how far each has confirmed.
 //!
 //! Who is known is durable, so an edge that has dropped off counts across restarts. How far it has confirmed is
 //! mostly in memory: forgetting that can make a receipt partial, but never false.
 
+mod receipt;
+
 use std::collections::HashMap;
-use std::convert::Infallible;
 use std::sync::Arc;
 
-use axum::http::HeaderValue;
-use axum::response::{IntoResponseParts, ResponseParts};
 use carom_wire::EdgeReport;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
+pub use self::receipt::Receipt;
 use crate::http::Problem;
-use crate::limits::{EDGE_SILENCE, EDGES, PENDING_NAMES, RECEIPT_TIMEOUT};
+use crate::limits::{EDGE_SILENCE, EDGES};
 use crate::metrics::Metrics;
 use crate::store::{KnownEdge, Position, Result, Store};
 
@@ -25,9 +25,6 @@ const SAVE_EVERY_MS: i64 = 30_000;
 
 /// The same in a shared store, where the other control planes read whether it is connected.
 const SHARE_EVERY_MS: i64 = 500;
-
-/// How often a receipt that hears nothing looks in the store, for confirmations that went to another process.
-const STORE_POLL: std::time::Duration = std::time::Duration::from_millis(25);
 
 /// Names go into a header, a path and a metric's label, so they are kept plain.
 pub fn is_edge_name(name: &str) -> bool {
@@ -47,7 +44,7 @@ pub struct Fleet {
     wanted: watch::Sender<u64>,
     started: Instant,
     /// While another process waits for receipts, it can learn of confirmations only through the store.
-    is_shared: Box<dyn Fn() -> bool + Send + Sync>,
+    has_predecessor: Box<dyn Fn() -> bool + Send + Sync>,
     metrics: Arc<Metrics>,
 }
 
@@ -66,16 +63,15 @@ pub struct Standing {
     pub lag_seconds: f64,
 }
 
-pub struct Receipt {
-    edges: usize,
-    pub pending: Vec<String>,
-}
-
 impl Fleet {
-    pub fn new(store: Arc<dyn Store>, is_shared: Box<dyn Fn() -> bool + Send + Sync>, metrics: Arc<Metrics>) -> Self {
+    pub fn new(
+        store: Arc<dyn Store>,
+        has_predecessor: Box<dyn Fn() -> bool + Send + Sync>,
+        metrics: Arc<Metrics>,
+    ) -> Self {
         Self {
             store,
-            is_shared,
+            has_predecessor,
             heard: Mutex::default(),
             rivals: Mutex::default(),
             registering: tokio::sync::Mutex::new(()),
@@ -110,8 +106,8 @@ impl Fleet {
         }
         (heard.edge.report, heard.edge.epoch, heard.edge.seen_at_ms) = (report.clone(), epoch, now_ms);
         let period_ms = if self.store.is_shared() { SHARE_EVERY_MS } else { SAVE_EVERY_MS };
-        let is_due =
-            now_ms - heard.saved_at_ms >= period_ms || has_moved && (self.store.is_shared() || (self.is_shared)());
+        let is_due = now_ms - heard.saved_at_ms >= period_ms
+            || has_moved && (self.store.is_shared() || (self.has_predecessor)());
         if is_due && !std::mem::replace(&mut heard.is_queued, true) {
             heard.saved_at_ms = now_ms;
             tokio::spawn(self.clone().save(report.name.clone()));
@@ -205,50 +201,6 @@ impl Fleet {
         self.store.remove_edge(name.to_owned()).await
     }
 
-    /// Waits until every known edge has confirmed `position`, or for [`RECEIPT_TIMEOUT`].
-    pub async fn receipt(&self, position: Position) -> Result<Receipt> {
-        let (deadline, mut next_poll) = (Instant::now() + RECEIPT_TIMEOUT, Instant::now() + STORE_POLL);
-        let mut confirmations = self.confirmations.subscribe();
-        self.wanted.send_modify(|wanted| *wanted = position.sequence.max(*wanted));
-        let mut pending = self.store.edges().await?;
-        let edges = pending.len();
-        // A namesake confirms for it only once the store has given it the name.
-        let confirms = |edge: &KnownEdge, holder: &KnownEdge| {
-            edge.report.instance == holder.report.instance && has_confirmed(edge, position)
-        };
-        let mut stored: HashMap<String, KnownEdge> = HashMap::new();
-        loop {
-            {
-                let heard = self.heard.lock();
-                pending.retain(|awaited| {
-                    let name = &awaited.report.name;
-                    ![heard.get(name).map(|heard| &heard.edge), stored.get(name)]
-                        .into_iter()
-                        .flatten()
-                        .any(|edge| confirms(edge, stored.get(name).unwrap_or(awaited)))
-                });
-            }
-            if pending.is_empty() || Instant::now() >= deadline {
-                break;
-            } else if timeout_at(deadline.min(next_poll), confirmations.changed()).await.is_err()
-                || Instant::now() >= next_poll
-            {
-                let edges =
-                    timeout_at(deadline, self.store.edges()).await.ok().and_then(Result::ok).unwrap_or_default();
-                stored = edges.into_iter().map(|edge| (edge.report.name.clone(), edge)).collect();
-                next_poll = Instant::now() + STORE_POLL;
-            }
-        }
-        let pending: Vec<_> = pending.into_iter().map(|edge| edge.report.name).collect();
-        self.metrics.receipts.with_label_values(&[if pending.is_empty() { "full" } else { "partial" }]).inc();
-        Ok(Receipt { edges, pending })
-    }
-
-    /// Returns once a receipt waits for a change that follows `sequence`.
-    pub async fn wanted_beyond(&self, sequence: u64) {
-        let _ = self.wanted.subscribe().wait_for(|&wanted| wanted > sequence).await;
-    }
-
     pub async fn standings(&self, head: Position) -> Result<Vec<Standing>> {
         let known = self.known().await?;
         let now_ms = Timestamp::now().as_millisecond();
@@ -295,19 +247,4 @@ fn is_connected(edge: &KnownEdge, now_ms: i64) -> bool {
 
 fn has_confirmed(edge: &KnownEdge, position: Position) -> bool {
     edge.epoch == position.epoch && edge.report.confirmed >= position.sequence
-}
-
-impl IntoResponseParts for Receipt {
-    type Error = Infallible;
-
-    fn into_response_parts(self, mut parts: ResponseParts) -> std::result::Result<ResponseParts, Infallible> {
-        let confirmed = format!("{}/{}", self.edges - self.pending.len(), self.edges);
-        let pending = self.pending[..self.pending.len().min(PENDING_NAMES)].join(",");
-        for (name, text) in [("carom-edges-confirmed", confirmed), ("carom-edges-pending", pending)] {
-            if let Some(value) = HeaderValue::try_from(text).ok().filter(|value| !value.is_empty()) {
-                parts.headers_mut().insert(name, value);
-            }
-        }
-        Ok(parts)
-    }
 }

@@ -1,0 +1,202 @@
+//! A second io_uring for a core, with what monoio lacks: one receive that goes on for a socket's whole life, into
+//! buffers that all sockets share.
+
+#![allow(unsafe_code)]
+
+use std::alloc::{self, Layout};
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::sync::atomic::{AtomicU16, Ordering};
+
+use io_uring::types::{BufRingEntry, Fd};
+use io_uring::{IoUring, cqueue, opcode, squeue};
+use rustix::io::Errno;
+use rustix::net::SendFlags;
+
+use crate::limits::{SHARED_BUFFER_BYTES, SHARED_BUFFERS};
+
+/// The buffers start at different places in their pages, or their first lines would all compete for a few cache sets.
+const STRIDE_BYTES: usize = SHARED_BUFFER_BYTES + 11 * 64;
+
+/// In an operation's user data, above the socket's token or the send's place.
+const SEND: u64 = 1 << 32;
+const CANCEL: u64 = 1 << 33;
+
+pub struct Ring {
+    uring: IoUring,
+    /// The kernel's list of free buffers, and the buffers. Neither is ever freed, as receives may be pending.
+    free: *mut BufRingEntry,
+    buffers: *const u8,
+    tail: u16,
+    arrivals: Vec<Arrival>,
+}
+
+/// What a socket's receive has brought.
+pub struct Arrival {
+    pub token: usize,
+    /// The receive has ended, and another must be started for more.
+    pub is_last: bool,
+    result: i32,
+    buffer: Option<u16>,
+}
+
+impl Arrival {
+    /// The client has closed, or the connection has failed.
+    pub fn is_end(&self) -> bool {
+        self.result <= 0
+            && ![Errno::NOBUFS, Errno::CANCELED].iter().any(|passing| -passing.raw_os_error() == self.result)
+    }
+}
+
+pub struct Parcel {
+    pub token: usize,
+    pub socket: RawFd,
+    /// What has yet to be sent.
+    pub unsent: Range<usize>,
+}
+
+impl Ring {
+    /// It belongs to the calling thread. The flags need Linux 6.0, as such receives do.
+    pub fn new() -> io::Result<Self> {
+        // Deferred task work would be cheaper, but does not wake the runtime that polls this ring.
+        let uring = IoUring::builder().setup_single_issuer().setup_coop_taskrun().setup_cqsize(4096).build(256)?;
+        let pages =
+            |size_bytes| Layout::from_size_align(size_bytes, rustix::param::page_size()).map_err(io::Error::other);
+        let (list, all) = (pages(SHARED_BUFFERS * size_of::<BufRingEntry>())?, pages(SHARED_BUFFERS * STRIDE_BYTES)?);
+        // SAFETY: neither is empty. The buffers take no memory until the kernel writes to them.
+        let (free, buffers) = unsafe { (alloc::alloc_zeroed(list), alloc::alloc(all)) };
+        if free.is_null() || buffers.is_null() {
+            return Err(io::ErrorKind::OutOfMemory.into());
+        }
+        // SAFETY: the list starts on a page, has that many entries, and stays for ever.
+        unsafe { uring.submitter().register_buf_ring(free as u64, SHARED_BUFFERS as u16, 0) }?;
+        let arrivals = Vec::with_capacity(2 * SHARED_BUFFERS);
+        let mut ring = Self { uring, free: free.cast(), buffers, tail: 0, arrivals };
+        (0..SHARED_BUFFERS as u16).for_each(|buffer| ring.offer(buffer));
+        Ok(ring)
+    }
+
+    /// It is readable when something has arrived, and always writable.
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        // SAFETY: the ring keeps it open for as long as it is borrowed.
+        unsafe { BorrowedFd::borrow_raw(self.uring.as_raw_fd()) }
+    }
+
+    /// Receives from the next submission on, until an arrival says that it is the last.
+    pub fn receive(&mut self, token: usize, socket: RawFd) {
+        // SAFETY: it writes only to buffers on the free list.
+        unsafe { self.push(&opcode::RecvMulti::new(Fd(socket), 0).build().user_data(token as u64)) }
+    }
+
+    pub fn stop_receiving(&mut self, token: usize) {
+        // SAFETY: it touches no memory of ours.
+        unsafe { self.push(&opcode::AsyncCancel::new(token as u64).build().user_data(CANCEL)) }
+    }
+
+    /// Sends what the sockets take without waiting, which is as a rule everything.
+    #[inline]
+    pub fn send(&mut self, bytes: &[u8], parcels: &mut [Parcel]) {
+        for (place, parcel) in parcels.iter().enumerate() {
+            let (part, flags) = (&bytes[parcel.unsent.clone()], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+            let send =
+                opcode::Send::new(Fd(parcel.socket), part.as_ptr(), part.len() as u32).flags(flags.bits() as i32);
+            // SAFETY: this function does not return before every send has ended.
+            unsafe { self.push(&send.build().user_data(SEND | place as u64)) }
+        }
+        let mut open = parcels.len();
+        while open > 0 {
+            self.submit();
+            self.reap(|place, sent_bytes| {
+                parcels[place].unsent.start += sent_bytes;
+                open -= 1;
+            });
+        }
+    }
+
+    /// Swaps all that has arrived for an empty list.
+    #[inline]
+    pub fn take_arrivals(&mut self, arrivals: &mut Vec<Arrival>) {
+        self.reap(|_, _| {});
+        std::mem::swap(&mut self.arrivals, arrivals);
+    }
+
+    /// Some that came up during a send. They do not make the ring readable.
+    pub fn has_arrivals(&self) -> bool {
+        !self.arrivals.is_empty()
+    }
+
+    #[inline]
+    pub fn bytes_of<'a>(&'a self, arrival: &'a Arrival) -> &'a [u8] {
+        let Some(buffer) = arrival.buffer else { return &[] };
+        // SAFETY: the kernel has filled this much of the buffer, and leaves it alone until the arrival is recycled.
+        unsafe { std::slice::from_raw_parts(self.start_of(buffer), arrival.result.max(0) as usize) }
+    }
+
+    #[inline]
+    pub fn recycle(&mut self, arrival: Arrival) {
+        arrival.buffer.into_iter().for_each(|buffer| self.offer(buffer));
+    }
+
+    /// Starts what has been asked for.
+    #[inline]
+    pub fn submit(&mut self) {
+        while !self.uring.submission().is_empty() {
+            self.enter();
+        }
+    }
+
+    fn enter(&mut self) {
+        match self.uring.submit().as_ref().map_err(Errno::from_io_error) {
+            Ok(_) | Err(Some(Errno::AGAIN | Errno::INTR)) => {}
+            Err(error) => panic!("io_uring refuses a submission: {error:?}"),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// What the operation points to must stay until it has ended.
+    #[inline]
+    unsafe fn push(&mut self, operation: &squeue::Entry) {
+        // SAFETY: the caller promises it.
+        while unsafe { self.uring.submission().push(operation) }.is_err() {
+            self.submit();
+        }
+    }
+
+    #[inline]
+    fn reap(&mut self, mut on_sent: impl FnMut(usize, usize)) {
+        loop {
+            for completion in self.uring.completion() {
+                let (data, result, flags) = (completion.user_data(), completion.result(), completion.flags());
+                if data & SEND != 0 {
+                    on_sent(data as u32 as usize, result.max(0) as usize);
+                } else if data != CANCEL {
+                    let (is_last, buffer) = (!cqueue::more(flags), cqueue::buffer_select(flags));
+                    self.arrivals.push(Arrival { token: data as usize, is_last, result, buffer });
+                }
+            }
+            if !self.uring.submission().cq_overflow() {
+                return;
+            }
+            self.enter();
+        }
+    }
+
+    fn start_of(&self, buffer: u16) -> *const u8 {
+        self.buffers.wrapping_add(usize::from(buffer) * STRIDE_BYTES)
+    }
+
+    #[inline]
+    fn offer(&mut self, buffer: u16) {
+        // SAFETY: the list has room for every buffer, and the kernel reads no entry beyond the tail that it was given.
+        unsafe {
+            let entry = &mut *self.free.add(usize::from(self.tail) % SHARED_BUFFERS);
+            entry.set_addr(self.start_of(buffer) as u64);
+            entry.set_len(SHARED_BUFFER_BYTES as u32);
+            entry.set_bid(buffer);
+            self.tail = self.tail.wrapping_add(1);
+            AtomicU16::from_ptr(BufRingEntry::tail(self.free).cast_mut()).store(self.tail, Ordering::Release);
+        }
+    }
+}

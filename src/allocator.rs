@@ -1,0 +1,19 @@
+//! Has glibc's allocator give large blocks back to the system.
+//!
+//! By itself it keeps blocks of up to 32 MiB once it has seen one, in each thread's own arena. Every password that
+//! was checked would then hold on to its 19 MiB.
+
+#![allow(unsafe_code)]
+
+#[cfg(target_env = "gnu")]
+pub fn return_large_blocks() {
+    const LARGE_BYTES: i32 = 4 << 20;
+    // SAFETY: these only set numbers, and no other thread is running yet.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, LARGE_BYTES);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 * LARGE_BYTES);
+    }
+}
+
+#[cfg(not(target_env = "gnu"))]
+pub fn return_large_blocks() {}
