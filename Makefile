@@ -4,7 +4,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 CARGO_FLAGS := --locked --features http3
 RUFF := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/carom/ruff/bin/ruff
 
-.PHONY: run test test-cluster cluster lint perf bench dist
+.PHONY: run test test-cluster cluster lint perf bench fuzz dist
 
 run:
 	@scripts/install-packages build
@@ -45,6 +45,11 @@ perf:
 bench:
 	@scripts/install-packages build
 	cargo bench $(CARGO_FLAGS) --workspace --bench hit-path
+
+# Ten minutes for each target, unless ARGS gives seconds, and perhaps targets.
+fuzz:
+	@scripts/install-packages build
+	scripts/fuzz $(or $(ARGS),600)
 
 dist:
 	@scripts/install-packages build dist
