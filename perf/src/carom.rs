@@ -11,6 +11,7 @@ use ureq::http::{Request, Response};
 
 use crate::Options;
 use crate::process::{Server, wait_for, words};
+use crate::processors::Processors;
 
 /// These guard throw-away data on loopback.
 pub const KEY: &str = "perf-admin-key";
@@ -24,6 +25,7 @@ pub struct Control {
     pub http: Http,
     binary: PathBuf,
     geoip: PathBuf,
+    edge_threads: u16,
     pub blocklist: PathBuf,
     pub server: Server,
 }
@@ -32,6 +34,12 @@ impl Control {
     /// `prefix` comes before the command, to pin it for instance.
     pub fn start(options: &Options, data: &Path, prefix: &str) -> Result<Self> {
         Self::start_at(options.port, options, data, prefix, "")
+    }
+
+    /// For a contest. It shares the load's cores, so it gives way, and counts the rest of the clicks between rounds.
+    pub fn start_beside_load(port: u16, options: &Options, data: &Path, flags: &str) -> Result<Self> {
+        let prefix = format!("{} chrt --idle 0", Processors::of_load(options.cores).prefix());
+        Ok(Self { edge_threads: options.cores, ..Self::start_at(port, options, data, &prefix, flags)? })
     }
 
     pub fn start_at(port: u16, options: &Options, data: &Path, prefix: &str, flags: &str) -> Result<Self> {
@@ -47,16 +55,17 @@ impl Control {
         )?;
         let geoip = options.directory.join("countries.mmdb");
         write_geoip(&geoip)?;
-        let control = Self { port, http: Http::default(), binary: options.carom.clone(), geoip, blocklist, server };
+        let (binary, edge_threads) = (options.carom.clone(), 1);
+        let control = Self { port, http: Http::default(), binary, geoip, edge_threads, blocklist, server };
         wait_for("a first snapshot", Duration::from_millis(20), || Ok(!control.fleet()?["snapshot"].is_null()))?;
         Ok(control)
     }
 
     pub fn edge_command(&self, data: &Path, name: &str, port: u16, ops_port: u16) -> Vec<String> {
         let text = format!(
-            "{{}} edge --control http://127.0.0.1:{} --edge-token {TOKEN} --data-dir {{}} --name {name} --threads 1 \
+            "{{}} edge --control http://127.0.0.1:{} --edge-token {TOKEN} --data-dir {{}} --name {name} --threads {} \
              --listen 127.0.0.1:{port} --ops-listen 127.0.0.1:{ops_port} --geoip {{}} --bot-ranges 192.0.2.0/24",
-            self.port
+            self.port, self.edge_threads
         );
         words(&text, &[&self.binary, data, &self.geoip])
     }
@@ -81,6 +90,22 @@ impl Control {
 
     pub fn fleet(&self) -> Result<Value> {
         Ok(self.call("GET", "/v1/fleet", &Value::Null)?.into_body())
+    }
+
+    /// The file that it offers. `data` is its data directory.
+    pub fn snapshot_file(&self, data: &Path) -> Result<PathBuf> {
+        let id = self.fleet()?["snapshot"]["id"].take();
+        Ok(data.join(format!("control/snapshots/{}.snapshot", id.as_str().context("it has no snapshot")?)))
+    }
+
+    /// Builds a snapshot, and waits until every edge serves it.
+    pub fn swap(&self) -> Result<()> {
+        let id = self.call("POST", "/v1/snapshots", &Value::Null)?.into_body()["id"].take();
+        wait_for("a swap", Duration::from_millis(20), || {
+            Ok(self.fleet()?["edges"]
+                .as_array()
+                .is_some_and(|edges| edges.iter().all(|edge| edge["snapshot"]["id"] == id)))
+        })
     }
 
     /// Until its only edge has confirmed `head`.

@@ -9,12 +9,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
+use crate::Options;
 use crate::carom::{Control, Http};
 use crate::links::Links;
-use crate::process::{Server, pinned, wait_for};
+use crate::process::{Server, wait_for};
+use crate::processors::Processors;
 use crate::report::{print_table, spread};
 use crate::traffic::{BATCH_CLICKS, CLICKS_PER_SECOND, Traffic, now_ms};
-use crate::{LOAD_CPU, Options, SERVER_CPU};
 
 const YEAR_MS: i64 = 365 * 86_400_000;
 
@@ -32,8 +33,8 @@ struct Rig<'a> {
 fn with_rig(options: &Options, work: impl FnOnce(&Rig<'_>) -> Result<()>) -> Result<()> {
     let links = Arc::new(Links::prepare(options, options.links)?);
     let scratch = links.scratch()?;
-    let control = Control::start(options, &scratch.join("control"), &format!("taskset -c {SERVER_CPU}"))?;
-    pinned(LOAD_CPU, || work(&Rig { options, links, control, scratch: &scratch }))
+    let control = Control::start(options, &scratch.join("control"), &Processors::of_servers(1).prefix())?;
+    Processors::of_load(1).on_first(|| work(&Rig { options, links, control, scratch: &scratch }))
 }
 
 pub fn run(options: &Options) -> Result<()> {

@@ -1,29 +1,53 @@
-//! Servers on one core each, loaded in interleaved rounds, and compared by the CPU that they spend.
+//! Servers on cores of their own, loaded in interleaved rounds, and compared by the CPU that they spend.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
+use crate::Options;
 use crate::carom::{Control, Http};
 use crate::links::Links;
 use crate::load::Outcome;
-use crate::process::{Server, on_cpu, pinned, wait_for};
-use crate::report::{median, milliseconds, print_table, spread};
-use crate::{LOAD_CPU, Options, SERVER_CPU};
+use crate::process::{Server, wait_for};
+use crate::processors::Processors;
+use crate::standings::{Row, Sample, Standings};
 
-pub struct Contender {
+/// The name of the edge of `--against`.
+pub const OTHER: &str = "the other build";
+
+pub struct Contender<'a> {
     pub name: &'static str,
     /// Without TLS.
     pub port: u16,
     pub command: Vec<String>,
     /// What it answers, if it knows no links.
     pub constant: Option<&'static str>,
+    /// Who counts its clicks, and the port of its metrics.
+    pub counted_by: Option<(&'a Control, u16)>,
 }
 
-impl Contender {
-    pub fn new(name: &'static str, port: u16, command: Vec<String>, constant: Option<&'static str>) -> Self {
-        Self { name, port, command: on_cpu(SERVER_CPU, command), constant }
+impl<'a> Contender<'a> {
+    pub fn new(options: &Options, name: &'static str, port: u16, command: Vec<String>) -> Self {
+        let command = Processors::of_servers(options.cores).command(command);
+        Self { name, port, command, constant: None, counted_by: None }
+    }
+
+    /// An edge of `control`, with its metrics on the next port.
+    pub fn edge(options: &Options, name: &'static str, port: u16, control: &'a Control, scratch: &Path) -> Self {
+        let command = control.edge_command(&scratch.join(format!("edge-{port}")), &port.to_string(), port, port + 1);
+        Self { counted_by: Some((control, port + 1)), ..Self::new(options, name, port, command) }
+    }
+
+    pub fn other_build(options: &Options, port: u16, control: &'a Control, scratch: &Path) -> Option<Self> {
+        let mut edge = Self::edge(options, OTHER, port, control, scratch);
+        *edge.command.iter_mut().find(|word| options.carom == Path::new(word))? =
+            options.against.as_ref()?.display().to_string();
+        Some(edge)
+    }
+
+    pub fn sending(self, constant: &'static str) -> Self {
+        Self { constant: Some(constant), ..self }
     }
 
     /// Gives the milliseconds from the start of the process to its first right redirect.
@@ -38,90 +62,77 @@ impl Contender {
                 .is_some_and(|location| location.as_bytes().starts_with(self.constant.unwrap_or(url).as_bytes())))
         })?;
         let ready_ms = began.elapsed().as_secs_f64() * 1e3;
-        // Long enough for Carom to have verified, and so touched, every page of its snapshot.
-        std::thread::sleep(Duration::from_secs(1));
+        server.await_rest()?;
         Ok((server, ready_ms))
     }
 }
 
-struct Sample {
-    outcome: Outcome,
-    cpu_us_per_request: f64,
+/// One core's share of one round.
+#[derive(Clone, Copy)]
+pub struct Turn {
+    /// Differs between rounds and cores, and is the same for every server.
+    pub seed: u32,
+    pub duration: Duration,
 }
 
-/// Carom comes first, and nginx second.
+/// The others are compared with the second, and with the last if that knows no links.
 pub struct Contest<'a> {
     pub options: &'a Options,
-    pub control: &'a Control,
-    /// Of Carom's edge.
-    pub operations_port: u16,
-    pub entrants: Vec<(&'a Contender, &'a Server)>,
+    pub entrants: Vec<(&'a Contender<'a>, &'a Server)>,
 }
 
 impl Contest<'_> {
-    /// Prints a table, with a column that compares each to the last if that knows no links. `load` gets the round.
-    pub fn run(&self, title: &str, load: impl Fn(&Contender, u32, Duration) -> Result<Outcome>) -> Result<()> {
-        eprintln!("{title}.");
-        let mut samples: Vec<Vec<Sample>> = self.entrants.iter().map(|_| Vec::new()).collect();
-        let mut clicks = self.control.clicks_counted()?;
-        // Round 0 warms up, and is not counted. Each round starts with the next server.
-        for round in 0..=self.options.rounds {
-            for index in (0..self.entrants.len()).map(|index| (index + round as usize) % self.entrants.len()) {
-                let (contender, server) = self.entrants[index];
-                let (duration, cpu_before) =
-                    (Duration::from_secs(if round == 0 { 1 } else { self.options.seconds }), server.cpu_seconds());
-                let outcome = pinned(LOAD_CPU, || load(contender, round, duration))?;
-                if index == 0 {
-                    ensure!(
-                        self.control.http.metric(self.operations_port, "carom_clicks_dropped_total")? == 0,
-                        "Carom dropped clicks"
-                    );
-                    clicks += outcome.replies;
-                    self.control.await_clicks(clicks)?;
-                }
-                let cpu_us_per_request = (server.cpu_seconds() - cpu_before) * 1e6 / outcome.replies as f64;
-                samples[index].extend((round > 0).then_some(Sample { outcome, cpu_us_per_request }));
-            }
-        }
-        self.print(title, &samples);
-        Ok(())
+    /// Runs it, and prints what each server costs.
+    pub fn compare(&self, title: &str, load: impl Fn(&Contender<'_>, Turn) -> Result<Outcome> + Sync) -> Result<()> {
+        self.run(title, load).map(|standings| standings.iter().for_each(Standings::print_costs))
     }
 
-    fn print(&self, title: &str, samples: &[Vec<Sample>]) {
-        // Ratios are taken within each round, so that a change in the machine's speed cancels out.
-        let ratios = |over: usize, under: usize| {
-            spread(
-                samples[over]
-                    .iter()
-                    .zip(&samples[under])
-                    .map(|(over, under)| over.cpu_us_per_request / under.cpu_us_per_request),
-                2,
-            )
+    /// `None` if `--only` leaves it out.
+    pub fn run(
+        &self,
+        title: &str,
+        load: impl Fn(&Contender<'_>, Turn) -> Result<Outcome> + Sync,
+    ) -> Result<Option<Standings>> {
+        if !self.options.wants(title) {
+            return Ok(None);
+        }
+        eprintln!("{title}.");
+        let row = |(contender, _): &(&Contender<'_>, _)| Row {
+            name: contender.name.into(),
+            is_constant: contender.constant.is_some(),
+            samples: Vec::new(),
         };
-        let last = Some(self.entrants.len() - 1).filter(|&last| last > 1 && self.entrants[last].0.constant.is_some());
-        let row = |(index, (contender, _)): (usize, &(&Contender, _))| {
-            let of = |figure: &dyn Fn(&Sample) -> f64| median(samples[index].iter().map(figure));
-            let latencies = [0.5, 0.99]
-                .map(|fraction| format!("{:.2}", of(&|sample| milliseconds(&sample.outcome.latencies, fraction))));
-            let rate = format!("{:.0}", of(&|sample| sample.outcome.replies as f64 / sample.outcome.seconds));
-            let start = [
-                contender.name.into(),
-                rate,
-                format!("{:.2}", of(&|sample| sample.cpu_us_per_request)),
-                ratios(1, index),
-            ];
-            start.into_iter().chain(last.map(|last| ratios(index, last))).chain(latencies).collect()
-        };
-        let to_second = format!("Requests per CPU second, {} = 1", self.entrants[1].0.name);
-        let to_last = last.map(|last| format!("CPU per request, {} = 1", self.entrants[last].0.name));
-        let headings = ["Server", "Requests/s", "CPU per request, µs", &to_second]
-            .into_iter()
-            .chain(to_last.as_deref())
-            .chain(["p50, ms", "p99, ms"]);
-        print_table(
-            title,
-            &headings.collect::<Vec<_>>(),
-            &self.entrants.iter().enumerate().map(row).collect::<Vec<_>>(),
-        );
+        let mut rows: Vec<Row> = self.entrants.iter().map(row).collect();
+        // Round 0 warms up, and is not counted. Each round starts with the next server.
+        for round in 0..=self.options.rounds * self.options.slices {
+            for index in (0..self.entrants.len()).map(|index| (index + round as usize) % self.entrants.len()) {
+                let sample =
+                    self.measure(index, round, Duration::from_secs(self.options.seconds) / self.options.slices, &load)?;
+                rows[index].samples.extend((round > 0).then_some(sample));
+            }
+        }
+        let standings = Standings { title: title.into(), rows };
+        standings.save(&self.options.directory)?;
+        Ok(Some(standings))
+    }
+
+    /// One round of one entrant. It fails unless every click is counted.
+    pub fn measure(
+        &self,
+        index: usize,
+        round: u32,
+        duration: Duration,
+        load: impl Fn(&Contender<'_>, Turn) -> Result<Outcome> + Sync,
+    ) -> Result<Sample> {
+        let ((contender, server), cores) = (self.entrants[index], self.options.cores);
+        let clicks_before = contender.counted_by.map_or(Ok(0), |(control, _)| control.clicks_counted())?;
+        let cpu_before = server.cpu_seconds();
+        let turn = |core| Turn { seed: round * u32::from(cores) + core, duration };
+        let outcome = Outcome::sum(Processors::of_load(cores).on_each(|core| load(contender, turn(core)))?)?;
+        if let Some((control, port)) = contender.counted_by {
+            ensure!(control.http.metric(port, "carom_clicks_dropped_total")? == 0, "Carom dropped clicks");
+            control.await_clicks(clicks_before + outcome.replies)?;
+        }
+        Ok(Sample::new(&outcome, server.cpu_seconds() - cpu_before))
     }
 }

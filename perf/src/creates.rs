@@ -12,10 +12,11 @@ use serde_json::json;
 
 use crate::Options;
 use crate::carom::Control;
-use crate::links::{Links, target};
+use crate::links::Links;
 use crate::load::{self, Script, Shape};
 use crate::process::Server;
 use crate::report::{median, milliseconds, print_table, spread};
+use crate::targets::target;
 use crate::traffic::{CLICKS_PER_SECOND, Traffic};
 
 pub const CONNECTIONS: usize = 64;

@@ -13,7 +13,9 @@ use crate::Options;
 use crate::carom::Control;
 use crate::links::Links;
 use crate::load::{self, Shape, Visits};
-use crate::process::{Server, on_cpu, wait_for};
+use crate::pacer::Pace;
+use crate::process::{Server, wait_for};
+use crate::processors::Processors;
 use crate::report::{milliseconds, print_table, quantile};
 
 const EDGES: u16 = 3;
@@ -38,7 +40,10 @@ pub fn run(options: &Options) -> Result<()> {
     for (index, &port) in ports.iter().enumerate() {
         let command =
             control.edge_command(&scratch.join(port.to_string()), &format!("edge-{index}"), port, port + EDGES);
-        edges.push(Server::start(&on_cpu(index % 2, command), &options.directory.join(format!("{port}.log")))?);
+        edges.push(Server::start(
+            &Processors::from(index as u16 % 2, 1).command(command),
+            &options.directory.join(format!("{port}.log")),
+        )?);
         let is_ready = || Ok(control.http.send("GET", port + EDGES, "/readyz", String::new())?.status() == 200);
         wait_for("an edge", Duration::from_millis(20), is_ready)?;
     }
@@ -51,7 +56,7 @@ pub fn run(options: &Options) -> Result<()> {
             connections: 120,
             depth: 1,
             duration: Duration::from_secs(300),
-            rate: Some(RATE),
+            pace: Some(Pace::Roughly(RATE)),
             ..Shape::default()
         };
         let links = links.clone();
@@ -74,7 +79,7 @@ pub fn run(options: &Options) -> Result<()> {
         under_load(&format!("{REVOCATIONS} revocations"), &|| {
             revoke(&control, &ports).map(|times| *receipts.borrow_mut() = times)
         })?,
-        under_load(&format!("{SWAPS} snapshot swaps"), &|| (0..SWAPS).try_for_each(|_| swap(&control)))?,
+        under_load(&format!("{SWAPS} snapshot swaps"), &|| (0..SWAPS).try_for_each(|_| control.swap()))?,
         under_load(&format!("{UPGRADES} upgrades of every process"), &|| {
             let directories =
                 ["control".into()].into_iter().chain(ports.iter().map(u16::to_string)).collect::<Vec<String>>();
@@ -121,15 +126,6 @@ fn revoke(control: &Control, ports: &[u16]) -> Result<Vec<f64>> {
         expect(410).map(|()| took_ms)
     };
     (0..REVOCATIONS).map(once).collect()
-}
-
-fn swap(control: &Control) -> Result<()> {
-    let id = control.call("POST", "/v1/snapshots", &Value::Null)?.into_body()["id"].take();
-    wait_for("a swap", Duration::from_millis(20), || {
-        Ok(control.fleet()?["edges"]
-            .as_array()
-            .is_some_and(|edges| edges.iter().all(|edge| edge["snapshot"]["id"] == id)))
-    })
 }
 
 fn upgrade(carom: &Path, data: &Path) -> Result<()> {

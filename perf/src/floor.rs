@@ -10,6 +10,8 @@ use anyhow::Result;
 use io_uring::types::Fd;
 use io_uring::{IoUring, opcode, squeue};
 
+use crate::processors::Processors;
+
 /// As long as an average target.
 pub const LOCATION: &str =
     "https://www.springgarden.example/travel/kitchen-review-budget-weekend-guide-energy-1234567890";
@@ -27,10 +29,12 @@ const SEND: u64 = 1 << 33;
 /// `MSG_WAITALL`, with which the kernel finishes a partial send by itself.
 const WHOLE: i32 = 0x100;
 
-pub fn serve(port: u16) -> Result<()> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
-    rustix::net::listen(&listener, 4096)?;
-    rustix::net::sockopt::set_tcp_nodelay(&listener, true)?;
+pub fn serve(port: u16, cores: u16) -> Result<()> {
+    let listeners = carom_dataplane::bind((Ipv4Addr::LOCALHOST, port).into(), cores.into(), Vec::new())?;
+    Processors::of_servers(cores).on_each(|index| serve_one(&listeners[index as usize])).map(drop)
+}
+
+fn serve_one(listener: &TcpListener) -> Result<()> {
     let reply = format!(
         "HTTP/1.1 302 Found\r\nDate: Thu, 01 Jan 2026 00:00:00 GMT\r\nLocation: {LOCATION}\r\n\
          Cache-Control: private, max-age=60\r\nContent-Length: 0\r\n\r\n"

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use carom_dataplane::bench::FieldDecoder;
 
-use crate::load::{Script, Visits, browser_field_list};
+use crate::load::{Script, Visits, WRONG, browser_field_list};
 
 const DATA: u8 = 0;
 const HEADERS: u8 = 1;
@@ -88,11 +88,7 @@ impl Script for Streams {
                     };
                     session.decoder.decode(payload, true, keep).context("a block cannot be decoded")?;
                     let link = asked[(u32::from_be_bytes(*stream) / 2) as usize % asked.len()];
-                    ensure!(
-                        self.visits.is_right(link, &status, &location),
-                        "a wrong reply: {}",
-                        location.escape_ascii()
-                    );
+                    ensure!(self.visits.is_right(link, &status, &location), "{WRONG}: {}", location.escape_ascii());
                 }
                 SETTINGS => session.owes_ack |= flags == 0,
                 RST_STREAM | GOAWAY => bail!("the server gave up: {}", payload.escape_ascii()),

@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use quiche::h3::{self, Event, HeaderRef, NameValue};
 use rustix::event::{PollFd, PollFlags, poll};
 
-use crate::load::{Outcome, Shape, Visits, browser_field_list};
+use crate::load::{Outcome, Shape, Visits, WRONG, browser_field_list};
 use crate::transport::HOST;
 
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -110,7 +110,7 @@ impl Connection {
                         |name: &[u8]| list.iter().find(|field| field.name() == name).map_or(&[][..], NameValue::value);
                     ensure!(
                         visits.is_right(self.asked[at].1, value(b":status"), value(b"location")),
-                        "a wrong reply: {list:?}"
+                        "{WRONG}: {list:?}"
                     );
                 }
                 (Event::Data, _) => while http.recv_body(&mut self.quic, stream, buffer).is_ok() {},

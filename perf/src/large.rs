@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::Options;
 use crate::carom::{Control, KEY};
-use crate::links::{remove, target};
+use crate::links::remove;
 use crate::process::Server;
 use crate::report::{print_table, spread};
 
@@ -26,7 +26,7 @@ fn write_file(path: &Path, rows: usize) -> Result<()> {
     writeln!(file, "code,url,title,tags,created_at,clicks")?;
     for row in 0..rows {
         // An odd multiplier keeps them distinct.
-        let (number, url) = ((row as u64).wrapping_mul(0x9e37_79b9_7f4b) % (1 << 35), target(&mut rng));
+        let (number, url) = ((row as u64).wrapping_mul(0x9e37_79b9_7f4b) % (1 << 35), article(&mut rng));
         let code: String = (0..7)
             .map(|place| char::from(b"0123456789abcdefghijkKLMNOPQRSTU"[(number >> (5 * place) & 31) as usize]))
             .collect();
@@ -145,4 +145,22 @@ pub fn run_store(options: &Options) -> Result<()> {
     crate::creates::measure(options, &control, &data, None, rows)?;
     drop(control);
     remove(&data)
+}
+
+/// An address from few words, so that searches have common ones to find: about 90 bytes on average.
+fn article(rng: &mut fastrand::Rng) -> String {
+    const WORDS: &str = "spring sale guide review kitchen travel budget report garden launch winter update music health \
+        market design school energy camera recipe league housing science weekend";
+    let words: Vec<&str> = WORDS.split(' ').collect();
+    let word = |rng: &mut fastrand::Rng| words[rng.usize(..words.len())];
+    let subdomain = ["www.", "", "shop.", "news."][rng.usize(..4)];
+    let mut url = format!("https://{subdomain}{}{}.example/{}/", word(rng), word(rng), word(rng));
+    for _ in 0..rng.usize(1..6) {
+        url = url + word(rng) + "-";
+    }
+    url += &rng.u32(..).to_string();
+    if rng.u8(..3) == 0 {
+        url += &format!("?utm_source={}&utm_medium=social&utm_campaign={}", word(rng), word(rng));
+    }
+    url
 }

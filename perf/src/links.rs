@@ -10,9 +10,10 @@ use serde_json::{Value, json};
 
 use crate::Options;
 use crate::carom::Control;
+use crate::targets::target;
 
 /// Requests are drawn ahead, so that drawing costs the load nothing.
-const DRAWS: usize = 1 << 22;
+pub const DRAWS: usize = 1 << 22;
 
 pub struct Links {
     /// Codes and targets, the most popular first.
@@ -47,6 +48,11 @@ impl Links {
         let mut links = Self { cumulative: running.collect(), all, draws: Vec::new(), directory };
         links.draws = (0..DRAWS).map(|_| links.rank_at(rng.f64()) as u32).collect();
         Ok(links)
+    }
+
+    /// Links that are asked for in turn.
+    pub fn in_turn(all: Vec<(String, String)>, directory: PathBuf) -> Self {
+        Self { draws: (0..all.len() as u32).collect(), all, directory, cumulative: Vec::new() }
     }
 
     /// Turns an even draw from 0 to 1 into one by Zipf's law.
@@ -100,22 +106,4 @@ fn create(options: &Options, data: &Path, count: usize) -> Result<String> {
     }
     control.call("POST", "/v1/snapshots", &Value::Null)?;
     Ok(table)
-}
-
-/// An address of an article, a product or a campaign: about 90 bytes on average.
-pub fn target(rng: &mut fastrand::Rng) -> String {
-    const WORDS: &str = "spring sale guide review kitchen travel budget report garden launch winter update music health \
-        market design school energy camera recipe league housing science weekend";
-    let words: Vec<&str> = WORDS.split(' ').collect();
-    let word = |rng: &mut fastrand::Rng| words[rng.usize(..words.len())];
-    let subdomain = ["www.", "", "shop.", "news."][rng.usize(..4)];
-    let mut url = format!("https://{subdomain}{}{}.example/{}/", word(rng), word(rng), word(rng));
-    for _ in 0..rng.usize(1..6) {
-        url = url + word(rng) + "-";
-    }
-    url += &rng.u32(..).to_string();
-    if rng.u8(..3) == 0 {
-        url += &format!("?utm_source={}&utm_medium=social&utm_campaign={}", word(rng), word(rng));
-    }
-    url
 }

@@ -10,10 +10,14 @@ use anyhow::{Context, Result, bail};
 use sketches_ddsketch::{Config, DDSketch};
 
 use crate::links::Links;
+use crate::pacer::{Pace, Pacer};
 use crate::transport::Transport;
 
 /// A server that has not answered this long after the end of a run has failed.
 const PATIENCE: Duration = Duration::from_secs(20);
+
+/// How the error for a wrong reply begins.
+pub const WRONG: &str = "a wrong reply";
 
 /// What is asked, and what the answer must be.
 pub trait Script {
@@ -46,7 +50,7 @@ pub fn take_http1_reply(input: &mut &[u8], is_right: impl FnOnce(&Reply<'_>) -> 
     let Some(reply) = parse(input) else { return Ok(None) };
     let (whole, rest) = input.split_at(reply.size_bytes);
     if !is_right(&reply) {
-        bail!("a wrong reply: {}", whole.escape_ascii());
+        bail!("{WRONG}: {}", whole.escape_ascii());
     }
     *input = rest;
     Ok(Some(reply.closes))
@@ -59,8 +63,8 @@ pub struct Shape {
     pub connections: usize,
     pub depth: usize,
     pub duration: Duration,
-    /// Requests a second in all. Without it, each connection asks again as soon as it has its answers.
-    pub rate: Option<f64>,
+    /// Of requests or pipelines, over all connections. Without it, each asks again as soon as it has its answers.
+    pub pace: Option<Pace>,
     pub tls: Option<Arc<rustls::ClientConfig>>,
     /// Make a new connection after each reply, or each pipeline of them.
     pub reconnects: bool,
@@ -70,13 +74,23 @@ pub struct Shape {
 pub struct Outcome {
     pub replies: u64,
     pub seconds: f64,
-    /// From sending a request, or a pipeline of them, to its last reply.
+    /// From when a request, or a pipeline of them, was due, to its last reply.
     pub latencies: DDSketch,
 }
 
 impl Default for Outcome {
     fn default() -> Self {
         Self { replies: 0, seconds: 0.0, latencies: DDSketch::new(Config::defaults()) }
+    }
+}
+
+impl Outcome {
+    /// Of loads that ran at the same time.
+    pub fn sum(outcomes: Vec<Self>) -> Result<Self> {
+        outcomes.into_iter().try_fold(Self::default(), |mut sum, outcome| {
+            sum.latencies.merge(&outcome.latencies)?;
+            Ok(Self { replies: sum.replies + outcome.replies, seconds: sum.seconds.max(outcome.seconds), ..sum })
+        })
     }
 }
 
@@ -90,11 +104,13 @@ pub fn run(shape: &Shape, script: impl Script + 'static, stop: &'static AtomicBo
         for port in shape.ports.iter().cycle().take(shape.connections) {
             streams.push((*port, Transport::connect(*port, shape.tls.as_ref()).await?));
         }
+        let began = Instant::now();
         let run = Rc::new(Run {
             shape: shape.clone(),
             script: RefCell::new(script),
             outcome: RefCell::default(),
-            began: Instant::now(),
+            pacer: shape.pace.map(|pace| Pacer::start(pace, shape.connections, began)).transpose()?,
+            began,
             stop,
         });
         let start = |(index, (port, stream))| monoio::spawn(run.clone().drive(index, port, stream));
@@ -111,6 +127,7 @@ struct Run<S> {
     shape: Shape,
     script: RefCell<S>,
     outcome: RefCell<Outcome>,
+    pacer: Option<Rc<Pacer>>,
     began: Instant,
     stop: &'static AtomicBool,
 }
@@ -118,15 +135,14 @@ struct Run<S> {
 impl<S: Script> Run<S> {
     async fn drive(self: Rc<Self>, index: usize, port: u16, stream: Transport) -> Result<()> {
         let (mut open, mut session) = (Some(stream), S::Session::default());
-        let Shape { connections, depth, duration, rate, .. } = self.shape;
+        let Shape { connections, depth, duration, .. } = self.shape;
         let (mut output, mut input, mut asked) = (Vec::new(), Vec::with_capacity(32 * 1024), Vec::new());
         for turn in 0.. {
-            if let Some(rate) = rate {
-                let due = self.began + Duration::from_secs_f64(((turn * connections + index) * depth) as f64 / rate);
-                monoio::time::sleep_until(due.into()).await;
-            }
-            let sent = Instant::now();
-            if sent - self.began >= duration || self.stop.load(Ordering::Relaxed) {
+            let due = match &self.pacer {
+                Some(pacer) => pacer.wait(turn * connections + index).await,
+                None => Instant::now(),
+            };
+            if due - self.began >= duration || self.stop.load(Ordering::Relaxed) {
                 break;
             }
             let mut stream = match open.take() {
@@ -148,7 +164,7 @@ impl<S: Script> Run<S> {
                 }
                 input.drain(..input.len() - rest.len());
             }
-            self.record(sent);
+            self.record(due);
             if closes {
                 session = S::Session::default();
                 input.clear();
@@ -159,10 +175,10 @@ impl<S: Script> Run<S> {
         Ok(())
     }
 
-    fn record(&self, sent: Instant) {
+    fn record(&self, due: Instant) {
         let mut outcome = self.outcome.borrow_mut();
         outcome.replies += self.shape.depth as u64;
-        outcome.latencies.add(sent.elapsed().as_secs_f64());
+        outcome.latencies.add(due.elapsed().as_secs_f64());
     }
 }
 
@@ -203,19 +219,27 @@ pub fn browser_field_list() -> Vec<(String, String)> {
     start.into_iter().chain(fields).map(|(name, value)| (name.to_ascii_lowercase(), value.into())).collect()
 }
 
+/// Between them they have 100 user agents and 100 referrers.
+const VISITORS: usize = 300;
+
 /// Follows links as browsers do, and checks each `Location`.
 pub struct Visits {
     links: Arc<Links>,
     next: usize,
-    tail: Vec<u8>,
+    /// What follows the path, for each kind of visitor.
+    tails: Vec<Vec<u8>>,
     /// What a server that knows no links must answer.
     constant: Option<&'static str>,
 }
 
 impl Visits {
-    pub fn new(links: Arc<Links>, round: u32, constant: Option<&'static str>) -> Self {
-        let tail = format!(" HTTP/1.1\n{BROWSER_FIELDS}\n").replace('\n', "\r\n").into_bytes();
-        Self { next: round as usize * 600_011, links, tail, constant }
+    pub fn new(links: Arc<Links>, seed: u32, constant: Option<&'static str>) -> Self {
+        let tail = |kind: usize| {
+            let fields = BROWSER_FIELDS.replace("140.0.0.0", &format!("1{:02}.0.0.0", kind % 100));
+            let fields = fields.replace("//news.", &format!("//n{:03}.", kind / 3));
+            format!(" HTTP/1.1\n{fields}\n").replace('\n', "\r\n").into_bytes()
+        };
+        Self { next: seed as usize * 600_011, links, tails: (0..VISITORS).map(tail).collect(), constant }
     }
 
     /// The next link, and its code.
@@ -235,17 +259,24 @@ impl Visits {
 }
 
 impl Script for Visits {
-    type Session = ();
+    /// The kind of visitor.
+    type Session = Option<usize>;
 
-    fn request(&mut self, (): &mut (), output: &mut Vec<u8>) -> usize {
+    fn request(&mut self, kind: &mut Option<usize>, output: &mut Vec<u8>) -> usize {
         let (link, code) = self.draw();
         output.extend_from_slice(b"GET /");
         output.extend_from_slice(code.as_bytes());
-        output.extend_from_slice(&self.tail);
+        output.extend_from_slice(&self.tails[*kind.get_or_insert(self.next % VISITORS)]);
         link
     }
 
-    fn take_reply(&self, (): &mut (), asked: &[usize], done: usize, input: &mut &[u8]) -> Result<Option<bool>> {
+    fn take_reply(
+        &self,
+        _: &mut Option<usize>,
+        asked: &[usize],
+        done: usize,
+        input: &mut &[u8],
+    ) -> Result<Option<bool>> {
         take_http1_reply(input, |reply| self.is_right(asked[done], reply.status, reply.location))
     }
 }

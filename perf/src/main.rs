@@ -11,14 +11,21 @@ mod floor;
 mod http2;
 #[cfg(feature = "http3")]
 mod http3;
+mod huge;
 mod large;
 mod links;
 mod load;
+mod pacer;
 mod peers;
+mod plot;
 mod process;
+mod processors;
 mod protocols;
 mod redirects;
 mod report;
+mod soak;
+mod standings;
+mod targets;
 mod traffic;
 mod transport;
 
@@ -26,15 +33,12 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
-
-/// Servers get this processor to themselves. The load and the control plane share the other.
-const SERVER_CPU: usize = 0;
-const LOAD_CPU: usize = 1;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 #[derive(Parser)]
 struct Options {
     /// What to measure
-    #[arg(default_values = ["redirects", "protocols", "creates", "fleet", "blocklist", "clicks", "stats", "import", "large", "postgres", "clickhouse"])]
+    #[arg(default_values = ["redirects", "protocols", "plot", "huge", "creates", "fleet", "blocklist", "clicks", "stats", "import", "large", "postgres", "clickhouse"])]
     runs: Vec<Run>,
     /// A release build of Carom
     #[arg(long, default_value = "target/release/carom")]
@@ -44,26 +48,51 @@ struct Options {
     directory: PathBuf,
     #[arg(long, default_value_t = 1_000_000)]
     links: usize,
+    /// The many links of `huge`, which needs 310 bytes of disk and 200 of memory for each
+    #[arg(long, default_value_t = 100_000_000)]
+    huge_links: u64,
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..=100))]
     rounds: u32,
     /// The length of one round for one server
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u64).range(1..=60))]
     seconds: u64,
+    /// Contests have this many times the rounds, each as much shorter, since a machine's speed drifts within seconds
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=30))]
+    slices: u32,
     /// How long the sink is kept at ten billion clicks a day. From 18 on, that includes rolling up a quarter of an hour
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u64).range(1..=1440))]
     sink_minutes: u64,
+    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(3..=1440))]
+    soak_minutes: u64,
     /// A Debian 13 with nginx, made by `debootstrap --variant=minbase --include=nginx trixie DIR`, for HTTP/3
     #[arg(long, value_name = "DIR")]
     debian13: Option<PathBuf>,
+    /// Cores for each server in `redirects`, `protocols` and `huge`. The load takes as many again
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=256))]
+    cores: u16,
+    /// Another build of Carom, to run beside the first in `redirects` and `protocols`
+    #[arg(long, value_name = "BINARY")]
+    against: Option<PathBuf>,
+    /// Only the contests whose titles hold this text
+    #[arg(long, value_name = "TEXT")]
+    only: Option<String>,
     /// The first of twenty ports on 127.0.0.1
     #[arg(long, default_value_t = 19_080)]
     port: u16,
+}
+
+impl Options {
+    fn wants(&self, title: &str) -> bool {
+        self.only.as_ref().is_none_or(|only| title.contains(only))
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Run {
     Redirects,
     Protocols,
+    Plot,
+    Huge,
     Creates,
     Fleet,
     Blocklist,
@@ -73,6 +102,7 @@ enum Run {
     Large,
     Postgres,
     Clickhouse,
+    Soak,
     /// Be the floor server
     #[value(hide = true)]
     Floor,
@@ -81,10 +111,14 @@ enum Run {
 fn main() -> Result<()> {
     let mut options = Options::parse();
     if let [Run::Floor] = options.runs[..] {
-        return floor::serve(options.port);
+        return floor::serve(options.port, options.cores);
     }
     ensure!(!cfg!(debug_assertions), "measure with a release build: `make perf`");
-    ensure!(std::thread::available_parallelism()?.get() > LOAD_CPU, "this needs two cores");
+    if std::thread::available_parallelism()?.get() < 2 * usize::from(options.cores) {
+        println!("This machine has fewer than {} cores, so the load takes time from the servers.", 2 * options.cores);
+    }
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
     std::fs::create_dir_all(&options.directory)?;
     (options.carom, options.directory) = (options.carom.canonicalize()?, options.directory.canonicalize()?);
     report::print_machine()?;
@@ -101,6 +135,9 @@ fn main() -> Result<()> {
             Run::Large => large::run_store(&options)?,
             Run::Postgres => engines::run_postgres(&options)?,
             Run::Clickhouse => engines::run_clickhouse(&options)?,
+            Run::Plot => plot::run(&options)?,
+            Run::Huge => huge::run(&options)?,
+            Run::Soak => soak::run(&options)?,
             Run::Floor => {}
         }
     }

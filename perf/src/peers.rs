@@ -11,14 +11,14 @@ use crate::load::BROWSER_FIELDS;
 use crate::process::words;
 
 /// `more` goes into the `server` block.
-pub fn nginx(links: &Links, port: u16, program: Vec<String>, more: &str) -> Result<Vec<String>> {
+pub fn nginx(links: &Links, cores: u16, port: u16, program: Vec<String>, more: &str) -> Result<Vec<String>> {
     let map: String = links.all.iter().map(|(code, url)| format!("/{code} \"{url}\";\n")).collect();
     fs::write(links.directory.join("nginx.map"), map)?;
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path nginx-temp;"))
         .join(" ");
     let configuration = format!(
-        "daemon off; worker_processes 1; pid nginx-{port}.pid; error_log stderr;
+        "daemon off; worker_processes {cores}; pid nginx-{port}.pid; error_log stderr;
 events {{ worker_connections 4096; }}
 http {{
     {temporary}
@@ -29,7 +29,7 @@ http {{
     map_hash_bucket_size 256;
     map $uri $target {{ include nginx.map; }}
     server {{
-        listen 127.0.0.1:{port} backlog=4096;
+        listen 127.0.0.1:{port} backlog=4096 reuseport;
         {more}
         add_header Cache-Control \"private, max-age=60\";
         if ($target = \"\") {{ return 404; }}
@@ -43,13 +43,13 @@ http {{
 }
 
 /// Sends a constant, with no log.
-pub fn h2o(links: &Links, port: u16, tls_port: u16, location: &str) -> Result<Vec<String>> {
+pub fn h2o(links: &Links, cores: u16, port: u16, tls_port: u16, location: &str) -> Result<Vec<String>> {
     let file = |name| links.directory.join(name);
     let tls = json!({ "certificate-file": file("site.pem"), "key-file": file("site.key"), "ocsp-update-interval": 0 });
     let reply =
         format!("redirect: {{url: \"{location}\", status: 302}}, header.set: \"cache-control: private, max-age=60\"");
     let configuration = format!(
-        "num-threads: 1\nmax-connections: 4096\nlisten: {{host: 127.0.0.1, port: {port}}}\n\
+        "num-threads: {cores}\nmax-connections: 65536\nlisten: {{host: 127.0.0.1, port: {port}}}\n\
          listen: {{host: 127.0.0.1, port: {tls_port}, ssl: {tls}}}\nhosts: {{default: {{paths: {{/: {{{reply}}}}}}}}}\n"
     );
     fs::write(file("h2o.conf"), configuration)?;
@@ -75,13 +75,13 @@ pub fn caddy(links: &Links, port: u16, tls_port: u16, location: &str) -> Result<
     Ok(words("caddy run --config {}", &[&file("caddy.json")]))
 }
 
-pub fn haproxy(links: &Links, port: u16) -> Result<Vec<String>> {
+pub fn haproxy(links: &Links, cores: u16, port: u16) -> Result<Vec<String>> {
     let map: String = links.all.iter().map(|(code, url)| format!("/{code} {url}\n")).collect();
     fs::write(links.directory.join("haproxy.map"), map)?;
     let configuration = format!(
         "global
-    nbthread 1
-    maxconn 4096
+    nbthread {cores}
+    maxconn {}
 frontend links
     mode http
     timeout client 60s
@@ -89,7 +89,8 @@ frontend links
     http-request set-var(txn.target) path,map_str(haproxy.map)
     http-request return status 404 unless {{ var(txn.target) -m found }}
     http-request return status 302 hdr location %[var(txn.target)] hdr cache-control \"private, max-age=60\"
-"
+",
+        4096.max(512 * u32::from(cores))
     );
     fs::write(links.directory.join("haproxy.cfg"), configuration)?;
     Ok(words("haproxy -db -C {} -f haproxy.cfg", &[&links.directory]))

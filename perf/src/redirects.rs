@@ -1,20 +1,25 @@
-//! Carom, nginx, HAProxy and the floor, one core each, in interleaved rounds.
+//! Carom, nginx, HAProxy and the floor over plain HTTP/1.1, in interleaved rounds.
 
+use std::io::{Read, Write};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::Result;
-use serde_json::Value;
+use anyhow::{Result, ensure};
 
 use crate::carom::Control;
-use crate::contest::{Contender, Contest};
+use crate::contest::{Contender, Contest, Turn};
 use crate::links::Links;
-use crate::load::{self, Shape, Visits};
-use crate::process::{Server, on_cpu, pinned, words};
-use crate::report::{print_table, spread};
-use crate::{LOAD_CPU, Options, floor, peers};
+use crate::load::{self, Script, Shape, Visits};
+use crate::pacer::Pace;
+use crate::process::{Server, words};
+use crate::processors::Processors;
+use crate::report::{median, print_table, spread};
+use crate::{Options, floor, peers, transport};
 
-const CONNECTIONS: usize = 256;
+/// For each core.
+pub const CONNECTIONS: usize = 256;
+const IDLE_CONNECTIONS: usize = 15_000;
 
 /// Positions among the contenders.
 const CAROM: usize = 0;
@@ -23,60 +28,36 @@ const HAPROXY: usize = 2;
 
 pub fn run(options: &Options) -> Result<()> {
     let links = Arc::new(Links::prepare(options, options.links)?);
-    let scratch = links.scratch()?;
-    // It shares the load's core, so it gives way, and counts the rest of the clicks between rounds.
-    let control = Control::start(options, &scratch.join("control"), &format!("taskset -c {LOAD_CPU} nice -n 19"))?;
-    let [edge, operations, nginx, haproxy, floor, standalone] =
+    let (scratch, cores) = (links.scratch()?, options.cores);
+    let control = Control::start_beside_load(options.port, options, &scratch.join("control"), "")?;
+    let [edge, _, other, _, nginx, haproxy, floor, standalone] =
         std::array::from_fn(|index| options.port + 1 + index as u16);
-    let floor_command = words(&format!("{{}} floor --port {floor}"), &[&std::env::current_exe()?]);
-    let contenders = [
-        Contender::new("Carom", edge, control.edge_command(&scratch.join("edge"), "perf", edge, operations), None),
-        Contender::new("nginx", nginx, peers::nginx(&links, nginx, words("nginx", &[]), "")?, None),
-        Contender::new("HAProxy", haproxy, peers::haproxy(&links, haproxy)?, None),
-        Contender::new("floor", floor, floor_command, Some(floor::LOCATION)),
+    let floor_command = words(&format!("{{}} floor --port {floor} --cores {cores}"), &[&std::env::current_exe()?]);
+    let mut contenders = vec![
+        Contender::edge(options, "Carom", edge, &control, &scratch),
+        Contender::new(options, "nginx", nginx, peers::nginx(&links, cores, nginx, words("nginx", &[]), "")?),
+        Contender::new(options, "HAProxy", haproxy, peers::haproxy(&links, cores, haproxy)?),
     ];
+    contenders.extend(Contender::other_build(options, other, &control, &scratch));
+    contenders.push(Contender::new(options, "floor", floor, floor_command).sending(floor::LOCATION));
 
     let file = links.directory.join("links.snapshot");
-    std::fs::copy(newest_snapshot(&control, &scratch)?, &file)?;
+    std::fs::copy(control.snapshot_file(&scratch.join("control"))?, &file)?;
     let command = words(
-        &format!("{{}} edge --snapshot {{}} --threads 1 --listen 127.0.0.1:{standalone}"),
+        &format!("{{}} edge --snapshot {{}} --threads {cores} --listen 127.0.0.1:{standalone}"),
         &[&options.carom, &file],
     );
-    let standalone = Contender::new("Carom, `--snapshot FILE`", standalone, command, None);
-    let first_start_ms = pinned(LOAD_CPU, || Ok(contenders[CAROM].start(&links, &options.directory)?.1))?;
+    let standalone = Contender::new(options, "Carom, `--snapshot FILE`", standalone, command);
+    let of_load = Processors::of_load(cores);
+    let first_start_ms = of_load.on_first(|| Ok(contenders[CAROM].start(&links, &options.directory)?.1))?;
     let (mut servers, mut starts) = (Vec::new(), Vec::new());
     for contender in contenders.iter().chain([&standalone]) {
-        let (server, row) = pinned(LOAD_CPU, || contender.measure_start(&links, &options.directory))?;
+        let (server, row) = of_load.on_first(|| contender.measure_start(&links, &options.directory))?;
         servers.push(server);
         starts.push(row);
     }
     servers.truncate(contenders.len());
-
-    let contest = Contest {
-        options,
-        control: &control,
-        operations_port: operations,
-        entrants: contenders.iter().zip(&servers).collect(),
-    };
-    let shape = |contender: &Contender, duration, depth| Shape {
-        ports: vec![contender.port],
-        connections: CONNECTIONS,
-        depth,
-        duration,
-        ..Shape::default()
-    };
-    for (depth, title) in [(1, "Keep-alive"), (16, "Pipelined 16 deep")] {
-        contest.run(title, |contender, round, duration| {
-            let shape = shape(contender, duration, depth);
-            load::run(&shape, Visits::new(links.clone(), round, contender.constant), &load::NEVER)
-        })?;
-    }
-
-    let contest = Contest { entrants: contest.entrants[..=HAPROXY].into(), ..contest };
-    contest.run("One request per connection", |contender, round, duration| {
-        let shape = Shape { reconnects: true, ..shape(contender, duration, 1) };
-        load::run(&shape, Visits::new(links.clone(), round, contender.constant), &load::NEVER)
-    })?;
+    compete(&Contest { options, entrants: contenders.iter().zip(&servers).collect() }, &links)?;
 
     let request_bytes = load::BROWSER_FIELDS.replace('\n', "\r\n").len() + "GET /1234567 HTTP/1.1\r\n\r\n".len();
     let link_bytes = links.content_bytes() / links.all.len() as f64;
@@ -86,8 +67,8 @@ pub fn run(options: &Options) -> Result<()> {
     );
     println!(
         "Medians of {} rounds of {} s. Carom counted all {} clicks.",
-        options.rounds,
-        options.seconds,
+        options.rounds * options.slices,
+        options.seconds as f64 / f64::from(options.slices),
         control.clicks_counted()?
     );
     starts.iter_mut().enumerate().for_each(|(index, row)| row.push(servers.get(index).map_or("".into(), megabytes)));
@@ -100,17 +81,61 @@ pub fn run(options: &Options) -> Result<()> {
         beyond_content(std::fs::metadata(&file)?.len() as f64, &links)
     );
 
+    drop(servers);
+    let idle = (0..3).map(|_| idle_bytes(&contenders[CAROM], &links, &options.directory));
+    let idle = spread(idle.collect::<Result<Vec<_>>>()?, 0);
+    println!("Each of {IDLE_CONNECTIONS} idle connections: {idle} bytes of its own memory.");
+
     println!("\nTo repeat this with common tools, start a server, and then the load with that server's port:\n");
     [&standalone, &contenders[NGINX], &contenders[HAPROXY]]
         .iter()
         .for_each(|server| println!("    {}  # port {}", server.command.join(" "), server.port));
     peers::load_commands(&links)?
         .into_iter()
-        .for_each(|command| println!("    {}", on_cpu(LOAD_CPU, command).join(" ")));
+        .for_each(|command| println!("    {}", of_load.command(command).join(" ")));
     Ok(())
 }
 
-impl Contender {
+fn compete(contest: &Contest<'_>, links: &Arc<Links>) -> Result<()> {
+    let visit = |shape: Shape| {
+        move |contender: &Contender<'_>, Turn { seed, duration }| {
+            let shape = Shape { ports: vec![contender.port], connections: CONNECTIONS, duration, ..shape.clone() };
+            load::run(&shape, Visits::new(links.clone(), seed, contender.constant), &load::NEVER)
+        }
+    };
+    let single = Shape { depth: 1, ..Shape::default() };
+    contest.compare("Keep-alive", visit(single.clone()))?;
+    contest.compare("Pipelined 16 deep", visit(Shape { depth: 16, ..single.clone() }))?;
+    contest.compare("One request per connection", visit(Shape { reconnects: true, ..single.clone() }))?;
+
+    let peaks = (0..3).map(|round| contest.measure(NGINX, round, Duration::from_secs(1), visit(single.clone())));
+    let peak = median(peaks.collect::<Result<Vec<_>>>()?.iter().map(|sample| sample.per_second));
+    let pace = Some(Pace::Exactly(peak / 2.0 / f64::from(contest.options.cores)));
+    let standings = contest.run("Half of nginx's peak, at a fixed rate", visit(Shape { pace, ..single }))?;
+    standings.iter().for_each(|standings| standings.print_latencies());
+    Ok(())
+}
+
+/// What a new edge's own memory grows by for each connection that has had one reply, and stays open.
+fn idle_bytes(contender: &Contender<'_>, links: &Arc<Links>, logs: &Path) -> Result<f64> {
+    let (server, _) = contender.start(links, logs)?;
+    let (before_bytes, mut visits) = (server.own_bytes()?, Visits::new(links.clone(), 0, None));
+    let mut open = Vec::new();
+    for _ in 0..IDLE_CONNECTIONS {
+        let (mut stream, mut request, mut reply) = (transport::connect(contender.port)?, Vec::new(), [0; 4096]);
+        let link = visits.request(&mut None, &mut request);
+        stream.write_all(&request)?;
+        let size_bytes = stream.read(&mut reply)?;
+        ensure!(visits.take_reply(&mut None, &[link], 0, &mut &reply[..size_bytes])? == Some(false), "no whole reply");
+        open.push(stream);
+    }
+    std::thread::sleep(Duration::from_secs(1));
+    let (control, port) = contender.counted_by.expect("an edge");
+    ensure!(control.http.metric(port, "carom_connections_open")? >= IDLE_CONNECTIONS as u64, "some were closed");
+    Ok((server.own_bytes()? - before_bytes) / IDLE_CONNECTIONS as f64)
+}
+
+impl Contender<'_> {
     /// Starts the server three times, and leaves it running.
     fn measure_start(&self, links: &Links, logs: &Path) -> Result<(Server, Vec<String>)> {
         let mut times = vec![self.start(links, logs)?.1];
@@ -125,11 +150,6 @@ impl Contender {
         let row = vec![self.name.into(), spread(times, 0), megabytes(&server), per_link];
         Ok((server, row))
     }
-}
-
-fn newest_snapshot(control: &Control, scratch: &Path) -> Result<std::path::PathBuf> {
-    let id = control.fleet()?["snapshot"]["id"].take();
-    Ok(scratch.join(format!("control/control/snapshots/{}.snapshot", Value::as_str(&id).unwrap_or_default())))
 }
 
 fn megabytes(server: &Server) -> String {

@@ -2,6 +2,7 @@
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ use rustls::client::Resumption;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::CertificateDer;
 use rustls::{ClientConfig, ClientConnection, RootCertStore};
+use socket2::{Domain, Socket, Type};
 
 pub const HOST: &str = "s.example";
 
@@ -38,6 +40,21 @@ pub fn tls_config(certificate: &CertificateDer<'static>, protocol: &str) -> Resu
     Ok(config.into())
 }
 
+/// From any of 250 addresses: one alone runs out of ports, as each stays taken for a while after its close.
+/// On loopback a connection is made within the call.
+#[allow(unsafe_code)]
+pub fn connect(port: u16) -> Result<std::net::TcpStream> {
+    let (socket, on) = (Socket::new(Domain::IPV4, Type::STREAM, None)?, 1_i32);
+    // SAFETY: the socket is open, and the value is the integer that this option takes.
+    unsafe {
+        libc::setsockopt(socket.as_raw_fd(), libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, (&raw const on).cast(), 4)
+    };
+    socket.bind(&SocketAddr::from(([127, 0, 0, fastrand::u8(1..=250)], 0)).into())?;
+    socket.set_tcp_nodelay(true)?;
+    socket.connect(&SocketAddr::from((Ipv4Addr::LOCALHOST, port)).into())?;
+    Ok(socket.into())
+}
+
 pub struct Transport {
     stream: TcpStream,
     tls: Option<(ClientConnection, Vec<u8>)>,
@@ -45,8 +62,7 @@ pub struct Transport {
 
 impl Transport {
     pub async fn connect(port: u16, tls: Option<&Arc<ClientConfig>>) -> Result<Self> {
-        let stream = TcpStream::connect_addr(SocketAddr::from((Ipv4Addr::LOCALHOST, port))).await?;
-        stream.set_nodelay(true)?;
+        let stream = TcpStream::from_std(connect(port)?)?;
         let session =
             tls.map(|config| anyhow::Ok(ClientConnection::new(config.clone(), HOST.try_into()?)?)).transpose()?;
         let mut transport = Self { stream, tls: session.map(|session| (session, Vec::with_capacity(16 * 1024))) };
