@@ -1,12 +1,12 @@
-//! What earlier builds have stored opens whole. `scripts/samples` made the files, and they never change.
+//! What earlier builds have stored opens whole. `scripts/samples` and `samples-shared` made the files, and they never change.
 
 use std::fs;
 use std::path::Path;
 
 use crate::support::*;
 
-fn for_each_sample(check: impl Fn(&Path)) {
-    let files: Vec<_> = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples")).unwrap().collect();
+fn for_each_sample(kind: &str, check: impl Fn(&Path)) {
+    let files: Vec<_> = fs::read_dir(format!("{}/tests/samples/{kind}", env!("CARGO_MANIFEST_DIR"))).unwrap().collect();
     assert!(!files.is_empty());
     for file in files {
         let folder = tempfile::tempdir().unwrap();
@@ -37,14 +37,18 @@ fn assert_redirects(edge: &Carom) {
 }
 
 /// A later build may export more fields.
-fn assert_stored(control: &Carom, sample: &Path) {
+fn assert_exported(control: &Carom, sample: &Path, links: usize) {
     let parse = |text: &str| text.lines().map(|line| serde_json::from_str(line).unwrap()).collect::<Vec<Value>>();
     let then = parse(&fs::read_to_string(sample.join("links.jsonl")).unwrap());
     let now = parse(&control.cli(&["export", "--format", "jsonl"]).expect(0).stdout);
-    assert_eq!((then.len(), now.len()), (10, 10));
+    assert_eq!((then.len(), now.len()), (links, links));
     for (then, now) in then.iter().zip(&now) {
         then.as_object().unwrap().iter().for_each(|(field, value)| assert_eq!(&now[field], value, "{field} of {then}"));
     }
+}
+
+fn assert_stored(control: &Carom, sample: &Path) {
+    assert_exported(control, sample, 10);
     let key: Value = serde_json::from_slice(&fs::read(sample.join("key.json")).unwrap()).unwrap();
     control.api_as(key["key"].as_str().unwrap(), "GET /v1/links", &[], Value::Null).json(200);
     assert_eq!(listed(&control.read("/v1/links/menu/stats")["referrers"]), "news.example=1");
@@ -52,7 +56,7 @@ fn assert_stored(control: &Carom, sample: &Path) {
 
 #[test]
 fn an_old_data_directory_goes_on_where_it_stopped() {
-    for_each_sample(|sample| {
+    for_each_sample("embedded", |sample| {
         let mut control = Carom::new_control("");
         copy(&sample.join("data/control"), &control.path("data/control"));
         control.start();
@@ -80,7 +84,7 @@ fn an_old_data_directory_goes_on_where_it_stopped() {
 
 #[test]
 fn an_old_backup_is_restored_and_an_old_snapshot_is_served() {
-    for_each_sample(|sample| {
+    for_each_sample("embedded", |sample| {
         let control = Carom::new_control("");
         control.cli(&["restore", sample.join("backup.tar").to_str().unwrap()]).expect(0);
         assert_stored(&control.started(), sample);
@@ -88,5 +92,70 @@ fn an_old_backup_is_restored_and_an_old_snapshot_is_served() {
         let edge = Carom::new_edge("--snapshot links.snapshot");
         copy(&sample.join("links.snapshot"), &edge.path("links.snapshot"));
         assert_redirects(&edge.started());
+
+        let packed = carom(&["snapshot", "get", sample.join("packed.snapshot").to_str().unwrap(), "789"]);
+        assert_eq!(packed.expect(0).stdout, "https://example.com/articles/789?utm_source=newsletter\n");
+    });
+}
+
+fn curl(url: &str, arguments: &[&str]) -> String {
+    run_tool(tool("curl", &["--silent", "--fail-with-body", "--noproxy", "*", url]).args(arguments))
+}
+
+/// Loads the sample with each engine's own tools, and gives the settings for the links, and for the stats.
+fn load_engines(sample: &Path, [postgres, etcd, minio, clickhouse]: &[Engine; 4]) -> (String, String) {
+    let (store, objects, at) = (postgres.url(), minio.url(), |engine: &Engine| format!("127.0.0.1:{}", engine.port()));
+    run_tool(tool("psql", &["-X", "-v", "ON_ERROR_STOP=1", &store, "--file"]).arg(sample.join("postgres.sql")));
+
+    let keys: Value = serde_json::from_slice(&fs::read(sample.join("etcd.json")).unwrap()).unwrap();
+    for pair in keys["kvs"].as_array().unwrap() {
+        let body = json!({ "key": pair["key"], "value": pair["value"] }).to_string();
+        curl(&format!("http://{}/v3/kv/put", at(etcd)), &["--data", &body]);
+    }
+
+    let (account, bucket) = objects["s3://".len()..].split('/').next().unwrap().split_once('@').unwrap();
+    let signed =
+        ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", account, "-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"];
+    for key in run_tool(tool("find", &["-type", "f", "-printf", "%P\n"]).current_dir(sample.join("objects"))).lines() {
+        let file = sample.join("objects").join(key);
+        let upload = [&signed[..], &["--upload-file", file.to_str().unwrap()]].concat();
+        curl(&format!("http://{}/{bucket}/{key}", at(minio)), &upload);
+    }
+
+    let stats = format!("http://{}/", at(clickhouse));
+    curl(&stats, &["--data-binary", "CREATE DATABASE sample"]);
+    for file in fs::read_dir(sample.join("clickhouse")).unwrap().map(|file| file.unwrap().path()) {
+        if let Some(stem) = file.to_str().unwrap().strip_suffix(".sql") {
+            curl(&stats, &["--data-binary", &format!("@{stem}.sql")]);
+            let insert = format!("INSERT+INTO+sample.{}+FORMAT+Native", file.file_stem().unwrap().display());
+            curl(&format!("{stats}?query={insert}"), &["--data-binary", &format!("@{stem}.native")]);
+        }
+    }
+    let links = format!("--store {store} --id-leases etcd://{}/sample --object-store {objects}", at(etcd));
+    (links, format!("{stats}sample"))
+}
+
+#[test]
+#[ignore = "make test-cluster"]
+fn what_the_engines_kept_goes_on_where_it_stopped() {
+    for_each_sample("shared", |sample| {
+        let engines = ["postgres", "etcd", "minio", "clickhouse"].map(Engine::start);
+        let (links, stats) = load_engines(sample, &engines);
+        let alone = Carom::new_edge(&format!("--snapshot {}", links.rsplit(' ').next().unwrap())).started();
+        assert_eq!([alone.status_of("menu"), alone.status_of("gone")], [302, 410]);
+
+        let mut control = Carom::control(&links);
+        assert_exported(&control, sample, 3);
+        let edge = control.edge("edge", "");
+        assert_eq!(edge.ask("HEAD /wn3M15t", &[BROWSER], "").location(), "https://example.com/generated");
+        assert_eq!(edge.status_of(&control.create_many(1)[0]), 302);
+        assert_eq!(listed(&control.read("/v1/links/menu/stats")["referrers"]), "news.example=1");
+        control.stop();
+
+        control.words.extend(["--clickhouse".into(), stats]);
+        control.start();
+        control.await_clicks("menu", 2);
+        edge.visit("/menu");
+        control.await_clicks("menu", 3);
     });
 }
