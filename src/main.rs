@@ -6,6 +6,7 @@ mod client;
 mod data_dir;
 mod help;
 mod migrate;
+mod plural;
 mod roots;
 mod server;
 mod settings;

@@ -5,6 +5,7 @@ use carom_controlplane::Address;
 use indicatif::ProgressBar;
 
 use crate::data_dir::{DataDir, Plane};
+use crate::plural::count;
 use crate::settings::UsageError;
 use crate::settings::engines::StorageOptions;
 
@@ -20,8 +21,8 @@ pub fn migrate(data_dir: &DataDir, options: &StorageOptions) -> Result<()> {
     }));
     progress.finish_and_clear();
     let migrated = migrated.context("nothing has moved, and the server can start as before")?;
-    let links = if engines.store.is_some() { format!("{} links and ", migrated.links) } else { String::new() };
-    eprintln!("Moved and verified {links}{} clicks.", migrated.clicks);
+    let links = if engines.store.is_some() { count(migrated.links, "link") + " and " } else { String::new() };
+    eprintln!("Moved and verified {links}{}.", count(migrated.clicks, "click"));
     let flags = [("--store", &engines.store), ("--clickhouse", &engines.clickhouse)];
     let flags: Vec<_> = flags.into_iter().filter(|flag| flag.1.is_some()).map(|flag| flag.0).collect();
     eprintln!(

@@ -17,6 +17,7 @@ use serde_json::json;
 use crate::client::import::{self, Reading, Report};
 use crate::client::{Connection, print_json, print_line, print_record};
 use crate::data_dir::DataDir;
+use crate::plural::count;
 use crate::settings::UsageError;
 
 #[derive(clap::Subcommand)]
@@ -68,7 +69,12 @@ impl Command {
                     Some(from) => build(&from, &output, &reading, &blocklist)?,
                     None => (download(&connection, data_dir, &output)?, 0),
                 };
-                eprintln!("Wrote {} to {} ({}).", count(&summary), output.display(), ByteSize(summary.size_bytes));
+                eprintln!(
+                    "Wrote {} to {} ({}).",
+                    count(summary.links, "link"),
+                    output.display(),
+                    ByteSize(summary.size_bytes)
+                );
                 if connection.json {
                     print_json(&describe(&summary))?;
                 }
@@ -77,15 +83,13 @@ impl Command {
                 }
                 Ok(())
             }
-            Self::Verify { file } => print_line(format_args!("{}: ok, {}", file.display(), count(&verify(&file)?))),
+            Self::Verify { file } => {
+                print_line(format_args!("{}: ok, {}", file.display(), count(verify(&file)?.links, "link")))
+            }
             Self::Inspect { file, json } => print_record(&describe(&verify(&file)?), json),
             Self::Get { file, code, domain, json } => get(&file, &code, domain.as_deref(), json),
         }
     }
-}
-
-fn count(summary: &Summary) -> String {
-    format!("{} link{}", summary.links, if summary.links == 1 { "" } else { "s" })
 }
 
 fn verify(file: &Path) -> Result<Summary> {

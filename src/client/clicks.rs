@@ -10,6 +10,7 @@ use serde_json::json;
 use super::api::{Api, Connection};
 use super::output::{print_json, text};
 use crate::data_dir::DataDir;
+use crate::plural::count;
 
 /// A request's body stays under the 1 MiB that reverse proxies accept.
 const PART_BYTES: usize = 768 << 10;
@@ -45,9 +46,9 @@ impl Clicks {
             tally.ingest(&api, file).with_context(|| format!("{} (it is safe to run this again)", file.display()))?;
         }
         let Tally { counted, repeated, skipped, refused } = tally;
-        eprintln!("Counted {counted} clicks. {repeated} more had been counted before.");
+        eprintln!("Counted {}. {repeated} more had been counted before.", count(counted, "click"));
         if skipped > 0 {
-            eprintln!("Passed over {skipped} requests that the CDN's cache did not answer with a redirect.");
+            eprintln!("Passed over {} that the CDN's cache did not answer with a redirect.", count(skipped, "request"));
         }
         if connection.json {
             print_json(&json!({ "counted": counted, "repeated": repeated, "skipped": skipped, "refused": refused }))?;

@@ -14,6 +14,7 @@ use super::edge::{MonitoredEdge, Origin, edge_settings, origin_of, start_edge, t
 use super::resources::{Resources, Role};
 use super::{Wanted, https};
 use crate::data_dir::{DataDir, Plane};
+use crate::plural::count;
 use crate::settings::values::{self, without_final_slash};
 use crate::settings::{ControlOptions, EdgeOptions, Http3, ServerOptions};
 
@@ -102,7 +103,7 @@ impl Planes {
             let settings = edge_settings(edge, origin, tls, data_dir, predecessor)?;
             let threads = settings.threads;
             let (edge, io) = spawn_blocking(move || start_edge(settings, visitors, is_successor)).await??;
-            tracing::info!("{threads} serving thread{} on {io}", if threads == 1 { "" } else { "s" });
+            tracing::info!("{} on {io}", count(threads as u64, "serving thread"));
             planes.addresses.edge_name = edge.name().map(str::to_owned);
             if let Some((control, connections)) = planes.control.as_ref().zip(handed_over) {
                 planes.admin_host =

@@ -110,7 +110,7 @@ fn an_embedded_installation_moves_whole_and_its_edge_goes_on() {
     )
     .expect(1)
     .says("has not finished");
-    control.cli(&migrate).expect(0).says("2501 links and 1 clicks");
+    control.cli(&migrate).expect(0).says("2501 links and 1 click.");
     Output::of(&mut control.command()).expect(1).says("give --store");
     assert_eq!(edge.status_of(&codes[0]), 302);
 

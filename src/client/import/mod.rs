@@ -16,6 +16,7 @@ pub use self::report::Report;
 use super::api::{Api, Connection};
 use super::output::print_json;
 use crate::data_dir::DataDir;
+use crate::plural::count;
 use crate::settings::{SchemeOptions, UsageError};
 
 /// How a file is read, for an import and for a snapshot.
@@ -135,10 +136,16 @@ impl Import {
                 .map_err(Into::into),
         };
         let tally = report.finish(tally)?;
-        let (created, updated, unchanged) = (tally.created, tally.updated, tally.unchanged);
-        let tense = if self.dry_run { "would be" } else { "were" };
+        let (created, updated, unchanged) = (count(tally.created, "link"), tally.updated, tally.unchanged);
+        let tense = if self.dry_run {
+            "would be"
+        } else if tally.created == 1 {
+            "was"
+        } else {
+            "were"
+        };
         eprintln!(
-            "Read {name} as {}: {created} links {tense} created, {updated} updated and {unchanged} left as they are.",
+            "Read {name} as {}: {created} {tense} created, {updated} updated and {unchanged} left as they are.",
             tally.format
         );
         if api.is_none() {
