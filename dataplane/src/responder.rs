@@ -15,6 +15,7 @@ use crate::client::MissLimit;
 use crate::clock::Now;
 use crate::decide::{Decider, Decision, Heard, Knowledge, Method, Need, Page, Reply, Request};
 use crate::feed::{Lanes, Misses, Ticket};
+use crate::http2::Glimpses;
 use crate::limits::{AGENT_BYTES, STREAMS};
 use crate::links::{Generation, Links, Site, is_challenge};
 use crate::metrics::CoreMetrics;
@@ -68,6 +69,7 @@ pub struct Responder {
     pub control: Option<(Arc<Misses>, Arc<Lanes>)>,
     /// What the last decision needs to have asked.
     pub petition: Option<Ticket>,
+    pub glimpses: Glimpses,
     links: Arc<Links>,
     /// This core's own reference, so that reading the generation changes no shared count.
     generation: arc_swap::Cache<Current, Option<Arc<Generation>>>,
@@ -97,6 +99,7 @@ impl Responder {
             metrics,
             control: None,
             petition: None,
+            glimpses: Glimpses::default(),
             site: arc_swap::Cache::new(links.site.clone()),
             links,
             generation,

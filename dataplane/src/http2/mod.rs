@@ -4,6 +4,7 @@
 
 mod budget;
 mod frame;
+mod glimpse;
 mod hpack;
 mod receive;
 mod repeats;
@@ -16,6 +17,7 @@ use std::collections::VecDeque;
 use self::budget::Budget;
 pub use self::frame::PREFACE;
 use self::frame::{Code, DEFAULT_WINDOW_BYTES, Fault, Frame, LAST_STREAM};
+pub use self::glimpse::Glimpses;
 pub use self::hpack::FieldDecoder;
 use self::receive::Block;
 use self::repeats::RequestDecoder;
@@ -158,6 +160,9 @@ impl Engine {
             frame::write_goaway(turn.output, LAST_STREAM, (Code::NoError, ""));
             frame::write(turn.output, frame::PING, 0, 0, &DRAIN_PING);
         }
+        let mut glimpses = std::mem::take(&mut turn.responder.glimpses);
+        turn.responder.foresee(glimpses.of(input));
+        turn.responder.glimpses = glimpses;
         while turn.output.len() < OUTPUT_BYTES
             && let Some(frame) = Frame::take(input)?
         {
