@@ -108,8 +108,8 @@ pub const NEGATIVE_KEYS: usize = 32 * 1024;
 /// Addresses whose misses are counted at once, at 8 bytes each.
 pub const LIMITED_ADDRESSES: usize = 64 * 1024;
 
-/// A core's click ring: some 20,000 browser clicks, or 40 ms at the highest rate measured.
-pub const CLICK_RING_BYTES: usize = 4 << 20;
+/// A core's click ring: some 40,000 browser clicks, or 60 ms at the highest rate measured.
+pub const CLICK_RING_BYTES: usize = 8 << 20;
 
 /// What a click keeps of a user agent and of a referrer.
 pub const AGENT_BYTES: usize = 512;
@@ -122,8 +122,11 @@ pub const UNKNOWN_PATHS: usize = 256;
 /// The `--geoip` file, which is held in memory. Country databases have about 10 MB, and city databases 130.
 pub const GEOIP_BYTES: u64 = 512 << 20;
 
-/// How often the shipper empties the rings. Each time costs as much as some 200 clicks do.
-pub const SHIPPER_PERIOD: Duration = Duration::from_millis(20);
+/// The shipper's shortest and longest pause. Each waking costs as much as some 200 clicks do.
+pub const SHIPPER_PAUSE: (Duration, Duration) = (Duration::from_millis(5), Duration::from_millis(20));
+
+/// The shipper wants to find no more than this in a ring. The rest is for when it is held up.
+pub const SHIPPER_LAP_BYTES: usize = CLICK_RING_BYTES / 8;
 
 /// A batch goes to the spool at this age or at about this size, so a killed edge loses little more than this.
 pub const BATCH_AGE: Duration = Duration::from_millis(100);

@@ -26,6 +26,8 @@ pub struct Control {
     binary: PathBuf,
     geoip: PathBuf,
     edge_threads: u16,
+    /// The metric in which its edges' clicks end up.
+    pub click_metric: &'static str,
     pub blocklist: PathBuf,
     pub server: Server,
 }
@@ -55,8 +57,9 @@ impl Control {
         )?;
         let geoip = options.directory.join("countries.mmdb");
         write_geoip(&geoip)?;
-        let (binary, edge_threads) = (options.carom.clone(), 1);
-        let control = Self { port, http: Http::default(), binary, geoip, edge_threads, blocklist, server };
+        let (binary, edge_threads, click_metric) = (options.carom.clone(), 1, "carom_clicks_counted_total");
+        let control =
+            Self { port, http: Http::default(), binary, geoip, edge_threads, click_metric, blocklist, server };
         wait_for("a first snapshot", Duration::from_millis(20), || Ok(!control.fleet()?["snapshot"].is_null()))?;
         Ok(control)
     }
@@ -114,7 +117,7 @@ impl Control {
     }
 
     pub fn clicks_counted(&self) -> Result<u64> {
-        self.http.metric(self.port, "carom_clicks_counted_total")
+        self.http.metric(self.port, self.click_metric)
     }
 
     /// Fails unless the count comes to rest at exactly `total`.

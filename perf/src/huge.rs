@@ -1,7 +1,8 @@
 //! A hundred million links beside one million: the build, the size, the restart, and the rate with uniform keys.
 //!
 //! The store would take half an hour to import that many. So each file is built from a CSV, and a control plane with an
-//! empty store offers it as its own. The edges and the counting of clicks are as ever.
+//! empty store offers it as its own. The edges work as ever, and must deliver every click. The control plane then
+//! discards them, as it does not know their links.
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
@@ -119,7 +120,9 @@ impl Side {
         fs::rename(built, &file)?;
         let mut rng = fastrand::Rng::with_seed(5);
         let links = Links::in_turn((0..DRAWS).map(|_| link(rng.u64(..count))).collect(), directory);
-        Ok(Self { name, port, links: Arc::new(links), control: start()?, file, row })
+        let mut control = start()?;
+        control.click_metric = "carom_clicks_discarded_total";
+        Ok(Self { name, port, links: Arc::new(links), control, file, row })
     }
 }
 

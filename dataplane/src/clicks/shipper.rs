@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use carom_wire::Message;
 
 use super::{Batcher, ClickLog, RingReader, SpoolWriter};
 use crate::clock::Uptime;
 use crate::feed::Signal;
-use crate::limits::{BATCH_AGE, BATCH_BYTES, CLICK_RING_BYTES, SHIPPER_PERIOD};
+use crate::limits::{BATCH_AGE, BATCH_BYTES, CLICK_RING_BYTES, SHIPPER_LAP_BYTES, SHIPPER_PAUSE};
 use crate::links::Links;
 use crate::metrics::Metrics;
 
@@ -30,14 +31,14 @@ pub struct Shipper {
 impl Shipper {
     /// Runs until `stop`, which is raised once the cores have ended, and then ships all that is left.
     pub fn run(mut self, stop: &Signal) {
-        let mut opened = Uptime::read();
+        let (mut opened, mut pause) = (Uptime::read(), SHIPPER_PAUSE.1);
         loop {
-            let stopping = stop.wait(SHIPPER_PERIOD);
+            let stopping = stop.wait(pause);
             let now = Uptime::read();
             if self.batcher.is_empty() {
                 opened = now;
             }
-            self.empty_rings(now);
+            pause = next_pause(pause, self.empty_rings(now));
             if stopping {
                 // A run without clicks leaves nothing behind.
                 if !self.batcher.is_empty() || self.batcher.has_sealed_any() {
@@ -54,7 +55,9 @@ impl Shipper {
         }
     }
 
-    fn empty_rings(&mut self, now: Uptime) {
+    /// Gives the bytes of the fullest.
+    fn empty_rings(&mut self, now: Uptime) -> usize {
+        let mut fullest_bytes = 0;
         let cache = self.links.current.load().as_ref().and_then(|generation| generation.cache.clone());
         for index in 0..self.rings.len() {
             // One lap at most, so that a core that never pauses does not keep the shipper from the others.
@@ -69,9 +72,14 @@ impl Shipper {
                 if self.batcher.size_bytes() >= BATCH_BYTES {
                     self.ship(now, false);
                 }
-                lap_bytes += if taken_bytes == 0 { CLICK_RING_BYTES } else { taken_bytes };
+                if taken_bytes == 0 {
+                    break;
+                }
+                lap_bytes += taken_bytes;
             }
+            fullest_bytes = fullest_bytes.max(lap_bytes);
         }
+        fullest_bytes
     }
 
     fn ship(&mut self, now: Uptime, last: bool) {
@@ -91,5 +99,22 @@ impl Shipper {
                 tracing::warn!("clicks are being dropped, as the {place} cannot be written: {error}");
             }
         }
+    }
+}
+
+fn next_pause(last: Duration, found_bytes: usize) -> Duration {
+    last.mul_f64(SHIPPER_LAP_BYTES as f64 / found_bytes.max(1) as f64).clamp(SHIPPER_PAUSE.0, SHIPPER_PAUSE.1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_shipper_comes_sooner_to_a_ring_that_fills_fast() {
+        let (shortest, longest) = SHIPPER_PAUSE;
+        assert_eq!(next_pause(longest, 2 * SHIPPER_LAP_BYTES), longest / 2);
+        assert_eq!(next_pause(longest, CLICK_RING_BYTES), shortest);
+        assert_eq!(next_pause(shortest, 0), longest);
     }
 }
