@@ -1,5 +1,6 @@
-//! Writes a snapshot from a stream of links, holding one segment in memory at a time.
+//! Writes a snapshot from a stream of links, holding one segment in memory for each thread.
 
+use std::collections::VecDeque;
 use std::fs::{File, Permissions};
 use std::io::{self, Seek, Write};
 use std::ops::Range;
@@ -35,7 +36,19 @@ pub struct Builder {
     size_bytes: u64,
     /// Left out if it is empty.
     pub domains: Vec<u8>,
+    /// Segments that are built at once. One, unless it is set.
+    pub threads: usize,
     pub(crate) segment_target_bytes: u64,
+}
+
+/// A segment as it is written, and what it adds to the manifest.
+#[derive(Default)]
+struct Built {
+    bytes: AlignedVec,
+    links: u64,
+    content_bytes: u64,
+    /// Keys and labels.
+    duplicates: Vec<(Vec<u8>, u64)>,
 }
 
 /// A link that was left out, because an earlier one has its key.
@@ -55,6 +68,7 @@ impl Builder {
             hash_seed: getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?,
             size_bytes: 512,
             domains: Vec::new(),
+            threads: 1,
             segment_target_bytes: SEGMENT_TARGET_BYTES,
         })
     }
@@ -75,7 +89,7 @@ impl Builder {
 
     /// Writes, syncs and verifies the file, then renames it into place.
     pub fn finish(
-        mut self,
+        self,
         lineage: Lineage,
         complete: bool,
         mut on_duplicate: impl FnMut(Duplicate<'_>),
@@ -99,15 +113,16 @@ impl Builder {
             complete,
             sections: Vec::new(),
         };
-        let segments =
-            (self.size_bytes.div_ceil(self.segment_target_bytes).next_power_of_two() as usize).min(PARTITIONS);
-        let width = PARTITIONS / segments;
         let packer = self.sample.train();
-        for range in (0..segments).map(|index| index * width..(index + 1) * width) {
-            let segment = self.segment(range, packer.as_ref(), &mut manifest, &mut on_duplicate)?;
-            let bytes = rkyv::to_bytes::<rancor::Failure>(&segment).map_err(|_| Error::TooLarge)?;
-            manifest.sections.push(write_section(file.as_file_mut(), LINKS_SECTION, bytes)?);
-        }
+        self.each_segment(packer.as_ref(), |built| {
+            built.duplicates.iter().for_each(|(key, label)| {
+                on_duplicate(Duplicate { key: Key::from_bytes(key), label: *label });
+            });
+            manifest.links += built.links;
+            manifest.content_bytes += built.content_bytes;
+            manifest.sections.push(write_section(file.as_file_mut(), LINKS_SECTION, built.bytes)?);
+            Ok(())
+        })?;
         let symbols = packer.map(|packer| packer.table()).unwrap_or_default();
         for (kind, content) in [(DOMAINS_SECTION, &self.domains), (SYMBOLS_SECTION, &symbols)] {
             if !content.is_empty() {
@@ -125,33 +140,51 @@ impl Builder {
         Ok(summary)
     }
 
-    /// Builds the segment of some partitions, and counts its links in the manifest.
-    fn segment(
-        &mut self,
-        partitions: Range<usize>,
+    /// Gives the segments in their order.
+    fn each_segment(
+        &self,
         packer: Option<&Packer>,
-        manifest: &mut Manifest,
-        on_duplicate: &mut impl FnMut(Duplicate<'_>),
-    ) -> Result<Segment, Error> {
+        mut take: impl FnMut(Built) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let segments =
+            (self.size_bytes.div_ceil(self.segment_target_bytes).next_power_of_two() as usize).min(PARTITIONS);
+        let width = PARTITIONS / segments;
+        let mut ranges = (0..segments).map(|index| index * width..(index + 1) * width);
+        if self.threads <= 1 {
+            return ranges.try_for_each(|range| take(self.segment(range, packer)?));
+        }
+        std::thread::scope(|scope| {
+            let mut started = ranges.map(|range| scope.spawn(move || self.segment(range, packer)));
+            let mut running: VecDeque<_> = started.by_ref().take(self.threads).collect();
+            while let Some(oldest) = running.pop_front() {
+                let built = oldest.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+                running.extend(started.next());
+                take(built)?;
+            }
+            Ok(())
+        })
+    }
+
+    fn segment(&self, partitions: Range<usize>, packer: Option<&Packer>) -> Result<Built, Error> {
         let (keys, size_bytes) = self.spill.measure(partitions.clone());
         if size_bytes > SEGMENT_LIMIT_BYTES {
             return Err(Error::TooLarge);
         }
-        let (mut segment, mut target, mut packed) = (Segment::with_capacity(keys, size_bytes), Vec::new(), Vec::new());
-        self.spill.drain(partitions, |Item { key, record, label }| {
+        let (mut segment, mut built) = (Segment::with_capacity(keys, size_bytes), Built::default());
+        let (mut target, mut packed) = (Vec::new(), Vec::new());
+        self.spill.visit(partitions, |Item { key, record, label }| {
             let is_packed = packer.is_some_and(|packer| packer.pack(record, &mut packed));
             let stored = Stored { record: if is_packed { &packed } else { record }, is_packed };
-            let is_new = segment.insert(xxh3_64_with_seed(key, self.hash_seed), key, stored);
-            let key = Key::from_bytes(key);
-            if !is_new {
-                return on_duplicate(Duplicate { key, label });
+            if !segment.insert(xxh3_64_with_seed(key, self.hash_seed), key, stored) {
+                return built.duplicates.push((key.to_vec(), label));
             }
             target.clear();
             Record::parse(record).inspect(|record| record.write_target(&mut target));
-            manifest.links += 1;
-            manifest.content_bytes += (key.parts().map_or(0, |(_, code, _)| code.len()) + target.len()) as u64;
+            let code_bytes = Key::from_bytes(key).parts().map_or(0, |(_, code, _)| code.len());
+            built.links += 1;
+            built.content_bytes += (code_bytes + target.len()) as u64;
         })?;
-        Ok(segment)
+        Ok(Built { bytes: rkyv::to_bytes::<rancor::Failure>(&segment).map_err(|_| Error::TooLarge)?, ..built })
     }
 }
 

@@ -61,7 +61,7 @@ impl Spill {
     }
 
     /// Visits the items of a range of partitions. Those with the same key come in the order of their pushes.
-    pub fn drain(&mut self, range: Range<usize>, mut visit: impl FnMut(Item<'_>)) -> io::Result<()> {
+    pub fn visit(&self, range: Range<usize>, mut visit: impl FnMut(Item<'_>)) -> io::Result<()> {
         let mut parse = |mut bytes: &[u8]| -> io::Result<()> {
             while !bytes.is_empty() {
                 visit(read_item(&mut bytes).ok_or_else(|| io::Error::other("the temporary file was damaged"))?);
@@ -69,8 +69,8 @@ impl Spill {
             Ok(())
         };
         let mut chunk = Vec::new();
-        for partition in self.partitions[range].iter_mut().map(std::mem::take) {
-            for (offset, size_bytes) in partition.chunks {
+        for partition in &self.partitions[range] {
+            for &(offset, size_bytes) in &partition.chunks {
                 chunk.resize(size_bytes, 0);
                 self.file.read_exact_at(&mut chunk, offset)?;
                 parse(&chunk)?;

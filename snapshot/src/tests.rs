@@ -25,7 +25,7 @@ fn target(snapshot: &Snapshot, code: &str) -> Option<String> {
 fn build(directory: &Path, links: usize, padding: usize) -> PathBuf {
     let path = directory.join("links.snapshot");
     let mut builder = Builder::new(&path).unwrap();
-    builder.segment_target_bytes = 1 << 20;
+    (builder.segment_target_bytes, builder.threads) = (1 << 20, 3);
     for n in 0..links {
         let record = record(&format!("https://example.com/{n:0padding$}"));
         builder.add(key(&format!("c{n}")).as_key(), &record, 0).unwrap();

@@ -9,6 +9,10 @@ const MOST_THREADS: usize = 4;
 /// Pieces that each thread may have, done or not.
 const PIECES: usize = 2;
 
+pub fn size() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS)
+}
+
 pub struct Crew<I, O> {
     threads: Vec<(SyncSender<I>, Receiver<O>)>,
     given: usize,
@@ -26,8 +30,7 @@ impl<I: Send, O: Send> Crew<I, O> {
             scope.spawn(move || pieces.into_iter().try_for_each(|piece| results.send(work(piece))).is_ok());
             (giver, taker)
         };
-        let count = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
-        Self { threads: (0..count).map(start).collect(), given: 0, taken: 0 }
+        Self { threads: (0..size()).map(start).collect(), given: 0, taken: 0 }
     }
 
     /// If every thread has its fill, this first waits for the oldest result, and gives it.

@@ -7,7 +7,7 @@ use carom_link::{DomainId, Key, TargetRules, varint};
 use carom_snapshot::{Builder, Lineage, Summary};
 use carom_wire::{Domain, Message, Site};
 
-use super::crew::Crew;
+use super::crew::{self, Crew};
 use super::export::portable;
 use super::record::{Field, Record};
 use super::staging::{Rejects, Staging};
@@ -120,6 +120,8 @@ pub fn build_snapshot(
     }
     let domains = (1..).zip(hosts.new.clone()).map(|(id, host)| Domain { id, host, ..Domain::default() }).collect();
     builder.domains = Site { domains, ..Site::default() }.encode_to_vec();
+    // One more, as each waits for the disk at times.
+    builder.threads = crew::size() + 1;
     let summary = builder.finish(Lineage::default(), true, |twice| {
         let record = Record::new(twice.label).with(Field::Code, twice.key.parts().map_or("", |(_, code, _)| code));
         let _ = emit(Event::reject(
