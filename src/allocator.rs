@@ -1,4 +1,4 @@
-//! Has glibc's allocator give large blocks back to the system.
+//! Has glibc's allocator give memory back to the system.
 //!
 //! By itself it keeps blocks of up to 32 MiB once it has seen one, in each thread's own arena. Every password that
 //! was checked would then hold on to its 19 MiB.
@@ -17,3 +17,13 @@ pub fn return_large_blocks() {
 
 #[cfg(not(target_env = "gnu"))]
 pub fn return_large_blocks() {}
+
+/// Each thread's arena keeps the free pages between its blocks, and every snapshot is built on another thread.
+pub async fn return_free_pages() {
+    #[cfg(target_env = "gnu")]
+    loop {
+        tokio::time::sleep(std::time::Duration::from_secs(10)).await;
+        // SAFETY: it takes the allocator's locks, and touches only what is free.
+        let _ = tokio::task::spawn_blocking(|| unsafe { libc::malloc_trim(0) }).await;
+    }
+}

@@ -60,6 +60,9 @@ pub fn run(data_dir: &DataDir, wanted: Wanted, options: ServerOptions) -> Result
         tokio::runtime::Builder::new_current_thread()
     };
     let runtime = builder.thread_name("carom-tokio").enable_all().build().context("cannot start the runtime")?;
+    if wanted.control.is_some() {
+        runtime.spawn(crate::allocator::return_free_pages());
+    }
     let outcome = runtime.block_on(serve(data_dir, wanted, options));
     runtime.shutdown_timeout(Duration::from_secs(1));
     outcome
