@@ -156,3 +156,35 @@ fn a_wrong_address_of_an_engine_is_named_without_its_password() {
         assert!(!output.stderr.contains("secret"));
     }
 }
+
+#[test]
+#[ignore = "make test-cluster"]
+fn a_look_up_that_was_given_up_does_not_stay_in_postgres() {
+    let postgres = Engine::start("postgres");
+    let store = postgres.url();
+    let control = Carom::control(&format!("--store {store}"));
+    control.alias("a");
+    let sql = |statement: &str| tool("psql", &[&store, "-XAtc", statement]);
+    let count = |condition: &str| {
+        run_tool(&mut sql(&format!("SELECT count(*) FROM pg_stat_activity WHERE {condition}"))).trim().to_owned()
+    };
+    let mut lock = sql("BEGIN; LOCK links; SELECT pg_sleep(600)").spawn().unwrap();
+    eventually("the lock is held", || count("wait_event = 'PgSleep'") == "1");
+    control.api("GET /v1/links/a", Value::Null).problem(503, "does not answer");
+    drop(control);
+    eventually("its backends have ended", || count("application_name = 'carom'") == "0");
+    lock.kill().and_then(|()| lock.wait()).unwrap();
+}
+
+#[test]
+#[ignore = "make test-cluster"]
+fn a_silent_broker_does_not_keep_clicks_from_the_others() {
+    let (broker, silent) =
+        (Engine::start("tansu"), [(); 5].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap()));
+    let hosts: String = silent.iter().map(|host| format!("{},", host.local_addr().unwrap())).collect();
+    let server = Carom::serve(&format!("--kafka {}", broker.url().replace("://", &format!("://{hosts}"))));
+    server.alias("a");
+    server.visit("/a");
+    server.await_clicks("a", 1);
+    assert!(!server.log().contains("does not answer"));
+}

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use carom_wire::{ClickBatch, Message};
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::{join_all, select_ok, try_join_all};
 use jiff::Timestamp;
 use rskafka::BackoffConfig;
 use rskafka::client::error::{Error, ProtocolError};
@@ -121,10 +121,13 @@ impl Topic {
             deadline: Some(Duration::from_secs(2)),
             ..BackoffConfig::default()
         };
-        let mut builder = ClientBuilder::new(self.address.hosts.clone()).client_id("carom").backoff_config(backoff);
-        builder = self.tls.clone().into_iter().fold(builder, ClientBuilder::tls_config);
-        builder = self.sasl.clone().into_iter().fold(builder, ClientBuilder::sasl_config);
-        let (client, name) = (builder.build().await.map_err(failed)?, self.name());
+        // All at once, since rskafka would wait without end for a silent one before it tried the next.
+        let ask = |host: &String| {
+            let mut builder = ClientBuilder::new(vec![host.clone()]).client_id("carom").backoff_config(backoff.clone());
+            builder = self.tls.clone().into_iter().fold(builder, ClientBuilder::tls_config);
+            Box::pin(self.sasl.clone().into_iter().fold(builder, ClientBuilder::sasl_config).build())
+        };
+        let (client, name) = (select_ok(self.address.hosts.iter().map(ask)).await.map_err(failed)?.0, self.name());
         let listed = client.list_topics().await.map_err(failed)?.into_iter().find(|topic| topic.name == name);
         if listed.is_none() {
             let controller = client.controller_client().map_err(failed)?;

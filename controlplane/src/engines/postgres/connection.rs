@@ -84,6 +84,8 @@ impl Connector {
         let db = Db(Arc::new(Session { client, statements: Mutex::default(), task }));
         if db.one::<String>("SELECT version()", &[]).await?.is_some_and(|version| version.starts_with("PostgreSQL")) {
             db.script(POSTGRESQL_SESSION).await?;
+            // Otherwise a statement that waits for a lock outlives its socket. It needs version 14, and not Windows.
+            let _ = db.script("SET client_connection_check_interval = 1000").await;
             if db.one("SELECT pg_is_in_recovery()", &[]).await? == Some(true) {
                 return Err(StoreError::Interrupted("it is a standby".into()));
             }
