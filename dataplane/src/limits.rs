@@ -95,9 +95,8 @@ pub const SLOW_PETITIONS: usize = 16;
 /// How long a petition may wait in its lane, and again for its answer.
 pub const PETITION_PATIENCE: Duration = Duration::from_secs(4);
 
-/// How often one request goes back to the control plane, when snapshot swaps outdate its answers. A petition
-/// gets one round more.
-pub const MISS_ROUNDS: u8 = 3;
+/// How often one request goes to the control plane: for look-ups, which snapshot swaps may outdate, and for a petition.
+pub const MISS_ROUNDS: u8 = 4;
 
 /// Unknown keys are remembered for between one and two times this long.
 pub const NEGATIVE_TTL: Duration = Duration::from_secs(5);

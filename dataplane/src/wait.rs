@@ -30,7 +30,7 @@ impl Wait {
     /// Asks for what the responder's last decision needed. That is the core's, so this must come before any other.
     pub fn ask(&mut self, need: Need, responder: &mut Responder) {
         self.rounds += 1;
-        let control = responder.control.as_ref().filter(|_| self.rounds <= MISS_ROUNDS + 1);
+        let control = responder.control.as_ref().filter(|_| self.rounds <= MISS_ROUNDS);
         if need == Need::Origin {
             self.origin =
                 Some(control.map_or(Origin::REFUSED, |(misses, _)| misses.join(responder.decider.missing_keys())));
