@@ -13,7 +13,11 @@ fn cut(data: &[u8]) -> (&[u8], usize) {
 pub fn http1(data: &[u8]) -> bool {
     let (input, piece_bytes) = cut(data);
     let said = converse(false, input, usize::MAX);
-    assert_eq!(said.escape_ascii().to_string(), converse(false, input, piece_bytes).escape_ascii().to_string());
+    let in_pieces = converse(false, input, piece_bytes);
+    // A client that waits for leave to send its body is answered without it, unless the body has come anyway.
+    if !input.windows(6).any(|word| word.eq_ignore_ascii_case(b"expect")) {
+        assert_eq!(said.escape_ascii().to_string(), in_pieces.escape_ascii().to_string());
+    }
     let mut fields = [httparse::EMPTY_HEADER; 100];
     if let (Some(ours), Ok(theirs)) = (head_bytes(input), httparse::Request::new(&mut fields).parse(input)) {
         assert_eq!(httparse::Status::Complete(ours), theirs);

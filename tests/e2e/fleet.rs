@@ -125,7 +125,7 @@ fn clicks_wait_in_the_spool_through_outages_and_restarts_and_count_once() {
     click(&edge, 30);
     control.start();
     control.await_clicks("a", 60);
-    assert!(control.metric("click_batches_repeated_total") >= 1.0);
+    eventually("the repeat is noted", || control.metric("click_batches_repeated_total") >= 1.0);
     edge.stop();
     assert_eq!(fs::read_dir(edge.path("data/edge/spool")).unwrap().count(), 0);
 }

@@ -6,6 +6,10 @@ use crate::support::*;
 fn checked_passwords_leave_no_memory_behind() {
     let server = Carom::serve("");
     server.create(json!({ "alias": "a", "url": "example.org", "password": "b" }));
+    // The first click makes the sink take the memory that it keeps.
+    server.alias("plain");
+    server.visit("/plain");
+    server.await_clicks("plain", 1);
     let before_kib = server.memory_kib("RssAnon");
     let form = "Content-Type: application/x-www-form-urlencoded";
     assert!((0..12).all(|_| server.ask("POST /a", &[BROWSER, form], "password=b").status == 303));

@@ -142,13 +142,14 @@ fn what_the_engines_kept_goes_on_where_it_stopped() {
         let engines = ["postgres", "etcd", "minio", "clickhouse"].map(Engine::start);
         let (links, stats) = load_engines(sample, &engines);
         let alone = Carom::new_edge(&format!("--snapshot {}", links.rsplit(' ').next().unwrap())).started();
-        assert_eq!([alone.status_of("menu"), alone.status_of("gone")], [302, 410]);
+        // The other links had been archived.
+        assert_eq!([alone.status_of("menu"), alone.status_of("gone")], [302, 404]);
 
         let mut control = Carom::control(&links);
         assert_exported(&control, sample, 3);
         let edge = control.edge("edge", "");
         assert_eq!(edge.ask("HEAD /wn3M15t", &[BROWSER], "").location(), "https://example.com/generated");
-        assert_eq!(edge.status_of(&control.create_many(1)[0]), 302);
+        assert_eq!([edge.status_of("gone"), edge.status_of(&control.create_many(1)[0])], [410, 302]);
         assert_eq!(listed(&control.read("/v1/links/menu/stats")["referrers"]), "news.example=1");
         control.stop();
 

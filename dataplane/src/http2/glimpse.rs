@@ -71,7 +71,7 @@ mod tests {
     #[test]
     fn it_finds_plain_and_huffman_coded_paths_and_passes_over_broken_ones() {
         let (plain, coded) = (b"\x82\x87\xbe\x04\x06/xy?q=\xbf", b"\x82\x45\x83\x60\x71\xff\x87");
-        let (badly_padded, cut_short) = (b"\x04\x82\x60\x00", b"\x04\x09/a");
+        let (badly_padded, cut_short) = (b"\x04\x81\x60", b"\x04\x09/a");
 
         assert_eq!(codes_in(&[plain, coded, badly_padded, cut_short, b"\x82\x84", coded]), ["xy", "ab", "ab"]);
         assert!(codes_in(&[plain]).is_empty());
