@@ -39,10 +39,10 @@ fn a_connection_outlives_changes_of_its_address_and_resumes_on_any_core_without_
 #[test]
 fn a_flood_of_first_packets_gets_retries_and_holds_no_memory() {
     beside_a_visitor("--request-timeout 4s --idle-timeout 4s", "h3", |edge| {
-        let junk = UdpSocket::bind("127.0.0.1:0").unwrap();
+        let (junk, mut config) = (UdpSocket::bind("127.0.0.1:0").unwrap(), Client::config());
         for n in (0_usize..).take_while(|n| n % 100 != 0 || edge.metric("quic_retries_total") < 1000.0) {
             assert!(n < 50_000, "it sends no Retry");
-            Client::begin(edge.tls_address(), |_| {}).flush();
+            Client::begin_with(edge.tls_address(), &mut config).flush();
             junk.send_to(&[n as u8; 1300][..n * 7 % 1300], edge.tls_address()).unwrap();
         }
         assert_eq!(Client::connect(edge.tls_address()).ask("GET /a", &[], b"").status, 302);

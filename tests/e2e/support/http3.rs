@@ -24,6 +24,13 @@ impl Client {
 
     /// Has sent nothing yet.
     pub fn begin(address: SocketAddr, adjust: impl FnOnce(&mut quiche::Config)) -> Self {
+        let mut config = Self::config();
+        adjust(&mut config);
+        Self::begin_with(address, &mut config)
+    }
+
+    /// This is slow, as quiche reads the system's certificates.
+    pub fn config() -> quiche::Config {
         let mut config = quiche::Config::new(quiche::PROTOCOL_VERSION).unwrap();
         config.set_application_protos(h3::APPLICATION_PROTOCOL).unwrap();
         config.verify_peer(false);
@@ -33,7 +40,10 @@ impl Client {
         config.set_initial_max_stream_data_uni(1 << 20);
         config.set_initial_max_streams_uni(8);
         config.set_send_capacity_factor(10.0);
-        adjust(&mut config);
+        config
+    }
+
+    pub fn begin_with(address: SocketAddr, config: &mut quiche::Config) -> Self {
         let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
         socket.connect(address).unwrap();
         let (local, id) = (
@@ -41,8 +51,7 @@ impl Client {
             std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0).to_le_bytes(),
         );
         let quic =
-            quiche::connect(Some("s.example"), &quiche::ConnectionId::from_ref(&id), local, address, &mut config)
-                .unwrap();
+            quiche::connect(Some("s.example"), &quiche::ConnectionId::from_ref(&id), local, address, config).unwrap();
         Self { quic, http: None, socket, local, has_goaway: false }
     }
 
