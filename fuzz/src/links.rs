@@ -51,7 +51,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         "cafe\u{301}/straße",
         "привет",
         "メニュー",
-        "👩‍👩‍👧",
+        "example.com/👩‍👩‍👧",
     ];
     texts.map(Vec::from).into()
 }

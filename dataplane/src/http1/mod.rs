@@ -75,7 +75,7 @@ impl Engine {
                 }
                 Err(Stop::Partial) => break Next::Read,
                 Err(Stop::Refuse(status, cause)) => {
-                    refuse(status, cause, !rest.starts_with(b"HEAD "), output, responder, now);
+                    refuse(status, cause, !rest.trim_ascii_start().starts_with(b"HEAD "), output, responder, now);
                     break Next::Close { linger: true };
                 }
             }

@@ -53,6 +53,12 @@ fn head_gets_the_fields_of_get_and_no_body() {
 }
 
 #[test]
+fn a_refused_head_gets_no_body_even_after_an_empty_line() {
+    let (reply, _) = converse(&[b"\r\nHEAD /a HTTP/1.1\r\nHost\t: h\r\n\r\n"], Learned::Standalone);
+    assert!(reply.starts_with("HTTP/1.1 400 ") && reply.ends_with("\r\n\r\n"), "{reply}");
+}
+
+#[test]
 fn a_pipeline_gives_the_same_replies_wherever_it_is_split() {
     let pipeline = format!(
         "\r\n{GET}POST /a HTTP/1.1\r\nHost: h\r\nContent-Length: 5\r\n\r\nGET /\r\n\
