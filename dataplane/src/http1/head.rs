@@ -83,13 +83,16 @@ pub fn line_end(bytes: &[u8], mut from: usize) -> Result<usize, Stop> {
     }
 }
 
+/// Empty lines may come before a request (RFC 9112, section 2.2).
+#[inline]
+pub fn empty_line_bytes(bytes: &[u8]) -> usize {
+    2 * bytes.chunks_exact(2).take_while(|pair| pair == b"\r\n").count()
+}
+
 #[inline]
 fn request_line(bytes: &[u8]) -> Result<Head<'_>, Stop> {
     const MALFORMED: Stop = bad("the request line is not METHOD, a space, the target, a space and HTTP/1.1");
-    let mut start = 0;
-    while bytes[start..].starts_with(b"\r\n") {
-        start += 2;
-    }
+    let start = empty_line_bytes(bytes);
     let end = line_end(bytes, start)?;
     let line = &bytes[start..end];
     let (method, rest) = match line.strip_prefix(b"GET ") {

@@ -75,7 +75,14 @@ impl Engine {
                 }
                 Err(Stop::Partial) => break Next::Read,
                 Err(Stop::Refuse(status, cause)) => {
-                    refuse(status, cause, !rest.trim_ascii_start().starts_with(b"HEAD "), output, responder, now);
+                    refuse(
+                        status,
+                        cause,
+                        !rest[head::empty_line_bytes(rest)..].starts_with(b"HEAD "),
+                        output,
+                        responder,
+                        now,
+                    );
                     break Next::Close { linger: true };
                 }
             }
