@@ -75,14 +75,8 @@ impl Engine {
                 }
                 Err(Stop::Partial) => break Next::Read,
                 Err(Stop::Refuse(status, cause)) => {
-                    refuse(
-                        status,
-                        cause,
-                        !rest[head::empty_line_bytes(rest)..].starts_with(b"HEAD "),
-                        output,
-                        responder,
-                        now,
-                    );
+                    let is_head = rest[head::empty_line_bytes(rest)..].starts_with(b"HEAD ");
+                    refuse(status, cause, !is_head, output, responder, now);
                     break Next::Close { linger: true };
                 }
             }
