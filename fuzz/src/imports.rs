@@ -81,7 +81,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         r#"{"code":"a","url":"https://a.example","tags":["x"],"rules":[{"if":{"language":["de"],"country":["DE"]},"url":"https://b.example"}],"split":[{"url":"https://c.example","weight":1},{"url":"https://d.example","weight":2}]}"#,
         r#"{"shortUrls":{"data":[{"shortCode":"a","longUrl":"https://a.example","meta":{"maxVisits":2},"visitsSummary":{"total":1},
             "redirectRules":[{"longUrl":"https://b.example","priority":1,"conditions":[{"type":"device","matchValue":"ios"}]}]}]}}"#,
-        "map $uri $target {\n    default \"\";\n    /a 'https://a.example/'; # a\n    ~*^/b$ https://b.example;\n}\n",
+        "map $uri $target {\n    default \"\";\n    /a 'https://a.example/'; # a\n    /b https://b.example;\n}\n",
         "/a https://a.example 301\n/b/* https://b.example/:splat 302!\n",
         "https://a.example\nb.example/c\n",
     ];
