@@ -130,11 +130,11 @@ fn refuse_disguises(authority: &str) -> Result<(), TargetError> {
 /// `scheme://host[:port]`, with the host in lower case or punycode and the port as it was written.
 fn origin(scheme: &str, authority: &str, rules: &TargetRules) -> Result<String, TargetError> {
     refuse_disguises(authority)?;
-    if matches!(authority, "http:" | "https:") {
-        return Err(TargetError::NotAnAddress);
-    }
     let url = Url::parse(&format!("{scheme}://{authority}/")).map_err(TargetError::BadHost)?;
-    if rules.own.iter().any(|own| same_server(own, &url)) {
+    // A scheme that was pasted twice, however it is spelt.
+    if authority.ends_with(':') && matches!(url.host_str(), Some("http" | "https")) {
+        return Err(TargetError::NotAnAddress);
+    } else if rules.own.iter().any(|own| same_server(own, &url)) {
         return Err(TargetError::Loop);
     }
     Ok(if authority.is_ascii() {
@@ -209,6 +209,8 @@ mod tests {
         use TargetError::*;
         for (text, expected) in [
             (" ", Empty),
+            ("https://htTps://example.org", NotAnAddress),
+            ("https://ｈttp://example.org", NotAnAddress),
             ("https://example.org/a\tb", Control),
             ("https://example.org/\0", Control),
             ("https://example.org/a\u{85}b", Control),
