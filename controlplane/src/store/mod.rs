@@ -1,5 +1,6 @@
 //! The store of record. Each method is one whole transaction, so an implementation holds no rule but its own atomicity.
 
+mod filter;
 mod postgres;
 mod sqlite;
 #[cfg(test)]
@@ -12,6 +13,7 @@ use carom_link::{Code, DomainId, KeyBuf};
 use carom_wire::{Certificate, Challenge, Domain, EdgeReport, Entry, Fill, Site};
 use tokio::sync::watch;
 
+pub use self::filter::Filter;
 pub use self::postgres::PostgresStore;
 pub use self::sqlite::{SCHEMA, SqliteStore, prepare_restored};
 use crate::abuse::Complaints;
@@ -19,7 +21,7 @@ use crate::background::Board;
 use crate::codes::Leases;
 pub use crate::error::{Result, StoreError};
 use crate::keys::ApiKey;
-use crate::links::{Link, Revision, Status};
+use crate::links::{Link, Revision};
 use crate::secrets::TokenHash;
 use crate::sessions::Sessions;
 use crate::webhooks::Outbox;
@@ -221,20 +223,6 @@ pub enum Conflict {
     Taken,
     LooksAlike,
     BeneathAnotherOwner,
-}
-
-#[derive(Clone, Default)]
-pub struct Filter {
-    pub domain: Option<DomainId>,
-    pub owner: Option<String>,
-    pub text: Option<String>,
-    pub tag: Option<String>,
-    pub status: Option<Status>,
-    pub before_id: Option<i64>,
-    /// With this, the oldest come first.
-    pub after_id: Option<i64>,
-    pub limit: u32,
-    pub now: i64,
 }
 
 pub enum Selection {

@@ -38,7 +38,15 @@ use crate::limits::{HEAD_POLL, QUEUE_TIMEOUT, SCAN_LINKS, WRITE_QUEUE};
 use crate::links::{Link, Revision};
 use crate::secrets::{TokenHash, random_id};
 
-const PART: Part = Part { name: "store", migrations: &[include_str!("1-initial.sql")] };
+const PART: Part = Part {
+    name: "store",
+    migrations: &[
+        include_str!("1-initial.sql"),
+        include_str!("2-feed.sql"),
+        include_str!("3-webhooks.sql"),
+        include_str!("4-owners.sql"),
+    ],
+};
 
 pub struct PostgresStore {
     database: Arc<Postgres>,
