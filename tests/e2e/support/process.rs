@@ -16,6 +16,11 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_carom");
 pub const KEY: &str = "test-admin-key";
 pub const TOKEN: &str = "test-edge-token";
 
+/// The one that Cargo has built, unless `CAROM_BINARY` names another, such as a release that is to be seen failing.
+fn binary() -> String {
+    std::env::var("CAROM_BINARY").unwrap_or_else(|_| BINARY.into())
+}
+
 /// A program that sees none of the developer's own settings or data.
 pub fn command(program: &str) -> Command {
     let mut command = Command::new(program);
@@ -54,7 +59,7 @@ impl Output {
 }
 
 pub fn carom(arguments: &[&str]) -> Output {
-    Output::of(command(BINARY).args(arguments))
+    Output::of(command(&binary()).args(arguments))
 }
 
 /// A port below those that the kernel hands out, so that it is still free when a server comes back to it.
@@ -124,7 +129,8 @@ impl Carom {
 
     /// Not yet started. It will run in its folder, with its data in `data`.
     pub fn new(arguments: &str) -> Self {
-        let words = [BINARY].into_iter().chain(arguments.split_whitespace()).chain(["--data-dir", "data"]);
+        let binary = binary();
+        let words = [binary.as_str()].into_iter().chain(arguments.split_whitespace()).chain(["--data-dir", "data"]);
         Self { directory: tempfile::tempdir().unwrap(), words: words.map(String::from).collect(), child: None }
     }
 
@@ -333,7 +339,7 @@ impl Carom {
     /// Runs a command on this server's data directory.
     pub fn cli(&self, arguments: &[&str]) -> Output {
         Output::of(
-            command(BINARY)
+            command(&binary())
                 .args(arguments)
                 .env("CAROM_DATA_DIR", "data")
                 .env("CAROM_API_KEY", KEY)
