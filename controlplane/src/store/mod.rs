@@ -127,7 +127,7 @@ pub struct Installation {
     pub code_key: [u8; 16],
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Position {
     pub epoch: u64,
     pub sequence: u64,

@@ -1,0 +1,4 @@
+ALTER TABLE changes ADD COLUMN IF NOT EXISTS stamp INT8 NOT NULL DEFAULT 0;
+
+CREATE TABLE IF NOT EXISTS granted_visits (id INT8 NOT NULL, link_id INT8 NOT NULL, granted_at INT8 NOT NULL, PRIMARY KEY (id, link_id));
+CREATE INDEX IF NOT EXISTS granted_visits_by_time ON granted_visits (granted_at);
