@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -60,65 +60,101 @@ pub struct Restored {
 
 /// Writes the backup, readable only by its owner, and gives its size. `output` is replaced only by a whole one.
 pub fn backup(data_dir: &Path, output: &Path) -> Result<u64, BackupError> {
-    let source = control::directory(data_dir);
-    if let Ok(place) = fs::read_to_string(source.join(STORE_ELSEWHERE)) {
-        return Err(BackupError::Elsewhere(place));
-    } else if !source.join(store::SCHEMA.file_name).try_exists()? {
-        return Err(BackupError::NoStore(source.join(store::SCHEMA.file_name)));
-    }
+    check_store(data_dir)?;
     // A tar file begins with the name of its first member.
     let mut start = Vec::new();
     File::open(output).and_then(|file| file.take(MANIFEST.len() as u64).read_to_end(&mut start)).unwrap_or_default();
     if !MANIFEST.as_bytes().starts_with(&start) {
         return Err(BackupError::WouldOverwrite);
     }
-    let output = std::path::absolute(output)?;
+    // A symbolic link stays, and the file that it leads to is replaced.
+    let output = output.canonicalize().or_else(|_| std::path::absolute(output))?;
     let beside = output.parent().unwrap_or(Path::new("/"));
     let workshop = private_directory(beside)?;
-    let created_at = crate::links::timestamp(Timestamp::now().as_second());
-    // One read transaction, which writers do not wait for.
-    let copy = |name: &str| -> Result<_, StoreError> {
-        Ok(open_reader(&source.join(name))?.execute("VACUUM INTO ?", [workshop.path().join(name).to_string_lossy()])?)
-    };
-    copy(store::SCHEMA.file_name)?;
-    let stats = workshop.path().join(analytics::SCHEMA.file_name);
-    let mut stats_fault = None;
-    if source.join(STATS_ELSEWHERE).exists() {
-        fs::copy(source.join(STATS_ELSEWHERE), workshop.path().join(STATS_ELSEWHERE))?;
-        analytics::SCHEMA.open(&stats)?;
-    } else if let Err(error) = copy(analytics::SCHEMA.file_name) {
-        let fault = format!("{}: {error}", source.join(analytics::SCHEMA.file_name).display());
-        if !start.is_empty() {
-            return Err(BackupError::WouldLoseStats(fault));
-        }
-        stats_fault = Some(fault);
-        let _ = fs::remove_file(&stats);
-        analytics::SCHEMA.open(&stats)?;
+    let Gathered { manifest, stats_fault } = gather(data_dir, workshop.path())?;
+    if let Some(fault) = stats_fault.as_ref().filter(|_| !start.is_empty()) {
+        return Err(BackupError::WouldLoseStats(fault.clone()));
     }
-    for secret in Secret::ALL.into_iter().filter(|secret| secret.path(data_dir).exists()) {
-        secret.write(workshop.path(), &secret.read(data_dir)?)?;
-    }
-    let mut files = BTreeMap::new();
-    for entry in fs::read_dir(workshop.path())? {
-        let entry = entry?;
-        files.insert(entry.file_name().to_string_lossy().into_owned(), checksum(&entry.path())?);
-    }
-    let manifest = Manifest { version: VERSION, created_at, files };
-    fs::write(workshop.path().join(MANIFEST), serde_json::to_vec_pretty(&manifest).map_err(io::Error::from)?)?;
-
-    let mut archive = tar::Builder::new(tempfile::NamedTempFile::new_in(workshop.path())?);
-    for name in [MANIFEST].into_iter().chain(manifest.files.keys().map(String::as_str)) {
-        archive.append_path_with_name(workshop.path().join(name), name)?;
-    }
-    let file = archive.into_inner()?;
+    let file = pack(&manifest, workshop.path(), tempfile::NamedTempFile::new_in(workshop.path())?)?;
     file.as_file().sync_all()?;
     let size_bytes = file.persist(&output).map_err(io::Error::from)?.metadata()?.len();
     File::open(beside)?.sync_all()?;
     stats_fault.map_or(Ok(size_bytes), |fault| Err(BackupError::WithoutStats(fault)))
 }
 
+/// Writes the backup to a stream. The copies of the databases wait in `data_dir` meanwhile.
+pub fn backup_to(data_dir: &Path, output: impl Write) -> Result<(), BackupError> {
+    check_store(data_dir)?;
+    let workshop = private_directory(data_dir)?;
+    let Gathered { manifest, stats_fault } = gather(data_dir, workshop.path())?;
+    pack(&manifest, workshop.path(), output)?.flush()?;
+    stats_fault.map_or(Ok(()), |fault| Err(BackupError::WithoutStats(fault)))
+}
+
+fn check_store(data_dir: &Path) -> Result<(), BackupError> {
+    let source = control::directory(data_dir);
+    if let Ok(place) = fs::read_to_string(source.join(STORE_ELSEWHERE)) {
+        Err(BackupError::Elsewhere(place))
+    } else if !source.join(store::SCHEMA.file_name).try_exists()? {
+        Err(BackupError::NoStore(source.join(store::SCHEMA.file_name)))
+    } else {
+        Ok(())
+    }
+}
+
+struct Gathered {
+    manifest: Manifest,
+    /// Why empty stats stand in for the real ones, if they do.
+    stats_fault: Option<String>,
+}
+
+/// Copies all that a backup holds into the directory `workshop`.
+fn gather(data_dir: &Path, workshop: &Path) -> Result<Gathered, BackupError> {
+    let source = control::directory(data_dir);
+    let created_at = crate::links::timestamp(Timestamp::now().as_second());
+    // One read transaction, which writers do not wait for.
+    let copy = |name: &str| -> Result<_, StoreError> {
+        Ok(open_reader(&source.join(name))?.execute("VACUUM INTO ?", [workshop.join(name).to_string_lossy()])?)
+    };
+    copy(store::SCHEMA.file_name)?;
+    let stats = workshop.join(analytics::SCHEMA.file_name);
+    let mut stats_fault = None;
+    if source.join(STATS_ELSEWHERE).exists() {
+        fs::copy(source.join(STATS_ELSEWHERE), workshop.join(STATS_ELSEWHERE))?;
+        analytics::SCHEMA.open(&stats)?;
+    } else if let Err(error) = copy(analytics::SCHEMA.file_name) {
+        stats_fault = Some(format!("{}: {error}", source.join(analytics::SCHEMA.file_name).display()));
+        let _ = fs::remove_file(&stats);
+        analytics::SCHEMA.open(&stats)?;
+    }
+    for secret in Secret::ALL.into_iter().filter(|secret| secret.path(data_dir).exists()) {
+        secret.write(workshop, &secret.read(data_dir)?)?;
+    }
+    let mut files = BTreeMap::new();
+    for entry in fs::read_dir(workshop)? {
+        let entry = entry?;
+        files.insert(entry.file_name().to_string_lossy().into_owned(), checksum(&entry.path())?);
+    }
+    let manifest = Manifest { version: VERSION, created_at, files };
+    fs::write(workshop.join(MANIFEST), serde_json::to_vec_pretty(&manifest).map_err(io::Error::from)?)?;
+    Ok(Gathered { manifest, stats_fault })
+}
+
+fn pack<W: Write>(manifest: &Manifest, workshop: &Path, output: W) -> io::Result<W> {
+    let mut archive = tar::Builder::new(output);
+    for name in [MANIFEST].into_iter().chain(manifest.files.keys().map(String::as_str)) {
+        archive.append_path_with_name(workshop.join(name), name)?;
+    }
+    archive.into_inner()
+}
+
 /// Nothing in `data_dir` changes unless the whole backup is good. The caller sees to it that no server uses it.
 pub fn restore(input: &Path, data_dir: &Path) -> Result<Restored, BackupError> {
+    restore_from(File::open(input)?, data_dir)
+}
+
+/// As [`restore`], from a stream.
+pub fn restore_from(input: impl Read, data_dir: &Path) -> Result<Restored, BackupError> {
     let workshop = private_directory(data_dir)?;
     let manifest = unpack(input, workshop.path())?;
     let target = control::directory(data_dir);
@@ -142,8 +178,8 @@ pub fn restore(input: &Path, data_dir: &Path) -> Result<Restored, BackupError> {
     Ok(Restored { backed_up_at: manifest.created_at, replaced })
 }
 
-fn unpack(input: &Path, directory: &Path) -> Result<Manifest, BackupError> {
-    let mut archive = tar::Archive::new(File::open(input)?);
+fn unpack(input: impl Read, directory: &Path) -> Result<Manifest, BackupError> {
+    let mut archive = tar::Archive::new(input);
     let mut entries = archive.entries()?;
     let first = entries.next().and_then(Result::ok).filter(|entry| *entry.path_bytes() == *MANIFEST.as_bytes());
     let manifest: serde_json::Value = serde_json::from_reader(first.ok_or(BackupError::NotABackup)?.take(1 << 20))

@@ -33,6 +33,7 @@ const SPLIT: u8 = 6;
 const PASSWORD: u8 = 7;
 const VISIT_LIMIT: u8 = 8;
 const FIRST_SKIPPABLE_TAG: u8 = 128;
+const SAFE_BROWSING_ADVISORY: u8 = 128;
 
 /// What was done to a link. Starting and expiring are not states: the edge compares times on every request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -180,6 +181,17 @@ impl<'a> Record<'a> {
         out
     }
 
+    /// Encodes the tombstone of a link that is blocked because Google Safe Browsing lists a destination of it. An edge
+    /// that does not know the mark serves it as any other blocked link.
+    pub fn encode_safe_browsing_block(version: u64, behaviour: &Behaviour) -> Vec<u8> {
+        let plain = Record::encode(version, State::Blocked, behaviour, "");
+        let options = Record::parse(&plain).map_or(&[][..], |record| record.options);
+        let mut out = vec![plain[0] | HAS_OPTIONS];
+        varint::write(&mut out, version);
+        varint::write_bytes(&mut out, &[options, &[SAFE_BROWSING_ADVISORY, 0][..]].concat());
+        out
+    }
+
     #[inline]
     pub fn parse(mut bytes: &'a [u8]) -> Option<Self> {
         let flags = *bytes.split_off_first()?;
@@ -212,6 +224,17 @@ impl<'a> Record<'a> {
     #[inline]
     pub fn forwards_path(&self) -> bool {
         self.flags & FORWARD_PATH != 0
+    }
+
+    /// Whether the warning of this blocked link has to name Google Safe Browsing as its source.
+    #[cold]
+    pub fn is_safe_browsing_block(&self) -> bool {
+        let mut options = self.options;
+        let next_tag = || {
+            let tag = *options.split_off_first()?;
+            varint::read_bytes(&mut options).map(|_| tag)
+        };
+        std::iter::from_fn(next_tag).any(|tag| tag == SAFE_BROWSING_ADVISORY)
     }
 
     pub fn behaviour(&self) -> Option<Behaviour> {
@@ -299,6 +322,20 @@ mod tests {
         let bytes = Record::encode(2, State::Blocked, &Behaviour::default(), "https://bad.example/");
         assert_eq!(Record::parse(&bytes).unwrap().state(), State::Blocked);
         assert_eq!(target_of(&bytes), "");
+    }
+
+    #[test]
+    fn the_mark_of_safe_browsing_changes_nothing_else_in_a_tombstone() {
+        let forwarding = Behaviour { forward_path: true, cache_seconds: 128, ..Behaviour::default() };
+        for behaviour in [Behaviour::default(), forwarding] {
+            let (plain, marked) = (
+                Record::encode(300, State::Blocked, &behaviour, ""),
+                Record::encode_safe_browsing_block(300, &behaviour),
+            );
+            let [plain, marked] = [&plain, &marked].map(|bytes| Record::parse(bytes).unwrap());
+            assert_eq!((plain.is_safe_browsing_block(), marked.is_safe_browsing_block()), (false, true));
+            assert_eq!((marked.state(), marked.version(), marked.behaviour()), (State::Blocked, 300, Some(behaviour)));
+        }
     }
 
     #[test]

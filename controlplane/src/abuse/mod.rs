@@ -18,6 +18,7 @@ use utoipa_axum::router::OpenApiRouter;
 pub use self::blocklist::Blocklist;
 pub use self::rate::{Limits, Rate};
 pub use self::reports::{Complaint, ComplaintKind, Complaints, take_report};
+pub use self::safe_browsing::is_safe_browsing_reason;
 pub use self::screen::Screen;
 pub use self::words::Words;
 use crate::control::App;

@@ -127,3 +127,9 @@ fn as_visited(url: &str) -> String {
     let resolved = url::Url::parse(url).map(|url| url[..url::Position::AfterQuery].to_owned());
     resolved.as_deref().unwrap_or(url).chars().take(URL_BYTES).collect()
 }
+
+/// Whether a link's `block_reason` says that it is blocked on the word of Safe Browsing. Such reasons are stored, so
+/// their beginning never changes.
+pub fn is_safe_browsing_reason(reason: &str) -> bool {
+    reason.starts_with("a destination is listed by Google Safe Browsing")
+}

@@ -26,6 +26,12 @@ pub struct AcmeSettings {
     pub more_hosts: Vec<String>,
 }
 
+/// The credentials that bind an ACME account to a customer of the authority (RFC 8555, section 7.3.4).
+pub struct ExternalAccount {
+    key_id: String,
+    hmac_key: Vec<u8>,
+}
+
 /// Runs until the control plane stops.
 pub fn start(app: &App, settings: AcmeSettings) {
     let mut renewer = Renewer {

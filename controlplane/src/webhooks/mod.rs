@@ -29,6 +29,15 @@ pub struct WebhookSettings {
     pub purge: Option<(String, String)>,
 }
 
+/// Where a CDN takes the purges of one domain.
+pub struct PurgeZone {
+    /// `None` stands for every domain that has no zone of its own.
+    pub host: Option<String>,
+    pub url: String,
+    /// Sent as a bearer token.
+    pub token: String,
+}
+
 #[async_trait]
 pub trait Outbox: Send + Sync {
     /// Adds it, unless there is one with its id.
