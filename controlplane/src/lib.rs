@@ -31,9 +31,9 @@ mod store;
 mod webhooks;
 
 pub use abuse::{AbuseSettings, Blocklist};
-pub use acme::AcmeSettings;
+pub use acme::{AcmeSettings, ExternalAccount};
 pub use analytics::Retention;
-pub use backup::{BackupError, Restored, backup, restore};
+pub use backup::{BackupError, Restored, backup, backup_to, restore, restore_from};
 pub use control::{Control, Settings, StartError};
 pub use engines::{Address, Engines, Form};
 pub use feed::{Shelf, is_edge_name};
@@ -45,4 +45,4 @@ pub use links::Status;
 pub use migrate::{Migrated, MigrationError, migrate, prepare_restored};
 pub use secrets::Secret;
 pub use sessions::OidcSettings;
-pub use webhooks::WebhookSettings;
+pub use webhooks::{PurgeZone, WebhookSettings};

@@ -195,6 +195,9 @@ impl Link {
 
     /// What the edges get.
     pub fn record(&self) -> Vec<u8> {
+        if self.block_reason.as_deref().is_some_and(crate::abuse::is_safe_browsing_reason) {
+            return Record::encode_safe_browsing_block(self.version, &self.behaviour);
+        }
         let url = if self.is_archived() { "" } else { &self.url };
         Record::encode_with(self.version, self.state(), &self.behaviour, url, &self.routing, self.gate())
     }

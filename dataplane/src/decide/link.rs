@@ -30,7 +30,9 @@ impl Visit<'_> {
             (State::Active, as_granted) => as_granted.unwrap_or(held),
             // The last visits are granted as the link ends.
             (State::Exhausted, Some(as_granted)) if as_granted.version() + 1 >= held.version() => as_granted,
-            (State::Blocked, _) => return refuse(Page::Blocked),
+            (State::Blocked, _) => {
+                return refuse(if held.is_safe_browsing_block() { Page::SafeBrowsingWarning } else { Page::Blocked });
+            }
             (State::Revoked | State::Exhausted, _) => return refuse(Page::Gone),
         };
         let Some(Terms { behaviour: link, routes, gate }) = record.terms() else { return page(Page::Unavailable) };

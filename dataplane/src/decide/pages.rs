@@ -52,6 +52,8 @@ pub enum Page {
     TooManyAttempts,
     Expired,
     Blocked,
+    /// Google's terms ask for these parts: no claim of certainty, where to learn more, the attribution, and a disclaimer.
+    SafeBrowsingWarning,
     NotFound,
     MethodNotAllowed,
     Gone,
@@ -66,7 +68,7 @@ impl Page {
     pub fn status(self) -> u16 {
         match self {
             Self::PasswordForm | Self::Withheld | Self::NoPreview | Self::ReportForm | Self::Reported => 200,
-            Self::Blocked | Self::WrongPassword => 403,
+            Self::Blocked | Self::SafeBrowsingWarning | Self::WrongPassword => 403,
             Self::NotFound => 404,
             Self::MethodNotAllowed => 405,
             Self::Gone | Self::Expired => 410,
@@ -106,6 +108,15 @@ impl Page {
             Self::Blocked => page!(
                 "This link is blocked",
                 "The operator of this service has blocked it, because the page that it led to may be harmful."
+            ),
+            Self::SafeBrowsingWarning => concat!(
+                page_start!("This link is blocked"),
+                "<p>The page that it leads to is suspected of <a href=\"https://www.antiphishing.org/\">phishing</a>, or may spread ",
+                "<a href=\"https://developers.google.com/search/docs/monitor-debug/security/malware\">malware</a> or ",
+                "<a href=\"https://www.google.com/about/unwanted-software-policy.html\">unwanted software</a>.</p>",
+                "<p><a href=\"https://developers.google.com/safe-browsing/v4/advisory\">Advisory provided by Google</a></p>",
+                "<p><small>Google cannot guarantee that its information is complete and free of errors: some unsafe sites are ",
+                "missed, and some safe sites are listed by mistake.</small></p>\n"
             ),
             Self::NotFound => {
                 page!("Link not found", "Check the address for typing mistakes. Capital letters may matter.")
