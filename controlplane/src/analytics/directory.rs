@@ -23,7 +23,7 @@ pub struct Directory {
 
 impl Directory {
     pub fn new(store: Arc<dyn Store>) -> Self {
-        let followed = Position { epoch: 0, sequence: u64::MAX };
+        let followed = Position { sequence: u64::MAX, ..Position::default() };
         Self {
             store,
             links: HashMap::new(),
@@ -62,7 +62,7 @@ impl Directory {
                 self.links.remove(&self.hash(&entry.key));
                 self.followed.sequence = entry.sequence;
             }
-            if self.followed == changes.log.head {
+            if self.followed.sequence == changes.log.head.sequence {
                 return Ok(());
             }
         }

@@ -25,7 +25,7 @@ const TABLES: [(&str, &str, &str); 17] = [
     ("link_words", "block, start, words", "block, CAST(start AS BLOB), words"),
     ("stale_words", "link_id, version", ""),
     ("imported_clicks", "tag, owner, domain, clicks", ""),
-    ("changes", "sequence, kind, skippable, key, value", ""),
+    ("changes", "sequence, kind, skippable, key, value, stamp", ""),
     ("site", "name, value, position", "name, value, rowid"),
     ("acme_accounts", "directory, credentials", ""),
     ("idempotency_keys", "owner, key, fingerprint, created_at, reply", ""),
@@ -37,8 +37,8 @@ const TABLES: [(&str, &str, &str); 17] = [
     ("complaints", "id, link_id, is_flag, count, reasons, updated_at, dismissed", ""),
     (
         "webhooks",
-        "id, owner, for_everyone, url, secret, events, created_at, position, disabled, queued, dropped, last_error",
-        "id, owner, for_everyone, url, secret, events, created_at, rowid, disabled, queued, dropped, coalesce(last_error, '')",
+        "id, owner, for_everyone, url, secret, events, created_at, position, disabled, queued, dropped, last_error, made_with",
+        "id, owner, for_everyone, url, secret, events, created_at, rowid, disabled, queued, dropped, coalesce(last_error, ''), made_with",
     ),
     ("messages", "id, webhook, name, event, owner, domain, data, weight, at_ms, due_ms, attempts", ""),
     (
