@@ -15,7 +15,7 @@ pub struct Export {
     /// Only jsonl has the hashes of passwords [default: as --output ends, or csv]
     #[arg(long, value_parser = ["csv", "jsonl"])]
     format: Option<String>,
-    /// Write this file, which appears only once it is whole [default: standard output]
+    /// Write this file, which appears only once it is whole. - is standard output, the default
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
     #[arg(long)]
@@ -44,7 +44,7 @@ impl Export {
         ];
         let query = query_of(given);
         let mut body = self.connection.open(data_dir)?.download(&format!("/v1/export?{query}"))?;
-        let Some(output) = self.output else {
+        let Some(output) = self.output.filter(|path| path != Path::new("-")) else {
             return copy(&mut body, &mut io::stdout().lock()).context("the export is not whole");
         };
         let mut write = || -> Result<()> {
