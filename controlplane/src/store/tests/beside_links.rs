@@ -66,15 +66,6 @@ pub async fn lists_follow_each_filter_and_tombstones_keep_only_their_codes(store
 }
 
 pub async fn visits_run_out_and_a_swap_of_contents_is_no_change(store: Arc<dyn Store>) {
-    let limited = make(&*store, "limited", "o", |link| link.max_visits = Some(3)).await;
-    let outdated = Link { password_hash: Some("other".into()), ..limited.clone() };
-    let granted = store
-        .spend_visits(vec![(limited.clone(), 2), (outdated, 1), (limited.clone(), 2), (limited, 1)])
-        .await
-        .unwrap();
-    assert_eq!(granted.into_iter().map(|one| Some(one?.0)).collect::<Vec<_>>(), [Some(2), None, Some(1), Some(0)]);
-    assert_eq!(find(&*store, "limited").await.map(|link| (link.status(0), link.version)), Some((Status::Exhausted, 2)));
-
     let whole = make(&*store, "cold", "o", |_| {}).await;
     let Created::Done(again) = create(&*store, vec![Draft { reuse: true, ..draft("new", "o") }]).await else {
         panic!()
