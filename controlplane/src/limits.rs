@@ -72,9 +72,16 @@ pub const EDGES: usize = 4096;
 /// An edge asks four times a second, so one that is silent for this long counts as disconnected.
 pub const EDGE_SILENCE: Duration = Duration::from_secs(2);
 
-/// One reply of the feed stops at whichever of these comes first.
+/// One reply of the feed stops at whichever of these comes first. An edge on a slow connection asks for fewer bytes.
 pub const FEED_ENTRIES: usize = 10_000;
 pub const FEED_BYTES: usize = 4 << 20;
+
+/// The same for an edge of version 0.1, which cannot ask, and gives a reply two seconds. This takes one at 1 Mbit/s.
+pub const DEFAULT_FEED_BYTES: usize = 96 << 10;
+
+/// The change log is kept for an edge that is slowly catching up, unless it is further behind or silent for longer than this.
+pub const SLOW_EDGE_CHANGES: u64 = 2_000_000;
+pub const SLOW_EDGE_SILENCE: Duration = Duration::from_secs(120);
 
 /// A new snapshot is due when the changes since the last pass this fraction of its links.
 pub const OVERLAY_FRACTION: u64 = 8;
@@ -203,11 +210,11 @@ pub const RATE_SUBJECTS: usize = 100_000;
 /// The versions of a link that its history keeps.
 pub const HISTORY_VERSIONS: i64 = 1000;
 
-/// Domains, and one of a domain's files. Every edge gets all of them whenever one changes.
+/// Domains, and one of a domain's files. Every edge holds all of them in memory.
 pub const DOMAINS: usize = 1000;
 pub const DOMAIN_FILE_BYTES: usize = 16 << 10;
 
-/// The addresses and files of all domains together. A reply that an edge cannot read would stop its feed.
+/// The addresses and files of all domains together. Every snapshot holds them.
 pub const ALL_DOMAINS_BYTES: usize = 8 << 20;
 
 /// A `--blocklist` file. Each entry takes about 18 bytes of memory.

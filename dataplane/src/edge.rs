@@ -160,8 +160,9 @@ impl Edge {
         Worker::spawn("misses", self.stop.clone(), |stop| resolver.run(stop))?;
         for (name, is_slow) in [("visits", false), ("passwords", true)] {
             let (lanes, key) = (feed.lanes.clone(), carom_wire::VisitorKey::new(&control.token));
-            let courier = Courier { lanes, is_slow, uplink: uplink.clone(), key, doorbells: self.doorbells.clone() };
-            Worker::spawn(name, self.stop.clone(), |stop| courier.run(stop))?;
+            let (links, doorbells, seed) = (self.links.clone(), self.doorbells.clone(), random_u64()?);
+            let courier = Courier { lanes, is_slow, uplink: uplink.clone(), key, links, doorbells };
+            Worker::spawn(name, self.stop.clone(), move |stop| courier.run(seed, stop))?;
         }
 
         self.ship_clicks(&feed.name, boot, &control.token, Outlet::Spool(spool, feed.spooled.clone()))?;

@@ -107,7 +107,7 @@ fn visit_after(change: impl FnOnce(&mut Replica)) -> Vec<u8> {
 }
 
 pub fn visit_after_reply(reply: &FeedReply) -> Vec<u8> {
-    visit_after(|replica| _ = replica.apply(reply, NOW.uptime))
+    visit_after(|replica| _ = replica.apply(&Default::default(), reply, NOW.uptime))
 }
 
 pub fn visit_after_journal(path: &Path) -> Vec<u8> {

@@ -76,8 +76,21 @@ pub const FEED_WAIT: Duration = Duration::from_millis(250);
 /// A control plane that is silent for this long is given up for the next address.
 pub const CONTROL_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The sink commits a delivery before it answers, which takes a while when it is catching up.
-pub const DELIVERY_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a reply with changes may take to begin: at first, and after timeouts have shown the connection to be
+/// congested. The second is also the longest silence within such a reply, or within a snapshot.
+pub const FEED_PATIENCE: (Duration, Duration) = (CONTROL_TIMEOUT, Duration::from_secs(16));
+
+/// The longest wait for a new connection, when that is congested.
+pub const SLOW_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The edge asks for as many bytes of changes as its connection carries in this time: at first, at least and at most.
+pub const REPLY_TIME: Duration = Duration::from_secs(1);
+pub const START_REPLY_BYTES: usize = 64 << 10;
+pub const REPLY_BYTES: (usize, usize) = (16 << 10, 4 << 20);
+
+/// How long a delivery of clicks may take: at first, and after timeouts. The sink commits it before it answers, which takes
+/// a while when it is catching up, and the largest takes eight minutes to send at 13 kbit/s.
+pub const DELIVERY_PATIENCE: (Duration, Duration) = (Duration::from_secs(30), Duration::from_secs(480));
 
 /// The bounds of the pause between attempts to reach the control plane.
 pub const BACKOFF: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(1));
@@ -91,6 +104,9 @@ pub const WAITING_SLOW_PETITIONS: usize = 256;
 
 /// Passwords and reports in one request. Checking a password takes tens of milliseconds.
 pub const SLOW_PETITIONS: usize = 16;
+
+/// Visits whose outcome never reached their visitors, and that are kept for when those try again.
+pub const UNANSWERED_VISITS: usize = 16 * 1024;
 
 /// How long a petition may wait in its lane, and again for its answer.
 pub const PETITION_PATIENCE: Duration = Duration::from_secs(4);

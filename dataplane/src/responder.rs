@@ -6,8 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
+use bytes::Bytes;
 use carom_link::DomainId;
 use carom_snapshot::Hint;
+use carom_wire::Petition;
 use ipnet::IpNet;
 
 use crate::clicks::RingWriter;
@@ -170,15 +172,14 @@ impl Responder {
     fn note(&mut self, need: Need, request: &Request<'_>) -> Decision {
         let field = |wanted: Need, name| (need == wanted).then(|| request.form_field(name));
         let agent = &request.user_agent[..request.user_agent.len().min(AGENT_BYTES)];
-        let ticket = || {
-            Ticket::new(
-                self.decider.key().as_bytes(),
-                request.client,
-                agent,
-                field(Need::Password, "password"),
-                field(Need::Report, "reason"),
-            )
+        let petition = || Petition {
+            key: Bytes::copy_from_slice(self.decider.key().as_bytes()),
+            password: field(Need::Password, "password"),
+            report: field(Need::Report, "reason"),
+            id: if need == Need::Password { request.form_token().unwrap_or(0) } else { 0 },
+            client: 0,
         };
+        let ticket = || Ticket::new(petition(), request.client, agent);
         self.petition = (need != Need::Origin).then(ticket);
         Decision::Need(need)
     }

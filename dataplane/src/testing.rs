@@ -32,7 +32,10 @@ pub fn dead(code: &str, state: State) -> TestLink {
 }
 
 pub fn write_snapshot(path: &Path, links: &[TestLink], lineage: Lineage, complete: bool) {
-    let mut builder = Builder::new(path).unwrap();
+    fill_snapshot(Builder::new(path).unwrap(), links, lineage, complete);
+}
+
+pub fn fill_snapshot(mut builder: Builder, links: &[TestLink], lineage: Lineage, complete: bool) {
     links.iter().for_each(|(key, record)| builder.add(key.as_key(), record, 0).unwrap());
     builder.finish(lineage, complete, |_| panic!("a key is there twice")).unwrap();
 }

@@ -14,12 +14,13 @@ use rkyv::util::AlignedVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::format::{
-    self, DOMAINS_SECTION, HEADER_BYTES, LINKS_SECTION, Manifest, SECTION_ALIGNMENT, SYMBOLS_SECTION, Section,
+    self, DOMAINS_SECTION, HEADER_BYTES, LINKS_SECTION, Manifest, READ_THROUGH_SECTION, SECTION_ALIGNMENT,
+    SYMBOLS_SECTION, Section,
 };
 use crate::packing::{Packer, Sample};
 use crate::segment::{Segment, Stored};
 use crate::spill::{Item, PARTITIONS, Spill};
-use crate::{Error, Lineage, Snapshot, Summary};
+use crate::{Error, Lineage, ReadThrough, Snapshot, Summary};
 
 /// Segments stay about this small up to 16 GiB of links. The builder holds two copies of one.
 const SEGMENT_TARGET_BYTES: u64 = 16 << 20;
@@ -36,6 +37,7 @@ pub struct Builder {
     size_bytes: u64,
     /// Left out if it is empty.
     pub domains: Vec<u8>,
+    pub read_through: Option<ReadThrough>,
     /// Segments that are built at once. One, unless it is set.
     pub threads: usize,
     pub(crate) segment_target_bytes: u64,
@@ -66,8 +68,9 @@ impl Builder {
             spill: Spill::new(tempfile::tempfile_in(directory_of(output))?),
             sample: Sample::default(),
             hash_seed: getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?,
-            size_bytes: 512,
+            size_bytes: 640,
             domains: Vec::new(),
+            read_through: None,
             threads: 1,
             segment_target_bytes: SEGMENT_TARGET_BYTES,
         })
@@ -124,7 +127,10 @@ impl Builder {
             Ok(())
         })?;
         let symbols = packer.map(|packer| packer.table()).unwrap_or_default();
-        for (kind, content) in [(DOMAINS_SECTION, &self.domains), (SYMBOLS_SECTION, &symbols)] {
+        let read_through = self.read_through.map(ReadThrough::to_bytes).unwrap_or_default();
+        for (kind, content) in
+            [(DOMAINS_SECTION, &self.domains), (SYMBOLS_SECTION, &symbols), (READ_THROUGH_SECTION, &read_through)]
+        {
             if !content.is_empty() {
                 let mut bytes = AlignedVec::new();
                 bytes.extend_from_slice(content);
@@ -213,7 +219,13 @@ fn write_section(file: &mut File, kind: u32, mut bytes: AlignedVec) -> io::Resul
     let (offset_bytes, size_bytes) = (file.stream_position()?, bytes.len());
     bytes.resize(size_bytes.next_multiple_of(SECTION_ALIGNMENT), 0);
     file.write_all(&bytes)?;
-    Ok(Section { offset_bytes, size_bytes: size_bytes as u64, checksum: xxh3_64(&bytes), kind, required: true })
+    Ok(Section {
+        offset_bytes,
+        size_bytes: size_bytes as u64,
+        checksum: xxh3_64(&bytes),
+        kind,
+        required: kind != READ_THROUGH_SECTION,
+    })
 }
 
 fn directory_of(path: &Path) -> &Path {

@@ -25,6 +25,28 @@ pub(crate) const DOMAINS_SECTION: u32 = 2;
 /// What [`carom_link::Symbols`] reads. Only a file with packed targets has it.
 pub(crate) const SYMBOLS_SECTION: u32 = 3;
 
+/// A [`ReadThrough`]: its sequence and its stamp. Only a file from a control plane has it, and a reader may skip it.
+pub(crate) const READ_THROUGH_SECTION: u32 = 4;
+
+/// The store's last commit when the last of a snapshot's links had been read. The snapshot holds nothing later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReadThrough {
+    pub sequence: u64,
+    /// Tells this commit from one that got the same sequence after the store was put back to an earlier copy.
+    pub stamp: u64,
+}
+
+impl ReadThrough {
+    pub(crate) fn to_bytes(self) -> Vec<u8> {
+        [self.sequence, self.stamp].map(u64::to_le_bytes).concat()
+    }
+
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let [sequence, stamp] = bytes.as_chunks().0.first_chunk()?.map(u64::from_le_bytes);
+        Some(Self { sequence, stamp })
+    }
+}
+
 /// Where a snapshot's links came from. All zero for one built from a file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Lineage {
@@ -43,6 +65,7 @@ pub struct Summary {
     pub id: u64,
     pub format_version: u32,
     pub lineage: Lineage,
+    pub read_through: Option<ReadThrough>,
     /// False if the snapshot holds only the hot set.
     pub complete: bool,
     pub created_at_ms: i64,
@@ -144,6 +167,7 @@ impl Manifest {
             id,
             format_version,
             lineage: Lineage { origin: self.origin, epoch: self.epoch, sequence: self.sequence },
+            read_through: None,
             complete: self.complete,
             created_at_ms: self.created_at_ms,
             links: self.links,

@@ -15,7 +15,7 @@ mod spill;
 pub use build::give_lineage;
 pub use build::{Builder, Duplicate};
 pub use error::Error;
-pub use format::{FORMAT_VERSION, Lineage, Summary};
+pub use format::{FORMAT_VERSION, Lineage, ReadThrough, Summary};
 #[doc(hidden)]
 pub use map::{HUGE_PAGE_BYTES, prefetch};
 pub use read::{Hint, Snapshot};

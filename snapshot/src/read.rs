@@ -9,10 +9,12 @@ use memmap2::Mmap;
 use rkyv::rancor;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::format::{self, DOMAINS_SECTION, LINKS_SECTION, SECTION_ALIGNMENT, SYMBOLS_SECTION, Section};
+use crate::format::{
+    self, DOMAINS_SECTION, LINKS_SECTION, READ_THROUGH_SECTION, SECTION_ALIGNMENT, SYMBOLS_SECTION, Section,
+};
 use crate::segment::ArchivedSegment;
 use crate::spill::{PARTITION_BITS, PARTITIONS};
-use crate::{Error, Summary, map};
+use crate::{Error, ReadThrough, Summary, map};
 
 type Segments<'a> = Box<[&'a ArchivedSegment]>;
 
@@ -76,11 +78,13 @@ impl Snapshot {
         if verify {
             verify_sections(&memory, &sections)?;
         }
-        let symbols = match sections.iter().position(|section| section.kind == SYMBOLS_SECTION) {
-            Some(index) => verify_section(&memory, index, &sections[index]).map(|()| sections[index].bytes(&memory))?,
-            None => None,
+        let verified = |kind: u32| match sections.iter().position(|section| section.kind == kind) {
+            Some(index) => verify_section(&memory, index, &sections[index]).map(|()| sections[index].bytes(&memory)),
+            None => Ok(None),
         };
-        let symbols = Symbols::parse(symbols.unwrap_or_default());
+        let summary =
+            Summary { read_through: verified(READ_THROUGH_SECTION)?.and_then(ReadThrough::from_bytes), ..summary };
+        let symbols = Symbols::parse(verified(SYMBOLS_SECTION)?.unwrap_or_default());
         let symbols = symbols.ok_or_else(|| Error::Malformed("its table of symbols cannot be read".into()))?;
         let table = Table::try_new(memory, |memory| {
             let links = sections.iter().enumerate().filter(|(_, section)| section.kind == LINKS_SECTION);

@@ -106,3 +106,53 @@ fn a_file_from_the_server_has_the_domains_and_rules_but_opens_no_gate() {
     assert_eq!(["GET /", "GET /a"].map(location), ["https://example.org/home", "https://example.org/desk"]);
     assert_eq!(["a", "b", "c"].map(|code| edge.status_of(code)), [404, 503, 503]);
 }
+
+#[test]
+fn a_visit_whose_verdict_is_lost_is_spent_once_and_still_reaches_its_visitor() {
+    let control = Carom::control("");
+    let relay = Relay::to(control.api_address());
+    let edge = Carom::edge_at(&relay.url, "one", "");
+    edge.await_ready();
+    // The edge asks a second time by itself. If that is lost too, the visitor does.
+    for (lost, expected) in [(1, [302, 410, 410]), (2, [503, 302, 410])] {
+        let code = control.create(json!({ "url": "example.org", "max_visits": 1 }));
+        relay.lose_replies("POST /feed/petitions", lost);
+        let first = edge.status_of(&code);
+        eventually("the edge knows that the link is used up", || {
+            edge.ask(&format!("HEAD /{code}"), &[], "").status == 410
+        });
+        assert_eq!(edge.ask(&format!("GET /{code}"), &["User-Agent: somebody else"], "").status, 410);
+        assert_eq!([first, edge.status_of(&code), edge.status_of(&code)], expected);
+        assert_eq!(
+            (relay.replies_left_to_lose(), &control.read(&format!("/v1/links/{code}"))["visits"]),
+            (0, &json!(1))
+        );
+    }
+
+    control.alias("bad");
+    relay.lose_replies("POST /feed/petitions", 1);
+    assert_eq!(edge.ask("POST /.well-known/report?bad", &[], "reason=spam").status, 200);
+    assert_eq!(control.read("/v1/reports")["reports"][0]["count"], 1);
+}
+
+#[test]
+fn a_password_form_that_is_sent_twice_spends_one_visit() {
+    let server = Carom::serve("--trusted-proxies 127.0.0.1");
+    server.create(json!({ "alias": "vault", "url": "example.org", "password": "right", "max_visits": 2 }));
+    let forms = [(); 3].map(|()| {
+        let page = server.visit("/vault").body;
+        page.split_once("name=visit value=").unwrap().1.split_once('>').unwrap().0.to_owned()
+    });
+    let send = |from: &str, form: &str, password: &str| {
+        let body = format!("password={password}&visit={form}");
+        server.ask("POST /vault", &[&format!("X-Forwarded-For: {from}")], &body).status
+    };
+    assert_eq!(race(2, |_| send("10.0.0.1", &forms[0], "right")), [303; 2]);
+    assert_eq!(server.read("/v1/links/vault")["visits"], 1);
+    assert_eq!(send("10.0.0.1", &forms[1], "right"), 303);
+    eventually("the edge knows that the link is used up", || server.status_of("vault") == 410);
+    assert_eq!(send("10.0.0.1", &forms[1], "right"), 303, "the second click on the last visit");
+    let others = [("10.0.0.1", &forms[2], "right"), ("10.0.0.2", &forms[1], "right"), ("10.0.0.1", &forms[1], "wrong")];
+    assert_eq!(others.map(|(from, form, password)| send(from, form, password)), [410; 3]);
+    assert_eq!(server.read("/v1/links/vault")["visits"], 2);
+}

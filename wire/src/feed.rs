@@ -2,10 +2,13 @@
 
 use bytes::Bytes;
 
-use crate::Site;
+use crate::{Site, SiteIndex};
 
 /// The most keys that one request may look up.
 pub const MAX_LOOKUP_KEYS: usize = 1024;
+
+/// The most commits that one request may name. An edge has one for each of its requests that overlapped.
+pub const MAX_COMMITS: usize = 64;
 
 /// The longest that the control plane holds a request while nothing changes.
 pub const MAX_WAIT_MS: u32 = 10_000;
@@ -30,6 +33,30 @@ pub struct FeedRequest {
     /// The sequence of the [`Site`] that the edge has from this epoch.
     #[prost(uint64, optional, tag = "6")]
     pub site: Option<u64>,
+    /// What the edge holds was read from the store as of these. If the store lacks one, it has gone back in time.
+    #[prost(message, repeated, tag = "7")]
+    pub commits: Vec<Commit>,
+    /// About how many bytes of entries and site items the edge's connection can carry in a second.
+    ///
+    /// An edge of version 0.1 leaves it out. Such an edge also knows no [`SiteIndex`], and is sent the whole site.
+    #[prost(uint32, optional, tag = "8")]
+    pub budget_bytes: Option<u32>,
+    /// The digests of the site items that the edge lacks.
+    #[prost(fixed64, repeated, tag = "9")]
+    pub wanted_items: Vec<u64>,
+}
+
+/// Names one commit of the store, and with it all the changes before.
+///
+/// A sequence alone would not: a store that is put back to an earlier copy gives the same numbers to other changes.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, prost::Message)]
+pub struct Commit {
+    /// That of its last change.
+    #[prost(uint64, tag = "1")]
+    pub sequence: u64,
+    /// Chosen at random as it was made. Zero for the empty log, and for commits that version 0.1 made.
+    #[prost(fixed64, tag = "2")]
+    pub stamp: u64,
 }
 
 /// An edge's account of itself.
@@ -60,6 +87,12 @@ pub struct EdgeReport {
     pub clicks_served: u64,
     #[prost(uint64, tag = "11")]
     pub clicks_dropped: u64,
+    /// Set while the edge is slowly catching up or fetching a snapshot: the changes after this are not to be trimmed.
+    #[prost(uint64, optional, tag = "19")]
+    pub needs_log_after: Option<u64>,
+    /// Filled in by the control plane: the store's head when it found that the edge had followed the store's history.
+    #[prost(message, optional, tag = "20")]
+    pub checked_at: Option<Commit>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -84,12 +117,21 @@ pub struct FeedReply {
     /// The installation, which a restore does not change.
     #[prost(fixed64, tag = "7")]
     pub origin: u64,
-    /// As of `head`, if it is not the one that the edge has.
+    /// For an edge of version 0.1, in place of `site_index` and `site_items`.
     #[prost(message, optional, tag = "8")]
     pub site: Option<Site>,
     /// Where the object store has `snapshot`. It is signed, and needs no token.
     #[prost(string, optional, tag = "9")]
     pub snapshot_url: Option<String>,
+    /// The [`Commit::stamp`] of `head`. A control plane of version 0.1 leaves it out.
+    #[prost(fixed64, optional, tag = "10")]
+    pub head_stamp: Option<u64>,
+    /// The site as of `head`, if it is not the one that the edge has.
+    #[prost(message, optional, tag = "11")]
+    pub site_index: Option<SiteIndex>,
+    /// As many of the request's `wanted_items` as fit its budget.
+    #[prost(bytes = "bytes", repeated, tag = "12")]
+    pub site_items: Vec<Bytes>,
 }
 
 /// One change: the whole new value under a key.
@@ -114,7 +156,7 @@ pub struct Entry {
 pub enum EntryKind {
     /// A [`carom_link::Key`] and its [`carom_link::Record`].
     Link = 1,
-    /// The [`Site`] has changed. It comes in the same reply, so this has no key and no value.
+    /// The [`Site`] has changed. The same reply says what it is now, so this has no key and no value.
     Site = 2,
 }
 

@@ -16,12 +16,13 @@ mod visitor;
 pub use click_log::{CLICK_LOG_VERSION, LoggedClick};
 pub use clicks::{BatchId, Click, ClickBatch, ClickDelivery, MalformedBatch, UnknownCode};
 pub use feed::{
-    EdgeReport, Entry, EntryKind, FeedReply, FeedRequest, Fill, MAX_LOOKUP_KEYS, MAX_WAIT_MS, SnapshotOffer,
+    Commit, EdgeReport, Entry, EntryKind, FeedReply, FeedRequest, Fill, MAX_COMMITS, MAX_LOOKUP_KEYS, MAX_WAIT_MS,
+    SnapshotOffer,
 };
 pub use forwarded::forwarded_client;
-pub use petition::{MAX_PETITIONS, Petition, Petitions, Ruling, Verdict, Verdicts};
+pub use petition::{MAX_PETITIONS, Petition, Petitions, REPEAT_WINDOW, Ruling, Verdict, Verdicts};
 pub use prost::Message;
-pub use site::{Certificate, Challenge, Domain, Site};
+pub use site::{Certificate, Challenge, Domain, ItemizedSite, Site, SiteIndex, item_digest};
 pub use visitor::{VisitorKey, as_ipv6, referrer_host};
 
 /// Raised only for a change that a peer of the previous version would misread.
@@ -51,7 +52,7 @@ pub const FEED_PATH: &str = "/feed/changes";
 /// `POST` a [`ClickDelivery`]; 204 says that it is counted and durable.
 pub const CLICKS_PATH: &str = "/feed/clicks";
 
-/// `POST` [`Petitions`], get [`Verdicts`]. A request that is repeated spends its visits again.
+/// `POST` [`Petitions`], get [`Verdicts`].
 pub const PETITIONS_PATH: &str = "/feed/petitions";
 
 /// `GET` this, a slash and a snapshot's id in 16 hexadecimal digits. `Range: bytes=N-` resumes.

@@ -5,6 +5,9 @@ use bytes::Bytes;
 /// The most petitions in one request.
 pub const MAX_PETITIONS: usize = 1024;
 
+/// How long after a visit was granted a petition with the same `id` gets it again.
+pub const REPEAT_WINDOW: std::time::Duration = std::time::Duration::from_secs(60);
+
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Petitions {
     #[prost(message, repeated, tag = "1")]
@@ -23,6 +26,10 @@ pub struct Petition {
     pub password: Option<String>,
     #[prost(string, optional, tag = "4")]
     pub report: Option<String>,
+    /// The same in a petition that is repeated, which then spends no second visit and files no second report. An edge of
+    /// version 0.1 leaves it zero.
+    #[prost(fixed64, tag = "5")]
+    pub id: u64,
 }
 
 /// One for each petition, in order.

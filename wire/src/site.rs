@@ -1,5 +1,13 @@
-//! What an edge needs beside the links. It is small and rarely changes, so it travels whole, and only its domains go into
-//! snapshots, because it holds private keys.
+//! What an edge needs beside the links: domains, certificates and ACME challenges.
+//!
+//! It travels as *items*, one for each of those, and an edge fetches only the items that it lacks. Only the domains go
+//! into snapshots, because the rest holds private keys.
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+use prost::Message;
+use sha2::{Digest, Sha256};
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Site {
@@ -12,6 +20,59 @@ pub struct Site {
     pub challenges: Vec<Challenge>,
     #[prost(message, repeated, tag = "4")]
     pub domains: Vec<Domain>,
+}
+
+impl Site {
+    /// Each item is an encoded site that holds one thing. Put end to end, they decode as the whole.
+    pub fn items(&self) -> impl Iterator<Item = Bytes> {
+        let certificates =
+            self.certificates.iter().map(|one| Self { certificates: vec![one.clone()], ..Self::default() });
+        let challenges = self.challenges.iter().map(|one| Self { challenges: vec![one.clone()], ..Self::default() });
+        let domains = self.domains.iter().map(|one| Self { domains: vec![one.clone()], ..Self::default() });
+        certificates.chain(challenges).chain(domains).map(|item| item.encode_to_vec().into())
+    }
+}
+
+/// Names a site item by its content.
+pub fn item_digest(item: &[u8]) -> u64 {
+    let digest = Sha256::digest(item);
+    u64::from_le_bytes(std::array::from_fn(|at| digest[at]))
+}
+
+/// Which items a [`Site`] consists of.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct SiteIndex {
+    #[prost(uint64, tag = "1")]
+    pub sequence: u64,
+    /// The [`item_digest`] of each, in order.
+    #[prost(fixed64, repeated, tag = "2")]
+    pub digests: Vec<u64>,
+}
+
+/// A whole [`Site`], as its items.
+#[derive(Default)]
+pub struct ItemizedSite {
+    pub index: SiteIndex,
+    /// By their digests.
+    pub items: HashMap<u64, Bytes>,
+}
+
+impl ItemizedSite {
+    pub fn of(site: &Site) -> Self {
+        let items: Vec<_> = site.items().map(|item| (item_digest(&item), item)).collect();
+        let index = SiteIndex { sequence: site.sequence, digests: items.iter().map(|item| item.0).collect() };
+        Self { index, items: items.into_iter().collect() }
+    }
+
+    pub fn decode(&self) -> Result<Site, prost::DecodeError> {
+        let mut site = Site::default();
+        self.index
+            .digests
+            .iter()
+            .filter_map(|digest| self.items.get(digest))
+            .try_for_each(|item| site.merge(&item[..]))?;
+        Ok(Site { sequence: self.index.sequence, ..site })
+    }
 }
 
 /// A namespace of codes, and what it answers beside its links.

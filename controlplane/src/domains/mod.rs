@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use carom_link::{DomainId, TargetRules};
-use carom_wire::Domain;
+use carom_wire::{Domain, ItemizedSite};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::sync::Mutex;
 use url::Url;
@@ -17,7 +17,7 @@ pub use self::change::{add_plain, check_host, drop_pages};
 pub use self::routes::router;
 use crate::abuse::Words;
 use crate::http::Problem;
-use crate::store::{self, Store};
+use crate::store::{self, Log, Store};
 
 /// What a path may hold as it is.
 const PATH: &AsciiSet = &NON_ALPHANUMERIC
@@ -40,7 +40,10 @@ pub struct Site {
 
 #[derive(Default)]
 pub struct Current {
-    sequence: Option<u64>,
+    /// The epoch and the sequence of the change that made it so.
+    version: Option<(u64, u64)>,
+    /// The domains, certificates and challenges, as edges fetch them.
+    items: Arc<ItemizedSite>,
     /// The default one first, with its host filled in.
     domains: Vec<Domain>,
     pub target_rules: TargetRules,
@@ -61,8 +64,10 @@ impl Site {
 
     pub async fn refresh(&self, store: &dyn Store) -> store::Result<()> {
         let (_turn, old) = (self.refreshing.lock().await, self.current());
-        if old.sequence != Some(store.log().await?.site) {
+        let log = store.log().await?;
+        if old.version != Some((log.head.epoch, log.site)) {
             let stored = store.site().await?;
+            let (version, items) = (Some((log.head.epoch, stored.sequence)), Arc::new(ItemizedSite::of(&stored)));
             let (default, others): (Vec<_>, Vec<_>) =
                 stored.domains.into_iter().partition(|domain| domain.id == DomainId::DEFAULT.0);
             let default = Domain {
@@ -72,9 +77,18 @@ impl Site {
             let domains: Vec<_> = [default].into_iter().chain(others).collect();
             let own = domains.iter().map(|domain| self.url_at(&domain.host)).collect();
             let target_rules = TargetRules { own, extra_schemes: old.target_rules.extra_schemes.clone() };
-            self.current.store(Arc::new(Current { sequence: Some(stored.sequence), domains, target_rules }));
+            self.current.store(Arc::new(Current { version, items, domains, target_rules }));
         }
         Ok(())
+    }
+
+    /// `None` if the site has changed again since `log` was read.
+    pub async fn items_as_of(&self, log: Log, store: &dyn Store) -> store::Result<Option<Arc<ItemizedSite>>> {
+        let held = || Some(self.current()).filter(|site| site.version == Some((log.head.epoch, log.site)));
+        if held().is_none() {
+            self.refresh(store).await?;
+        }
+        Ok(held().map(|site| site.items.clone()))
     }
 
     pub fn current(&self) -> Arc<Current> {

@@ -1,7 +1,6 @@
 //! The routes that edges call: changes, snapshots, clicks and petitions. All need the edge token.
 
 use std::io::SeekFrom;
-use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
@@ -10,25 +9,22 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
+use bytes::BytesMut;
 use carom_wire::{
-    CLICKS_PATH, CONTENT_TYPE, ClickBatch, ClickDelivery, FEED_PATH, FeedReply, FeedRequest, MAX_LOOKUP_KEYS,
-    MAX_PETITIONS, MAX_REQUEST_BYTES, MAX_WAIT_MS, Message, PETITIONS_PATH, PROTOCOL_HEADER, PROTOCOL_VERSION,
-    Petitions, REGION_HEADER, SNAPSHOTS_PATH, Verdicts,
+    CLICKS_PATH, CONTENT_TYPE, ClickBatch, ClickDelivery, FEED_PATH, FeedRequest, MAX_COMMITS, MAX_LOOKUP_KEYS,
+    MAX_PETITIONS, MAX_REQUEST_BYTES, Message, PETITIONS_PATH, PROTOCOL_HEADER, PROTOCOL_VERSION, Petitions,
+    REGION_HEADER, SNAPSHOTS_PATH, Verdicts,
 };
+use futures_util::StreamExt;
 use tokio::io::AsyncSeekExt;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::timeout;
 use tokio_util::io::ReaderStream;
 
+use super::exchange;
 use crate::control::App;
-use crate::http::{PathText, Problem, read_body};
+use crate::http::{PathText, Problem};
 use crate::keys::bearer;
-use crate::limits::FEED_ENTRIES;
-use crate::store::Changes;
-
-/// In a burst of creates, a reply for each commit would cost every edge a sync for each. New links need no hurry, as a
-/// barrier fetches them, so they are gathered for a moment, unless a receipt is waiting.
-const BURST_ENTRIES: usize = 8;
-const BURST_WAIT: Duration = Duration::from_millis(50);
+use crate::limits::REQUEST_TIMEOUT;
 
 pub fn edge_router(app: App) -> Router {
     Router::new()
@@ -63,77 +59,29 @@ fn malformed(cause: impl std::fmt::Display) -> Problem {
 }
 
 async fn changes(State(app): State<App>, body: Body) -> Result<impl IntoResponse, Problem> {
-    let request = FeedRequest::decode(read_body(body, MAX_REQUEST_BYTES).await?).map_err(malformed)?;
-    if request.lookups.len() > MAX_LOOKUP_KEYS {
-        return Err(malformed("it has too many look-ups"));
+    let request: FeedRequest = read_message(body).await?;
+    if request.lookups.len() > MAX_LOOKUP_KEYS || request.commits.len() > MAX_COMMITS {
+        return Err(malformed("it has too many look-ups or commits"));
     }
-    let arrived = Instant::now();
-    let deadline = arrived + Duration::from_millis(request.wait_ms.min(MAX_WAIT_MS).into());
-    let (mut hints, mut offers) = (app.store.hints(), app.publisher.offers());
-    // An edge is registered before the head is read, so a receipt either waits for it or covers a change that it gets.
-    if let Some(report) = &request.report {
-        app.fleet.hear(report, request.epoch).await?;
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], exchange::answer(&app, &request).await?.encode_to_vec()))
+}
+
+/// A request may take as long as it needs while its bytes keep coming, since an edge may be on a slow connection.
+async fn read_message<M: Message + Default>(body: Body) -> Result<M, Problem> {
+    let (mut pieces, mut bytes) = (body.into_data_stream(), BytesMut::new());
+    let stalled = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body has stopped arriving");
+    while let Some(piece) = timeout(REQUEST_TIMEOUT, pieces.next()).await.map_err(stalled)? {
+        bytes.extend_from_slice(&piece.map_err(malformed)?);
+        if bytes.len() > MAX_REQUEST_BYTES {
+            let cause = format!("the body is longer than {} KiB", MAX_REQUEST_BYTES >> 10);
+            return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, cause));
+        }
     }
-    let (mut is_last_look, mut may_recall) = (request.wait_ms == 0, true);
-    let reply = loop {
-        // An edge of another epoch has no use for entries.
-        let after = if request.epoch == 0 { u64::MAX } else { request.applied };
-        let Changes { log, mut entries, fills } = app.store.changes(after, request.lookups.clone()).await?;
-        let withheld =
-            || request.lookups.iter().zip(&fills).filter(|(_, fill)| fill.is_withheld).map(|(key, _)| key.to_vec());
-        if withheld().next().is_some() && std::mem::take(&mut may_recall) {
-            app.archive.recall_for_visitors(withheld().collect()).await;
-            continue;
-        }
-        let (epoch, head) = (log.head.epoch, log.head.sequence);
-        if request.epoch == epoch && request.applied > head {
-            tracing::error!(
-                "an edge is ahead of the store, whose file was replaced without `carom restore`: a new epoch starts"
-            );
-            app.store.leave_epoch(epoch).await?;
-            app.publisher.wake();
-            continue;
-        }
-        let needs_snapshot = request.epoch != epoch || request.applied < log.trimmed;
-        if needs_snapshot {
-            entries.clear();
-        }
-        if !is_last_look && (BURST_ENTRIES..FEED_ENTRIES).contains(&entries.len()) {
-            is_last_look = true;
-            let _ = timeout_at(arrived + BURST_WAIT, app.fleet.wanted_beyond(request.applied)).await;
-            continue;
-        } else if is_last_look || needs_snapshot || !entries.is_empty() {
-            let (snapshot, snapshot_url) = app.publisher.offer(log, needs_snapshot).unzip();
-            let snapshot_url = snapshot_url.flatten().filter(|_| {
-                request.report.as_ref().zip(snapshot).is_some_and(|(report, offer)| report.snapshot_id != offer.id)
-            });
-            let lacks_site = !needs_snapshot && request.site != Some(log.site);
-            let site = if lacks_site { Some(app.store.site().await?) } else { None };
-            break FeedReply {
-                epoch,
-                head,
-                entries,
-                needs_snapshot,
-                snapshot,
-                snapshot_url,
-                fills,
-                origin: app.origin,
-                site,
-            };
-        }
-        is_last_look = tokio::select! {
-            hint = timeout_at(deadline, hints.changed()) => !matches!(hint, Ok(Ok(()))),
-            _ = offers.changed() => true,
-        };
-    };
-    if let Some(report) = &request.report {
-        app.fleet.note_head_sent(&report.name, reply.head);
-    }
-    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], reply.encode_to_vec()))
+    M::decode(bytes.freeze()).map_err(malformed)
 }
 
 async fn clicks(State(app): State<App>, body: Body) -> Result<StatusCode, Problem> {
-    let delivery = ClickDelivery::decode(read_body(body, MAX_REQUEST_BYTES).await?).map_err(malformed)?;
+    let delivery: ClickDelivery = read_message(body).await?;
     let batches =
         delivery.batches.into_iter().map(ClickBatch::decode).collect::<Result<Vec<_>, _>>().map_err(malformed)?;
     // Checked here, since in the sink it would fail the other edges' deliveries, too.
@@ -146,7 +94,7 @@ async fn clicks(State(app): State<App>, body: Body) -> Result<StatusCode, Proble
 }
 
 async fn petitions(State(app): State<App>, body: Body) -> Result<impl IntoResponse, Problem> {
-    let Petitions { petitions } = Petitions::decode(read_body(body, MAX_REQUEST_BYTES).await?).map_err(malformed)?;
+    let Petitions { petitions } = read_message(body).await?;
     if petitions.len() > MAX_PETITIONS {
         return Err(malformed("it has too many petitions"));
     }

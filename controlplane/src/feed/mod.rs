@@ -2,6 +2,7 @@
 
 mod admin_routes;
 mod edge_routes;
+mod exchange;
 mod fleet;
 mod publisher;
 mod selection;

@@ -19,7 +19,9 @@ use super::sharing::{Place, Sharing};
 use crate::analytics::Stats;
 use crate::archive::Archive;
 use crate::background::Lease;
-use crate::limits::{CHANGES_WHILE_HELD, IDEMPOTENCY_TTL, OVERLAY_FRACTION, SNAPSHOT_AGE};
+use crate::limits::{
+    CHANGES_WHILE_HELD, IDEMPOTENCY_TTL, OVERLAY_FRACTION, SLOW_EDGE_CHANGES, SLOW_EDGE_SILENCE, SNAPSHOT_AGE,
+};
 use crate::metrics::Metrics;
 use crate::store::{Log, Store, StoreError};
 
@@ -213,12 +215,26 @@ impl Publisher {
             self.publish().await?;
         }
         let through = self.state.lock().await.trim_through;
+        let through = if through > log.trimmed { through.min(self.needed_by_slow_edges(log).await?) } else { through };
         let expired_before = Timestamp::now().as_second() - IDEMPOTENCY_TTL.as_secs() as i64;
         while (is_review || through > log.trimmed)
             && self.lease.is_held()
             && self.sources.store.trim(through, expired_before).await?
         {}
         Ok(())
+    }
+
+    /// The sequence after which edges on slow connections still need the log. Without it, such an edge could find each
+    /// snapshot out of date by the time that it had fetched it.
+    async fn needed_by_slow_edges(&self, log: Log) -> Result<u64, StoreError> {
+        let heard_since_ms = Timestamp::now().as_millisecond() - SLOW_EDGE_SILENCE.as_millis() as i64;
+        let edges = self.sources.store.edges().await?.into_iter().filter(|edge| edge.seen_at_ms >= heard_since_ms);
+        let oldest = log.trimmed.max(log.head.sequence.saturating_sub(SLOW_EDGE_CHANGES));
+        Ok(edges
+            .filter_map(|edge| edge.report.needs_log_after)
+            .filter(|&after| after >= oldest)
+            .min()
+            .unwrap_or(u64::MAX))
     }
 
     async fn is_due(&self, log @ Log { head, trimmed, .. }: Log, is_review: bool, state: &State) -> bool {

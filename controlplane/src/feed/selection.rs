@@ -6,7 +6,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use carom_snapshot::{Builder, Lineage, Summary};
+use carom_snapshot::{Builder, Lineage, ReadThrough, Summary};
 use carom_wire::{Message, Site};
 use jiff::Timestamp;
 use roaring::RoaringTreemap;
@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::analytics::Stats;
 use crate::archive::Archive;
-use crate::store::{Selection, Store, StoreError, Stored};
+use crate::store::{ChangesQuery, Membership, Position, Selection, Store, StoreError, Stored};
 
 #[derive(Debug, thiserror::Error)]
 pub enum BuildError {
@@ -25,6 +25,8 @@ pub enum BuildError {
     Snapshot(#[from] carom_snapshot::Error),
     #[error("the snapshot cannot be written: {0}")]
     Io(#[from] std::io::Error),
+    #[error("the store went back in time while its links were being read")]
+    Rewound,
     #[error("the control plane is stopping")]
     Stopped,
 }
@@ -65,7 +67,8 @@ impl Sources {
 struct Draft<'a> {
     sources: &'a Sources,
     builder: Builder,
-    lineage: Lineage,
+    /// The head before the first link was read.
+    start: Position,
     budget_bytes: u64,
     added: RoaringTreemap,
     with_archive: bool,
@@ -75,14 +78,13 @@ struct Draft<'a> {
 /// Each `add` gives false once the budget is spent.
 impl<'a> Draft<'a> {
     fn new(sources: &'a Sources, path: &Path, budget_bytes: u64) -> Result<Self, BuildError> {
-        let head = Handle::current().block_on(sources.store.log())?.head;
-        let lineage = Lineage { origin: sources.origin, epoch: head.epoch, sequence: head.sequence };
+        let start = Handle::current().block_on(sources.store.log())?.head;
         let (mut builder, domains) = (Builder::new(path)?, Handle::current().block_on(sources.store.site())?.domains);
         builder.domains = Site { domains, ..Site::default() }.encode_to_vec();
         Ok(Self {
             sources,
             builder,
-            lineage,
+            start,
             budget_bytes,
             added: RoaringTreemap::new(),
             with_archive: false,
@@ -146,8 +148,15 @@ impl<'a> Draft<'a> {
         Ok(true)
     }
 
-    fn finish(self, complete: bool) -> Result<Summary, BuildError> {
-        Ok(self.builder.finish(self.lineage, complete && !self.lacks_any, |twice| {
+    fn finish(mut self, complete: bool) -> Result<Summary, BuildError> {
+        let query = ChangesQuery { commits: vec![self.start.commit()], ..ChangesQuery::default() };
+        let end = Handle::current().block_on(self.sources.store.read_feed(query))?;
+        if end.membership(self.start.commit()) == Membership::Lost {
+            return Err(BuildError::Rewound);
+        }
+        self.builder.read_through = Some(ReadThrough { sequence: end.log.head.sequence, stamp: end.log.head.stamp });
+        let lineage = Lineage { origin: self.sources.origin, epoch: self.start.epoch, sequence: self.start.sequence };
+        Ok(self.builder.finish(lineage, complete && !self.lacks_any, |twice| {
             tracing::error!("two links have the {:?}", twice.key)
         })?)
     }

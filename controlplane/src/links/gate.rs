@@ -17,13 +17,15 @@ use crate::abuse::{self, Rate};
 use crate::control::App;
 use crate::http::Problem;
 use crate::limits::{HASHERS, QUEUE_TIMEOUT, WRONG_PASSWORDS, WRONG_PASSWORDS_PER_LINK};
-use crate::store::Result;
+use crate::store::{Grants, Result, VisitRequest};
 
 pub struct Gatekeeper {
     hashers: Arc<Semaphore>,
     /// By link and client, and by link.
     attempts: Rate<(i64, u64)>,
     all_attempts: Rate<i64>,
+    /// The ids of the petitions that have filed a report in the last minute.
+    filed_reports: Rate<u64>,
 }
 
 impl Default for Gatekeeper {
@@ -32,6 +34,7 @@ impl Default for Gatekeeper {
             hashers: Arc::new(Semaphore::new(HASHERS)),
             attempts: Rate::per_minute(WRONG_PASSWORDS),
             all_attempts: Rate::per_minute(WRONG_PASSWORDS_PER_LINK),
+            filed_reports: Rate::per_minute(1),
         }
     }
 }
@@ -84,8 +87,9 @@ pub fn is_affordable_hash(hash: &str) -> bool {
 /// One verdict for each petition. The visits that are granted are durably spent.
 pub async fn decide_petitions(app: &App, petitions: &[Petition]) -> Result<Vec<Verdict>> {
     let links = app.store.links_by_key(petitions.iter().map(|petition| petition.key.to_vec()).collect()).await?;
+    let now = Timestamp::now().as_second();
     let rulings =
-        join_all(petitions.iter().zip(&links).map(|(petition, link)| judge(app, petition, link.as_ref()))).await;
+        join_all(petitions.iter().zip(&links).map(|(petition, link)| judge(app, petition, link.as_ref(), now))).await;
     let mut verdicts: Vec<Verdict> = rulings.iter().map(|&ruling| ruling.into()).collect();
 
     let mut visitors: BTreeMap<i64, (&Link, Vec<usize>)> = BTreeMap::new();
@@ -99,11 +103,15 @@ pub async fn decide_petitions(app: &App, petitions: &[Petition]) -> Result<Vec<V
         }
     }
     if !visitors.is_empty() {
-        let wanted = visitors.values().map(|(link, indices)| ((*link).clone(), indices.len() as u64)).collect();
-        for ((_, indices), spent) in visitors.values().zip(app.store.spend_visits(wanted).await?) {
-            for (place, &index) in (0..).zip(indices) {
-                verdicts[index] = match &spent {
-                    Some((granted, record)) if place < *granted => {
+        let request = |(link, indices): &(&Link, Vec<usize>)| VisitRequest {
+            link: (*link).clone(),
+            ids: indices.iter().map(|&index| petitions[index].id).collect(),
+        };
+        let spent = app.store.spend_visits(visitors.values().map(request).collect(), now).await?;
+        for ((_, indices), grants) in visitors.values().zip(spent) {
+            for (place, &index) in indices.iter().enumerate() {
+                verdicts[index] = match &grants {
+                    Some(Grants { granted, record }) if granted[place] => {
                         Verdict { record: record.clone().into(), ..Ruling::Granted.into() }
                     }
                     Some(_) => Ruling::Gone.into(),
@@ -115,12 +123,29 @@ pub async fn decide_petitions(app: &App, petitions: &[Petition]) -> Result<Vec<V
     Ok(verdicts)
 }
 
-async fn judge(app: &App, petition: &Petition, link: Option<&Link>) -> Ruling {
-    match (&petition.report, link) {
-        (Some(reason), link) => abuse::take_report(app, link, reason, petition.client).await,
-        (None, Some(link)) if link.status(Timestamp::now().as_second()) == Status::Active => {
-            app.gatekeeper.check(link, petition).await
-        }
-        (None, _) => Ruling::Gone,
+async fn judge(app: &App, petition: &Petition, link: Option<&Link>, now: i64) -> Ruling {
+    if let Some(reason) = &petition.report {
+        return take_report_once(app, petition, link, reason).await;
     }
+    match link.map(|link| (link, link.status(now))) {
+        Some((link, Status::Active)) => app.gatekeeper.check(link, petition).await,
+        // This may be a repeat of the petition that got the last visit.
+        Some((link, Status::Exhausted)) if petition.id != 0 => match app.gatekeeper.check(link, petition).await {
+            Ruling::Granted => Ruling::Granted,
+            _ => Ruling::Gone,
+        },
+        _ => Ruling::Gone,
+    }
+}
+
+async fn take_report_once(app: &App, petition: &Petition, link: Option<&Link>, reason: &str) -> Ruling {
+    let filed = &app.gatekeeper.filed_reports;
+    if petition.id != 0 && filed.take(petition.id, 1.0).is_err() {
+        return Ruling::Granted;
+    }
+    let ruling = abuse::take_report(app, link, reason, petition.client).await;
+    if ruling != Ruling::Granted {
+        filed.charge(petition.id, -1.0);
+    }
+    ruling
 }

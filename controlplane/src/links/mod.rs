@@ -180,13 +180,6 @@ impl Link {
         self.version == stored.version + 1 && (self.is_archived() == stored.is_archived() || self.url.is_empty())
     }
 
-    /// How many of the `wanted` visits it has. `None` if its password has changed since it was `judged`.
-    pub fn visits_for(&self, judged: &Self, wanted: u64) -> Option<u64> {
-        let left = self.max_visits.map_or(wanted, |most| most.saturating_sub(self.visits));
-        let is_active = self.status(Timestamp::now().as_second()) == Status::Active;
-        (self.password_hash == judged.password_hash).then_some(if is_active { wanted.min(left) } else { 0 })
-    }
-
     /// The answer to an edge that asks for it.
     pub fn fill(&self) -> Fill {
         let is_withheld = self.is_archived() && self.state() == State::Active;

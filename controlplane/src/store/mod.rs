@@ -1,21 +1,26 @@
 //! The store of record. Each method is one whole transaction, so an implementation holds no rule but its own atomicity.
 
+mod feed;
 mod filter;
+mod notes;
 mod postgres;
 mod sqlite;
 #[cfg(test)]
 mod tests;
+mod visits;
 mod words;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use carom_link::{Code, DomainId, KeyBuf};
-use carom_wire::{Certificate, Challenge, Domain, EdgeReport, Entry, Fill, Site};
+use carom_wire::{Certificate, Challenge, Domain, EdgeReport, Site};
 use tokio::sync::watch;
 
+pub use self::feed::{Changes, ChangesQuery, Log, Membership, Position};
 pub use self::filter::Filter;
 pub use self::postgres::PostgresStore;
 pub use self::sqlite::{SCHEMA, SqliteStore, prepare_restored};
+pub use self::visits::{Grants, VisitRequest};
 use crate::abuse::Complaints;
 use crate::background::Board;
 use crate::codes::Leases;
@@ -60,9 +65,8 @@ pub trait Store: Board + Complaints + Leases + Outbox + Sessions {
     /// Newest first.
     async fn history(&self, id: i64) -> Result<Vec<Revision>>;
 
-    /// Takes links as they were judged, and the visits that are wanted. Gives how many each had, and its record from
-    /// before that, unless its password has changed since.
-    async fn spend_visits(&self, wanted: Vec<(Link, u64)>) -> Result<Vec<Option<(u64, Vec<u8>)>>>;
+    /// Spends visits as far as each link has them. A link whose password has changed since it was checked gets `None`.
+    async fn spend_visits(&self, requests: Vec<VisitRequest>, now: i64) -> Result<Vec<Option<Grants>>>;
 
     /// One page of the addresses of links that are not blocked, each with its link's id, newest first.
     async fn destinations(&self, owner: Option<String>, before_id: i64) -> Result<Vec<(i64, String)>>;
@@ -76,8 +80,13 @@ pub trait Store: Board + Complaints + Leases + Outbox + Sessions {
     /// Links as the edges hold them. Unlike a filter, a page of them costs the same wherever it starts.
     async fn records(&self, selection: Selection) -> Result<Vec<Stored>>;
 
-    /// The head, the changes that follow `after`, and the answers to `lookups`, all as of one moment.
-    async fn changes(&self, after: u64, lookups: Vec<Bytes>) -> Result<Changes>;
+    /// The head and all that the query asks for, as of one moment.
+    async fn read_feed(&self, query: ChangesQuery) -> Result<Changes>;
+
+    /// The head, the changes that follow `after`, and the answers to `lookups`.
+    async fn changes(&self, after: u64, lookups: Vec<Bytes>) -> Result<Changes> {
+        self.read_feed(ChangesQuery { after, lookups, ..ChangesQuery::default() }).await
+    }
 
     async fn log(&self) -> Result<Log>;
 
@@ -88,8 +97,9 @@ pub trait Store: Board + Complaints + Leases + Outbox + Sessions {
     /// True if there is more to drop.
     async fn trim(&self, through: u64, expired_before: i64) -> Result<bool>;
 
-    /// Starts a new epoch, if `epoch` is still the current one.
-    async fn leave_epoch(&self, epoch: u64) -> Result<()>;
+    /// Starts a new epoch, if `epoch` is still the current one. With `rewound_at_ms` it also skips every id that may have
+    /// been leased by then in a history that the store has lost.
+    async fn leave_epoch(&self, epoch: u64, rewound_at_ms: Option<i64>) -> Result<()>;
 
     /// Takes the targets from some of the links that expired before then. True if there may be more.
     async fn forget_expired(&self, before: i64) -> Result<bool>;
@@ -125,28 +135,6 @@ pub trait Store: Board + Complaints + Leases + Outbox + Sessions {
 pub struct Installation {
     pub origin: u64,
     pub code_key: [u8; 16],
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Position {
-    pub epoch: u64,
-    pub sequence: u64,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Log {
-    pub head: Position,
-    /// The changes up to here are gone.
-    pub trimmed: u64,
-    /// The last change to the [`Site`].
-    pub site: u64,
-}
-
-pub struct Changes {
-    pub log: Log,
-    /// Empty if some that follow `after` have been trimmed.
-    pub entries: Vec<Entry>,
-    pub fills: Vec<Fill>,
 }
 
 /// Sets or removes what a host has.

@@ -7,6 +7,7 @@ use super::{Decision, Knowledge, Method, Need, Page, Reply, Request, location, p
 use crate::client::UNKNOWN_COUNTRY;
 use crate::clock::Now;
 use crate::limits::STRICT_STALENESS;
+use crate::links::VisitorOfLink;
 
 /// A request, and the link that it has matched.
 pub struct Visit<'a> {
@@ -15,6 +16,13 @@ pub struct Visit<'a> {
     pub request: &'a Request<'a>,
     pub knowledge: &'a Knowledge<'a>,
     pub now: Now,
+}
+
+impl Request<'_> {
+    /// The token of the password form in the body, if it is one that an edge has written.
+    pub fn form_token(&self) -> Option<u64> {
+        u64::from_str_radix(&self.form_field("visit"), 16).ok()
+    }
 }
 
 impl Visit<'_> {
@@ -30,6 +38,12 @@ impl Visit<'_> {
             (State::Active, as_granted) => as_granted.unwrap_or(held),
             // The last visits are granted as the link ends.
             (State::Exhausted, Some(as_granted)) if as_granted.version() + 1 >= held.version() => as_granted,
+            (State::Exhausted, None)
+                if verdict.is_none()
+                    && let Some(need) = self.repeated_visit() =>
+            {
+                return Decision::Need(need);
+            }
             (State::Blocked, _) => {
                 return refuse(if held.is_safe_browsing_block() { Page::SafeBrowsingWarning } else { Page::Blocked });
             }
@@ -67,7 +81,7 @@ impl Visit<'_> {
             Match::Prefix { rest } if location::stays_beneath(rest, text) => location::append_path(text, rest),
             Match::Prefix { .. } => return refuse(Page::NotFound),
         }
-        if is_gated && let Some(stopped) = self.at_the_gate(gate, verdict.map(carom_wire::Verdict::ruling)) {
+        if is_gated && let Some(stopped) = self.at_the_gate(gate, verdict.map(carom_wire::Verdict::ruling), text) {
             return stopped;
         } else if link.forward_query && !request.query.is_empty() {
             location::append_query(text, request.query);
@@ -88,7 +102,7 @@ impl Visit<'_> {
 
     /// `None` if the visitor may pass.
     #[cold]
-    fn at_the_gate(&self, gate: Gate, ruling: Option<Ruling>) -> Option<Decision> {
+    fn at_the_gate(&self, gate: Gate, ruling: Option<Ruling>, text: &mut Vec<u8>) -> Option<Decision> {
         let page = match ruling {
             _ if !self.knowledge.has_control_plane() => Page::Unavailable,
             Some(Ruling::Granted) => return None,
@@ -102,7 +116,26 @@ impl Visit<'_> {
             None if self.request.method == Method::Head || self.request.prefetch => Page::Withheld,
             None => return Some(Decision::Need(Need::Visit)),
         };
+        if matches!(page, Page::PasswordForm | Page::WrongPassword) {
+            pages::write_password_form(text, page);
+            return Some(Decision::Reply(Reply::Form(page)));
+        }
         Some(Decision::Reply(Reply::Page(page)))
+    }
+
+    /// What to ask the control plane, if this request may repeat the one that spent the link's last visit.
+    #[cold]
+    fn repeated_visit(&self) -> Option<Need> {
+        let request = self.request;
+        let visitor = || VisitorOfLink::new(self.key.as_bytes(), request.client, request.user_agent);
+        if self.how == Match::Preview || !self.knowledge.has_control_plane() {
+            None
+        } else if request.is_password_form() {
+            request.form_token().map(|_| Need::Password)
+        } else {
+            let is_visit = request.method == Method::Get && !request.prefetch;
+            (is_visit && self.knowledge.links.unanswered.has(visitor(), self.now.uptime)).then_some(Need::Visit)
+        }
     }
 
     fn visitor(&self) -> Visitor<'_, impl Fn() -> [u8; 2], impl Fn() -> u64> {

@@ -31,7 +31,7 @@ macro_rules! password_form {
             "<p>",
             $text,
             "</p><form method=post><input type=password name=password aria-label=Password required autofocus ",
-            "maxlength=256> <button>Open</button></form>\n"
+            "maxlength=256> <button>Open</button>"
         )
     };
 }
@@ -133,6 +133,15 @@ impl Page {
             Self::Unavailable => page!("Please try again", "This link cannot be looked up at the moment."),
         }
     }
+}
+
+/// Writes a page with a password form, and ends that form with a random token.
+///
+/// A double click sends the form twice, and the token shows that both are one visit.
+pub fn write_password_form(text: &mut Vec<u8>, page: Page) {
+    use std::io::Write;
+    text.clear();
+    let _ = writeln!(text, "{}<input type=hidden name=visit value={:x}></form>", page.html(), fastrand::u64(1..));
 }
 
 /// Replaces the target in `text` with a page that shows it.

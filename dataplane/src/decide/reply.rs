@@ -20,6 +20,8 @@ pub enum Reply {
     Text,
     Json,
     Page(Page),
+    /// A page whose HTML is [`Decider::text`](super::Decider::text), because its form has a token.
+    Form(Page),
 }
 
 impl Reply {
@@ -29,7 +31,7 @@ impl Reply {
             Self::Redirect { status, .. } => status,
             Self::Elsewhere => 302,
             Self::Document | Self::Text | Self::Json => 200,
-            Self::Page(page) => page.status(),
+            Self::Page(page) | Self::Form(page) => page.status(),
         }
     }
 

@@ -28,7 +28,7 @@ pub fn describe(
             field("cache-control", cache_control(&mut buffer, reply));
             return &[];
         }
-        Reply::Document | Reply::Text | Reply::Json => text,
+        Reply::Document | Reply::Text | Reply::Json | Reply::Form(_) => text,
         Reply::Page(page) => {
             page.extra_field()
                 .into_iter()

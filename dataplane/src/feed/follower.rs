@@ -18,7 +18,7 @@ use super::{Backoff, Identity, Predecessor, Replica, Signal, Uplink};
 use crate::Error;
 use crate::clock::Uptime;
 use crate::frames::rename_durably;
-use crate::limits::BACKOFF;
+use crate::limits::{BACKOFF, CONTROL_TIMEOUT};
 use crate::metrics::Metrics;
 
 pub(super) const SNAPSHOT_FILE: &str = "snapshot";
@@ -78,6 +78,9 @@ struct State {
     /// When to try again, while the journal cannot be written.
     journal_retry: Option<Uptime>,
     downloading: Option<JoinHandle<io::Result<Downloaded>>>,
+    /// The sequence of the snapshot that is being fetched, and since when.
+    fetching: (u64, Uptime),
+    is_slow: bool,
     next_download: Uptime,
     verifying: Option<JoinHandle<Result<(), u64>>>,
 }
@@ -88,6 +91,8 @@ impl Follower {
             journal: Journal::new(&self.directory.join(JOURNAL_FILE)),
             journal_retry: None,
             downloading: None,
+            fetching: Default::default(),
+            is_slow: false,
             next_download: Uptime::default(),
             verifying: unverified.map(|snapshot| thread::spawn(move || verify(&snapshot))),
         };
@@ -131,7 +136,7 @@ impl Follower {
 
         self.uplink.look_for_home();
         let asked_at = Uptime::read();
-        let reply = self.uplink.exchange(&request).map_err(|error| {
+        let reply = self.uplink.follow(&mut request).map_err(|error| {
             if error.is_turned_away {
                 self.replica.lock().set_turned_away(true);
             }
@@ -140,7 +145,7 @@ impl Follower {
         if request.report.is_some() {
             self.replica.lock().set_turned_away(false);
         }
-        let applied = self.replica.lock().apply(&reply, asked_at);
+        let applied = self.replica.lock().apply(&request, &reply, asked_at);
         if applied != Err(FeedError::OtherInstallation) {
             self.consider_snapshot(state, &reply);
         }
@@ -213,10 +218,11 @@ impl Follower {
         Ok(())
     }
 
-    fn report(&self, state: &State) -> EdgeReport {
+    fn report(&self, state: &mut State) -> EdgeReport {
         let replica = self.replica.lock();
         let (position, synced) = (replica.position(), state.journal.synced());
-        let confirmed = if synced.epoch == position.epoch { self.predecessor.limit(synced) } else { 0 };
+        let confirmed =
+            if synced.epoch == position.epoch && replica.site.is_current { self.predecessor.limit(synced) } else { 0 };
         self.metrics.feed_applied.set(position.sequence);
         self.metrics.feed_confirmed.set(confirmed);
         let snapshot = replica.generation().map(|generation| generation.snapshot.summary());
@@ -229,6 +235,8 @@ impl Follower {
             snapshot_sequence: snapshot.map_or(0, |snapshot| snapshot.lineage.sequence),
             snapshot_links: snapshot.map_or(0, |snapshot| snapshot.links),
             snapshot_complete: snapshot.is_some_and(|snapshot| snapshot.complete),
+            needs_log_after: needs_log_after(state, &replica),
+            checked_at: None,
             boot: self.boot,
             clicks_served: self.metrics.sum(|core| &core.clicks_served),
             clicks_dropped: self.metrics.clicks_dropped(),
@@ -243,10 +251,21 @@ impl Follower {
         if is_new && is_free && replica.would_take(reply.epoch, offer.sequence) && Uptime::read() >= state.next_download
         {
             let (uplink, directory, url) = (self.uplink.clone(), self.directory.clone(), reply.snapshot_url.clone());
+            state.fetching = (offer.sequence, Uptime::read());
             let thread = thread::Builder::new().name("carom-download".into());
             state.downloading = thread.spawn(move || download(&uplink, offer, url.as_deref(), &directory)).ok();
         }
     }
+}
+
+/// Where the edge will go on in the log, from when it has proved slow to fetch a snapshot or changes until it has caught up.
+fn needs_log_after(state: &mut State, replica: &Replica) -> Option<u64> {
+    let (now, applied) = (Uptime::read(), replica.position().sequence);
+    let fetching = state.downloading.as_ref().map(|_| state.fetching);
+    let delay = fetching.map_or(replica.lag(now), |(_, since)| now.since(since));
+    let is_done = fetching.is_none() && delay.is_zero() && replica.site.is_current;
+    state.is_slow = delay > CONTROL_TIMEOUT || state.is_slow && !is_done;
+    state.is_slow.then(|| fetching.map_or(applied, |(sequence, _)| sequence.max(applied)))
 }
 
 /// Gives the id of the snapshot if it is damaged.

@@ -2,16 +2,19 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::Bytes;
-use carom_wire::{Entry, Message, Site};
+use carom_wire::{Commit, Entry, ItemizedSite, Message, Site, SiteIndex};
 use parking_lot::Mutex;
 
 use super::{Position, Replica};
 use crate::frames::{self, Format};
+use crate::links::Overlay;
 
-const FORMAT: Format = Format { name: "journal", magic: *b"CAROMJNL", version: 1 };
+const FORMAT: Format = Format { name: "journal", magic: *b"CAROMJNL", version: 2 };
 
 /// A rewritten journal is cut into frames of about this size.
 const FRAME_BYTES: usize = 1 << 20;
@@ -29,9 +32,23 @@ struct Changes {
     /// The sequence of the snapshot that the journal continues from.
     #[prost(uint64, tag = "4")]
     base: u64,
-    /// In the first frame that is whole up to somewhere, and whenever it changes.
+    /// Only in version 1, which wrote the whole site whenever it changed.
     #[prost(message, optional, tag = "5")]
     site: Option<Site>,
+    /// In the first frame that is whole up to somewhere, and whenever the site changes.
+    #[prost(message, optional, tag = "6")]
+    site_index: Option<SiteIndex>,
+    /// Those that the site before it did not have.
+    #[prost(bytes = "bytes", repeated, tag = "7")]
+    site_items: Vec<Bytes>,
+    /// The edge has yet to fetch the site that goes with its snapshot.
+    #[prost(bool, tag = "8")]
+    is_site_outdated: bool,
+    /// The store's commits that the snapshot with this id, and the journal up to here, were read from.
+    #[prost(message, repeated, tag = "9")]
+    commits: Vec<Commit>,
+    #[prost(fixed64, tag = "10")]
+    snapshot_id: u64,
 }
 
 pub struct Journal {
@@ -39,33 +56,68 @@ pub struct Journal {
     /// Empty when the file is not known to match the replica, so the next sync writes it anew.
     file: Option<File>,
     synced: Position,
-    /// The sequence of the site in the file.
-    synced_site: Option<u64>,
+    /// The site in the file, and whether it is current.
+    synced_site: (Arc<ItemizedSite>, bool),
+    /// What the file holds, and how much of that is earlier sites.
+    size_bytes: usize,
+    outdated_bytes: usize,
+    /// Beside the journal: how far it has been synced. This tells a journal that was cut short afterwards from one whose
+    /// last write a crash interrupted. It is not synced itself, so it can only lag.
+    watermark: Option<File>,
 }
 
 impl Journal {
     pub fn new(path: &Path) -> Self {
-        Self { path: path.to_owned(), file: None, synced: Position::default(), synced_site: None }
+        Self {
+            path: path.to_owned(),
+            file: None,
+            synced: Position::default(),
+            synced_site: Default::default(),
+            size_bytes: 0,
+            outdated_bytes: 0,
+            watermark: None,
+        }
     }
 
     /// Replays the file into a replica that has its snapshot.
     ///
     /// On any error the replica must not serve before it has caught up, as it may lack a confirmed revocation.
     pub fn replay(path: &Path, replica: &mut Replica) -> io::Result<()> {
-        let file = File::open(path)?;
-        FORMAT.check(&file)?;
-        let start = replica.position();
-        let mut offset = frames::HEADER_BYTES;
-        while let Some(frame) = frames::read(&file, &mut offset)? {
+        let replayed = Self::replay_frames(&File::open(path)?, replica);
+        replica.publish_site();
+        replayed?;
+        let position = replica.position();
+        match read_watermark(path) {
+            Some(synced) if synced.epoch == position.epoch && synced.sequence > position.sequence => {
+                Err(io::Error::other("it has been cut short"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn replay_frames(file: &File, replica: &mut Replica) -> io::Result<()> {
+        FORMAT.check(file)?;
+        let (start, of_snapshot, mut offset) = (replica.position(), replica.commits.clone(), frames::HEADER_BYTES);
+        let snapshot_id = replica.generation().map_or(0, |generation| generation.snapshot.summary().id);
+        while let Some(frame) = frames::read(file, &mut offset)? {
             let changes = Changes::decode(Bytes::from(frame))?;
-            // The snapshot is replaced first, so a crash can leave the journal of an epoch that it has superseded.
+            changes.site.iter().for_each(|site| replica.site.take_whole(site));
+            if changes.site_index.is_some_and(|index| !replica.site.take(&index, changes.site_items)) {
+                return Err(io::Error::other("it lacks a domain or a certificate that it lists"));
+            }
+            // The snapshot is replaced first, so a crash can leave a journal that it has superseded.
+            let is_superseded = changes.epoch != start.epoch || changes.through < start.sequence;
+            replica.site.is_current = replica.site.is_current && !changes.is_site_outdated && !is_superseded;
             if changes.epoch != start.epoch {
-                return Ok(());
+                continue;
             } else if changes.base > start.sequence {
                 return Err(io::Error::other("it continues from a later snapshot than the one beside it"));
             }
-            changes.site.iter().for_each(|site| replica.set_site(site));
             replica.replay(&changes.entries, changes.through).map_err(io::Error::other)?;
+            if !is_superseded {
+                replica.commits = changes.commits;
+                replica.commits.extend(of_snapshot.iter().filter(|_| changes.snapshot_id != snapshot_id));
+            }
         }
         if offset == frames::HEADER_BYTES { Err(io::Error::other("it is empty")) } else { Ok(()) }
     }
@@ -81,7 +133,7 @@ impl Journal {
 
     /// Makes all that the replica has applied durable. The replica is not locked while the disk works.
     pub fn sync(&mut self, replica: &Mutex<Replica>) -> io::Result<()> {
-        let (position, entries, generation, site) = {
+        let (position, entries, generation, commits, site) = {
             let mut replica = replica.lock();
             let entries = replica.take_unjournaled();
             // Without a journal a restart waits to catch up, which is right until that has happened once.
@@ -90,40 +142,90 @@ impl Journal {
                 self.file = None;
                 return Ok(());
             };
-            (replica.position(), entries, generation, replica.site().cloned())
+            let site = (replica.site.held.clone(), replica.site.is_current);
+            (replica.position(), entries, generation, replica.commits.clone(), site)
         };
-        let site_sequence = site.as_ref().map(|site| site.sequence);
-        let new_site = site.filter(|_| self.file.is_none() || site_sequence != self.synced_site);
-        let base = generation.snapshot.summary().lineage.sequence;
-        let frame = |entries, through, site: Option<&Site>| {
-            frames::frame(
-                &Changes { epoch: position.epoch, through, entries, base, site: site.cloned() }.encode_to_vec(),
-            )
+        let has_new_site = !Arc::ptr_eq(&site.0, &self.synced_site.0) || site.1 != self.synced_site.1;
+        if self.file.is_some() && entries.is_empty() && !has_new_site {
+            return Ok(());
+        } else if has_new_site {
+            self.drop_outdated_sites(&site.0);
+        }
+        let summary = generation.snapshot.summary();
+        let blank = || Changes { epoch: position.epoch, base: summary.lineage.sequence, ..Changes::default() };
+        let is_new_item = |digest: &u64| self.file.is_none() || !self.synced_site.0.items.contains_key(digest);
+        let new_site = Some(&site.0).filter(|_| has_new_site || self.file.is_none());
+        let new_items = new_site.iter().flat_map(|site| &site.items).filter(|(digest, _)| is_new_item(digest));
+        let last = Changes {
+            through: position.sequence,
+            site_items: new_items.map(|(_, item)| item.clone()).collect(),
+            site_index: new_site.map(|site| site.index.clone()),
+            is_site_outdated: !site.1,
+            commits,
+            snapshot_id: summary.id,
+            ..blank()
         };
-        self.file = Some(match self.file.take() {
-            Some(file) if entries.is_empty() && new_site.is_none() => file,
+        let file = match self.file.take() {
             Some(mut file) => {
-                file.write_all(&frame(entries, position.sequence, new_site.as_deref()))?;
+                self.size_bytes += Changes { entries, ..last }.write_to(&mut file)?;
                 file.sync_data()?;
                 file
             }
-            None => frames::replace_file(&self.path, |file| {
-                file.write_all(&FORMAT.header())?;
-                let mut written = Ok(());
-                let (mut entries, mut size_bytes) = (Vec::new(), 0);
-                generation.overlay.for_each(|key, sequence, record| {
-                    entries.push(Entry::link(sequence, key.as_bytes().to_vec(), record.to_vec()));
-                    size_bytes += key.as_bytes().len() + record.len();
-                    if size_bytes >= FRAME_BYTES {
-                        let full = frame(std::mem::take(&mut entries), 0, None);
-                        written = std::mem::replace(&mut written, Ok(())).and_then(|()| file.write_all(&full));
-                        size_bytes = 0;
-                    }
-                });
-                written.and_then(|()| file.write_all(&frame(entries, position.sequence, new_site.as_deref())))
-            })?,
-        });
-        (self.synced, self.synced_site) = (position, site_sequence);
+            None => {
+                let file = frames::replace_file(&self.path, |file| write_anew(file, &generation.overlay, blank, last))?;
+                (self.size_bytes, self.outdated_bytes) = (file.metadata()?.len() as usize, 0);
+                self.watermark = File::create(watermark_path(&self.path)).ok();
+                file
+            }
+        };
+        (self.file, self.synced, self.synced_site) = (Some(file), position, site);
+        let watermark = frames::frame(&[position.epoch, position.sequence].map(u64::to_le_bytes).concat());
+        let _ = self.watermark.as_ref().map(|file| file.write_all_at(&watermark, 0));
         Ok(())
     }
+
+    /// Has the file written anew once most of it is sites that `next` and those before it have replaced.
+    fn drop_outdated_sites(&mut self, next: &ItemizedSite) {
+        let replaced = &self.synced_site.0;
+        let dropped = replaced.items.iter().filter(|(digest, _)| !next.items.contains_key(digest));
+        self.outdated_bytes += replaced.index.encoded_len() + dropped.map(|(_, item)| item.len()).sum::<usize>();
+        if self.outdated_bytes > FRAME_BYTES.max(self.size_bytes / 2) {
+            self.file = None;
+        }
+    }
+}
+
+impl Changes {
+    /// Gives the size of the frame.
+    fn write_to(&self, file: &mut dyn Write) -> io::Result<usize> {
+        let frame = frames::frame(&self.encode_to_vec());
+        file.write_all(&frame).map(|()| frame.len())
+    }
+}
+
+/// Writes the whole overlay, in frames that `blank` gives and in `last`.
+fn write_anew(file: &mut dyn Write, overlay: &Overlay, blank: impl Fn() -> Changes, last: Changes) -> io::Result<()> {
+    file.write_all(&FORMAT.header())?;
+    let (mut entries, mut size_bytes, mut written) = (Vec::new(), 0, Ok(0));
+    overlay.for_each(|key, sequence, record| {
+        entries.push(Entry::link(sequence, key.as_bytes().to_vec(), record.to_vec()));
+        size_bytes += key.as_bytes().len() + record.len();
+        if size_bytes >= FRAME_BYTES {
+            let full = Changes { entries: std::mem::take(&mut entries), ..blank() };
+            written = std::mem::replace(&mut written, Ok(0)).and_then(|_| full.write_to(file));
+            size_bytes = 0;
+        }
+    });
+    written.and_then(|_| Changes { entries, ..last }.write_to(file)).map(drop)
+}
+
+fn watermark_path(journal: &Path) -> PathBuf {
+    journal.with_extension("synced")
+}
+
+/// `None` if it is missing or damaged, as a crash may leave it.
+fn read_watermark(journal: &Path) -> Option<Position> {
+    let content = frames::read(&File::open(watermark_path(journal)).ok()?, &mut 0).ok()??;
+    let [epoch, sequence] = content.as_chunks().0.first_chunk()?.map(u64::from_le_bytes);
+    Some(Position { epoch, sequence })
 }

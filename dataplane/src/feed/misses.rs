@@ -117,21 +117,25 @@ impl Resolver {
 
     fn resolve(&self, keys: &HashSet<Bytes>) -> Option<Answers> {
         let asked_at = Uptime::read();
-        let request = self.replica.lock().request(keys, asked_at);
+        // An edge that is this far behind would not reach the head in time, and the attempt would slow its follower down.
+        if self.replica.lock().lag(asked_at) > CONTROL_TIMEOUT {
+            return None;
+        }
+        let mut request = self.replica.lock().request(keys, asked_at);
         self.metrics.barriers.increment();
-        let reply = self.uplink.exchange(&request).ok()?;
+        let reply = self.uplink.barrier(&mut request).ok()?;
         self.metrics.origin_lookups.add(request.lookups.len() as u64);
-        self.replica.lock().apply(&reply, asked_at).ok()?;
+        let mut is_caught_up = self.replica.lock().apply(&request, &reply, asked_at).ok()?;
         // A long run of changes comes in parts.
-        loop {
-            let more = self.replica.lock().request([], asked_at);
-            if more.applied >= reply.head {
+        while !is_caught_up {
+            let mut more = self.replica.lock().request([], asked_at);
+            if more.applied >= reply.head && more.site.is_some() {
                 break;
             } else if Uptime::read().since(asked_at) > CONTROL_TIMEOUT {
                 return None;
             }
-            let part = self.uplink.exchange(&more).ok()?;
-            self.replica.lock().apply(&part, asked_at).ok()?;
+            let part = self.uplink.barrier(&mut more).ok()?;
+            is_caught_up = self.replica.lock().apply(&more, &part, asked_at).ok()?;
         }
         Some(self.replica.lock().answer(keys, &request, &reply, Uptime::read()))
     }

@@ -11,6 +11,8 @@ mod petitions;
 mod replica;
 #[cfg(test)]
 mod simulation;
+mod site_items;
+mod throughput;
 mod uplink;
 mod watch;
 

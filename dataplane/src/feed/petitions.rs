@@ -5,15 +5,16 @@ use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use bytes::Bytes;
 use carom_link::Agent;
 use carom_wire::{MAX_PETITIONS, Petition, Petitions, Ruling, Verdict, VisitorKey};
+use fastrand::Rng;
 use parking_lot::{Condvar, Mutex};
 
 use super::{Signal, Uplink};
 use crate::clock::Uptime;
 use crate::cores::Doorbell;
 use crate::limits::{PETITION_PATIENCE, SLOW_PETITIONS, WAITING_SLOW_PETITIONS, WAITING_VISITS};
+use crate::links::{Links, VisitorOfLink};
 
 /// A petition on its way.
 pub struct Ticket {
@@ -26,14 +27,8 @@ pub struct Ticket {
 }
 
 impl Ticket {
-    pub fn new(
-        key: &[u8],
-        address: IpAddr,
-        user_agent: &[u8],
-        password: Option<String>,
-        report: Option<String>,
-    ) -> Self {
-        let petition = Petition { key: Bytes::copy_from_slice(key), client: 0, password, report };
+    /// `petition.id` is the token of the password form that was sent, or zero.
+    pub fn new(petition: Petition, address: IpAddr, user_agent: &[u8]) -> Self {
         Self { petition, address, user_agent: user_agent.to_vec(), opened: Uptime::read(), verdict: OnceLock::new() }
     }
 
@@ -44,6 +39,10 @@ impl Ticket {
 
     pub fn settle(&self, verdict: impl Into<Verdict>) {
         let _ = self.verdict.set(verdict.into());
+    }
+
+    fn visitor(&self) -> VisitorOfLink {
+        VisitorOfLink::new(&self.petition.key, self.address, &self.user_agent)
     }
 
     fn is_slow(&self) -> bool {
@@ -75,11 +74,14 @@ pub struct Courier {
     pub is_slow: bool,
     pub uplink: Arc<Uplink>,
     pub key: VisitorKey,
+    pub links: Arc<Links>,
     pub doorbells: Vec<Arc<Doorbell>>,
 }
 
 impl Courier {
-    pub fn run(self, stop: &Signal) {
+    /// `seed` is random, so that no two edges give their petitions the same ids.
+    pub fn run(self, seed: u64, stop: &Signal) {
+        let mut ids = Rng::with_seed(seed);
         let ((queue, joined), most) =
             (&self.lanes.0[usize::from(self.is_slow)], if self.is_slow { SLOW_PETITIONS } else { MAX_PETITIONS });
         while !stop.is_raised() {
@@ -89,14 +91,16 @@ impl Courier {
                 let count = queue.len().min(most);
                 queue.drain(..count).collect()
             };
-            if !tickets.is_empty() {
-                self.carry(tickets);
+            if tickets.is_empty() {
+                self.links.unanswered.forget_old(Uptime::read());
+            } else {
+                self.carry(tickets, &mut ids);
                 self.doorbells.iter().for_each(|doorbell| doorbell.ring());
             }
         }
     }
 
-    fn carry(&self, mut tickets: Vec<Arc<Ticket>>) {
+    fn carry(&self, mut tickets: Vec<Arc<Ticket>>, ids: &mut Rng) {
         for ticket in &tickets {
             if !self.is_slow && Agent::classify(&ticket.user_agent).is_preview {
                 ticket.settle(Ruling::Withheld);
@@ -105,15 +109,33 @@ impl Courier {
             }
         }
         tickets.retain(|ticket| ticket.verdict().is_none());
-        let petitions = tickets
-            .iter()
-            .map(|ticket| Petition { client: self.key.client(ticket.address), ..ticket.petition.clone() });
-        let answered =
-            (!tickets.is_empty()).then(|| self.uplink.petition(&Petitions { petitions: petitions.collect() }));
-        if let Some(Err(error)) = &answered {
-            tracing::debug!("{} visitors get 503, as their petitions failed: {error}", tickets.len());
+        if tickets.is_empty() {
+            return;
         }
-        let mut verdicts = answered.and_then(Result::ok).unwrap_or_default().verdicts.into_iter();
-        tickets.iter().for_each(|ticket| ticket.settle(verdicts.next().unwrap_or_default()));
+        let petitions = Petitions { petitions: tickets.iter().map(|ticket| self.petition_for(ticket, ids)).collect() };
+        let answered = self.uplink.petition(&petitions).inspect_err(|error| {
+            tracing::debug!("{} visitors get 503, as their petitions failed: {error}", tickets.len());
+        });
+        let mut verdicts = answered.unwrap_or_default().verdicts.into_iter();
+        for (ticket, petition) in tickets.iter().zip(&petitions.petitions) {
+            let (verdict, has_left) = (verdicts.next().unwrap_or_default(), Arc::strong_count(ticket) == 1);
+            if !self.is_slow
+                && (verdict.ruling() == Ruling::Unavailable || verdict.ruling() == Ruling::Granted && has_left)
+            {
+                self.links.unanswered.keep(ticket.visitor(), petition.id, Uptime::read());
+            }
+            ticket.settle(verdict);
+        }
+    }
+
+    fn petition_for(&self, ticket: &Ticket, ids: &mut Rng) -> Petition {
+        let client = self.key.client(ticket.address);
+        let id = match ticket.petition.id {
+            0 if self.is_slow => ids.u64(1..),
+            0 => self.links.unanswered.take(ticket.visitor()).unwrap_or_else(|| ids.u64(1..)),
+            // A form that is passed on to someone at another address is another visit.
+            token => (token ^ client).max(1),
+        };
+        Petition { client, id, ..ticket.petition.clone() }
     }
 }

@@ -2,13 +2,15 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use carom_link::{Key, KeyBuf, Record};
 use carom_snapshot::Snapshot;
-use carom_wire::{Entry, EntryKind, FeedReply, FeedRequest, Fill, Site};
+use carom_wire::{Commit, Entry, EntryKind, FeedReply, FeedRequest, Fill, MAX_COMMITS, Message, Site};
 
 use super::Position;
+use super::site_items::SiteItems;
 use crate::clock::Uptime;
 use crate::decide::Answers;
 use crate::limits::{NEGATIVE_KEYS, NEGATIVE_TTL};
@@ -24,8 +26,14 @@ pub struct Replica {
     applied: u64,
     /// Entries that the journal has yet to take.
     unjournaled: Vec<Entry>,
-    /// With the epoch that it is from.
-    site: Option<(u64, Arc<Site>)>,
+    /// The store's commits that all of this was read from. Each request names them, so that the control plane notices if
+    /// the store has lost one. The reply's head then stands in for them, as it was found to follow them all.
+    pub(super) commits: Vec<Commit>,
+    /// The next snapshot may have been offered without a check of `commits`.
+    is_adrift: bool,
+    /// The oldest head that the edge has been told of and has not reached, and when it asked.
+    awaited: Option<(u64, Uptime)>,
+    pub(super) site: SiteItems,
     cache_bytes: u64,
     admission: Option<Admission>,
     /// By folded key, which every change can compute: the exact key that the store did not have, and until when.
@@ -58,7 +66,10 @@ impl Replica {
             turned_away: false,
             applied: 0,
             unjournaled: Vec::new(),
-            site: None,
+            commits: Vec::new(),
+            is_adrift: false,
+            awaited: None,
+            site: SiteItems::default(),
             cache_bytes,
             admission: None,
             negatives: HashMap::new(),
@@ -103,16 +114,18 @@ impl Replica {
         std::mem::take(&mut self.unjournaled)
     }
 
-    pub fn site(&self) -> Option<&Arc<Site>> {
-        self.site.as_ref().filter(|(epoch, _)| *epoch == self.position().epoch).map(|(_, site)| site)
+    /// For how long the edge has known of a change that it has not applied.
+    pub fn lag(&self, now: Uptime) -> Duration {
+        self.awaited.map_or(Duration::ZERO, |(_, asked_at)| now.since(asked_at))
     }
 
-    /// Two threads take replies, so an older site may come after a newer.
-    pub fn set_site(&mut self, site: &Site) {
-        if self.site().is_none_or(|held| held.sequence < site.sequence) {
-            let site = Arc::new(site.clone());
-            self.links.publish_site(site.clone());
-            self.site = Some((self.position().epoch, site));
+    /// Has the cores serve the site that is held.
+    pub(super) fn publish_site(&self) {
+        match self.site.held.decode() {
+            Ok(site) => self.links.publish_site(Arc::new(site)),
+            Err(error) => {
+                tracing::error!("the domains and certificates from the control plane cannot be read: {error}")
+            }
         }
     }
 
@@ -133,6 +146,11 @@ impl Replica {
             (self.applied, self.admission) = (sequence, None);
             self.unjournaled.clear();
             self.negatives.clear();
+            self.commits.clear();
+            (self.site.is_current, self.awaited) = (false, None);
+        }
+        if std::mem::take(&mut self.is_adrift) || old.is_none() {
+            self.commits.extend(read_through(&snapshot));
         }
         self.admission = match summary.complete {
             true => None,
@@ -152,16 +170,22 @@ impl Replica {
         }
     }
 
-    /// Applies a reply to a request that was sent at `asked_at`. True if the edge has now reached the reply's head.
-    pub fn apply(&mut self, reply: &FeedReply, asked_at: Uptime) -> Result<bool, FeedError> {
+    /// Applies the reply to a request that was sent at `asked_at`. True if the edge has now reached the reply's head.
+    pub fn apply(&mut self, request: &FeedRequest, reply: &FeedReply, asked_at: Uptime) -> Result<bool, FeedError> {
         let held = self.generation.as_ref().ok_or(FeedError::NeedsSnapshot)?.snapshot.summary().lineage;
         if reply.origin != held.origin {
             return Err(FeedError::OtherInstallation);
         } else if reply.epoch != held.epoch || reply.needs_snapshot {
+            self.is_adrift = true;
             return Err(FeedError::NeedsSnapshot);
         }
-        reply.site.iter().for_each(|site| self.set_site(site));
-        for entry in &reply.entries {
+        // Two threads take replies, so an older one may come after a newer. It adds nothing but its fills.
+        let is_overtaken = reply.head < self.applied;
+        if !is_overtaken || !reply.fills.is_empty() {
+            self.note_head(request, reply);
+        }
+        let has_site = is_overtaken || self.take_site(reply);
+        for entry in reply.entries.iter().filter(|_| has_site) {
             if entry.sequence > self.applied + 1 {
                 return Err(FeedError::Malformed(entry.sequence));
             } else if entry.sequence > self.applied {
@@ -170,14 +194,45 @@ impl Replica {
                 self.unjournaled.push(entry.clone());
             }
         }
-        let caught_up = self.applied >= reply.head;
-        if caught_up {
+        if let Some((_, asked_at)) = self.awaited.take_if(|(head, _)| has_site && *head <= self.applied) {
+            self.links.mark_fresh(asked_at);
+        }
+        let caught_up = has_site && self.applied >= reply.head;
+        if !caught_up {
+            self.awaited.get_or_insert((reply.head, asked_at));
+        } else {
             self.links.mark_fresh(asked_at);
             if !self.serving && !self.turned_away {
                 self.start_serving();
             }
         }
         Ok(caught_up)
+    }
+
+    fn note_head(&mut self, request: &FeedRequest, reply: &FeedReply) {
+        let head = reply.head_stamp.map(|stamp| Commit { sequence: reply.head, stamp });
+        self.commits.retain(|commit| !request.commits.contains(commit) && Some(*commit) != head);
+        self.commits.truncate(MAX_COMMITS - 2);
+        self.commits.extend(head);
+    }
+
+    /// False while items of the reply's site are missing. The entries then wait, so that none is confirmed without it.
+    fn take_site(&mut self, reply: &FeedReply) -> bool {
+        let is_news = |sequence: u64| self.site.sequence().is_none_or(|held| held < sequence);
+        match (&reply.site, &reply.site_index) {
+            (Some(site), _) if is_news(site.sequence) => self.site.take_whole(site),
+            (_, Some(index)) if is_news(index.sequence) => {
+                // A snapshot has the domains too, so an edge that has just taken one need not fetch them again.
+                let snapshot = self.generation.as_ref().filter(|_| !self.site.is_current).map(|held| &held.snapshot);
+                let domains = snapshot.and_then(|snapshot| Site::decode(snapshot.domains()).ok()).unwrap_or_default();
+                if !self.site.take(index, domains.items().chain(reply.site_items.iter().cloned())) {
+                    return false;
+                }
+            }
+            _ => return true,
+        }
+        self.publish_site();
+        true
     }
 
     /// Applies what the journal held. Its entries may have gaps, where a later one replaced an earlier.
@@ -217,7 +272,9 @@ impl Replica {
             epoch,
             applied: sequence,
             lookups,
-            site: self.site().map(|site| site.sequence),
+            commits: self.commits.clone(),
+            site: self.site.sequence(),
+            wanted_items: self.site.wanted().to_vec(),
             ..FeedRequest::default()
         }
     }
@@ -276,6 +333,10 @@ impl Replica {
         self.negatives.insert(folded.clone(), (Bytes::copy_from_slice(exact), until));
         self.negative_order.push_back(folded);
     }
+}
+
+fn read_through(snapshot: &Snapshot) -> Option<Commit> {
+    snapshot.summary().read_through.map(|read| Commit { sequence: read.sequence, stamp: read.stamp })
 }
 
 /// A snapshot is read while writes go on, so it may hold a later version than a change that follows its sequence.

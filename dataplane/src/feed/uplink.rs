@@ -15,8 +15,11 @@ use ureq::http::Response;
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body, RequestBuilder};
 
+use super::throughput::{Patience, ReplyBudget};
 use crate::ControlSettings;
-use crate::limits::{CONTROL_TIMEOUT, DELIVERY_TIMEOUT, HOME_CHECK, PETITION_PATIENCE};
+use crate::limits::{
+    CONTROL_TIMEOUT, DELIVERY_PATIENCE, FEED_PATIENCE, HOME_CHECK, PETITION_PATIENCE, SLOW_CONNECT_TIMEOUT,
+};
 
 pub struct Uplink {
     agent: Agent,
@@ -31,20 +34,49 @@ pub struct Uplink {
     next_look: Mutex<Instant>,
     /// For the object store, which may have a public certificate or one from the same authority.
     public: Agent,
+    budget: Mutex<ReplyBudget>,
+    feed_patience: Mutex<Patience>,
+    delivery_patience: Mutex<Patience>,
 }
 
 const UNKNOWN_REGION: usize = usize::MAX;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, Default, thiserror::Error)]
 #[error("{cause}")]
 pub struct UplinkError {
     cause: String,
     /// The control plane will not count this edge in its receipts.
     pub is_turned_away: bool,
+    /// More patience might have helped.
+    is_timeout: bool,
+    /// The connection was there, and broke.
+    is_broken: bool,
+}
+
+impl From<ureq::Error> for UplinkError {
+    fn from(error: ureq::Error) -> Self {
+        let is_broken = matches!(&error, ureq::Error::Io(cause) if cause.kind() != io::ErrorKind::ConnectionRefused);
+        // A host that cannot be reached at all is asked again soon, so that the edge is quick to notice its return.
+        let is_timeout = matches!(&error, ureq::Error::Timeout(phase) if *phase != ureq::Timeout::Connect);
+        Self { is_broken, is_timeout, ..failed(error) }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Timeout {
+    Total(Duration),
+    /// Until the reply begins. After that it has as long as it needs, while it keeps arriving.
+    Silence(Duration),
+}
+
+struct Answer {
+    body: Bytes,
+    began_after: Duration,
+    read_in: Duration,
 }
 
 fn failed(cause: impl std::fmt::Display) -> UplinkError {
-    UplinkError { cause: cause.to_string(), is_turned_away: false }
+    UplinkError { cause: cause.to_string(), ..UplinkError::default() }
 }
 
 impl Uplink {
@@ -72,6 +104,9 @@ impl Uplink {
                 .timeout_connect(Some(CONTROL_TIMEOUT))
                 .build()
                 .into(),
+            budget: Mutex::default(),
+            feed_patience: Mutex::new(Patience::new(FEED_PATIENCE)),
+            delivery_patience: Mutex::new(Patience::new(DELIVERY_PATIENCE)),
             agent: config.build().into(),
             urls: settings.urls.clone(),
             preferred: AtomicUsize::new(0),
@@ -79,26 +114,57 @@ impl Uplink {
         }
     }
 
-    pub fn exchange(&self, request: &FeedRequest) -> Result<FeedReply, UplinkError> {
-        let timeout = CONTROL_TIMEOUT + Duration::from_millis(request.wait_ms.into());
+    /// Asks for changes, and gives the reply as long as it needs while it keeps arriving.
+    pub fn follow(&self, request: &mut FeedRequest) -> Result<FeedReply, UplinkError> {
+        let (wait, patience) = (Duration::from_millis(request.wait_ms.into()), self.feed_patience.lock().timeout);
+        let answer = self.ask_for_changes(request, Timeout::Silence(wait + patience));
+        match &answer {
+            Ok((_, waited)) => self.feed_patience.lock().note_answer(waited.saturating_sub(wait)),
+            Err(error) if error.is_timeout => self.feed_patience.lock().note_timeout(),
+            Err(_) => {}
+        }
+        answer.map(|(reply, _)| reply).inspect_err(|_| self.budget.lock().note_failure())
+    }
+
+    /// Asks for changes on behalf of visitors, who cannot wait for long.
+    pub fn barrier(&self, request: &mut FeedRequest) -> Result<FeedReply, UplinkError> {
+        self.ask_for_changes(request, Timeout::Total(CONTROL_TIMEOUT)).map(|(reply, _)| reply)
+    }
+
+    /// Also gives how long the reply took to begin.
+    fn ask_for_changes(
+        &self,
+        request: &mut FeedRequest,
+        timeout: Timeout,
+    ) -> Result<(FeedReply, Duration), UplinkError> {
+        request.budget_bytes = Some(self.budget.lock().bytes());
         let body = request.encode_to_vec();
-        self.with_failover(|index| FeedReply::decode(self.post(index, FEED_PATH, &body, timeout)?).map_err(failed))
+        self.with_failover(|index| {
+            let answer = self.post(index, FEED_PATH, &body, timeout)?;
+            self.budget.lock().note_reply(answer.body.len(), answer.read_in);
+            Ok((FeedReply::decode(answer.body).map_err(failed)?, answer.began_after))
+        })
     }
 
     pub fn deliver(&self, delivery: &ClickDelivery) -> Result<(), UplinkError> {
-        let body = delivery.encode_to_vec();
-        self.with_failover(|index| self.post(index, CLICKS_PATH, &body, DELIVERY_TIMEOUT).map(drop))
+        let (body, patience) = (delivery.encode_to_vec(), self.delivery_patience.lock().timeout);
+        let answer = self.with_failover(|index| self.post(index, CLICKS_PATH, &body, Timeout::Total(patience)));
+        match &answer {
+            Ok(answer) => self.delivery_patience.lock().note_answer(answer.began_after),
+            Err(error) if error.is_timeout => self.delivery_patience.lock().note_timeout(),
+            Err(_) => {}
+        }
+        answer.map(drop)
     }
 
-    /// It goes only to the address that answered last: asking a second could spend the visits twice.
+    /// The petitions' ids make it safe to send them again, also to another control plane.
     pub fn petition(&self, petitions: &Petitions) -> Result<Verdicts, UplinkError> {
-        Verdicts::decode(self.post(
-            self.preferred.load(Relaxed),
-            PETITIONS_PATH,
-            &petitions.encode_to_vec(),
-            PETITION_PATIENCE,
-        )?)
-        .map_err(failed)
+        let (body, deadline) = (petitions.encode_to_vec(), Instant::now() + PETITION_PATIENCE);
+        self.with_failover(|index| {
+            let left =
+                deadline.checked_duration_since(Instant::now()).ok_or_else(|| failed("there is no time left"))?;
+            Verdicts::decode(self.post(index, PETITIONS_PATH, &body, Timeout::Total(left))?.body).map_err(failed)
+        })
     }
 
     /// A snapshot's bytes, and the offset at which they start: `offset`, or zero if a proxy dropped the range.
@@ -112,7 +178,8 @@ impl Uplink {
             request
                 .header("range", format!("bytes={offset}-"))
                 .config()
-                .timeout_per_read(Some(5 * CONTROL_TIMEOUT))
+                .timeout_connect(Some(SLOW_CONNECT_TIMEOUT))
+                .timeout_per_read(Some(FEED_PATIENCE.1))
                 .build()
                 .call()
         };
@@ -139,7 +206,7 @@ impl Uplink {
         let _ = std::thread::Builder::new().name("carom-home".into()).spawn(move || {
             let barrier = FeedRequest::default().encode_to_vec();
             let is_home = |&index: &usize| {
-                this.post(index, FEED_PATH, &barrier, CONTROL_TIMEOUT).is_ok()
+                this.post(index, FEED_PATH, &barrier, Timeout::Total(CONTROL_TIMEOUT)).is_ok()
                     && this.regions[index].load(Relaxed) == this.region
             };
             if let Some(home) = (0..this.urls.len()).find(is_home)
@@ -150,22 +217,29 @@ impl Uplink {
         });
     }
 
-    fn post(&self, index: usize, path: &str, body: &[u8], timeout: Duration) -> Result<Bytes, UplinkError> {
+    fn post(&self, index: usize, path: &str, body: &[u8], timeout: Timeout) -> Result<Answer, UplinkError> {
         let url = &format!("{}{path}", self.urls[index]);
         let send = || {
-            let request = self.prepare(self.agent.post(url)).content_type(CONTENT_TYPE);
-            request.config().timeout_global(Some(timeout)).build().send(body)
+            let (request, sent_at) = (self.prepare(self.agent.post(url)).content_type(CONTENT_TYPE), Instant::now());
+            let config = match timeout {
+                Timeout::Total(total) => request.config().timeout_global(Some(total)),
+                Timeout::Silence(first) => request
+                    .config()
+                    .timeout_resolve(Some(first))
+                    .timeout_connect(Some(first.min(SLOW_CONNECT_TIMEOUT)))
+                    .timeout_recv_response(Some(first))
+                    .timeout_per_write(Some(FEED_PATIENCE.1))
+                    .timeout_per_read(Some(first.max(FEED_PATIENCE.1))),
+            };
+            let response = checked(config.build().send(body))?;
+            let region = response.headers().get(REGION_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
+            self.regions[index].store(region.unwrap_or(0), Relaxed);
+            let began_after = sent_at.elapsed();
+            let body = response.into_body().into_with_config().limit(MAX_REPLY_BYTES as u64).read_to_vec()?.into();
+            Ok(Answer { body, began_after, read_in: sent_at.elapsed() - began_after })
         };
-        // The other side may close a kept connection just as it is used. At worst a repeat wastes a link's visits.
-        let response = send().or_else(|error| match &error {
-            ureq::Error::Io(cause) if cause.kind() != io::ErrorKind::ConnectionRefused => send(),
-            _ => Err(error),
-        });
-        let response = checked(response)?;
-        let region = response.headers().get(REGION_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
-        self.regions[index].store(region.unwrap_or(0), Relaxed);
-        let body = response.into_body().into_with_config().limit(MAX_REPLY_BYTES as u64).read_to_vec();
-        body.map(Bytes::from).map_err(failed)
+        // The other side may close a kept connection just as it is used. Every request here is safe to repeat.
+        send().or_else(|error: UplinkError| if error.is_broken { send() } else { Err(error) })
     }
 
     fn prepare<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
@@ -175,7 +249,7 @@ impl Uplink {
     /// Tries each address once, starting with the one that answered last, and then those of this region.
     fn with_failover<T>(&self, mut attempt: impl FnMut(usize) -> Result<T, UplinkError>) -> Result<T, UplinkError> {
         let first = self.preferred.load(Relaxed);
-        let (mut causes, mut is_turned_away) = (Vec::new(), false);
+        let (mut causes, mut is_turned_away, mut is_timeout) = (Vec::new(), false, false);
         let mut order: Vec<_> = (first..first + self.urls.len()).map(|index| index % self.urls.len()).collect();
         order[1..]
             .sort_by_cached_key(|&index| ![self.region, UNKNOWN_REGION].contains(&self.regions[index].load(Relaxed)));
@@ -190,20 +264,24 @@ impl Uplink {
                 Err(error) => {
                     causes.push(format!("{}: {error}", self.urls[index]));
                     is_turned_away |= error.is_turned_away;
+                    is_timeout |= error.is_timeout;
                 }
             }
         }
-        Err(UplinkError { cause: causes.join("; "), is_turned_away })
+        Err(UplinkError { cause: causes.join("; "), is_turned_away, is_timeout, is_broken: false })
     }
 }
 
 fn checked(response: Result<Response<Body>, ureq::Error>) -> Result<Response<Body>, UplinkError> {
-    let mut response = response.map_err(failed)?;
+    let mut response = response?;
     if !response.status().is_success() {
         let body = response.body_mut().with_config().limit(4096).read_to_vec().unwrap_or_default();
         let problem: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
         let cause = format!("{} {}", response.status(), problem["detail"].as_str().unwrap_or_default());
-        return Err(UplinkError { cause, is_turned_away: response.status() == 409 && problem["status"] == 409 });
+        return Err(UplinkError {
+            is_turned_away: response.status() == 409 && problem["status"] == 409,
+            ..failed(cause)
+        });
     }
     match response.headers().get(PROTOCOL_HEADER).and_then(|value| value.to_str().ok()?.parse().ok()) {
         Some(1..=PROTOCOL_VERSION) => Ok(response),

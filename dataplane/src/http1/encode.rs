@@ -31,7 +31,9 @@ pub fn reply(out: &mut Vec<u8>, reply: Reply, text: &[u8], envelope: &Envelope<'
             out.extend_from_slice(cache_control(&mut [0; 64], reply));
             out.extend_from_slice(b"\r\nContent-Length: 0\r\n\r\n");
         }
-        Reply::Document | Reply::Text | Reply::Json => content(out, reply.content_type(), &[text], envelope),
+        Reply::Document | Reply::Text | Reply::Json | Reply::Form(_) => {
+            content(out, reply.content_type(), &[text], envelope)
+        }
         Reply::Page(page) => {
             page.extra_field().into_iter().for_each(|(name, value)| field(out, name, value));
             content(out, reply.content_type(), &[page.html().as_bytes()], envelope);

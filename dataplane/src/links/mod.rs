@@ -3,6 +3,7 @@
 mod cache;
 mod overlay;
 mod site;
+mod unanswered;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -16,6 +17,7 @@ use parking_lot::Mutex;
 pub use cache::{Admission, MissCache};
 pub use overlay::Overlay;
 pub use site::{Site, is_challenge};
+pub use unanswered::{UnansweredVisits, VisitorOfLink};
 
 use crate::client::Geography;
 use crate::clock::Uptime;
@@ -69,6 +71,7 @@ pub struct Links {
     pub site: Arc<ArcSwap<Site>>,
     pub geography: Arc<Geography>,
     pub certificates: Arc<Certificates>,
+    pub unanswered: UnansweredVisits,
     /// When the edge asked for the last head that it has applied. Zero if it never has.
     fresh_at_ns: AtomicU64,
     retired: Mutex<Vec<Arc<Generation>>>,

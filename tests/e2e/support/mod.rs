@@ -6,6 +6,7 @@ pub mod http2;
 pub mod http3;
 mod process;
 mod receiver;
+mod relay;
 mod tls;
 mod visitor;
 
@@ -16,6 +17,7 @@ pub use carom_testing::Engine;
 pub use http::{BROWSER, Client, Reply, get, request};
 pub use process::{BINARY, Carom, KEY, Output, TOKEN, carom, command, free_port};
 pub use receiver::{Call, Receiver};
+pub use relay::Relay;
 pub use serde_json::{Value, json};
 pub use tls::{AUTHORITY, Tls, secure_options};
 pub use visitor::{PROTOCOLS, Visitor};

@@ -82,31 +82,34 @@ impl Fleet {
         }
     }
 
-    /// Takes an edge's report. A new edge is durably known when this returns.
-    pub async fn hear(self: &Arc<Self>, report: &EdgeReport, epoch: u64) -> std::result::Result<(), Problem> {
+    /// Notes that an edge is there. A new one is durably known when this returns.
+    pub async fn hear(&self, report: &EdgeReport) -> std::result::Result<(), Problem> {
         let now_ms = Timestamp::now().as_millisecond();
-        while !self.update(report, epoch, now_ms) {
+        let note_seen = || holder(&mut self.heard.lock(), report).map(|heard| heard.edge.seen_at_ms = now_ms);
+        while note_seen().is_none() {
             self.register(report, now_ms).await?;
         }
         Ok(())
     }
 
-    /// False if the edge has yet to be registered.
-    fn update(self: &Arc<Self>, report: &EdgeReport, epoch: u64, now_ms: i64) -> bool {
+    /// Takes the report of an edge that has been heard. `checked_at` is the store's head if the edge has been found to
+    /// follow the store's history. Without that, what the edge says that it has confirmed counts for nothing.
+    pub fn confirm(self: &Arc<Self>, report: &EdgeReport, checked_at: Option<Position>) {
+        let (now_ms, epoch) = (Timestamp::now().as_millisecond(), checked_at.map_or(0, |head| head.epoch));
         let mut all = self.heard.lock();
-        let Some(heard) = all.get_mut(&report.name).filter(|heard| heard.edge.report.instance == report.instance)
-        else {
-            return false;
-        };
+        let Some(heard) = holder(&mut all, report) else { return };
+        let report = EdgeReport { checked_at: checked_at.map(Position::commit), ..report.clone() };
         let has_moved = (heard.edge.epoch, heard.edge.report.confirmed) != (epoch, report.confirmed);
         if let Some((_, sent_at_ms)) =
             heard.awaited.take_if(|(head, _)| report.confirmed >= *head || heard.edge.epoch != epoch)
         {
             heard.edge.current_at_ms = sent_at_ms;
         }
-        (heard.edge.report, heard.edge.epoch, heard.edge.seen_at_ms) = (report.clone(), epoch, now_ms);
+        let is_news_for_trimming = heard.edge.report.needs_log_after.is_some() != report.needs_log_after.is_some();
+        (heard.edge.report, heard.edge.epoch) = (report.clone(), epoch);
         let period_ms = if self.store.is_shared() { SHARE_EVERY_MS } else { SAVE_EVERY_MS };
         let is_due = now_ms - heard.saved_at_ms >= period_ms
+            || is_news_for_trimming
             || has_moved && (self.store.is_shared() || (self.has_predecessor)());
         if is_due && !std::mem::replace(&mut heard.is_queued, true) {
             heard.saved_at_ms = now_ms;
@@ -115,7 +118,6 @@ impl Fleet {
         if has_moved {
             self.confirmations.send_replace(());
         }
-        true
     }
 
     async fn save(self: Arc<Self>, name: String) {
@@ -141,7 +143,13 @@ impl Fleet {
         let known = self.known().await?;
         let namesake = known.iter().find(|edge| edge.report.name == report.name);
         let edge = match namesake {
-            Some(edge) if edge.report.instance == report.instance => edge.clone(),
+            Some(edge) if edge.report.instance == report.instance => {
+                // Its registration may be one that the store never acknowledged, which a failover would lose.
+                if edge.epoch == 0 {
+                    self.store.save_edge(edge.clone(), true).await?;
+                }
+                edge.clone()
+            }
             Some(edge) if self.ran_alongside(report, edge, now_ms) || is_connected(edge, now_ms) => {
                 return Err(Problem::conflict(
                     "name: another edge has it; give each edge its own --name, or `carom fleet forget` one that is gone",
@@ -239,6 +247,11 @@ impl Fleet {
             })
             .collect())
     }
+}
+
+/// The record of the edge that sent `report`, if that edge holds its name.
+fn holder<'a>(all: &'a mut HashMap<String, Heard>, report: &EdgeReport) -> Option<&'a mut Heard> {
+    all.get_mut(&report.name).filter(|heard| heard.edge.report.instance == report.instance)
 }
 
 fn is_connected(edge: &KnownEdge, now_ms: i64) -> bool {

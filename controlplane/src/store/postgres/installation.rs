@@ -27,12 +27,14 @@ pub async fn initialise(db: Db) -> Result<()> {
     Ok(())
 }
 
-/// Makes a database that has been put back to an earlier time fit to serve: a new epoch, and no id that may have been issued since.
-pub async fn prepare_restored(db: Db, now_ms: i64) -> Result<()> {
+pub async fn leave_epoch(db: Db, epoch: u64, rewound_at_ms: Option<i64>) -> Result<()> {
+    let [old, new] = [epoch, random_id()].map(u64::cast_signed);
+    let has_left = db.run("UPDATE installation SET epoch = $2 WHERE epoch = $1", &[&old, &new]).await? == 1;
+    let Some(now_ms) = rewound_at_ms.filter(|_| has_left) else { return Ok(()) };
     for region in 0..REGIONS {
         save_ledger(&db, region, ledger(&db, region).await?.after_restore(now_ms)).await?;
     }
-    db.run("UPDATE installation SET epoch = $1", &[&random_id().cast_signed()]).await.map(drop)
+    Ok(())
 }
 
 async fn ledger(db: &Db, region: u8) -> Result<Ledger> {

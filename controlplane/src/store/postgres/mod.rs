@@ -20,7 +20,6 @@ mod sessions;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use bytes::Bytes;
 use carom_link::{Code, DomainId, KeyBuf};
 use carom_wire::Site;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -29,14 +28,14 @@ use tokio_postgres::types::ToSql;
 
 use self::list::Way;
 use super::{
-    Changes, Created, Creation, Filter, Installation, KnownEdge, Log, Position, Result, Selection, SiteChange, Store,
-    StoreError, Stored,
+    Changes, ChangesQuery, Created, Creation, Filter, Grants, Installation, KnownEdge, Log, Position, Result,
+    Selection, SiteChange, Store, StoreError, Stored, VisitRequest,
 };
 use crate::engines::{Address, Db, Part, Postgres};
 use crate::keys::ApiKey;
 use crate::limits::{HEAD_POLL, QUEUE_TIMEOUT, SCAN_LINKS, WRITE_QUEUE};
 use crate::links::{Link, Revision};
-use crate::secrets::{TokenHash, random_id};
+use crate::secrets::TokenHash;
 
 const PART: Part = Part {
     name: "store",
@@ -68,7 +67,7 @@ impl PostgresStore {
 
     /// For a database that has been put back to an earlier time.
     pub async fn prepare_restored(&self, now_ms: i64) -> Result<()> {
-        self.write(|db| installation::prepare_restored(db, now_ms)).await
+        self.leave_epoch(self.log().await?.head.epoch, Some(now_ms)).await
     }
 
     async fn write<T, F: Future<Output = Result<T>>>(&self, work: impl Fn(Db) -> F) -> Result<T> {
@@ -147,8 +146,8 @@ impl Store for PostgresStore {
         self.database.slow(|db| revise::history(db, id)).await
     }
 
-    async fn spend_visits(&self, wanted: Vec<(Link, u64)>) -> Result<Vec<Option<(u64, Vec<u8>)>>> {
-        self.write(|db| revise::spend_visits(db, &wanted)).await
+    async fn spend_visits(&self, requests: Vec<VisitRequest>, now: i64) -> Result<Vec<Option<Grants>>> {
+        self.write(|db| revise::spend_visits(db, &requests, now)).await
     }
 
     async fn destinations(&self, owner: Option<String>, mut before_id: i64) -> Result<Vec<(i64, String)>> {
@@ -180,8 +179,8 @@ impl Store for PostgresStore {
         Ok(links.into_iter().map(Stored::from).collect())
     }
 
-    async fn changes(&self, after: u64, lookups: Vec<Bytes>) -> Result<Changes> {
-        self.database.quick(|db| log::changes(db, after, &lookups)).await
+    async fn read_feed(&self, query: ChangesQuery) -> Result<Changes> {
+        self.database.quick(|db| log::changes(db, &query)).await
     }
 
     async fn log(&self) -> Result<Log> {
@@ -197,11 +196,8 @@ impl Store for PostgresStore {
             .await
     }
 
-    async fn leave_epoch(&self, epoch: u64) -> Result<()> {
-        let [old, new] = [epoch, random_id()].map(u64::cast_signed);
-        self.write(async |db: Db| db.run("UPDATE installation SET epoch = $2 WHERE epoch = $1", &[&old, &new]).await)
-            .await
-            .map(drop)
+    async fn leave_epoch(&self, epoch: u64, rewound_at_ms: Option<i64>) -> Result<()> {
+        self.write(|db| installation::leave_epoch(db, epoch, rewound_at_ms)).await
     }
 
     async fn forget_expired(&self, before: i64) -> Result<bool> {

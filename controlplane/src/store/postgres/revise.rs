@@ -8,7 +8,8 @@ use super::{damaged, labels, links, log, outbox};
 use crate::engines::{Column, Db};
 use crate::limits::{HISTORY_VERSIONS, TOMBSTONE_STEP};
 use crate::links::{Event, Link, Revision};
-use crate::store::{Position, Result};
+use crate::store::visits::forgotten_before;
+use crate::store::{Grants, Position, Result, VisitRequest};
 
 /// Says for each whether it was stored, and gives the head.
 pub async fn replace(db: &Db, links: &[Link], by: &str) -> Result<(Vec<bool>, Position)> {
@@ -71,25 +72,36 @@ pub async fn block(db: Db, found: &[(i64, String)], by: &str) -> Result<u64> {
     revise(&db, changes, by).await.map(|_| blocked)
 }
 
-pub async fn spend_visits(db: Db, wanted: &[(Link, u64)]) -> Result<Vec<Option<(u64, Vec<u8>)>>> {
+pub async fn spend_visits(db: Db, requests: &[VisitRequest], now: i64) -> Result<Vec<Option<Grants>>> {
+    db.run("DELETE FROM granted_visits WHERE granted_at < $1", &[&forgotten_before(now)]).await?;
     let mut answers = Vec::new();
-    for (judged, visits) in wanted {
-        let link = links::by_ids(&db, &[judged.id]).await?.pop().ok_or_else(damaged)?;
-        let Some(granted) = link.visits_for(judged, *visits) else {
-            answers.push(None);
-            continue;
-        };
-        answers.push(Some((granted, link.record())));
-        if granted > 0 && link.max_visits.is_some() {
-            let spent = Link { visits: link.visits + granted, ..link };
-            db.run("UPDATE links SET visits = $1 WHERE id = $2", &[&spent.visits.cast_signed(), &spent.id]).await?;
-            if spent.max_visits == Some(spent.visits) {
-                revise(&db, vec![(spent.clone(), Link { version: spent.version + 1, ..spent })], Revision::SERVER)
-                    .await?;
-            }
-        }
+    for request in requests {
+        answers.push(spend(&db, request, now).await?);
     }
     Ok(answers)
+}
+
+async fn spend(db: &Db, request: &VisitRequest, now: i64) -> Result<Option<Grants>> {
+    let (link_id, ids): (_, Vec<_>) = ([request.link.id], request.ids.iter().map(|id| id.cast_signed()).collect());
+    let sql = "SELECT id FROM granted_visits WHERE id = ANY($1::INT8[]) AND link_id = $2";
+    let granted_ids = async { db.all::<i64>(sql, &[&ids, &link_id[0]]).await };
+    let (mut found, granted_ids) = tokio::try_join!(links::by_ids(db, &link_id), granted_ids)?;
+    let (link, granted_ids) = (found.pop().ok_or_else(damaged)?, granted_ids.into_iter().map(i64::cast_unsigned));
+    let Some(spending) = request.decide(&link, granted_ids.collect(), now) else { return Ok(None) };
+    let spent = Link { visits: link.visits + spending.visits, ..link };
+    if spending.visits > 0 {
+        let ids = &spending.new_ids;
+        let columns =
+            [Column::numbers(ids, |&id| id), Column::numbers(ids, |_| spent.id), Column::numbers(ids, |_| now)];
+        let count = async {
+            db.run("UPDATE links SET visits = $1 WHERE id = $2", &[&spent.visits.cast_signed(), &spent.id]).await
+        };
+        tokio::try_join!(count, db.insert("granted_visits (id, link_id, granted_at)", &columns, ""))?;
+    }
+    if spending.exhausts {
+        revise(db, vec![(spent.clone(), Link { version: spent.version + 1, ..spent })], Revision::SERVER).await?;
+    }
+    Ok(Some(spending.grants))
 }
 
 pub async fn swap_contents(db: Db, changes: &[(Link, Link)]) -> Result<u64> {

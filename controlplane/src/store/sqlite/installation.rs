@@ -26,9 +26,11 @@ pub fn read(db: &Connection) -> Result<Installation> {
     Ok(db.prepare_cached("SELECT origin, code_key FROM installation")?.query_row([], read)?)
 }
 
-pub fn leave_epoch(db: &Connection, epoch: u64) -> Result<()> {
-    db.execute("UPDATE installation SET epoch = ? WHERE epoch = ?", [random_id().cast_signed(), epoch.cast_signed()])?;
-    Ok(())
+pub fn leave_epoch(db: &Connection, epoch: u64, rewound_at_ms: Option<i64>) -> Result<()> {
+    let sql = "UPDATE installation SET epoch = ? WHERE epoch = ?";
+    let has_left = db.execute(sql, [random_id().cast_signed(), epoch.cast_signed()])? == 1;
+    let Some(now_ms) = rewound_at_ms.filter(|_| has_left) else { return Ok(()) };
+    (0..REGIONS).try_for_each(|region| save_ledger(db, region, ledger(db, region)?.after_restore(now_ms)))
 }
 
 pub fn ledger(db: &Connection, region: u8) -> Result<Ledger> {
@@ -51,9 +53,9 @@ pub fn prepare_restored(path: &Path, replaced: &Path, now_ms: i64) -> Result<()>
     let db = connection.transaction()?;
     let origin = read(&db)?.origin;
     let replaced = open_reader(replaced).ok().filter(|old| read(old).is_ok_and(|old| old.origin == origin));
-    leave_epoch(&db, log::state(&db)?.head.epoch)?;
+    leave_epoch(&db, log::state(&db)?.head.epoch, Some(now_ms))?;
     for region in 0..REGIONS {
-        let mut restored = ledger(&db, region)?.after_restore(now_ms);
+        let mut restored = ledger(&db, region)?;
         let used = replaced.as_ref().and_then(|old| ledger(old, region).ok());
         restored.next = restored.next.max(used.map_or(0, |used| used.next));
         save_ledger(&db, region, restored)?;

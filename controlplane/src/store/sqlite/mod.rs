@@ -21,7 +21,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use bytes::Bytes;
 use carom_link::{Code, DomainId};
 use carom_wire::Site;
 use tokio::sync::watch;
@@ -29,8 +28,8 @@ use tokio::sync::watch;
 use self::codes::Codes;
 pub use self::installation::prepare_restored;
 use super::{
-    Changes, Created, Creation, Filter, Installation, KnownEdge, Log, Position, Result, Selection, SiteChange, Store,
-    Stored,
+    Changes, ChangesQuery, Created, Creation, Filter, Grants, Installation, KnownEdge, Log, Position, Result,
+    Selection, SiteChange, Store, Stored, VisitRequest,
 };
 use crate::background::Board;
 use crate::codes::{Leases, Ledger};
@@ -125,10 +124,8 @@ impl Store for SqliteStore {
         self.0.slow.read(move |db| revise::history(db, id)).await
     }
 
-    async fn spend_visits(&self, wanted: Vec<(Link, u64)>) -> Result<Vec<Option<(u64, Vec<u8>)>>> {
-        self.0
-            .write(move |db| wanted.iter().map(|(link, visits)| revise::spend_visits(db, link, *visits)).collect())
-            .await
+    async fn spend_visits(&self, requests: Vec<VisitRequest>, now: i64) -> Result<Vec<Option<Grants>>> {
+        self.0.write(move |db| revise::spend_visits(db, &requests, now)).await
     }
 
     async fn destinations(&self, owner: Option<String>, before_id: i64) -> Result<Vec<(i64, String)>> {
@@ -147,8 +144,8 @@ impl Store for SqliteStore {
         self.0.slow.read(move |db| links::records(db, &selection)).await
     }
 
-    async fn changes(&self, after: u64, lookups: Vec<Bytes>) -> Result<Changes> {
-        self.0.quick.read(move |db| log::changes(db, after, &lookups)).await
+    async fn read_feed(&self, query: ChangesQuery) -> Result<Changes> {
+        self.0.quick.read(move |db| log::changes(db, &query)).await
     }
 
     async fn log(&self) -> Result<Log> {
@@ -166,8 +163,8 @@ impl Store for SqliteStore {
         if has_more { Ok(true) } else { self.0.empty_log().await.map(|()| false) }
     }
 
-    async fn leave_epoch(&self, epoch: u64) -> Result<()> {
-        self.0.write(move |db| installation::leave_epoch(db, epoch)).await
+    async fn leave_epoch(&self, epoch: u64, rewound_at_ms: Option<i64>) -> Result<()> {
+        self.0.write(move |db| installation::leave_epoch(db, epoch, rewound_at_ms)).await
     }
 
     async fn forget_expired(&self, before: i64) -> Result<bool> {

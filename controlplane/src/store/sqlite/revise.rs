@@ -1,12 +1,15 @@
 //! The transactions that make a link's next version: each stores it, and adds to its history, the outbox and the log.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
 use rusqlite::Connection;
 
 use super::{links, log, outbox};
 use crate::limits::HISTORY_VERSIONS;
 use crate::links::{Event, Link, Revision};
-use crate::store::{Position, Result, StoreError};
+use crate::store::visits::forgotten_before;
+use crate::store::{Grants, Position, Result, StoreError, VisitRequest};
 
 /// `None` if the stored link is not the version before this one.
 pub fn replace(db: &Connection, link: &Link, by: &str) -> Result<Option<Position>> {
@@ -50,15 +53,27 @@ pub fn block(db: &Connection, found: &[(i64, String)], by: &str) -> Result<u64> 
     Ok(blocked)
 }
 
-pub fn spend_visits(db: &Connection, judged: &Link, wanted: u64) -> Result<Option<(u64, Vec<u8>)>> {
-    let (id, link) = (judged.id, links::by_id(db, judged.id)?);
-    let Some(granted) = link.visits_for(judged, wanted) else { return Ok(None) };
-    let record = link.record();
-    if granted > 0 && link.max_visits.is_some() {
-        db.prepare_cached("UPDATE links SET visits = visits + ? WHERE id = ?")?.execute([granted.cast_signed(), id])?;
-        if link.max_visits == Some(link.visits + granted) {
-            replace(db, &Link { version: link.version + 1, ..link }, Revision::SERVER)?;
-        }
+pub fn spend_visits(db: &Connection, requests: &[VisitRequest], now: i64) -> Result<Vec<Option<Grants>>> {
+    db.prepare_cached("DELETE FROM granted_visits WHERE granted_at < ?")?.execute([forgotten_before(now)])?;
+    requests.iter().map(|request| spend(db, request, now)).collect()
+}
+
+fn spend(db: &Connection, request: &VisitRequest, now: i64) -> Result<Option<Grants>> {
+    let (link, mut granted_ids) = (links::by_id(db, request.link.id)?, HashSet::new());
+    for &id in &request.ids {
+        let mut statement = db.prepare_cached("SELECT 1 FROM granted_visits WHERE id = ? AND link_id = ?")?;
+        granted_ids.extend(statement.exists([id.cast_signed(), link.id])?.then_some(id));
     }
-    Ok(Some((granted, record)))
+    let Some(spending) = request.decide(&link, granted_ids, now) else { return Ok(None) };
+    for id in spending.new_ids {
+        db.prepare_cached("INSERT INTO granted_visits VALUES (?, ?, ?)")?.execute([id, link.id, now])?;
+    }
+    if spending.visits > 0 {
+        db.prepare_cached("UPDATE links SET visits = visits + ? WHERE id = ?")?
+            .execute([spending.visits.cast_signed(), link.id])?;
+    }
+    if spending.exhausts {
+        replace(db, &Link { version: link.version + 1, ..link }, Revision::SERVER)?;
+    }
+    Ok(Some(spending.grants))
 }
