@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use anyhow::Result;
-use carom_controlplane::{AcmeSettings, HandedOver, Tls};
+use carom_controlplane::{AcmeSettings, ExternalAccount, HandedOver, Tls};
 use carom_dataplane::{AdminHost, Certificates, TlsSettings};
 use tokio::sync::mpsc;
 
@@ -83,6 +83,7 @@ pub fn admin_host(host: String, port: u16) -> (AdminHost, mpsc::Receiver<HandedO
 }
 
 pub fn acme_settings(control: &ControlOptions, admin_host: Option<String>) -> Result<Option<AcmeSettings>> {
+    let external_account = external_account(control)?;
     let Some(email) = control.acme.acme_email.clone() else { return Ok(None) };
     let roots = roots::read("--acme-ca", control.acme.acme_ca.as_deref())?;
     Ok(Some(AcmeSettings {
@@ -90,7 +91,23 @@ pub fn acme_settings(control: &ControlOptions, admin_host: Option<String>) -> Re
         directory: control.acme.acme_directory.to_string(),
         roots,
         more_hosts: admin_host.into_iter().collect(),
+        external_account,
+        retries_at_start: control.acme.acme_retry,
     }))
+}
+
+fn external_account(control: &ControlOptions) -> Result<Option<ExternalAccount>, UsageError> {
+    match (&control.acme.acme_eab_key_id, &control.acme.acme_eab_key) {
+        (None, None) => Ok(None),
+        (Some(id), Some(key)) if control.acme.acme_email.is_some() => {
+            let (id, key) = (values::secret("--acme-eab-key-id", id)?, values::secret("--acme-eab-key", key)?);
+            let account = ExternalAccount::new(id, &key);
+            account
+                .map(Some)
+                .ok_or_else(|| UsageError("--acme-eab-key must be Base64, as the authority gives it".into()))
+        }
+        _ => Err(UsageError("--acme-eab-key-id and --acme-eab-key need each other, and --acme-email".into())),
+    }
 }
 
 pub fn of_the_api(control: &ControlOptions) -> Result<Option<Tls>> {

@@ -85,6 +85,18 @@ pub struct AcmeOptions {
     /// Trust these PEM certificates for --acme-directory, in place of the public roots
     #[arg(long, env = "CAROM_ACME_CA", value_name = "FILE")]
     pub acme_ca: Option<PathBuf>,
+
+    /// The key id for an authority that needs external account binding
+    #[arg(long, env = "CAROM_ACME_EAB_KEY_ID", value_name = "ID")]
+    pub acme_eab_key_id: Option<String>,
+
+    /// The HMAC key of --acme-eab-key-id, in Base64 as the authority gives it
+    #[arg(long, env = "CAROM_ACME_EAB_KEY", value_name = "KEY", hide_env_values = true, allow_hyphen_values = true)]
+    pub acme_eab_key: Option<String>,
+
+    /// Try failed orders again at this start, as after mending the DNS. An authority's Retry-After still holds
+    #[arg(long)]
+    pub acme_retry: bool,
 }
 
 #[derive(Args)]

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use carom_wire::{Certificate, Challenge};
 use instant_acme::{
-    Account, AuthorizationStatus, ChallengeType, Identifier, NewAccount, NewOrder, Order, OrderStatus, RetryPolicy,
+    Account, AuthorizationStatus, CertificateIdentifier, ChallengeType, ExternalAccountKey, Identifier, NewAccount,
+    NewOrder, Order, OrderStatus, RetryPolicy,
 };
 
 use super::AcmeSettings;
-use super::client::Client;
+use super::client::{Client, LastReply};
 use crate::control::App;
 use crate::limits::ACME_ORDER_TIMEOUT;
 use crate::store::{SiteChange, StoreError};
@@ -21,6 +22,8 @@ pub enum OrderError {
     Refused(String),
     #[error("the authority could not fetch its challenge ({0}); the host's DNS must lead to the edges' port 80")]
     NotProved(String),
+    #[error("the authority needs an external account: give --acme-eab-key-id and --acme-eab-key")]
+    NeedsExternalAccount,
     #[error(transparent)]
     Store(#[from] StoreError),
 }
@@ -29,17 +32,24 @@ impl From<instant_acme::Error> for OrderError {
     fn from(error: instant_acme::Error) -> Self {
         match error {
             instant_acme::Error::Other(cause) => Self::Unreachable(cause.to_string()),
-            instant_acme::Error::Api(problem) if problem.status.is_some_and(|status| status >= 500) => {
-                Self::Unreachable(problem.to_string())
-            }
             other => Self::Refused(other.to_string()),
         }
     }
 }
 
+pub struct Failure {
+    pub error: OrderError,
+    pub reply: LastReply,
+}
+
+fn is_problem(error: &instant_acme::Error, kind: &str) -> bool {
+    let instant_acme::Error::Api(problem) = error else { return false };
+    problem.r#type.as_deref().and_then(|urn| urn.strip_prefix("urn:ietf:params:acme:error:")) == Some(kind)
+}
+
 pub struct Authority {
     pub settings: AcmeSettings,
-    client: Client,
+    pub client: Client,
 }
 
 impl Authority {
@@ -47,8 +57,34 @@ impl Authority {
         Self { client: Client::new(settings.roots.as_deref()), settings }
     }
 
-    pub async fn order(&self, app: &App, host: &str) -> Result<Certificate, OrderError> {
-        let mut order = self.open(app, host).await?;
+    /// `replaces` is the certificate that the new one renews, which an authority may exempt from its limits.
+    pub async fn order(
+        &self,
+        app: &App,
+        host: &str,
+        replaces: Option<CertificateIdentifier<'static>>,
+    ) -> Result<Certificate, Failure> {
+        let order = self.prove(app, host, replaces).await.map_err(|error| {
+            let reply = self.client.last_reply();
+            // Whatever the body of such a reply is, and a proxy's is no ACME problem.
+            let outage = reply.status.filter(|status| status.is_server_error());
+            let error = outage.map_or(error, |status| OrderError::Unreachable(format!("it answered {status}")));
+            Failure { error, reply }
+        })?;
+        // From here on one may have been issued, so no failure is an outage that can be tried again at once.
+        let issued = self.finalize(order, host).await;
+        issued
+            .map_err(|error| Failure { error: OrderError::Refused(error.to_string()), reply: self.client.last_reply() })
+    }
+
+    /// Opens an order and answers its challenge.
+    async fn prove(
+        &self,
+        app: &App,
+        host: &str,
+        replaces: Option<CertificateIdentifier<'static>>,
+    ) -> Result<Order, OrderError> {
+        let mut order = self.open(app, host, replaces).await?;
         let mut authorizations = order.authorizations();
         while let Some(mut authorization) = authorizations.next().await.transpose()? {
             if authorization.status == AuthorizationStatus::Pending {
@@ -63,42 +99,82 @@ impl Authority {
             }
         }
 
-        let patience = RetryPolicy::new().initial_delay(Duration::from_millis(250)).timeout(ACME_ORDER_TIMEOUT);
-        match order.poll_ready(&patience).await {
-            Ok(OrderStatus::Ready) => {}
+        match order.poll_ready(&patience()).await {
+            Ok(OrderStatus::Ready) => Ok(order),
             Ok(_) => {
-                return Err(OrderError::NotProved(
-                    failure_of(&mut order).await.unwrap_or_else(|| "no cause given".into()),
-                ));
+                Err(OrderError::NotProved(failure_of(&mut order).await.unwrap_or_else(|| "no cause given".into())))
             }
-            Err(instant_acme::Error::Api(problem)) => return Err(OrderError::NotProved(problem.to_string())),
-            Err(other) => return Err(other.into()),
+            Err(instant_acme::Error::Api(problem)) if !self.is_busy() => {
+                Err(OrderError::NotProved(problem.to_string()))
+            }
+            Err(other) => Err(other.into()),
         }
-        // From here on one may have been issued, so no failure is an outage that can be tried again at once.
-        let refused = |error: instant_acme::Error| OrderError::Refused(error.to_string());
-        let key = order.finalize().await.map_err(refused)?;
-        let chain = order.poll_certificate(&patience).await.map_err(refused)?;
+    }
+
+    async fn finalize(&self, mut order: Order, host: &str) -> Result<Certificate, instant_acme::Error> {
+        let key = order.finalize().await?;
+        let chain = order.poll_certificate(&patience()).await?;
         Ok(Certificate { host: host.into(), chain, key, issuer: self.settings.directory.clone() })
     }
 
     /// Uses the stored account, and makes one if there is none that the authority knows.
-    async fn open(&self, app: &App, host: &str) -> Result<Order, OrderError> {
-        let (directory, identifiers) = (&self.settings.directory, [Identifier::Dns(host.into())]);
+    async fn open(
+        &self,
+        app: &App,
+        host: &str,
+        replaces: Option<CertificateIdentifier<'static>>,
+    ) -> Result<Order, OrderError> {
+        let (directory, binding) = (&self.settings.directory, self.settings.external_account.as_ref());
+        // An account is bound for good, so another external account needs another one.
+        let name = binding.map_or(directory.clone(), |binding| format!("{directory} {}", binding.key_id));
         let builder = || Account::builder_with_http(Box::new(self.client.clone()));
-        let stored = app.store.acme_account(directory.clone()).await?;
+        let stored = app.store.acme_account(name.clone()).await?;
         if let Some(credentials) = stored.and_then(|text| serde_json::from_str(&text).ok()) {
-            match builder().from_credentials(credentials).await?.new_order(&NewOrder::new(&identifiers)).await {
-                Err(instant_acme::Error::Api(problem))
-                    if problem.r#type.as_ref().is_some_and(|kind| kind.ends_with(":accountDoesNotExist")) => {}
+            let account = builder().from_credentials(credentials).await?;
+            match self.new_order(&account, host, replaces).await {
+                Err(error) if is_problem(&error, "accountDoesNotExist") => {}
                 other => return Ok(other?),
             }
         }
         let contact = format!("mailto:{}", self.settings.email);
         let wanted = NewAccount { contact: &[&contact], terms_of_service_agreed: true, only_return_existing: false };
-        let (account, credentials) = builder().create(&wanted, directory.clone(), None).await?;
-        app.store.save_acme_account(directory.clone(), serde_json::to_string(&credentials).unwrap_or_default()).await?;
-        Ok(account.new_order(&NewOrder::new(&identifiers)).await?)
+        let key = binding.map(|binding| ExternalAccountKey::new(binding.key_id.clone(), &binding.hmac_key));
+        let (account, credentials) = match builder().create(&wanted, directory.clone(), key.as_ref()).await {
+            Err(error) if is_problem(&error, "externalAccountRequired") => {
+                return Err(OrderError::NeedsExternalAccount);
+            }
+            other => other?,
+        };
+        app.store.save_acme_account(name, serde_json::to_string(&credentials).unwrap_or_default()).await?;
+        Ok(self.new_order(&account, host, None).await?)
     }
+
+    async fn new_order(
+        &self,
+        account: &Account,
+        host: &str,
+        replaces: Option<CertificateIdentifier<'static>>,
+    ) -> Result<Order, instant_acme::Error> {
+        let identifiers = [Identifier::Dns(host.into())];
+        if let Some(old) = replaces {
+            match account.new_order(&NewOrder::new(&identifiers).replaces(old)).await {
+                // The authority may not know of replacing, or hold that certificate to be replaced already, or another's.
+                Err(_) if !self.is_busy() => {}
+                other => return other,
+            }
+        }
+        account.new_order(&NewOrder::new(&identifiers)).await
+    }
+
+    /// Whether the last request failed for the authority's state or its limits, and not for what was asked.
+    fn is_busy(&self) -> bool {
+        self.client.last_reply().status.is_none_or(|status| status == 429 || status.is_server_error())
+    }
+}
+
+/// While it polls, the library follows the authority's `Retry-After` by itself.
+fn patience() -> RetryPolicy {
+    RetryPolicy::new().initial_delay(Duration::from_millis(250)).timeout(ACME_ORDER_TIMEOUT)
 }
 
 async fn failure_of(order: &mut Order) -> Option<String> {

@@ -1,7 +1,7 @@
 //! A small HTTP server on loopback, for the calls that Carom makes.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, Mutex};
 
 use super::{Reply, eventually};
@@ -22,7 +22,7 @@ impl Receiver {
         let calls = receiver.calls.clone();
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
-                let Some(call) = read_call(&stream) else { continue };
+                let Some(call) = Self::read_call(&stream) else { continue };
                 let (status, body) = answer(&call);
                 calls.lock().unwrap().push(Call { status, ..call });
                 let head =
@@ -43,14 +43,14 @@ impl Receiver {
         eventually(&format!("there are {count} calls"), || self.calls().len() >= count);
         self.calls()
     }
-}
 
-fn read_call(stream: &TcpStream) -> Option<Call> {
-    let (mut input, mut call) = (BufReader::new(stream), Call::default());
-    while !call.head.ends_with("\r\n\r\n") {
-        input.read_line(&mut call.head).ok().filter(|&size_bytes| size_bytes > 0)?;
+    pub fn read_call(stream: impl Read) -> Option<Call> {
+        let (mut input, mut call) = (BufReader::new(stream), Call::default());
+        while !call.head.ends_with("\r\n\r\n") {
+            input.read_line(&mut call.head).ok().filter(|&size_bytes| size_bytes > 0)?;
+        }
+        let length = call.header("content-length").map_or(0, |length| length.parse().unwrap());
+        input.take(length).read_to_string(&mut call.body).ok()?;
+        Some(call)
     }
-    let length = call.header("content-length").map_or(0, |length| length.parse().unwrap());
-    input.take(length).read_to_string(&mut call.body).ok()?;
-    Some(call)
 }
