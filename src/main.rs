@@ -101,9 +101,13 @@ enum Command {
     #[command(subcommand)]
     Snapshot(snapshot::Command),
     /// Copy the links, stats, keys and secrets into one file. The server may be running
-    Backup { file: PathBuf },
+    Backup {
+        /// The file to write. - is standard output
+        file: PathBuf,
+    },
     /// Replace the data with a backup's, for which the server must be stopped; or prepare a restored --store
     Restore {
+        /// The backup. - is standard input
         #[arg(required_unless_present = "store")]
         file: Option<PathBuf>,
         /// In place of a file: make this database fit to serve, after its own tools have put it back

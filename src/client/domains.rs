@@ -1,8 +1,8 @@
 //! `carom domains`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::builder::TypedValueParser;
 use serde_json::{Value, json};
 use ureq::http::Method;
@@ -10,6 +10,7 @@ use ureq::http::Method;
 use super::api::{Connection, encoded};
 use super::output::{print_json, print_record, print_table};
 use crate::data_dir::DataDir;
+use crate::settings::UsageError;
 
 #[derive(clap::Args)]
 pub struct Domains {
@@ -47,13 +48,13 @@ struct Settings {
     /// Where an expired link leads, in place of 410
     #[arg(long, value_name = "URL")]
     expired_url: Option<String>,
-    /// Serve this as /robots.txt
+    /// Serve this as /robots.txt. - is standard input
     #[arg(long, value_name = "FILE", value_parser = path_or_empty())]
     robots_txt: Option<PathBuf>,
-    /// Serve this JSON as /.well-known/apple-app-site-association
+    /// Serve this JSON as /.well-known/apple-app-site-association. - is standard input
     #[arg(long, value_name = "FILE", value_parser = path_or_empty())]
     apple_app_site_association: Option<PathBuf>,
-    /// Serve this JSON as /.well-known/assetlinks.json
+    /// Serve this JSON as /.well-known/assetlinks.json. - is standard input
     #[arg(long, value_name = "FILE", value_parser = path_or_empty())]
     assetlinks: Option<PathBuf>,
 }
@@ -75,9 +76,17 @@ impl Settings {
             ("apple_app_site_association", self.apple_app_site_association),
             ("assetlinks", self.assetlinks),
         ];
+        let is_stdin = |path: &Path| path.as_os_str() == "-";
+        if files.iter().filter(|(_, path)| path.as_deref().is_some_and(is_stdin)).count() > 1 {
+            bail!(UsageError("only one of the files can be standard input".into()));
+        }
         for (name, path) in files.into_iter().filter_map(|(name, path)| Some((name, path?))) {
             let read = || -> Result<Value> {
-                let text = std::fs::read_to_string(&path)?;
+                let text = if is_stdin(&path) {
+                    std::io::read_to_string(std::io::stdin())
+                } else {
+                    std::fs::read_to_string(&path)
+                }?;
                 let text = text.trim_start_matches('\u{feff}');
                 Ok(if name == "robots_txt" { text.into() } else { serde_json::from_str(text)? })
             };

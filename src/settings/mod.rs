@@ -34,19 +34,44 @@ pub fn parse() -> Result<Cli> {
     let mut root = Cli::command();
     root.build();
     let matches = root.clone().get_matches_from(&arguments);
-    let (mut command, mut given) = (&root, &matches);
-    while let Some((name, inner)) = given.subcommand() {
-        (command, given) = (command.find_subcommand(name).unwrap_or(command), inner);
-    }
+    let (command, given) = innermost(&root, &matches);
+    refuse_stray_dashes(&root, &matches)?;
     let Some(path) = given.get_one::<PathBuf>("config") else { return Ok(Cli::parse_from(arguments)) };
 
     let in_file = |cause: &dyn std::fmt::Display| UsageError(format!("{}: {cause}", path.display()));
     let end = arguments.iter().position(|argument| argument == "--").unwrap_or(arguments.len());
     arguments.splice(end..end, flags_from(path, &root, command, given).map_err(|cause| in_file(&cause))?);
-    Cli::try_parse_from(arguments).map_err(|error| {
+    let matches = root.clone().try_get_matches_from(&arguments).map_err(|error| {
         let message = error.to_string();
-        in_file(&message.lines().next().unwrap_or_default().trim_start_matches("error: ")).into()
-    })
+        in_file(&message.lines().next().unwrap_or_default().trim_start_matches("error: "))
+    })?;
+    refuse_stray_dashes(&root, &matches).map_err(|error| in_file(&error))?;
+    Ok(Cli::parse_from(arguments))
+}
+
+/// The subcommand that was called, and its arguments.
+fn innermost<'a>(mut command: &'a Command, mut given: &'a ArgMatches) -> (&'a Command, &'a ArgMatches) {
+    while let Some((name, inner)) = given.subcommand() {
+        (command, given) = (command.find_subcommand(name).unwrap_or(command), inner);
+    }
+    (command, given)
+}
+
+/// Whoever gives `-` for a file means standard input or output. An argument whose help does not offer that refuses it, so
+/// that no command reads or writes a file of that name by mistake.
+fn refuse_stray_dashes(command: &Command, given: &ArgMatches) -> Result<(), UsageError> {
+    for argument in command.get_arguments() {
+        let help = argument.get_help().map(ToString::to_string).unwrap_or_default();
+        let takes_a_stream = help.contains("- is standard") || help.contains("- for standard");
+        let mut paths = given.try_get_many::<PathBuf>(argument.get_id().as_str()).ok().flatten().into_iter().flatten();
+        if !takes_a_stream && paths.any(|path| path.as_os_str() == "-") {
+            return Err(UsageError(format!(
+                "{argument} cannot be standard input or output; for a file that is named -, write ./-"
+            )));
+        }
+    }
+    let inner = given.subcommand().and_then(|(name, given)| Some((command.find_subcommand(name)?, given)));
+    inner.map_or(Ok(()), |(command, given)| refuse_stray_dashes(command, given))
 }
 
 /// One file may serve several commands, so a key is an error only if no command knows it.

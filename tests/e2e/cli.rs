@@ -111,3 +111,57 @@ fn the_client_commands_manage_links_and_keys() {
     run(&format!("links --server http://{}", server.address())).expect(1).says("not the redirects'");
     run(&format!("links --server http://127.0.0.1:{}", free_port())).expect(1).says("is Carom running");
 }
+
+/// Runs a shell script in the server's folder, with `$0` for the binary.
+fn shell(server: &Carom, script: &str) -> Output {
+    let mut shell = command("bash");
+    shell.args(["-o", "pipefail", "-c", script, BINARY]).current_dir(&server.directory);
+    Output::of(shell.env("CAROM_DATA_DIR", "data").env("CAROM_API_KEY", KEY))
+}
+
+#[test]
+fn a_backup_goes_through_a_pipe_and_leaves_no_file_behind() {
+    let (control, mut other) = (Carom::control(""), Carom::new_control(""));
+    control.alias("a");
+    let restore = format!(r#""$0" restore - --data-dir {}"#, other.path("data").display());
+    shell(&control, &format!(r#""$0" backup - | gzip | gunzip | {restore}"#)).expect(0).says("Restored");
+    shell(&control, &format!(r#""$0" backup - > whole && head -c 9000 whole | {restore}"#)).expect(1).says("cut short");
+    shell(&control, &format!("true | {restore}")).expect(1).says("standard input: not a Carom backup");
+    // A reader that stops early has no backup, so that is no success.
+    shell(&control, r#""$0" backup - | head -c 1"#).expect(1).says("cannot back up to standard output");
+    let listed = shell(&control, r#"mkfifo pipe && { tar tf pipe & "$0" backup pipe; wait; } && test -p pipe"#);
+    assert!(listed.expect(0).stdout.starts_with("backup.json"));
+    assert!(!control.path("-").exists() && !shell(&control, "ls -A . data").expect(0).stdout.contains(".carom-backup"));
+    other.start();
+    assert_eq!(other.read("/v1/links/a")["url"], "https://example.com/a");
+}
+
+#[test]
+fn a_dash_is_a_standard_stream_or_an_error_and_never_the_name_of_a_file() {
+    let control = Carom::control("");
+    control.alias("a");
+    std::fs::write(control.path("links.csv"), "code,url\nb,nonsense\n").unwrap();
+    for arguments in [
+        "man --output -",
+        "snapshot build --output -",
+        "snapshot verify -",
+        "import links.csv --rejects -",
+        "links qr a --output -",
+        "links list --server-ca -",
+        "links list --config -",
+        "backup file --data-dir -",
+        "control --api-listen 127.0.0.1:0 --blocklist links.csv,-",
+        "edge --listen 127.0.0.1:0 --snapshot missing --click-log -",
+    ] {
+        control.cli(&arguments.split(' ').collect::<Vec<_>>()).expect(2).says("write ./-");
+    }
+    std::fs::write(control.path("carom.toml"), "blocklist = '-'").unwrap();
+    control.cli(&["control", "--config", "carom.toml"]).expect(2).says("carom.toml: --blocklist");
+    assert!(control.cli(&["export", "--output", "-"]).expect(0).stdout.contains("https://example.com/a"));
+    shell(&control, r#"echo 'Disallow: /' | "$0" domains edit s.example --robots-txt -"#).expect(0);
+    assert_eq!(control.read("/v1/domains/s.example")["robots_txt"], "Disallow: /\n");
+    control.cli(&["domains", "edit", "s.example", "--robots-txt", "-", "--assetlinks", "-"]).expect(2).says("only one");
+    assert!(!control.path("-").exists());
+    control.cli(&["backup", "./-"]).expect(0);
+    assert!(control.path("-").exists());
+}
