@@ -4,9 +4,10 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use ureq::http::Method;
 
-use super::api::{Connection, encoded};
+use super::api::{Api, Connection, encoded};
 use super::output::{print_json, print_line, print_table, text};
 use crate::data_dir::DataDir;
+use crate::plural::count;
 
 #[derive(clap::Args)]
 pub struct Keys {
@@ -28,8 +29,13 @@ enum Action {
         #[arg(long, default_value = "member", value_parser = ["admin", "member", "viewer"])]
         role: String,
     },
-    /// Delete a key. Its owner's links stay
-    Delete { id: String },
+    /// Delete a key. Its owner's links stay, and its webhooks hear only what that owner can still see
+    Delete {
+        id: String,
+        /// Delete the key's webhooks too, as for a key that has leaked
+        #[arg(long)]
+        delete_webhooks: bool,
+    },
 }
 
 impl Keys {
@@ -38,7 +44,13 @@ impl Keys {
         match self.action.unwrap_or(Action::List) {
             Action::List if as_json => print_json(&api.get("/v1/keys")?),
             Action::List => {
-                let columns = [("ID", "/id"), ("OWNER", "/owner"), ("ROLE", "/role"), ("CREATED", "/created_at")];
+                let columns = [
+                    ("ID", "/id"),
+                    ("OWNER", "/owner"),
+                    ("ROLE", "/role"),
+                    ("CREATED", "/created_at"),
+                    ("WEBHOOKS", "/webhooks"),
+                ];
                 let nothing = "No keys but the admin key. Make one with `carom keys create --owner NAME`.";
                 print_table(&api.get("/v1/keys")?["keys"], &columns, nothing)
             }
@@ -47,11 +59,33 @@ impl Keys {
                 eprintln!("Made key {}. It is shown only this once.", text(&made["id"]));
                 if as_json { print_json(&made) } else { print_line(text(&made["key"])) }
             }
-            Action::Delete { id } => {
-                api.call(Method::DELETE, &format!("/v1/keys/{}", encoded(&id)), &Value::Null)?;
-                eprintln!("Deleted.");
-                Ok(())
-            }
+            Action::Delete { id, delete_webhooks } => delete(&api, &id, delete_webhooks),
         }
     }
+}
+
+fn delete(api: &Api, id: &str, delete_webhooks: bool) -> Result<()> {
+    let keys = api.get("/v1/keys")?;
+    let key = keys["keys"].as_array().into_iter().flatten().find(|key| key["id"] == id);
+    let its_webhooks = key.and_then(|key| key["webhooks"].as_array()).map_or(&[][..], Vec::as_slice);
+    let query = if delete_webhooks { "?webhooks=delete" } else { "" };
+    api.call(Method::DELETE, &format!("/v1/keys/{}{query}", encoded(id)), &Value::Null)?;
+    if its_webhooks.is_empty() {
+        eprintln!("Deleted.");
+    } else if delete_webhooks {
+        eprintln!("Deleted, with {}.", count(its_webhooks.len() as u64, "webhook"));
+    } else {
+        eprintln!("Deleted. Its webhooks are kept; --delete-webhooks would have deleted them. To do that now:");
+        let hooks = api.get("/v1/webhooks")?;
+        for hook in hooks["webhooks"].as_array().into_iter().flatten().filter(|hook| its_webhooks.contains(&hook["id"]))
+        {
+            let state = match hook["scope"].as_str() {
+                Some("nothing") => "is paused until its owner has a key again",
+                Some("own_links") => "goes on hearing of its owner's links",
+                _ => "goes on hearing of all links",
+            };
+            eprintln!("  carom webhooks delete {}    # {} {state}", text(&hook["id"]), text(&hook["url"]));
+        }
+    }
+    Ok(())
 }

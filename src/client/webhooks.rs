@@ -42,6 +42,7 @@ impl Webhooks {
                     ("ID", "/id"),
                     ("OWNER", "/owner"),
                     ("URL", "/url"),
+                    ("SCOPE", "/scope"),
                     ("DISABLED", "/disabled"),
                     ("QUEUED", "/queued"),
                     ("DROPPED", "/dropped"),

@@ -1,9 +1,10 @@
 //! The settings that keep bad links out, and those of the calls that Carom makes to others.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use carom_controlplane::{AbuseSettings, WebhookSettings};
+use carom_controlplane::{AbuseSettings, PurgeZone, WebhookSettings};
 use clap::{Args, ValueEnum};
 use ipnet::IpNet;
 use url::Url;
@@ -28,6 +29,14 @@ pub struct AbuseOptions {
     /// What becomes of a new destination while that service is down
     #[arg(long, env = "CAROM_SAFE_BROWSING_DOWN", default_value = "allow")]
     safe_browsing_down: Outage,
+
+    /// Requests to that service that checking links again may take in a day. Those for new links are not counted
+    #[arg(long, env = "CAROM_SAFE_BROWSING_BUDGET", default_value_t = 5000, value_name = "N", value_parser = clap::value_parser!(u32).range(2..))]
+    safe_browsing_budget: u32,
+
+    /// How old that service's word may be while a link stays blocked on it. Its terms allow 30m at most
+    #[arg(long, env = "CAROM_SAFE_BROWSING_MAX_AGE", default_value = "30m", value_name = "DURATION", value_parser = values::listing_age)]
+    safe_browsing_max_age: Duration,
 
     /// How often all destinations are checked again
     #[arg(long, env = "CAROM_RESCREEN_INTERVAL", default_value = "24h", value_name = "DURATION", value_parser = values::duration)]
@@ -79,11 +88,25 @@ pub struct WebhookOptions {
     #[arg(long, env = "CAROM_WEBHOOK_ALLOW", value_name = "CIDR,...", value_delimiter = ',', value_parser = values::network)]
     webhook_allow: Vec<IpNet>,
 
-    /// Post each changed link's address here, as Cloudflare's purge_cache takes it
+    /// Post each changed link's address here, as Cloudflare's purge_cache takes it, unless its domain has a --purge-zone
     #[arg(long, env = "CAROM_PURGE_URL", value_name = "URL", value_parser = values::server_url)]
     purge_url: Option<Url>,
 
-    /// The bearer token for --purge-url
+    /// The purge address of each domain that is in a zone of its own
+    #[arg(long, env = "CAROM_PURGE_ZONE", value_name = "HOST=URL,...", value_delimiter = ',', value_parser = values::purge_zone)]
+    purge_zone: Vec<(String, Url)>,
+
+    /// The bearer token of each --purge-zone for which --purge-token will not do
+    #[arg(
+        long,
+        env = "CAROM_PURGE_ZONE_TOKEN",
+        value_name = "HOST=TOKEN,...",
+        value_delimiter = ',',
+        hide_env_values = true
+    )]
+    purge_zone_token: Vec<String>,
+
+    /// The bearer token for --purge-url and --purge-zone
     #[arg(long, env = "CAROM_PURGE_TOKEN", value_name = "TOKEN", hide_env_values = true)]
     purge_token: Option<String>,
 }
@@ -98,6 +121,8 @@ impl AbuseOptions {
                 .transpose()?,
             safe_browsing_url: values::without_final_slash(&self.safe_browsing_url),
             needs_safe_browsing: self.safe_browsing_down == Outage::Refuse,
+            safe_browsing_budget: self.safe_browsing_budget,
+            safe_browsing_max_age: self.safe_browsing_max_age,
             rescreen_interval: self.rescreen_interval,
             flag_clicks: self.flag_clicks,
             creates_per_key: self.creates_per_key,
@@ -113,11 +138,41 @@ impl AbuseOptions {
 
 impl WebhookOptions {
     pub fn settings(self) -> Result<WebhookSettings, UsageError> {
-        let purge = match (self.purge_url, self.purge_token) {
-            (Some(url), Some(token)) => Some((url.into(), values::secret("--purge-token", &token)?)),
-            (None, None) => None,
+        Ok(WebhookSettings { purge: self.purge_zones()?, allowed_ranges: self.webhook_allow })
+    }
+
+    fn purge_zones(&self) -> Result<Vec<PurgeZone>, UsageError> {
+        let common_token = self.purge_token.as_ref().map(|token| values::secret("--purge-token", token)).transpose()?;
+        let (mut own_tokens, mut zones) = (self.zone_tokens()?, Vec::<PurgeZone>::new());
+        for (host, url) in &self.purge_zone {
+            if zones.iter().any(|zone| zone.host.as_ref() == Some(host)) {
+                return Err(UsageError(format!("--purge-zone names {host} twice")));
+            }
+            let token = own_tokens.remove(host).or_else(|| common_token.clone());
+            let token = token
+                .ok_or_else(|| UsageError(format!("--purge-zone {host} needs --purge-token or --purge-zone-token")))?;
+            zones.push(PurgeZone { host: Some(host.clone()), url: url.to_string(), token });
+        }
+        if let Some(host) = own_tokens.keys().next() {
+            return Err(UsageError(format!("--purge-zone-token names {host}, which has no --purge-zone")));
+        }
+        match (&self.purge_url, common_token) {
+            (Some(url), Some(token)) => zones.push(PurgeZone { host: None, url: url.to_string(), token }),
+            (None, None) => {}
+            (None, Some(_)) if !zones.is_empty() => {}
             _ => return Err(UsageError("--purge-url and --purge-token need each other".into())),
+        }
+        Ok(zones)
+    }
+
+    /// Parsed here and not by clap, whose error would repeat the token.
+    fn zone_tokens(&self) -> Result<HashMap<String, String>, UsageError> {
+        let parse = |pair: &String| {
+            let parts = pair.split_once('=').and_then(|(host, token)| Some((values::domain_host(host).ok()?, token)));
+            let (host, token) =
+                parts.ok_or_else(|| UsageError("--purge-zone-token: write each as HOST=TOKEN".into()))?;
+            Ok((host, values::secret("--purge-zone-token", token)?))
         };
-        Ok(WebhookSettings { allowed_ranges: self.webhook_allow, purge })
+        self.purge_zone_token.iter().map(parse).collect()
     }
 }

@@ -35,6 +35,25 @@ pub fn shared_cache(text: &str) -> Result<Duration, &'static str> {
     duration(text).ok().filter(|kept| (1..=600).contains(&kept.as_secs())).ok_or("write a duration from 1s to 10m")
 }
 
+/// The terms of Safe Browsing set the upper bound.
+pub fn listing_age(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_secs(1)..=Duration::from_secs(1800);
+    duration(text).ok().filter(|age| allowed.contains(age)).ok_or("write a duration from 1s to 30m")
+}
+
+/// A domain's host, and the address of its purge call.
+pub fn purge_zone(text: &str) -> Result<(String, Url), &'static str> {
+    let (host, url) =
+        text.split_once('=').ok_or("write HOST=URL, like go.example=https://cdn.example/zones/1/purge_cache")?;
+    Ok((domain_host(host)?, server_url(url.trim())?))
+}
+
+/// The host of a domain of this server, spelt as it is stored.
+pub fn domain_host(text: &str) -> Result<String, &'static str> {
+    let host = url::Host::parse(text.trim().trim_end_matches('.'));
+    host.map(|host| host.to_string()).map_err(|_| "write a domain's host without https:// or a port, like go.example")
+}
+
 pub fn word(text: &str) -> Result<String, &'static str> {
     Some(text.trim().to_owned())
         .filter(|word| word.chars().any(char::is_alphanumeric))

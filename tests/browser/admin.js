@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
-import { api, browse, EDGE, KEY, press, see, visit } from "./support.js";
+import { api, browse, EDGE, KEY, press, SERVER, see, visit } from "./support.js";
 
 await browse(async (page) => {
   const signIn = async (key) => {
@@ -59,7 +59,30 @@ await browse(async (page) => {
 
   await page.goto("/fleet");
   await see(page, "1 of 1");
+  const leaked = await api("POST /v1/keys", { owner: "bob" });
+  const hook = JSON.stringify({ url: "http://localhost:9/bob" });
+  await fetch(`${SERVER}/v1/webhooks`, {
+    method: "POST",
+    body: hook,
+    headers: { Authorization: `Bearer ${leaked.key}` },
+  });
   await page.goto("/keys");
+  await press(page, "Delete");
+  await see(page.getByRole("dialog"), "Its webhook will stay");
+  await press(page.getByRole("dialog"), "Delete");
+  await see(page, "Only the admin key");
+  await page.goto("/webhooks");
+  await see(page, "Hears nothing until this owner has a key again");
+  await api("POST /v1/keys", { owner: "bob" });
+  await page.goto("/keys");
+  await press(page, "Delete with its webhook");
+  await press(page.getByRole("dialog"), "Delete with its webhook");
+  await see(page, "Only the admin key");
+  assert.deepEqual(
+    (await api("GET /v1/webhooks")).webhooks.map(({ owner }) => owner),
+    ["admin"],
+  );
+
   await page.getByLabel("Owner").fill("ann");
   await page.getByLabel("Role").selectOption("viewer");
   await press(page, "Make a key");

@@ -46,6 +46,53 @@ fn a_cdn_may_keep_only_plain_redirects_and_is_told_of_each_change() {
 }
 
 #[test]
+fn each_domain_is_purged_in_its_own_zone_and_a_failing_zone_keeps_no_other_from_it() {
+    let cdn = Receiver::start(|call| (if call.head.starts_with("POST /broken ") { 500 } else { 200 }, Vec::new()));
+    let at = format!("http://{}", cdn.address);
+    let control = Carom::control(&format!(
+        "--purge-url {at}/main --purge-token common --purge-zone Go.example={at}/go,down.example={at}/broken --purge-zone-token go.example=own"
+    ));
+    let hosts = ["s.example", "go.example", "down.example", "sub.s.example"];
+    for host in hosts {
+        if host != hosts[0] {
+            control.api("POST /v1/domains", json!({ "host": host })).json(201);
+        }
+        control.create(json!({ "alias": "a", "url": "example.org", "domain": host }));
+    }
+    // One transaction queues all four.
+    control.api("POST /v1/blocks", json!({ "host": "example.org", "reason": "x" })).json(200);
+    let describe = |call: &Call| {
+        let files = serde_json::from_str::<Value>(&call.body).unwrap()["files"].take();
+        format!("{} {} {files}", call.head.split(' ').nth(1).unwrap(), call.header("authorization").unwrap())
+    };
+    let mut calls: Vec<_> = cdn.await_calls(5).iter().map(describe).collect();
+    calls.sort();
+    assert_eq!(
+        calls,
+        [
+            r#"/broken Bearer common ["https://down.example/a"]"#,
+            r#"/broken Bearer common ["https://down.example/a"]"#,
+            r#"/go Bearer own ["https://go.example/a"]"#,
+            r#"/main Bearer common ["https://s.example/a"]"#,
+            r#"/main Bearer common ["https://sub.s.example/a"]"#,
+        ]
+    );
+    control.await_log("has not purged 1 links of down.example");
+
+    for (options, words) in [
+        (format!("--purge-zone {at}"), "HOST=URL"),
+        (format!("--purge-zone go.example={at}"), "needs --purge-token"),
+        (format!("--purge-zone go.example={at},GO.example={at} --purge-token t"), "twice"),
+        (format!("--purge-zone go.example={at} --purge-zone-token hunter2"), "HOST=TOKEN"),
+        ("--purge-zone-token go.example=hunter2".into(), "has no --purge-zone"),
+    ] {
+        assert!(
+            !Output::of(&mut Carom::new_control(&options).command()).expect(2).says(words).stderr.contains("hunter2")
+        );
+    }
+}
+
+#[test]
 fn only_what_a_cdns_cache_answered_is_counted_and_only_once() {
     let control = Carom::control("");
     control.alias("café");

@@ -34,6 +34,12 @@ fn every_page_fits_a_phone_and_a_desktop_and_shows_markup_as_text() {
 }
 
 #[test]
+fn without_its_scripts_no_form_puts_what_was_typed_into_an_address() {
+    let options = format!("--oidc-issuer http://127.0.0.1:{} --oidc-client-id carom --oidc-members *", free_port());
+    drive("scriptless", &Carom::serve(&options), "");
+}
+
+#[test]
 fn only_listed_people_with_verified_addresses_sign_in_through_openid_connect() {
     let issuer = format!("http://127.0.0.1:{}", free_port());
     let options = format!(

@@ -79,11 +79,13 @@ fn safe_browsing(listed: Arc<Mutex<Option<&'static str>>>) -> Receiver {
         } else if url.path() != "/v5/urls:search" || !(1..=50).contains(&asked.len()) {
             return (400, Vec::new());
         }
-        // SearchUrlsResponse { 1: ThreatUrl { 1: url, 2: [SOCIAL_ENGINEERING] }, 2: Duration { 1: 1 s } }
+        // SearchUrlsResponse { 1: ThreatUrl { 1: url, 2: [SOCIAL_ENGINEERING] }, 2: Duration { 1: seconds } }
         let field = |tag: u8, bytes: &[u8]| [&[tag << 3 | 2, bytes.len() as u8], bytes].concat();
         let threat = field(1, &[field(1, format!("{host}/").as_bytes()), field(2, &[2])].concat());
         let threats = if asked.iter().any(|url| url.contains(host)) { threat } else { Vec::new() };
-        (200, [threats, field(2, &[8, 1])].concat())
+        // A listing may be kept for an hour, which is more than the terms allow a block to rest on.
+        let seconds: &[u8] = if threats.is_empty() { &[8, 1] } else { &[8, 0x90, 0x1c] };
+        (200, [threats, field(2, seconds)].concat())
     })
 }
 
@@ -113,4 +115,116 @@ fn safe_browsing_is_asked_at_creation_and_on_a_schedule_and_its_outage_is_a_sett
     assert!(
         service.calls().iter().all(|call| [200, 503].contains(&call.status)) && !lenient.log().contains("test-key")
     );
+}
+
+fn asking(service: &Receiver) -> String {
+    format!("--safe-browsing-key test-key --safe-browsing-url http://{}", service.address)
+}
+
+#[test]
+fn only_the_warning_of_a_link_that_google_lists_names_google() {
+    let listed = Arc::new(Mutex::new(Some("none.example")));
+    let service = safe_browsing(listed.clone());
+    let server = Carom::serve(&format!("{} --rescreen-interval 300ms", asking(&service)));
+    server.create(json!({ "alias": "listed", "url": "turned.example", "forward_path": true }));
+    server.alias("reported");
+    server.api("POST /v1/links/reported/block", json!({ "reason": "spam" })).json(200);
+    *listed.lock().unwrap() = Some("turned.example");
+    eventually("it is blocked", || server.status_of("listed") == 403);
+    let check = || {
+        for path in ["/listed", "/listed/beneath", "/listed+"] {
+            let page = server.visit(path);
+            let has_all = ["Advisory provided by Google", "suspected", "cannot guarantee"]
+                .iter()
+                .all(|words| page.body.contains(words));
+            assert!(page.status == 403 && has_all && !page.body.contains("turned.example"), "{}", page.body);
+        }
+        assert!(server.status_of("reported") == 403 && !server.visit("/reported").body.contains("Google"));
+    };
+    check();
+    server.publish();
+    check();
+    server.api("POST /v1/links", json!({ "url": "turned.example/x" })).problem(422, "Advisory provided by Google");
+}
+
+fn blocks_follow_the_listing(options: &str) {
+    let listed = Arc::new(Mutex::new(Some("none.example")));
+    let service = safe_browsing(listed.clone());
+    let options = format!("{} --rescreen-interval 300ms --safe-browsing-max-age 3s {options}", asking(&service));
+    let control = listing("", &options).started();
+    let codes = ["free", "single", "bulk", "listed"];
+    for code in codes {
+        control.create(json!({ "alias": code, "url": format!("{code}.turned.example") }));
+    }
+    let blocked = || codes.map(|code| control.read(&format!("/v1/links/{code}"))["status"] == "blocked");
+    *listed.lock().unwrap() = Some("turned.example");
+    eventually("all are blocked", || blocked() == [true; 4]);
+
+    // The operator has reasons of their own for three of them.
+    control.api("POST /v1/links/single/block", json!({ "reason": "seen it" })).json(200);
+    control.api("POST /v1/blocks", json!({ "host": "bulk.turned.example", "reason": "seen it" })).json(200);
+    fs::write(control.path("list"), "listed.turned.example\n").unwrap();
+    control.await_log("the blocklists now have 1");
+    *listed.lock().unwrap() = Some("none.example");
+    eventually("the block is lifted", || blocked() == [false, true, true, true]);
+    let events = |code: &str| control.read(&format!("/v1/links/{code}/history"))["history"].to_string();
+    assert!(
+        events("free").contains("link.unblocked")
+            && !codes[1..].iter().any(|code| events(code).contains("link.unblocked"))
+    );
+}
+
+#[test]
+fn a_block_ends_when_google_no_longer_lists_the_destination_unless_the_operator_has_blocked_it_too() {
+    blocks_follow_the_listing("");
+}
+
+#[test]
+#[ignore = "make test-cluster"]
+fn blocks_follow_the_listing_in_postgresql() {
+    let postgres = Engine::start("postgres");
+    blocks_follow_the_listing(&format!("--store {}", postgres.url()));
+}
+
+#[test]
+fn a_block_that_cannot_be_confirmed_lapses_and_returns_with_the_service_also_after_a_restart() {
+    let listed = Arc::new(Mutex::new(Some("turned.example")));
+    let (service, mut control) = (safe_browsing(listed.clone()), Carom::control(""));
+    let links: Vec<_> = (0..40).map(|n| json!({ "url": format!("turned.example/{n}") })).collect();
+    control.api("POST /v1/batch", json!({ "links": links })).json(200);
+    let blocked =
+        |control: &Carom| control.read("/v1/links?status=blocked&limit=100")["links"].as_array().unwrap().len();
+    control.stop();
+    control.words.extend(format!("{} --safe-browsing-max-age 2s", asking(&service)).split(' ').map(String::from));
+    control.start();
+    eventually("the first round has blocked them", || blocked(&control) == 40);
+    // Each request, the round's and every confirmation, deals with all of them.
+    assert!(service.await_calls(2).iter().all(|call| call.head.matches("urls=").count() == 40));
+
+    *listed.lock().unwrap() = None;
+    eventually("the blocks have lapsed", || blocked(&control) == 0);
+    control.kill();
+    *listed.lock().unwrap() = Some("turned.example");
+    // The next round is a day away.
+    control.start();
+    eventually("they are blocked again", || blocked(&control) == 40);
+}
+
+#[test]
+fn checking_again_keeps_to_its_budget_and_its_place_through_a_restart_and_new_links_are_still_checked() {
+    let (service, mut control) = (safe_browsing(Arc::new(Mutex::new(Some("phish.example")))), Carom::control(""));
+    control.create_many(260);
+    control.words.extend(format!("{} --safe-browsing-budget 0", asking(&service)).split(' ').map(String::from));
+    // Rounds get half of the budget.
+    for (budget, requests) in [("4", 2), ("4", 2), ("8", 4)] {
+        control.kill();
+        *control.words.last_mut().unwrap() = budget.into();
+        control.start();
+        control.await_log("--safe-browsing-budget is spent");
+        assert_eq!(service.calls().len(), requests);
+    }
+    let calls = service.calls();
+    let asked = calls.iter().flat_map(|call| call.head.split(' ').nth(1).unwrap().split(['?', '&']).skip(1));
+    assert_eq!(asked.collect::<std::collections::HashSet<_>>().len(), 200);
+    control.api("POST /v1/links", json!({ "url": "phish.example" })).problem(422, "Safe Browsing");
 }

@@ -11,6 +11,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::Blocklist;
+use super::advisories::take_over;
 use crate::control::App;
 use crate::http::{JsonBody, Problem, check_text};
 use crate::keys::Caller;
@@ -20,21 +21,20 @@ pub fn router() -> OpenApiRouter<App> {
     OpenApiRouter::new().routes(routes!(block_links))
 }
 
-/// Goes through the links below `before_id` that are not blocked, and lowers that as it goes. `object` gets a page's
+/// Goes through the links that are not blocked, newest first. `object` gets a page's
 /// addresses, and gives a reason for each that is not to be followed. Unless that goes `by_address`, an archived link's
 /// stub stands in for them. Gives the number of links that it blocked.
 pub async fn block_where<F>(
     app: &App,
     owner: Option<String>,
     by_address: bool,
-    before_id: &mut i64,
     by: &str,
     object: impl Fn(Vec<String>) -> F,
 ) -> Result<u64, Problem>
 where
     F: Future<Output = Result<HashMap<String, String>, Problem>>,
 {
-    let (mut page, mut blocked) = (app.store.destinations(owner.clone(), *before_id).await?, 0);
+    let (mut page, mut blocked) = (app.store.destinations(owner.clone(), i64::MAX).await?, 0);
     // The links that are not archived are blocked even if the archive is away.
     let mut unread = Ok(());
     while let Some(&(last_id, _)) = page.last() {
@@ -50,7 +50,6 @@ where
         for part in found.chunks(TOMBSTONE_STEP as usize) {
             blocked += app.store.block(part.to_vec(), by.into()).await?;
         }
-        *before_id = if unread.is_ok() { last_id } else { *before_id };
         page = next.await.map_err(Problem::unavailable)??;
     }
     unread.map(|()| blocked).map_err(|error| {
@@ -104,7 +103,11 @@ async fn block_links(
             let listed = urls.into_iter().filter(|url| list.as_ref().is_none_or(|list| list.lists(url)));
             std::future::ready(Ok(listed.map(|url| (url, reason.clone())).collect()))
         };
-        block_where(&blocking, owner, list.is_some(), &mut { i64::MAX }, &caller.owner, object).await
+        // Before, so that none loses its block behind the pass; and after, for those that Safe Browsing has blocked meanwhile.
+        take_over(&blocking, owner.as_deref(), list.as_ref(), &reason, &caller.owner).await?;
+        let blocked = block_where(&blocking, owner.clone(), list.is_some(), &caller.owner, object).await?;
+        take_over(&blocking, owner.as_deref(), list.as_ref(), &reason, &caller.owner).await?;
+        Ok::<_, Problem>(blocked)
     });
     let blocked = blocked.await.map_err(Problem::unavailable)??;
     Ok((app.fleet.receipt(app.store.log().await?.head).await?, Json(Blocked { blocked })))

@@ -1,4 +1,4 @@
-//! Checks all destinations again, when a list changes or their time has come.
+//! Checks all destinations against the blocklists again, when a list changes or their time has come.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -9,7 +9,8 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
 
 use super::blocks::block_where;
-use super::{AbuseSettings, Blocklist};
+use super::screen::Objections;
+use super::{AbuseSettings, Blocklist, block_reason};
 use crate::background::Lease;
 use crate::control::App;
 use crate::domains;
@@ -19,8 +20,6 @@ use crate::links::Revision;
 
 const CHECK_EVERY: Duration = Duration::from_millis(200);
 
-/// A server that is restarted more often than its interval must still get round to it.
-const FIRST_RESCREEN: Duration = Duration::from_secs(3600);
 const RETRY_AFTER: Duration = Duration::from_secs(60);
 
 pub type Stamps = Vec<Option<(u64, u64, i64, i64)>>;
@@ -33,27 +32,9 @@ pub fn stamps(paths: &[PathBuf]) -> Stamps {
 }
 
 pub fn start(app: &App, settings: &AbuseSettings) {
-    let (stop, interval) = (app.stop.clone(), settings.rescreen_interval);
     if !settings.blocklists.is_empty() {
-        tokio::spawn(stop.clone().run_until_cancelled_owned(follow_the_lists(
-            app.clone(),
-            settings.blocklists.clone(),
-            interval,
-        )));
-    }
-    if settings.safe_browsing_key.is_some() {
-        let (app, lease) = (app.clone(), Lease::seek(&app.store, "asking Safe Browsing again", &stop));
-        tokio::spawn(stop.run_until_cancelled_owned(async move {
-            // A round that an outage or a quota has cut short goes on from where it was.
-            let (mut pause, mut before_id) = (interval.min(FIRST_RESCREEN), i64::MAX);
-            loop {
-                sleep(pause).await;
-                lease.until_held().await;
-                let is_done = rescreen(&app, true, &mut before_id).await;
-                (pause, before_id) =
-                    if is_done { (interval, i64::MAX) } else { (interval.min(RETRY_AFTER), before_id) };
-            }
-        }));
+        let follow = follow_the_lists(app.clone(), settings.blocklists.clone(), settings.rescreen_interval);
+        tokio::spawn(app.stop.clone().run_until_cancelled_owned(follow));
     }
 }
 
@@ -80,28 +61,21 @@ async fn follow_the_lists(app: App, paths: Vec<PathBuf>, interval: Duration) {
         }
         // The files of the control plane that has the job may not have changed yet.
         if Instant::now() >= due && (std::mem::take(&mut is_changed) || lease.is_held()) {
-            due = Instant::now()
-                + if rescreen(&app, false, &mut { i64::MAX }).await { pause } else { pause.min(RETRY_AFTER) };
+            due = Instant::now() + if rescreen(&app).await { pause } else { pause.min(RETRY_AFTER) };
         }
         sleep(CHECK_EVERY).await;
     }
 }
 
 /// Blocks the links that lead anywhere listed. False if it could not get through all.
-async fn rescreen(app: &App, by_safe_browsing: bool, before_id: &mut i64) -> bool {
+async fn rescreen(app: &App) -> bool {
     let object = |urls: Vec<String>| async move {
-        let objections = match by_safe_browsing {
-            true => match app.screen.ask_safe_browsing(urls).await {
-                (objections, None) => objections,
-                (_, Some(cause)) => return Err(Problem::unavailable(cause)),
-            },
-            false => app.screen.on_the_blocklist(&urls.iter().map(String::as_str).collect::<Vec<_>>()),
-        };
-        Ok(objections.into_iter().map(|(url, cause)| (url, format!("a destination {cause}"))).collect())
+        let objections = app.screen.on_the_blocklist(&urls.iter().map(String::as_str).collect::<Vec<_>>());
+        Ok::<Objections, Problem>(objections.into_iter().map(|(url, cause)| (url, block_reason(&cause))).collect())
     };
     let all = async {
         domains::drop_pages(app, &object(app.site.pages()).await?).await?;
-        block_where(app, None, true, before_id, Revision::SERVER, object).await
+        block_where(app, None, true, Revision::SERVER, object).await
     };
     match all.await {
         Ok(0) => {}

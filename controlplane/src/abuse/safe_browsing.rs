@@ -6,9 +6,13 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use prost::Message;
+use tokio::task::spawn_blocking;
 use ureq::Agent;
 
+use super::budget::{Budget, Purpose};
+use super::screen::Objections;
 use crate::limits::{BODY_BYTES, SCREEN_REQUEST_TIMEOUT};
+use crate::store::StoreError;
 
 /// What the service takes in one request, and what keeps that request's own address short enough for it.
 pub const URLS_PER_REQUEST: usize = 50;
@@ -32,6 +36,9 @@ struct Found {
 
 #[derive(prost::Message)]
 struct Threat {
+    /// What is listed: an address that was asked about, or a host and a path that it lies beneath.
+    #[prost(string, tag = "1")]
+    url: String,
     #[prost(int32, repeated, tag = "2")]
     threat_types: Vec<i32>,
 }
@@ -42,21 +49,60 @@ struct Seconds {
     seconds: u64,
 }
 
-/// What a listed address is listed for.
-pub type Finding = Option<&'static str>;
+impl Threat {
+    fn kind(&self) -> &'static str {
+        match self.threat_types.first() {
+            Some(1) => "malware",
+            Some(2) => "phishing",
+            _ => "harmful software",
+        }
+    }
+
+    /// Whether this listing is plainly the address's own. A listed host stands for its subdomains too, and a listed path
+    /// that ends in a slash for all beneath it.
+    fn covers(&self, url: &str) -> bool {
+        let listed = self.url.strip_prefix("https://").or(self.url.strip_prefix("http://")).unwrap_or(&self.url);
+        let (Some((host, path)), Ok(url)) = (listed.split_once('/'), url::Url::parse(url)) else { return false };
+        let start = url.host_str().and_then(|own| own.strip_suffix(host));
+        let own_path = url[url::Position::BeforePath..url::Position::AfterQuery].strip_prefix('/').unwrap_or_default();
+        let is_folder = path.is_empty() || path.ends_with('/');
+        start.is_some_and(|start| start.is_empty() || start.ends_with('.'))
+            && (own_path == path || is_folder && own_path.starts_with(path))
+    }
+}
+
+/// What an address is listed for, if it is listed.
+type Finding = Option<&'static str>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SearchError {
+    #[error("{0}")]
+    Outage(String),
+    #[error("today's --safe-browsing-budget is spent")]
+    OverBudget,
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+struct Outage {
+    pause: Duration,
+    until: Instant,
+    cause: String,
+}
 
 pub struct SafeBrowsing {
     agent: Agent,
     url: String,
     key: String,
-    /// By a hash of the address, with the time until which the service lets it stand.
+    /// The longest that a listing is remembered, whatever the service allows. It adds to the age of every block.
+    listing_ttl: Duration,
+    /// By a hash of the address, with the time until which it stands.
     remembered: Mutex<HashMap<u128, (Finding, Instant)>>,
-    /// The last pause, its end, and its cause.
-    outage: Mutex<Option<(Duration, Instant, String)>>,
+    outage: Mutex<Option<Outage>>,
 }
 
 impl SafeBrowsing {
-    pub fn new(url: &str, key: &str) -> Self {
+    pub fn new(url: &str, key: &str, max_age: Duration) -> Self {
         let config = Agent::config_builder()
             .timeout_global(Some(SCREEN_REQUEST_TIMEOUT))
             .max_redirects(0)
@@ -65,61 +111,101 @@ impl SafeBrowsing {
             agent: config.build().into(),
             url: format!("{url}/v5/urls:search"),
             key: key.into(),
+            listing_ttl: max_age / 30,
             remembered: Mutex::default(),
             outage: Mutex::default(),
         }
     }
 
-    /// One finding for each of at most [`URLS_PER_REQUEST`] addresses. This blocks.
-    pub fn search(&self, urls: &[String]) -> Result<Vec<Finding>, String> {
-        let hash = |url: &String| xxhash_rust::xxh3::xxh3_128(url.as_bytes());
-        let recall = |url: &String| {
-            self.remembered.lock().get(&hash(url)).filter(|(_, until)| *until > Instant::now()).map(|known| known.0)
-        };
-        if let Some(all) = urls.iter().map(recall).collect() {
-            return Ok(all);
-        }
-        let parameter = |url: &String| format!("urls={}", utf8_percent_encode(&as_visited(url), NON_ALPHANUMERIC));
-        let query = urls.iter().map(parameter).collect::<Vec<_>>().join("&");
-        let found = (query.len() <= QUERY_BYTES).then(|| self.ask(&query)).transpose()?;
-        // The reply names what is listed, which may be only the start of an address, so halving finds out whose it is.
-        let Some(found) = found.filter(|found| found.threats.is_empty() || urls.len() == 1) else {
-            let (first, second) = urls.split_at(urls.len() / 2);
-            return Ok([self.search(first)?, self.search(second)?].concat());
-        };
-        let finding = found.threats.first().map(|threat| match threat.threat_types.first() {
-            Some(1) => "malware",
-            Some(2) => "phishing",
-            _ => "harmful software",
+    /// Gives those of the addresses that are listed. It makes one request at a time, and charges each to `account`.
+    pub async fn search(
+        &self,
+        mut urls: Vec<String>,
+        account: Option<(&Budget, Purpose)>,
+    ) -> Result<Objections, SearchError> {
+        let mut objections = Objections::new();
+        urls.sort_unstable();
+        urls.dedup();
+        urls.retain(|url| {
+            let known = self.recall(url);
+            objections.extend(known.flatten().map(|kind| (url.clone(), objection(kind))));
+            known.is_none() && url.starts_with("http")
         });
-        let until = Instant::now() + Duration::from_secs(found.cache_duration.unwrap_or_default().seconds.min(86_400));
+        let mut batches: Vec<Vec<String>> = urls.chunks(URLS_PER_REQUEST).map(<[String]>::to_vec).collect();
+        while let Some(mut batch) = batches.pop() {
+            let (query, size) = (query_for(&batch), batch.len());
+            if query.len() <= QUERY_BYTES {
+                let found = self.ask(query, account).await?;
+                let ttl = Duration::from_secs(found.cache_duration.map_or(0, |ttl| ttl.seconds).min(86_400));
+                if found.threats.is_empty() {
+                    batch.iter().for_each(|url| self.remember(url, None, ttl));
+                    continue;
+                }
+                batch.retain(|url| {
+                    let kind = found.threats.iter().find(|threat| size == 1 || threat.covers(url)).map(Threat::kind);
+                    if let Some(kind) = kind {
+                        self.remember(url, Some(kind), ttl.min(self.listing_ttl));
+                        objections.insert(url.clone(), objection(kind));
+                    }
+                    kind.is_none()
+                });
+            }
+            // Only a reply without threats clears an address, since the service may match a spelling that `covers` does not.
+            // So the rest is asked about again, in halves if this has not made it any smaller.
+            if batch.len() == size {
+                batches.push(batch.split_off(size / 2));
+            }
+            batches.extend(Some(batch).filter(|batch| !batch.is_empty()));
+        }
+        Ok(objections)
+    }
+
+    fn recall(&self, url: &str) -> Option<Finding> {
+        let (finding, until) = *self.remembered.lock().get(&xxhash_rust::xxh3::xxh3_128(url.as_bytes()))?;
+        (until > Instant::now()).then_some(finding)
+    }
+
+    fn remember(&self, url: &str, finding: Finding, ttl: Duration) {
         let mut remembered = self.remembered.lock();
         if remembered.len() >= REMEMBERED_URLS {
             remembered.clear();
         }
-        remembered.extend(urls.iter().map(|url| (hash(url), (finding, until))));
-        Ok(vec![finding; urls.len()])
+        remembered.insert(xxhash_rust::xxh3::xxh3_128(url.as_bytes()), (finding, Instant::now() + ttl));
     }
 
-    fn ask(&self, query: &str) -> Result<Found, String> {
-        let last = self.outage.lock().clone();
-        if let Some((_, _, cause)) = last.as_ref().filter(|(_, until, _)| *until > Instant::now()) {
-            return Err(cause.clone());
+    async fn ask(&self, query: String, account: Option<(&Budget, Purpose)>) -> Result<Found, SearchError> {
+        let pause = match &*self.outage.lock() {
+            Some(outage) if outage.until > Instant::now() => return Err(SearchError::Outage(outage.cause.clone())),
+            Some(outage) => BACKOFF.1.min(2 * outage.pause),
+            None => BACKOFF.0,
+        };
+        if let Some((budget, purpose)) = account {
+            budget.spend(purpose).await?;
         }
-        let reply = self
+        let request = self
             .agent
             .get(format!("{}?{query}", self.url))
             .header("x-goog-api-key", &self.key)
-            .header("accept", "application/x-protobuf")
-            .call();
-        let body = reply.and_then(|reply| reply.into_body().into_with_config().limit(BODY_BYTES as u64).read_to_vec());
-        let found = body
-            .map_err(|error| error.to_string())
-            .and_then(|body| Found::decode(&body[..]).map_err(|error| error.to_string()));
-        let pause = last.map_or(BACKOFF.0, |(pause, ..)| BACKOFF.1.min(2 * pause));
-        *self.outage.lock() = found.as_ref().err().map(|cause| (pause, Instant::now() + pause, cause.clone()));
-        found.inspect_err(|cause| tracing::warn!("Safe Browsing cannot be asked for {} s: {cause}", pause.as_secs()))
+            .header("accept", "application/x-protobuf");
+        let call = move || {
+            let body = request
+                .call()
+                .and_then(|reply| reply.into_body().into_with_config().limit(BODY_BYTES as u64).read_to_vec());
+            Found::decode(&body.map_err(|error| error.to_string())?[..]).map_err(|error| error.to_string())
+        };
+        let found = spawn_blocking(call).await.unwrap_or_else(|error| Err(error.to_string()));
+        *self.outage.lock() =
+            found.as_ref().err().map(|cause| Outage { pause, until: Instant::now() + pause, cause: cause.clone() });
+        found.map_err(|cause| {
+            tracing::warn!("Safe Browsing cannot be asked for {} s: {cause}", pause.as_secs());
+            SearchError::Outage(cause)
+        })
     }
+}
+
+fn query_for(urls: &[String]) -> String {
+    let parameter = |url: &String| format!("urls={}", utf8_percent_encode(&as_visited(url), NON_ALPHANUMERIC));
+    urls.iter().map(parameter).collect::<Vec<_>>().join("&")
 }
 
 /// Resolved before it is cut, since padding that a browser drops could push the host or the path beyond the cut.
@@ -128,8 +214,36 @@ fn as_visited(url: &str) -> String {
     resolved.as_deref().unwrap_or(url).chars().take(URL_BYTES).collect()
 }
 
+/// Owners read this, so the service's terms apply to it: it claims no certainty, and it has the attribution.
+fn objection(kind: &str) -> String {
+    format!(
+        "is listed by Google Safe Browsing, for {kind}, and may be unsafe; that list can be wrong. \
+         Advisory provided by Google: https://developers.google.com/safe-browsing/v4/advisory"
+    )
+}
+
 /// Whether a link's `block_reason` says that it is blocked on the word of Safe Browsing. Such reasons are stored, so
 /// their beginning never changes.
 pub fn is_safe_browsing_reason(reason: &str) -> bool {
     reason.starts_with("a destination is listed by Google Safe Browsing")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_listing_covers_subdomains_and_what_is_beneath_a_folder_and_nothing_that_only_looks_alike() {
+        for (listed, url, is_covered) in [
+            ("bad.example/", "https://www.bad.example:8443/a?b", true),
+            ("https://bad.example/a?b", "http://bad.example/a?b#c", true),
+            ("docs.example/forms/", "https://docs.example/forms/1", true),
+            ("bad.example/", "https://notbad.example/", false),
+            ("bad.example/", "https://good.example/bad.example/", false),
+            ("docs.example/forms/1", "https://docs.example/forms/12", false),
+            ("", "https://good.example/", false),
+        ] {
+            assert_eq!(Threat { url: listed.into(), threat_types: vec![2] }.covers(url), is_covered, "{listed} {url}");
+        }
+    }
 }

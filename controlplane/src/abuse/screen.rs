@@ -6,11 +6,10 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use futures_util::{StreamExt, stream};
-use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::rescreen::{Stamps, stamps};
-use super::safe_browsing::{Finding, SafeBrowsing, URLS_PER_REQUEST};
+use super::safe_browsing::{SafeBrowsing, URLS_PER_REQUEST};
 use super::{AbuseSettings, Blocklist};
 
 use crate::http::Problem;
@@ -25,7 +24,7 @@ pub struct Screen {
     pub(super) blocklist: ArcSwap<Blocklist>,
     /// Of the files, from before they were read.
     pub(super) first_stamps: Stamps,
-    safe_browsing: Option<Arc<SafeBrowsing>>,
+    pub(super) safe_browsing: Option<Arc<SafeBrowsing>>,
     needs_safe_browsing: bool,
 }
 
@@ -37,10 +36,9 @@ impl Screen {
         Ok(Self {
             first_stamps: stamps(&settings.blocklists),
             blocklist: ArcSwap::from_pointee(Blocklist::read(&settings.blocklists)?),
-            safe_browsing: settings
-                .safe_browsing_key
-                .as_ref()
-                .map(|key| Arc::new(SafeBrowsing::new(&settings.safe_browsing_url, key))),
+            safe_browsing: settings.safe_browsing_key.as_ref().map(|key| {
+                Arc::new(SafeBrowsing::new(&settings.safe_browsing_url, key, settings.safe_browsing_max_age))
+            }),
             needs_safe_browsing: settings.needs_safe_browsing,
         })
     }
@@ -97,22 +95,16 @@ impl Screen {
     }
 
     /// Also gives the cause, if it could not ask about all.
-    pub(super) async fn ask_safe_browsing(&self, mut urls: Vec<String>) -> (Objections, Option<String>) {
+    async fn ask_safe_browsing(&self, urls: Vec<String>) -> (Objections, Option<String>) {
         let Some(service) = self.safe_browsing.clone() else { return Default::default() };
-        urls.retain(|url| url.starts_with("http"));
         let search = move |urls: Vec<String>| {
             let service = service.clone();
-            let ask = move || service.search(&urls).map(|findings| urls.into_iter().zip(findings).collect::<Vec<_>>());
-            async { spawn_blocking(ask).await.map_err(|error| error.to_string())? }
+            async move { service.search(urls, None).await }
         };
         let parts: Vec<_> = urls.chunks(URLS_PER_REQUEST).map(<[String]>::to_vec).collect();
-        let answers: Vec<Result<_, String>> =
-            stream::iter(parts).map(search).buffered(REQUESTS_AT_ONCE).collect().await;
-        let outage = answers.iter().find_map(|answer| answer.as_ref().err().cloned());
-        let object = |(url, finding): (String, Finding)| {
-            Some((url, format!("is listed by Google Safe Browsing, for {}", finding?)))
-        };
-        (answers.into_iter().flatten().flatten().filter_map(object).collect(), outage)
+        let answers: Vec<_> = stream::iter(parts).map(search).buffered(REQUESTS_AT_ONCE).collect().await;
+        let outage = answers.iter().find_map(|answer| answer.as_ref().err().map(ToString::to_string));
+        (answers.into_iter().flatten().flatten().collect(), outage)
     }
 }
 

@@ -8,7 +8,7 @@ use super::link::block_button;
 use super::links::Link;
 use super::viewer::address;
 use super::widgets::{action, alert, badge, empty, heading};
-use super::{Page, Viewer};
+use super::{NO_SCRIPT, Page, Viewer};
 
 #[derive(Deserialize)]
 struct Queue {
@@ -35,7 +35,7 @@ pub async fn page(viewer: &Viewer) -> Page {
             @for report in &queue.reports { (card(viewer, report)) }
             @if let Some(cursor) = &queue.next_cursor { nav.pages aria-label="Pages" { a.button href=(viewer.here_with("cursor", cursor)) { "Older" } } }
         }
-        form.card.stack data-api="POST /v1/blocks" data-done="Links blocked: {blocked}." data-confirm="Block all these links? Each has to be unblocked by itself." autocomplete="off" {
+        form.card.stack method="post" action=(NO_SCRIPT) data-api="POST /v1/blocks" data-done="Links blocked: {blocked}." data-confirm="Block all these links? Each has to be unblocked by itself." autocomplete="off" {
             h2 { "Block in bulk" }
             div.line.inputs {
                 label { "Links to this host" input name="host" placeholder="bad.example" autocapitalize="off"; }

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::widgets::{action, alert, badge, heading};
-use super::{Page, Viewer};
+use super::{NO_SCRIPT, Page, Viewer};
 
 #[derive(Deserialize)]
 struct Domains {
@@ -29,7 +29,7 @@ pub async fn page(viewer: &Viewer) -> Page {
     let Domains { domains } = viewer.get("/v1/domains").await?;
     let content = html! {
         (heading("Domains", "Each has codes of its own. Point its DNS at the edges."))
-        form.card data-api="POST /v1/domains" data-done="Added." autocomplete="off" {
+        form.card method="post" action=(NO_SCRIPT) data-api="POST /v1/domains" data-done="Added." autocomplete="off" {
             div.line.inputs { label { "Host" input name="host" required placeholder="go.example" autocapitalize="off"; } button.primary { "Add a domain" } }
             (alert())
         }
@@ -52,7 +52,7 @@ fn card(domain: &Domain, is_open: bool) -> Markup {
     html! {
         details.card id={ "domain-" (domain.host) } open[is_open] {
             summary { b { (domain.host) } " " @if domain.default { (badge("default")) } }
-            form.stack data-api={ "PATCH " (route) } data-done="Saved." autocomplete="off" {
+            form.stack method="post" action=(NO_SCRIPT) data-api={ "PATCH " (route) } data-done="Saved." autocomplete="off" {
                 div.grid.thirds {
                     @for (name, label, url) in pages { label { (label) input name=(name) value=[url] inputmode="url" placeholder="An error page"; } }
                     label { "robots.txt" textarea name="robots_txt" rows="4" placeholder="User-agent: *\nDisallow:" { (domain.robots_txt.as_deref().unwrap_or_default()) } }

@@ -1,11 +1,11 @@
 //! The page of API keys.
 
 use jiff::Timestamp;
-use maud::html;
+use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::widgets::{action, alert, badge, empty, heading, options, table};
-use super::{Page, Viewer};
+use super::{NO_SCRIPT, Page, Viewer};
 
 const ROLES: [(&str, &str); 3] =
     [("member", "Member: their own links"), ("viewer", "Viewer: only reads those"), ("admin", "Admin: everything")];
@@ -21,28 +21,23 @@ struct Key {
     owner: String,
     role: String,
     created_at: Timestamp,
+    webhooks: Vec<String>,
 }
 
 pub async fn page(viewer: &Viewer) -> Page {
     let Keys { keys } = viewer.get("/v1/keys").await?;
     let row = |key: &Key| {
-        let delete = action(
-            "Delete",
-            &format!("DELETE /v1/keys/{}", key.id),
-            "Deleted.",
-            Some("Delete this key? It stops working at once, and its owner's links stay."),
-        );
         [
             html! { b { (key.owner) } },
             badge(&key.role),
             html! { code { (key.id) } },
             viewer.date(key.created_at),
-            delete,
+            delete_buttons(key),
         ]
     };
     let content = html! {
         (heading("Keys", "A key signs in here and calls the API. Keys with the same owner share their links."))
-        form.card data-api="POST /v1/keys" data-reveal="key" autocomplete="off" {
+        form.card method="post" action=(NO_SCRIPT) data-api="POST /v1/keys" data-reveal="key" autocomplete="off" {
             div.line.inputs {
                 label { "Owner" input name="owner" required maxlength="128" placeholder="A person, a team or a program"; }
                 label { "Role" select name="role" { (options(ROLES, "member")) } }
@@ -56,4 +51,23 @@ pub async fn page(viewer: &Viewer) -> Page {
         }
     };
     Ok(("Keys".into(), content))
+}
+
+fn delete_buttons(key: &Key) -> Markup {
+    let call = format!("DELETE /v1/keys/{}", key.id);
+    let question = "Delete this key? It stops working at once, and its owner's links stay.";
+    let webhooks = match key.webhooks.len() {
+        0 => return action("Delete", &call, "Deleted.", Some(question)),
+        1 => "webhook".to_owned(),
+        count => format!("{count} webhooks"),
+    };
+    let keeping =
+        format!("{question} Its {webhooks} will stay too, and hear only of the links that the owner can still see.");
+    let deleting = format!("{question} Its {webhooks} will be deleted, with all that waits to be sent.");
+    html! {
+        div.line {
+            (action("Delete", &call, "Deleted.", Some(&keeping)))
+            (action(&format!("Delete with its {webhooks}"), &format!("{call}?webhooks=delete"), "Deleted.", Some(&deleting)))
+        }
+    }
 }

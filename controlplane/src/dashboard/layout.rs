@@ -1,12 +1,13 @@
 //! What is around every page, and the page that stands in for all of them until someone has signed in.
 
+use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{Html, IntoResponse, Response};
 use maud::{DOCTYPE, Markup, html};
 
 use super::assets::FOLDER;
 use super::widgets::{alert, empty, icon};
-use super::{Page, Viewer};
+use super::{NO_SCRIPT, Page, Viewer};
 use crate::control::App;
 use crate::http::Problem;
 use crate::keys::Role;
@@ -78,7 +79,7 @@ pub fn frame(viewer: &Viewer, page: Page) -> Response {
             div.account {
                 span.who { b { (viewer.caller.owner) } small { (viewer.caller.role.name()) } }
                 button.quiet type="button" data-switch-theme aria-label="Switch between light and dark" title="Light or dark" { (icon("Theme")) }
-                form data-api="POST /sign-out" data-reload { button.quiet aria-label="Sign out" title="Sign out" { (icon("Leave")) } }
+                form method="post" action=(NO_SCRIPT) data-api="POST /sign-out" data-reload { button.quiet aria-label="Sign out" title="Sign out" { (icon("Leave")) } }
             }
         }
         main #main tabindex="-1" { (content) }
@@ -94,10 +95,10 @@ pub fn sign_in_page(app: &App, headers: &HeaderMap, problem: Option<&Problem>) -
                 h1 { "Sign in" }
                 @if let Some(problem) = problem { p.alert role="alert" { (problem.detail) } }
                 @if app.oidc.is_some() {
-                    form data-api="POST /oidc/start" { button.primary.wide { "Continue with single sign-on" } (alert()) }
+                    form method="post" action=(NO_SCRIPT) data-api="POST /oidc/start" { button.primary.wide { "Continue with single sign-on" } (alert()) }
                     p.hint { "Or use a key." }
                 }
-                form.stack data-api="POST /sign-in" data-reload {
+                form.stack method="post" action=(NO_SCRIPT) data-api="POST /sign-in" data-reload {
                     label { "Key" input type="password" name="key" required autofocus[app.oidc.is_none()] autocomplete="current-password" placeholder="carom_…"; }
                     (alert())
                     button.wide.primary[app.oidc.is_none()] { "Sign in" }
@@ -107,4 +108,19 @@ pub fn sign_in_page(app: &App, headers: &HeaderMap, problem: Option<&Problem>) -
         }
     };
     document(app, headers, problem.map_or(StatusCode::OK, Problem::status_code), "Sign in", body)
+}
+
+/// The reply to a form that was sent without the scripts. Its fields are not read.
+pub async fn no_script_page(State(app): State<App>, headers: HeaderMap) -> Response {
+    let body = html! {
+        main.door {
+            div.card {
+                (brand())
+                h1 { "Nothing was done" }
+                p { "That form needs the dashboard's scripts, and they had not loaded. Allow JavaScript for this site, and " a href="/" { "try again" } "." }
+                p.hint { "To look around without scripts, sign in with the link that " code { "carom dashboard" } " prints." }
+            }
+        }
+    };
+    document(&app, &headers, StatusCode::BAD_REQUEST, "Nothing was done", body)
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::links::{Link, route};
 use super::widgets::{action, alert, badge, copy_button, table};
-use super::{Page, Viewer, editor, stats};
+use super::{NO_SCRIPT, Page, Viewer, editor, stats};
 
 #[derive(Deserialize)]
 struct History {
@@ -76,7 +76,7 @@ fn summary(viewer: &Viewer, link: &Link) -> Markup {
 
 pub fn block_button(link: &Link) -> Markup {
     html! {
-        form data-api={ "POST " (link.route("/block")) } data-done="Blocked." data-confirm="Block this link? Visitors get a warning, and its owner sees your reason." data-ask="reason" {
+        form method="post" action=(NO_SCRIPT) data-api={ "POST " (link.route("/block")) } data-done="Blocked." data-confirm="Block this link? Visitors get a warning, and its owner sees your reason." data-ask="reason" {
             button.danger { "Block" }
         }
     }
@@ -84,7 +84,7 @@ pub fn block_button(link: &Link) -> Markup {
 
 fn edit(viewer: &Viewer, link: &Link) -> Markup {
     html! {
-        form.card #editor data-region data-api={ "PATCH " (link.route("")) } data-version=(link.version) data-done="Saved." autocomplete="off" {
+        form.card #editor data-region method="post" action=(NO_SCRIPT) data-api={ "PATCH " (link.route("")) } data-version=(link.version) data-done="Saved." autocomplete="off" {
             fieldset.stack disabled[!viewer.may_write()] {
                 label { "Leads to" input name="url" value=(link.settings.url) required inputmode="url"; }
                 (editor::fields(viewer, &link.settings))

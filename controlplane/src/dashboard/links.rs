@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::editor::{self, Settings};
 use super::viewer::{address, encoded};
 use super::widgets::{alert, badge, bare, copy_button, empty, grouped, icon, options};
-use super::{Page, Viewer};
+use super::{NO_SCRIPT, Page, Viewer};
 
 const FILTERS: [&str; 5] = ["q", "tag", "status", "domain", "owner"];
 const STATUSES: [(&str, &str); 7] = [
@@ -104,7 +104,7 @@ pub async fn page(viewer: &Viewer) -> Page {
 
 fn maker(viewer: &Viewer, domains: &[String]) -> Markup {
     html! {
-        form.card.maker data-api="POST /v1/links" data-next="/?made={code}&in={domain}" data-focus="#made [data-copy]" autocomplete="off" {
+        form.card.maker method="post" action=(NO_SCRIPT) data-api="POST /v1/links" data-next="/?made={code}&in={domain}" data-focus="#made [data-copy]" autocomplete="off" {
             div.line {
                 input #paste name="url" required autofocus[viewer.request.uri.query().is_none()] inputmode="url" autocapitalize="off" spellcheck="false" aria-label="Long address" placeholder="Paste a long address";
                 button.primary { "Shorten" }

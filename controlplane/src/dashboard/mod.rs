@@ -35,6 +35,10 @@ use crate::sessions;
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
+/// Where a browser posts a form that the scripts should have sent to the API, if they have not loaded. A form that names no
+/// method would put its fields, a key or a password among them, into the address, and so into histories and logs.
+const NO_SCRIPT: &str = "/no-script";
+
 /// A title, and what stands beneath it.
 type Page = Result<(String, Markup), Problem>;
 
@@ -46,6 +50,7 @@ pub fn router(app: App, api: Router) -> Router {
     let paths = layout::SECTIONS.iter().map(|section| section.path).chain(["/link"]);
     let signing_in = sessions::page_router()
         .route("/sign-in", get(async || axum::response::Redirect::to("/")))
+        .route(NO_SCRIPT, get(async || axum::response::Redirect::to("/")).post(layout::no_script_page))
         .with_state(app.clone());
     paths.map(page).fold(signing_in.merge(assets::router()), Router::merge).layer(map_response(guard))
 }

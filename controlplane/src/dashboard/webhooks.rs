@@ -4,8 +4,9 @@ use maud::html;
 use serde::Deserialize;
 
 use super::widgets::{action, alert, badge, empty, grouped, heading, table};
-use super::{Page, Viewer};
+use super::{NO_SCRIPT, Page, Viewer};
 use crate::links::Event;
+use crate::webhooks::Scope;
 
 #[derive(Deserialize)]
 struct Webhooks {
@@ -18,6 +19,7 @@ struct Webhook {
     owner: String,
     url: String,
     events: Vec<String>,
+    scope: Scope,
     disabled: bool,
     queued: u64,
     dropped: u64,
@@ -31,8 +33,13 @@ pub async fn page(viewer: &Viewer) -> Page {
         .into_iter()
         .map(|event| event.to_json().replace('"', ""));
     let row = |hook: &Webhook| {
+        let scope = match hook.scope {
+            Scope::AllLinks => "Hears of all links",
+            Scope::OwnLinks => "Hears of this owner's links",
+            Scope::Nothing => "Hears nothing until this owner has a key again",
+        };
         let state = html! {
-            (badge(if hook.disabled { "disabled" } else if hook.last_error.is_some() { "failing" } else { "active" }))
+            (badge(if hook.disabled { "disabled" } else if hook.scope == Scope::Nothing { "paused" } else if hook.last_error.is_some() { "failing" } else { "active" }))
             @if let Some(error) = &hook.last_error { p.hint { (error) } }
         };
         let delete = action(
@@ -43,7 +50,7 @@ pub async fn page(viewer: &Viewer) -> Page {
         );
         [
             html! { b { (hook.url) } p.hint { (hook.events.join(", ").replace("link.", "")) } },
-            html! { (hook.owner) },
+            html! { (hook.owner) p.hint { (scope) } },
             state,
             html! { (grouped(hook.queued)) },
             html! { (grouped(hook.dropped)) },
@@ -52,7 +59,7 @@ pub async fn page(viewer: &Viewer) -> Page {
     };
     let content = html! {
         (heading("Webhooks", "Carom posts a signed message when a link changes or is clicked, and tries again for three days."))
-        form.card.stack data-api="POST /v1/webhooks" data-reveal="secret" autocomplete="off" {
+        form.card.stack method="post" action=(NO_SCRIPT) data-api="POST /v1/webhooks" data-reveal="secret" autocomplete="off" {
             div.line.inputs { label { "Address" input type="url" name="url" required placeholder="https://example.com/hook"; } button.primary { "Add a webhook" } }
             fieldset.line name="events" data-choices aria-label="Events" {
                 @for event in events { label.check { input type="checkbox" value=(event) checked[event != "clicks"]; (event.trim_start_matches("link.")) } }

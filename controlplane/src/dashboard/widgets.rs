@@ -2,6 +2,8 @@
 
 use maud::{Markup, html};
 
+use super::NO_SCRIPT;
+
 pub fn icon(name: &str) -> Markup {
     let path = match name {
         "Links" => "M9 15l6-6M11 6.5l1.5-1.5a4.5 4.5 0 016.5 6.5L17.5 13M13 17.5L11.5 19A4.5 4.5 0 015 12.5L6.5 11",
@@ -46,7 +48,7 @@ pub fn copy_button(text: &str) -> Markup {
 
 /// A button that makes one call, after asking `question` if there is one.
 pub fn action(label: &str, call: &str, done: &str, question: Option<&str>) -> Markup {
-    html! { form data-api=(call) data-done=(done) data-confirm=[question] { button.danger[question.is_some()] { (label) } } }
+    html! { form method="post" action=(NO_SCRIPT) data-api=(call) data-done=(done) data-confirm=[question] { button.danger[question.is_some()] { (label) } } }
 }
 
 /// Each of `choices` is a value and its label.

@@ -34,7 +34,12 @@ pub enum Role {
 }
 
 impl Role {
+    /// The highest first.
     pub const ALL: [Self; 3] = [Self::Admin, Self::Member, Self::Viewer];
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|role| role.name() == name)
+    }
 
     pub fn name(self) -> &'static str {
         match self {

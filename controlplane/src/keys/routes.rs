@@ -5,16 +5,17 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::{ApiKey, Caller, Role};
 use crate::control::App;
-use crate::http::{JsonBody, PathText, Problem, check_text};
+use crate::http::{JsonBody, PathText, Problem, Query, check_text};
 use crate::limits::OWNER_CHARS;
 use crate::links::timestamp;
 use crate::secrets::{hash_token, new_token, random_u64};
+use crate::webhooks::webhooks_of_keys;
 
 pub fn router() -> OpenApiRouter<App> {
     OpenApiRouter::new().routes(routes!(create_key, list_keys)).routes(routes!(delete_key))
@@ -39,8 +40,32 @@ struct IssuedKey {
 }
 
 #[derive(Serialize, ToSchema)]
+struct ListedKey {
+    #[serde(flatten)]
+    details: ApiKey,
+    /// The ids of the webhooks that it made, or that have passed to it from a deleted key of its owner.
+    webhooks: Vec<String>,
+}
+
+#[derive(Serialize, ToSchema)]
 struct KeyList {
-    keys: Vec<ApiKey>,
+    keys: Vec<ListedKey>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct Deletion {
+    /// What becomes of the key's webhooks. They are kept unless this says otherwise.
+    #[param(inline)]
+    webhooks: Option<KeepOrDelete>,
+}
+
+#[derive(PartialEq, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum KeepOrDelete {
+    Keep,
+    Delete,
 }
 
 /// Make a key (admin)
@@ -68,15 +93,37 @@ async fn create_key(
 #[utoipa::path(get, path = "/v1/keys", tag = "keys", responses((status = 200, description = "Oldest first.", body = KeyList)))]
 async fn list_keys(State(app): State<App>, caller: Caller) -> Result<Json<KeyList>, Problem> {
     caller.require_admin()?;
-    Ok(Json(KeyList { keys: app.store.keys().await? }))
+    let keys = app.store.keys().await?;
+    let mut webhooks = webhooks_of_keys(&keys, &app.store.webhooks().await?);
+    let listed = |details: ApiKey| ListedKey { webhooks: webhooks.remove(&details.id).unwrap_or_default(), details };
+    Ok(Json(KeyList { keys: keys.into_iter().map(listed).collect() }))
 }
 
 /// Delete a key (admin)
-#[utoipa::path(delete, path = "/v1/keys/{id}", tag = "keys", params(("id" = String, Path)),
+///
+/// A webhook that is kept hears only of the links that its owner can still see.
+#[utoipa::path(delete, path = "/v1/keys/{id}", tag = "keys", params(("id" = String, Path), Deletion),
     responses((status = 204, description = "The key no longer works. Its owner's links stay.")))]
-async fn delete_key(State(app): State<App>, caller: Caller, PathText(id): PathText) -> Result<StatusCode, Problem> {
+async fn delete_key(
+    State(app): State<App>,
+    caller: Caller,
+    PathText(id): PathText,
+    query: Result<Query<Deletion>, Problem>,
+) -> Result<StatusCode, Problem> {
     caller.require_admin()?;
-    let removed = app.store.remove_key(id).await?;
+    let Query(deletion) = query?;
+    let keys_before = app.store.keys().await?;
+    let removed = app.store.remove_key(id.clone()).await?;
     app.keyring.note_deletion();
-    removed.then_some(StatusCode::NO_CONTENT).ok_or_else(|| Problem::not_found("id: there is no such key"))
+    if !removed {
+        return Err(Problem::not_found("id: there is no such key"));
+    }
+    // The key goes first, so that whoever holds it cannot add a webhook behind this.
+    if deletion.webhooks == Some(KeepOrDelete::Delete) {
+        let mut webhooks = webhooks_of_keys(&keys_before, &app.store.webhooks().await?);
+        for webhook in webhooks.remove(&id).unwrap_or_default() {
+            app.store.remove_webhook(webhook).await?;
+        }
+    }
+    Ok(StatusCode::NO_CONTENT)
 }

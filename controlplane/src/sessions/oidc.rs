@@ -52,8 +52,11 @@ impl Oidc {
         Self { settings, agent: config.build().into(), metadata: Mutex::default() }
     }
 
-    /// `email` is in lower case.
+    /// The role of the account whose links have this owner. Such an owner is an email address in lower case.
     pub fn role_of(&self, email: &str) -> Option<Role> {
+        if !email.contains('@') || email.contains(|letter: char| letter.is_ascii_uppercase()) {
+            return None;
+        }
         let names = |pattern: &String| {
             pattern == "*" || pattern == email || pattern.starts_with('@') && email.ends_with(pattern)
         };
@@ -114,7 +117,6 @@ impl Oidc {
                 "The provider does not say that {email} is verified. If it never does, the operator can give --oidc-trust-emails."
             )))
         } else if self.role_of(&email).is_none()
-            || !email.contains('@')
             || email.chars().count() > OWNER_CHARS
             || email.contains(char::is_control)
         {

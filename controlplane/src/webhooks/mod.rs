@@ -2,16 +2,21 @@
 //!
 //! A message about a link is queued in the transaction that changes the link, so none is lost and none is invented.
 
+mod access;
+mod delivery;
 mod guard;
+mod purge;
 mod routes;
 mod sender;
 
 use async_trait::async_trait;
 use carom_link::DomainId;
 
+pub use self::access::{Scope, webhooks_of_keys};
 pub use self::guard::Guard;
 pub use self::routes::router;
 pub use self::sender::start;
+use crate::keys::Role;
 use crate::links::{Event, Link, timestamp};
 use crate::secrets::random_u64;
 use crate::store::Result;
@@ -25,8 +30,8 @@ pub const SEALED_MS: i64 = 1000;
 pub struct WebhookSettings {
     /// Private ranges that webhooks may be at all the same.
     pub allowed_ranges: Vec<ipnet::IpNet>,
-    /// The address of a CDN's purge call, and its bearer token.
-    pub purge: Option<(String, String)>,
+    /// Empty without a CDN.
+    pub purge: Vec<PurgeZone>,
 }
 
 /// Where a CDN takes the purges of one domain.
@@ -47,6 +52,9 @@ pub trait Outbox: Send + Sync {
     /// With its queue.
     async fn remove_webhook(&self, id: String) -> Result<()>;
 
+    /// The roles of the owner's stored keys.
+    async fn key_roles(&self, owner: String) -> Result<Vec<Role>>;
+
     /// Adds clicks, each as JSON, to each webhook's message that is still gathering them, or to new ones. An error is
     /// a number of clicks to count as dropped.
     async fn queue_clicks(&self, clicks: Vec<(String, QueuedClicks)>) -> Result<()>;
@@ -55,6 +63,8 @@ pub trait Outbox: Send + Sync {
     async fn due_webhooks(&self, now_ms: i64) -> Result<Vec<Webhook>>;
     /// In the order in which they fell due.
     async fn due_messages(&self, webhook: String, now_ms: i64, limit: u32) -> Result<Vec<Message>>;
+    /// False once it is settled, its webhook is deleted, or its link's owner is erased.
+    async fn is_queued(&self, message: i64) -> Result<bool>;
     async fn settle(&self, webhook: String, messages: Vec<i64>, outcome: Outcome) -> Result<()>;
 }
 
@@ -64,8 +74,10 @@ pub type QueuedClicks = std::result::Result<Vec<String>, usize>;
 pub struct Webhook {
     pub id: String,
     pub owner: String,
-    /// It hears of every owner's links.
+    /// An admin made it, so messages about every owner's links are queued for it. Its [`Scope`] says which are sent.
     pub for_everyone: bool,
+    /// The id of the key that made it, or a name for the admin key or an OpenID account. Empty if that is not known.
+    pub made_with: String,
     pub url: String,
     pub secret: String,
     pub events: Vec<Event>,
@@ -82,11 +94,23 @@ pub struct Message {
     /// The same in every attempt.
     pub name: String,
     pub event: Event,
+    /// Of the link that it is about. Empty for clicks.
+    pub owner: String,
     pub domain: DomainId,
     /// A link as a JSON object, or clicks as such with commas between them.
     pub data: String,
     pub at_ms: i64,
     pub attempts: usize,
+}
+
+impl Message {
+    fn clicks(&self) -> Vec<serde_json::Value> {
+        serde_json::from_str(&format!("[{}]", self.data)).unwrap_or_default()
+    }
+
+    fn link(&self) -> serde_json::Value {
+        serde_json::from_str(&self.data).unwrap_or_default()
+    }
 }
 
 #[derive(Clone)]
@@ -99,6 +123,12 @@ pub enum Outcome {
     },
     /// The receiver wants no more.
     Gone,
+    /// They are not for this receiver, so they leave the queue and do not count as dropped.
+    Withheld,
+    /// No attempt was made, and none is used up.
+    Postponed {
+        until_ms: i64,
+    },
 }
 
 pub fn message_name() -> String {

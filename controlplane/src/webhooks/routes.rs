@@ -1,5 +1,7 @@
 //! The routes that add, list and delete webhooks.
 
+use std::collections::HashMap;
+
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -12,8 +14,9 @@ use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use super::access::{maker, roles_of};
 use super::guard::REFUSAL;
-use super::{PURGE, Webhook};
+use super::{PURGE, Scope, Webhook};
 use crate::control::App;
 use crate::http::{JsonBody, PathText, Problem};
 use crate::keys::{Caller, Role};
@@ -42,6 +45,8 @@ struct WebhookView {
     owner: String,
     url: String,
     events: Vec<Event>,
+    /// Whose links it hears of. That follows what its owner can see at present.
+    scope: Scope,
     /// For checking signatures. It is shown only when the webhook is made.
     #[serde(skip_serializing_if = "Option::is_none")]
     secret: Option<String>,
@@ -61,11 +66,11 @@ struct WebhookList {
     webhooks: Vec<WebhookView>,
 }
 
-impl From<Webhook> for WebhookView {
-    fn from(
-        Webhook { id, owner, url, events, created_at, is_disabled, queued, dropped, last_error, .. }: Webhook,
-    ) -> Self {
+impl WebhookView {
+    fn new(hook: Webhook, scope: Scope) -> Self {
+        let Webhook { id, owner, url, events, created_at, is_disabled, queued, dropped, last_error, .. } = hook;
         Self {
+            scope,
             id,
             owner,
             url,
@@ -80,17 +85,27 @@ impl From<Webhook> for WebhookView {
     }
 }
 
-async fn visible(app: &App, caller: &Caller) -> Result<Vec<Webhook>, Problem> {
+/// A member does not see a webhook that hears of all links, even if it has the same owner.
+async fn visible(app: &App, caller: &Caller) -> Result<Vec<WebhookView>, Problem> {
     caller.require_writer()?;
-    let is_visible = |hook: &Webhook| {
-        hook.id != PURGE && caller.sees(&hook.owner) && (caller.role == Role::Admin || !hook.for_everyone)
-    };
-    Ok(app.store.webhooks().await?.into_iter().filter(is_visible).collect())
+    let (mut views, mut roles) = (Vec::new(), HashMap::new());
+    for hook in app.store.webhooks().await? {
+        if hook.id == PURGE || !caller.sees(&hook.owner) {
+            continue;
+        } else if !roles.contains_key(&hook.owner) {
+            roles.insert(hook.owner.clone(), roles_of(app, &hook.owner).await?);
+        }
+        let scope = Scope::given(&hook, &roles[&hook.owner]);
+        if caller.role == Role::Admin || scope != Scope::AllLinks {
+            views.push(WebhookView::new(hook, scope));
+        }
+    }
+    Ok(views)
 }
 
 /// Add a webhook
 ///
-/// It hears of the links that the key sees, so an admin's hears of all.
+/// It hears of the links that the key sees, so an admin's hears of all, for as long as its owner can see them.
 #[utoipa::path(post, path = "/v1/webhooks", tag = "webhooks", request_body = NewWebhook, responses((status = 201, description = "The webhook, with its secret.", body = WebhookView)))]
 async fn add_webhook(
     State(app): State<App>,
@@ -122,6 +137,7 @@ async fn add_webhook(
     let hook = Webhook {
         id: format!("{:016x}", random_u64()),
         for_everyone: caller.role == Role::Admin,
+        made_with: maker(&app, &caller).await?,
         owner: caller.owner,
         url: url.into(),
         secret: format!("whsec_{}", STANDARD.encode([(); 4].map(|()| random_u64().to_le_bytes()).concat())),
@@ -130,13 +146,14 @@ async fn add_webhook(
         ..Webhook::default()
     };
     app.store.save_webhook(hook.clone()).await?;
-    Ok((StatusCode::CREATED, Json(WebhookView { secret: Some(hook.secret.clone()), ..hook.into() })))
+    let (secret, scope) = (Some(hook.secret.clone()), Scope::given(&hook, &[caller.role]));
+    Ok((StatusCode::CREATED, Json(WebhookView { secret, ..WebhookView::new(hook, scope) })))
 }
 
 /// List the webhooks
 #[utoipa::path(get, path = "/v1/webhooks", tag = "webhooks", responses((status = 200, description = "Oldest first.", body = WebhookList)))]
 async fn list_webhooks(State(app): State<App>, caller: Caller) -> Result<Json<WebhookList>, Problem> {
-    Ok(Json(WebhookList { webhooks: visible(&app, &caller).await?.into_iter().map(Into::into).collect() }))
+    Ok(Json(WebhookList { webhooks: visible(&app, &caller).await? }))
 }
 
 /// Delete a webhook

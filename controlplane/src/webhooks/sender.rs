@@ -11,14 +11,16 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
-use tokio::task::spawn_blocking;
 use ureq::Agent;
+use ureq::http::StatusCode;
 use ureq::unversioned::transport::DefaultConnector;
 
-use super::{Message, Outcome, PURGE, Webhook};
+use super::access::{own_part, warn_of_a_new_admin_key};
+use super::purge::Purger;
+use super::{Message, Outcome, PURGE, PurgeZone, Scope, Webhook, delivery};
 use crate::background::{Lease, repeat};
 use crate::control::App;
-use crate::limits::{WEBHOOK_CALLS, WEBHOOK_CALLS_PER_OWNER, WEBHOOK_RETRY_SECONDS, WEBHOOK_TIMEOUT};
+use crate::limits::{WEBHOOK_CALLS, WEBHOOK_CALLS_PER_OWNER};
 use crate::links::{Event, timestamp};
 use crate::secrets::random_u64;
 use crate::store::Result;
@@ -31,21 +33,31 @@ const REST: Duration = Duration::from_secs(2);
 /// Messages that are read at a time. A purge takes them together, with two addresses each: Cloudflare allows 100.
 const STEP: u32 = 50;
 
+/// How long a message waits for a webhook whose owner has no key. That is time enough to delete a key and then make its
+/// successor, and it keeps the queue of someone who has left short.
+const PAUSED_MESSAGE_AGE: Duration = Duration::from_secs(3600);
+
 struct Sender {
     app: App,
-    guarded: Agent,
-    /// For the operator's own address.
-    trusting: Agent,
-    purge: Option<(String, String)>,
+    agent: Agent,
+    purger: Purger,
     lease: Lease,
     calls: Semaphore,
     /// The webhooks that are being served, with their owners.
     busy: Mutex<HashMap<String, String>>,
 }
 
-pub async fn start(app: &App, purge: Option<(String, String)>) -> Result<()> {
+/// What a webhook does after a step.
+#[derive(PartialEq)]
+enum Next {
+    GoOn,
+    Rest,
+}
+
+pub async fn start(app: &App, zones: Vec<PurgeZone>) -> Result<()> {
     // Asked first, so that a server on a full disk still starts.
-    match (app.store.webhooks().await?.iter().any(|hook| hook.id == PURGE), purge.is_some()) {
+    let hooks = app.store.webhooks().await?;
+    match (hooks.iter().any(|hook| hook.id == PURGE), !zones.is_empty()) {
         (false, true) => {
             app.store
                 .save_webhook(Webhook {
@@ -59,18 +71,13 @@ pub async fn start(app: &App, purge: Option<(String, String)>) -> Result<()> {
         (true, false) => app.store.remove_webhook(PURGE.into()).await?,
         _ => {}
     }
-    let config = || {
-        let config =
-            Agent::config_builder().http_status_as_error(false).max_redirects(0).timeout_global(Some(WEBHOOK_TIMEOUT));
-        config.user_agent(carom_wire::USER_AGENT)
-    };
-    // A proxy would do the connecting, where the guard cannot see it.
-    let guarded = Agent::with_parts(config().proxy(None).build(), DefaultConnector::new(), app.webhook_guard.clone());
+    // It is only advice, which a full disk may prevent.
+    let _ = warn_of_a_new_admin_key(app, &hooks).await;
     let sender = Arc::new(Sender {
         app: app.clone(),
-        guarded,
-        trusting: config().build().into(),
-        purge,
+        // A proxy would do the connecting, where the guard cannot see it.
+        agent: Agent::with_parts(delivery::config(None), DefaultConnector::new(), app.webhook_guard.clone()),
+        purger: Purger::new(app, zones),
         lease: Lease::seek(&app.store, "sending webhooks", &app.stop),
         calls: Semaphore::new(WEBHOOK_CALLS),
         busy: Mutex::default(),
@@ -101,111 +108,94 @@ impl Sender {
     }
 
     async fn serve(self: Arc<Self>, hook: Webhook) {
-        if !matches!(self.send_due(&hook).await, Ok(true)) {
+        if !matches!(self.send_due(&hook).await, Ok(Next::GoOn)) {
             tokio::time::sleep(REST).await;
         }
         self.busy.lock().remove(&hook.id);
     }
 
-    /// False at the first failure.
-    async fn send_due(&self, hook: &Webhook) -> Result<bool> {
-        loop {
+    /// Goes on until nothing is due, or the webhook has to rest.
+    async fn send_due(&self, hook: &Webhook) -> Result<Next> {
+        while self.lease.is_held() {
             let messages =
                 self.app.store.due_messages(hook.id.clone(), Timestamp::now().as_millisecond(), STEP).await?;
             if messages.is_empty() {
-                return Ok(true);
-            }
-            for together in messages.chunks(if hook.id == PURGE { messages.len() } else { 1 }) {
-                if !self.lease.is_held() {
-                    return Ok(true);
-                }
-                let outcome = self.call(hook, together).await;
-                let is_delivered = matches!(outcome, Outcome::Delivered);
-                self.app
-                    .metrics
-                    .webhook_calls
-                    .with_label_values(&[if is_delivered { "delivered" } else { "failed" }])
-                    .inc();
-                self.app
-                    .store
-                    .settle(hook.id.clone(), together.iter().map(|message| message.id).collect(), outcome)
-                    .await?;
-                if !is_delivered {
-                    return Ok(false);
-                }
+                break;
+            } else if hook.id == PURGE {
+                self.purger.purge(&self.app, messages).await?;
+            } else if self.send_each(hook, messages).await? == Next::Rest {
+                return Ok(Next::Rest);
             }
         }
+        Ok(Next::GoOn)
     }
 
-    async fn call(&self, hook: &Webhook, messages: &[Message]) -> Outcome {
-        let _turn = if hook.id == PURGE { None } else { Some(self.calls.acquire().await) };
-        let (first, now) = (&messages[0], Timestamp::now());
-        let (request, body) = match self.purge.as_ref().filter(|_| hook.id == PURGE) {
-            Some((url, token)) => {
-                (self.trusting.post(url).header("authorization", format!("Bearer {token}")), self.purge_of(messages))
+    async fn send_each(&self, hook: &Webhook, messages: Vec<Message>) -> Result<Next> {
+        let (app, mut withheld, mut next) = (&self.app, Vec::new(), Next::GoOn);
+        for message in messages {
+            let (id, turn) = (message.id, self.calls.acquire().await);
+            // The calls before this one may have taken minutes, so all that allows it is looked up now.
+            if !self.lease.is_held() || !app.store.is_queued(id).await? {
+                break;
             }
-            None => {
-                let body = json!({ "type": first.event, "timestamp": timestamp(first.at_ms / 1000), "data": self.data_of(first) }).to_string();
-                let request = self
-                    .guarded
-                    .post(&hook.url)
-                    .header("webhook-id", &first.name)
-                    .header("webhook-timestamp", now.as_second());
-                (request.header("webhook-signature", sign(&hook.secret, &first.name, now.as_second(), &body)), body)
-            }
-        };
-        let send = move || {
-            let mut reply = request.content_type("application/json").send(body).map_err(|error| error.to_string())?;
-            // Reading it lets the connection be used again.
-            let _ = reply.body_mut().with_config().limit(64 << 10).read_to_vec();
-            Ok((
-                reply.status(),
-                reply.headers().get("retry-after").and_then(|seconds| seconds.to_str().ok()?.parse::<u32>().ok()),
-            ))
-        };
-        let (cause, asked_seconds): (String, _) =
-            match spawn_blocking(send).await.unwrap_or_else(|error| Err(error.to_string())) {
-                Ok((status, _)) if status.is_success() => return Outcome::Delivered,
-                Ok((status, _)) if status == 410 && hook.id != PURGE => return Outcome::Gone,
-                Ok((status, seconds)) => (format!("it answered {status}"), seconds),
-                Err(cause) => (cause, None),
+            let heard = match Scope::of(app, hook).await? {
+                Scope::OwnLinks if hook.for_everyone => own_part(app, &hook.owner, message).await?,
+                Scope::OwnLinks | Scope::AllLinks => Some(message),
+                Scope::Nothing => return self.drop_old_messages(hook).await,
             };
-        if hook.id == PURGE {
-            tracing::warn!("the CDN has not purged {} links: {cause}", messages.len());
+            let Some(message) = heard else {
+                withheld.push(id);
+                continue;
+            };
+            let outcome = self.call(hook, &message).await;
+            drop(turn);
+            next = if matches!(outcome, Outcome::Delivered) { Next::GoOn } else { Next::Rest };
+            app.store.settle(hook.id.clone(), vec![id], outcome).await?;
+            if next == Next::Rest {
+                break;
+            }
         }
-        let pause_ms = |&seconds: &i64| {
-            seconds.max(asked_seconds.unwrap_or(0).min(86_400).into()) * (1000 + (random_u64() % 100) as i64)
-        };
-        Outcome::Failed {
-            cause,
-            retry_at_ms: WEBHOOK_RETRY_SECONDS
-                .get(first.attempts)
-                .map(|seconds| Timestamp::now().as_millisecond() + pause_ms(seconds)),
+        if !withheld.is_empty() {
+            app.store.settle(hook.id.clone(), withheld, Outcome::Withheld).await?;
+        }
+        Ok(next)
+    }
+
+    async fn drop_old_messages(&self, hook: &Webhook) -> Result<Next> {
+        let due_by_ms = Timestamp::now().as_millisecond() - PAUSED_MESSAGE_AGE.as_millis() as i64;
+        let old = self.app.store.due_messages(hook.id.clone(), due_by_ms, STEP).await?;
+        if old.is_empty() {
+            return Ok(Next::Rest);
+        }
+        let outcome = Outcome::Failed { cause: "its owner had no key".into(), retry_at_ms: None };
+        self.app.store.settle(hook.id.clone(), old.iter().map(|message| message.id).collect(), outcome).await?;
+        Ok(Next::GoOn)
+    }
+
+    async fn call(&self, hook: &Webhook, message: &Message) -> Outcome {
+        let (at, now) = (timestamp(message.at_ms / 1000), Timestamp::now().as_second());
+        let body = json!({ "type": message.event, "timestamp": at, "data": self.data_of(message) }).to_string();
+        let request = self
+            .agent
+            .post(&hook.url)
+            .header("webhook-id", &message.name)
+            .header("webhook-timestamp", now)
+            .header("webhook-signature", sign(&hook.secret, &message.name, now, &body));
+        match delivery::post(&self.app, request, body).await {
+            Ok(()) => Outcome::Delivered,
+            Err(failure) if failure.status == Some(StatusCode::GONE) => Outcome::Gone,
+            Err(failure) => failure.into_outcome(message),
         }
     }
 
     fn data_of(&self, message: &Message) -> Value {
         if message.event == Event::Clicks {
-            return json!({ "clicks": serde_json::from_str::<Value>(&format!("[{}]", message.data)).unwrap_or_default() });
+            return json!({ "clicks": message.clicks() });
         }
-        let mut link: Value = serde_json::from_str(&message.data).unwrap_or_default();
+        let mut link = message.link();
         link["short_url"] = self.app.site.short_url(message.domain, link["code"].as_str().unwrap_or_default()).into();
         link["domain"] = self.app.site.host_of(message.domain).into();
         link
-    }
-
-    /// Each link as it is shown, and an alias also in lower case, as people type it.
-    fn purge_of(&self, messages: &[Message]) -> String {
-        let mut files = Vec::new();
-        for (message, link) in messages.iter().map(|message| (message, self.data_of(message))) {
-            let code = link["code"].as_str().unwrap_or_default();
-            let spellings =
-                [code.to_owned()].into_iter().chain((link["ignore_case"] == true).then(|| code.to_lowercase()));
-            files.extend(spellings.map(|code| self.app.site.short_url(message.domain, &code)));
-        }
-        files.sort();
-        files.dedup();
-        json!({ "files": files }).to_string()
     }
 }
 

@@ -7,12 +7,13 @@ use tokio_postgres::Row;
 
 use super::{PostgresStore, counters, damaged, unsigned};
 use crate::engines::{Column, Db};
+use crate::keys::Role;
 use crate::limits::{CLICK_MESSAGE_AGE, CLICK_MESSAGE_CLICKS, WEBHOOK_QUEUE};
 use crate::links::{Event, Link};
 use crate::store::Result;
 use crate::webhooks::{Message, Outbox, Outcome, QueuedClicks, SEALED_MS, Webhook, link_data, message_name};
 
-const SELECT: &str = "SELECT id, owner, for_everyone, url, secret, events, created_at, disabled, queued, dropped, last_error FROM webhooks";
+const SELECT: &str = "SELECT id, owner, for_everyone, url, secret, events, created_at, disabled, queued, dropped, last_error, made_with FROM webhooks";
 
 /// A message that is about to be queued.
 struct Draft<'a> {
@@ -133,6 +134,11 @@ async fn settle(db: Db, hook: &str, messages: &[i64], outcome: &Outcome) -> Resu
             let weight = delete.await?;
             count(&db, hook, -weight, weight).await.map(|()| cause)?
         }
+        Outcome::Withheld => return count(&db, hook, -delete.await?, 0).await,
+        Outcome::Postponed { until_ms } => {
+            let sql = "UPDATE messages SET due_ms = $2 WHERE id = ANY($1::INT8[])";
+            return db.run(sql, &[&messages, until_ms]).await.map(drop);
+        }
         Outcome::Gone => {
             db.run("UPDATE webhooks SET disabled = 1, dropped = dropped + queued, queued = 0 WHERE id = $1", &[&hook])
                 .await?;
@@ -160,6 +166,7 @@ fn webhooks(rows: Vec<Row>) -> Result<Vec<Webhook>> {
             queued: unsigned(row, 8)?,
             dropped: unsigned(row, 9)?,
             last_error: Some(row.try_get::<_, String>(10)?).filter(|cause| !cause.is_empty()),
+            made_with: row.try_get(11)?,
         })
     };
     rows.iter().map(webhook).collect()
@@ -168,14 +175,24 @@ fn webhooks(rows: Vec<Row>) -> Result<Vec<Webhook>> {
 #[async_trait]
 impl Outbox for PostgresStore {
     async fn save_webhook(&self, hook: Webhook) -> Result<()> {
-        let sql = "INSERT INTO webhooks (id, owner, for_everyone, url, secret, events, created_at, position)
-            VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING";
+        let sql = "INSERT INTO webhooks (id, owner, for_everyone, url, secret, events, created_at, position, made_with)
+            VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING";
         let (for_everyone, events) = (i64::from(hook.for_everyone), serde_json::json!(hook.events).to_string());
         let save = async |db: Db| {
             let position = counters::add(&db, counters::POSITION, 1).await?;
             db.run(
                 sql,
-                &[&hook.id, &hook.owner, &for_everyone, &hook.url, &hook.secret, &events, &hook.created_at, &position],
+                &[
+                    &hook.id,
+                    &hook.owner,
+                    &for_everyone,
+                    &hook.url,
+                    &hook.secret,
+                    &events,
+                    &hook.created_at,
+                    &position,
+                    &hook.made_with,
+                ],
             )
             .await
         };
@@ -188,6 +205,11 @@ impl Outbox for PostgresStore {
 
     async fn remove_webhook(&self, id: String) -> Result<()> {
         self.write(async |db: Db| remove(&db, &id).await).await
+    }
+
+    async fn key_roles(&self, owner: String) -> Result<Vec<Role>> {
+        let rows = self.rows("SELECT DISTINCT role FROM api_keys WHERE owner = $1", &[&owner]).await?;
+        rows.iter().map(|row| Role::named(row.try_get(0)?).ok_or_else(damaged)).collect()
     }
 
     async fn queue_clicks(&self, clicks: Vec<(String, QueuedClicks)>) -> Result<()> {
@@ -213,7 +235,7 @@ impl Outbox for PostgresStore {
     }
 
     async fn due_messages(&self, webhook: String, now_ms: i64, limit: u32) -> Result<Vec<Message>> {
-        let sql = "SELECT id, name, event, domain, data, at_ms, attempts FROM messages WHERE webhook = $1 AND due_ms <= $2 ORDER BY due_ms, id LIMIT $3";
+        let sql = "SELECT id, name, event, domain, data, at_ms, attempts, owner FROM messages WHERE webhook = $1 AND due_ms <= $2 ORDER BY due_ms, id LIMIT $3";
         let message = |row: &Row| {
             Ok(Message {
                 id: row.try_get(0)?,
@@ -223,9 +245,14 @@ impl Outbox for PostgresStore {
                 data: row.try_get(4)?,
                 at_ms: row.try_get(5)?,
                 attempts: unsigned(row, 6)? as usize,
+                owner: row.try_get(7)?,
             })
         };
         self.rows(sql, &[&webhook, &now_ms, &i64::from(limit)]).await?.iter().map(message).collect()
+    }
+
+    async fn is_queued(&self, message: i64) -> Result<bool> {
+        Ok(!self.rows("SELECT id FROM messages WHERE id = $1", &[&message]).await?.is_empty())
     }
 
     async fn settle(&self, webhook: String, messages: Vec<i64>, outcome: Outcome) -> Result<()> {

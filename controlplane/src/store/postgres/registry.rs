@@ -26,7 +26,7 @@ pub fn key(row: &Row) -> Result<ApiKey> {
     Ok(ApiKey {
         id: row.try_get(0)?,
         owner: row.try_get(1)?,
-        role: Role::ALL.into_iter().find(|known| known.name() == role).ok_or_else(damaged)?,
+        role: Role::named(role).ok_or_else(damaged)?,
         created_at: Timestamp::from_second(row.try_get(3)?).map_err(|_| damaged())?,
     })
 }

@@ -8,6 +8,7 @@ use rusqlite::{Connection, Params, Row, params};
 use serde_json::json;
 
 use super::{SqliteStore, unsigned};
+use crate::keys::Role;
 use crate::limits::{CLICK_MESSAGE_AGE, CLICK_MESSAGE_CLICKS, WEBHOOK_QUEUE};
 use crate::links::{Event, Link};
 use crate::store::Result;
@@ -83,7 +84,8 @@ fn parsed<T: serde::de::DeserializeOwned>(row: &Row<'_>, column: usize) -> rusql
 }
 
 fn webhooks(db: &Connection, condition: &str, values: impl Params) -> Result<Vec<Webhook>> {
-    let columns = "id, owner, for_everyone, url, secret, events, created_at, disabled, queued, dropped, last_error";
+    let columns =
+        "id, owner, for_everyone, url, secret, events, created_at, disabled, queued, dropped, last_error, made_with";
     let mut statement =
         db.prepare_cached(&format!("SELECT {columns} FROM webhooks WHERE {condition} ORDER BY rowid"))?;
     let hooks = statement.query_map(values, |row| {
@@ -99,6 +101,7 @@ fn webhooks(db: &Connection, condition: &str, values: impl Params) -> Result<Vec
             queued: unsigned(row, 8)?,
             dropped: unsigned(row, 9)?,
             last_error: row.get(10)?,
+            made_with: row.get(11)?,
         })
     })?;
     Ok(hooks.collect::<rusqlite::Result<_>>()?)
@@ -119,6 +122,11 @@ fn settle(db: &Connection, hook: &str, messages: &[i64], outcome: &Outcome) -> R
             )?;
             each("DELETE FROM messages WHERE id = ?").map(|()| Some(cause.as_str()))?
         }
+        Outcome::Withheld => return Ok(each("DELETE FROM messages WHERE id = ?")?),
+        Outcome::Postponed { until_ms } => {
+            let sql = "UPDATE messages SET due_ms = ? WHERE id = ?";
+            return Ok(messages.iter().try_for_each(|id| db.prepare_cached(sql)?.execute([until_ms, id]).map(drop))?);
+        }
         Outcome::Gone => {
             db.execute("UPDATE webhooks SET disabled = 1, dropped = dropped + queued WHERE id = ?", [hook])?;
             db.execute("DELETE FROM messages WHERE webhook = ?", [hook]).map(|_| Some("it answered 410 Gone"))?
@@ -131,7 +139,7 @@ fn settle(db: &Connection, hook: &str, messages: &[i64], outcome: &Outcome) -> R
 #[async_trait]
 impl Outbox for SqliteStore {
     async fn save_webhook(&self, hook: Webhook) -> Result<()> {
-        let sql = "INSERT INTO webhooks (id, owner, for_everyone, url, secret, events, created_at) VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
+        let sql = "INSERT INTO webhooks (id, owner, for_everyone, url, secret, events, created_at, made_with) VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
         let save = move |db: &Connection| {
             db.execute(
                 sql,
@@ -142,7 +150,8 @@ impl Outbox for SqliteStore {
                     hook.url,
                     hook.secret,
                     json!(hook.events).to_string(),
-                    hook.created_at
+                    hook.created_at,
+                    hook.made_with
                 ],
             )?;
             Ok(())
@@ -157,6 +166,16 @@ impl Outbox for SqliteStore {
     async fn remove_webhook(&self, id: String) -> Result<()> {
         let sql = ["DELETE FROM webhooks WHERE id = ?", "DELETE FROM messages WHERE webhook = ?"];
         self.0.write(move |db| Ok(sql.iter().try_for_each(|sql| db.execute(sql, [&id]).map(drop))?)).await
+    }
+
+    async fn key_roles(&self, owner: String) -> Result<Vec<Role>> {
+        let read = move |db: &Connection| {
+            let mut statement = db.prepare_cached("SELECT DISTINCT role FROM api_keys WHERE owner = ?")?;
+            let names: Vec<String> =
+                statement.query_map([&owner], |row| row.get(0))?.collect::<rusqlite::Result<_>>()?;
+            Ok(names.iter().filter_map(|name| Role::named(name)).collect())
+        };
+        self.0.quick.read(read).await
     }
 
     async fn queue_clicks(&self, clicks: Vec<(String, QueuedClicks)>) -> Result<()> {
@@ -177,7 +196,7 @@ impl Outbox for SqliteStore {
     }
 
     async fn due_messages(&self, webhook: String, now_ms: i64, limit: u32) -> Result<Vec<Message>> {
-        let sql = "SELECT id, name, event, domain, data, at_ms, attempts FROM messages WHERE webhook = ? AND due_ms <= ? ORDER BY due_ms, id LIMIT ?";
+        let sql = "SELECT id, name, event, domain, data, at_ms, attempts, owner FROM messages WHERE webhook = ? AND due_ms <= ? ORDER BY due_ms, id LIMIT ?";
         let message = |row: &Row<'_>| {
             Ok(Message {
                 id: row.get(0)?,
@@ -187,6 +206,7 @@ impl Outbox for SqliteStore {
                 data: row.get(4)?,
                 at_ms: row.get(5)?,
                 attempts: unsigned(row, 6)? as usize,
+                owner: row.get(7)?,
             })
         };
         self.0
@@ -197,6 +217,13 @@ impl Outbox for SqliteStore {
                     .query_map((webhook, now_ms, limit), message)?
                     .collect::<rusqlite::Result<_>>()?)
             })
+            .await
+    }
+
+    async fn is_queued(&self, message: i64) -> Result<bool> {
+        self.0
+            .quick
+            .read(move |db| Ok(db.prepare_cached("SELECT 1 FROM messages WHERE id = ?")?.exists([message])?))
             .await
     }
 

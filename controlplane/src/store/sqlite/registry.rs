@@ -31,7 +31,7 @@ fn key_from_row(row: &Row<'_>) -> rusqlite::Result<ApiKey> {
     Ok(ApiKey {
         id: row.get(0)?,
         owner: row.get(1)?,
-        role: Role::ALL.into_iter().find(|known| known.name() == role).ok_or(FromSqlError::InvalidType)?,
+        role: Role::named(role).ok_or(FromSqlError::InvalidType)?,
         created_at: Timestamp::from_second(row.get(3)?).map_err(|_| FromSqlError::InvalidType)?,
     })
 }

@@ -90,6 +90,7 @@ pub async fn the_outbox_and_the_complaints_follow_the_links(store: Arc<dyn Store
                 id: id.into(),
                 owner: "ann".into(),
                 for_everyone,
+                made_with: "key".into(),
                 events: events.clone(),
                 ..Webhook::default()
             })
@@ -118,6 +119,19 @@ pub async fn the_outbox_and_the_complaints_follow_the_links(store: Arc<dyn Store
     store.queue_clicks(vec![clicks(&["1", "2"]), clicks(&["3"]), ("own".into(), Err(4))]).await.unwrap();
     let due = store.due_messages("own".into(), i64::MAX, 10).await.unwrap();
     assert_eq!((due.iter().map(|message| message.event).collect::<Vec<_>>(), due[2].data.as_str()), (events, "1,2,3"));
+    assert_eq!(due.iter().map(|message| message.owner.as_str()).collect::<Vec<_>>(), ["ann", "ann", ""]);
+    let others = store.due_messages("all".into(), i64::MAX, 10).await.unwrap();
+    store.settle("all".into(), vec![others[0].id], Delivery::Postponed { until_ms: i64::MAX }).await.unwrap();
+    store.settle("all".into(), vec![others[1].id], Delivery::Withheld).await.unwrap();
+    assert_eq!(
+        [store.is_queued(others[0].id).await.unwrap(), store.is_queued(others[1].id).await.unwrap()],
+        [true, false]
+    );
+    let left = store.due_messages("all".into(), i64::MAX, 10).await.unwrap();
+    assert_eq!(
+        left.iter().map(|one| (one.id, one.attempts)).collect::<Vec<_>>(),
+        [(others[2].id, 0), (others[0].id, 0)]
+    );
     let failed = |retry_at_ms| Delivery::Failed { cause: "no".into(), retry_at_ms };
     for (message, outcome) in due.iter().zip([Delivery::Delivered, failed(None), failed(Some(i64::MAX))]) {
         store.settle("own".into(), vec![message.id], outcome).await.unwrap();
@@ -130,8 +144,9 @@ pub async fn the_outbox_and_the_complaints_follow_the_links(store: Arc<dyn Store
     let hooks = store.webhooks().await.unwrap();
     assert_eq!(
         hooks.iter().map(|hook| (hook.queued, hook.dropped, hook.is_disabled)).collect::<Vec<_>>(),
-        [(3, 5, false), (0, 3, true)]
+        [(3, 5, false), (0, 2, true)]
     );
+    assert_eq!(hooks[0].made_with, "key");
     store.begin_erasure("ann".into()).await.unwrap();
     assert!(
         store.webhooks().await.unwrap().is_empty()
@@ -148,6 +163,8 @@ pub async fn keys_sessions_edges_notes_and_the_site_come_back_as_they_were_store
     assert_eq!(store.keys().await.unwrap().iter().map(|key| &key.id).collect::<Vec<_>>(), ["z", "a"]);
     assert!(store.remove_key("z".into()).await.unwrap() && store.key([1; 32]).await.unwrap().is_none());
     assert_eq!(store.key([2; 32]).await.unwrap().unwrap().id, "a");
+    assert_eq!(store.key_roles("o".into()).await.unwrap(), [Role::Viewer]);
+    assert!(store.key_roles("other".into()).await.unwrap().is_empty());
 
     let session = |proof, expires_at| Session { proof, is_link: true, expires_at };
     store.add_session([1; 32], session(Proof::Key([9; 32]), 5), 0).await.unwrap();

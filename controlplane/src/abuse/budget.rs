@@ -1,0 +1,87 @@
+//! Rations the requests to Safe Browsing that Carom makes by itself, so that the rest of the quota is left for new links.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+
+use super::safe_browsing::SearchError;
+use crate::store::Store;
+
+const NOTE: &str = "safe browsing budget";
+
+/// Google's daily quotas begin anew at midnight there.
+const QUOTA_ZONE: &str = "America/Los_Angeles";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// Going through all links. It gets half of the budget at most, since a block ends unless it can be confirmed.
+    Round,
+    /// Asking whether the destinations of blocked links are still listed.
+    Confirmation,
+}
+
+pub struct Budget {
+    store: Arc<dyn Store>,
+    requests_per_day: u32,
+    /// Held while the count in the store is raised.
+    turn: Mutex<()>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Spent {
+    day: Date,
+    in_all: u32,
+    on_rounds: u32,
+}
+
+impl Budget {
+    pub fn new(store: Arc<dyn Store>, requests_per_day: u32) -> Self {
+        Self { store, requests_per_day, turn: Mutex::default() }
+    }
+
+    /// Counts one request. It is stored before the request is made, so no crash gives any back.
+    pub async fn spend(&self, purpose: Purpose) -> Result<(), SearchError> {
+        let _turn = self.turn.lock().await;
+        let mut spent: Spent = self.store.json_note(NOTE).await?;
+        if !spent.add(purpose, self.requests_per_day, Timestamp::now()) {
+            return Err(SearchError::OverBudget);
+        }
+        Ok(self.store.save_json_note(NOTE, &spent).await?)
+    }
+}
+
+impl Spent {
+    /// False if the day's budget has no room for another request.
+    fn add(&mut self, purpose: Purpose, requests_per_day: u32, now: Timestamp) -> bool {
+        let day = TimeZone::get(QUOTA_ZONE).unwrap_or(TimeZone::UTC).to_datetime(now).date();
+        if day != self.day {
+            *self = Self { day, ..Self::default() };
+        }
+        let is_round = purpose == Purpose::Round;
+        if self.in_all >= requests_per_day || is_round && self.on_rounds >= requests_per_day / 2 {
+            return false;
+        }
+        self.in_all += 1;
+        self.on_rounds += u32::from(is_round);
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rounds_leave_half_for_confirmations_and_the_budget_returns_at_midnight_in_california() {
+        let mut spent = Spent::default();
+        let mut granted = |purpose, at: &str| (0..20).filter(|_| spent.add(purpose, 10, at.parse().unwrap())).count();
+        assert_eq!(granted(Purpose::Round, "2026-01-05T20:00:00Z"), 5);
+        assert_eq!(granted(Purpose::Confirmation, "2026-01-06T07:59:00Z"), 5);
+        assert_eq!(granted(Purpose::Confirmation, "2026-01-06T08:00:00Z"), 10);
+        assert_eq!(granted(Purpose::Round, "2026-01-06T09:00:00Z"), 0);
+    }
+}
