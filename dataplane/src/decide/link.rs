@@ -44,6 +44,10 @@ impl Visit<'_> {
             {
                 return Decision::Need(need);
             }
+            // The last visit may have been spent for this visitor, who gets it by trying again.
+            (State::Exhausted, None) if verdict.is_some_and(|verdict| verdict.ruling() == Ruling::Unavailable) => {
+                return page(Page::Unavailable);
+            }
             (State::Blocked, _) => {
                 return refuse(if held.is_safe_browsing_block() { Page::SafeBrowsingWarning } else { Page::Blocked });
             }

@@ -141,7 +141,7 @@ impl Page {
 pub fn write_password_form(text: &mut Vec<u8>, page: Page) {
     use std::io::Write;
     text.clear();
-    let _ = writeln!(text, "{}<input type=hidden name=visit value={:x}></form>", page.html(), fastrand::u64(1..));
+    let _ = writeln!(text, "{}<input type=HIDDEN name=visit value={:x}></form>", page.html(), fastrand::u64(1..));
 }
 
 /// Replaces the target in `text` with a page that shows it.
