@@ -43,14 +43,25 @@ impl Budget {
         Self { store, requests_per_day, turn: Mutex::default() }
     }
 
+    /// Fails as [`spend`](Self::spend) would, and counts nothing.
+    pub async fn check(&self, purpose: Purpose) -> Result<(), SearchError> {
+        self.after_one_more(purpose).await.map(drop)
+    }
+
     /// Counts one request. It is stored before the request is made, so no crash gives any back.
     pub async fn spend(&self, purpose: Purpose) -> Result<(), SearchError> {
         let _turn = self.turn.lock().await;
-        let mut spent: Spent = self.store.json_note(NOTE).await?;
-        if !spent.add(purpose, self.requests_per_day, Timestamp::now()) {
-            return Err(SearchError::OverBudget);
-        }
+        let spent = self.after_one_more(purpose).await?;
         Ok(self.store.save_json_note(NOTE, &spent).await?)
+    }
+
+    async fn after_one_more(&self, purpose: Purpose) -> Result<Spent, SearchError> {
+        let mut spent: Spent = self.store.json_note(NOTE).await?;
+        if spent.add(purpose, self.requests_per_day, Timestamp::now()) {
+            Ok(spent)
+        } else {
+            Err(SearchError::OverBudget)
+        }
     }
 }
 

@@ -75,6 +75,8 @@ impl Rounds {
             app.store.save_json_note(NOTE, &Progress { before_id: None, last_ended_at_ms: now_ms }).await?;
             return Ok(false);
         };
+        // Or a round that waits for the next day would read the archive at every check.
+        self.budget.check(Purpose::Round).await?;
         if let Err(error) = app.archive.spell_out(&mut page).await {
             tracing::error!("archived links are left out of this check with Safe Browsing: {error}");
         }
