@@ -1,11 +1,11 @@
 //! The checks of what happens to a link after it is made, and of all else that a store holds.
 
-use carom_wire::{Domain, EdgeReport};
+use carom_wire::{Domain, EdgeReport, Fill};
 
 use super::*;
 use crate::abuse::ComplaintKind;
 use crate::keys::Role;
-use crate::links::Event;
+use crate::links::{Event, Status};
 use crate::sessions::{Proof, Session};
 use crate::webhooks::{Outcome as Delivery, Webhook};
 
