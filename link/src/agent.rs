@@ -1,11 +1,13 @@
 //! What a `User-Agent` says about a visitor: whether it is a program, and its device, browser and system.
 //!
-//! Bots are those of the Crawlerdex list, which comes with the `iscrawl` crate. Stats store each enum's number, so a
-//! variant is only ever added at the end.
+//! Bots are those of the Crawlerdex list, which comes with the `iscrawl` crate, and those that `previewers` names. Stats
+//! store each enum's number, so a variant is only ever added at the end.
 
 use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
+
+use crate::previewers;
 
 macro_rules! named {
     ($(#[$meta:meta])* $kind:ident { $($variant:ident = $name:literal),* $(,)? }) => {
@@ -49,7 +51,7 @@ named!(
 /// Browsers name their ancestors too, so in each table the first line that matches wins.
 const BROWSERS: &[(Browser, &[&str])] = &[
     (Browser::Instagram, &["Instagram"]),
-    (Browser::Facebook, &["FBAN/", "FBAV/", "FB_IAB"]),
+    (Browser::Facebook, &["FBAN/", "FBAV/", "FB_IAB", "MetaIAB"]),
     (Browser::TikTok, &["musical_ly", "BytedanceWebview", "trill_"]),
     (Browser::Snapchat, &["Snapchat"]),
     (Browser::LinkedIn, &["LinkedInApp"]),
@@ -94,8 +96,38 @@ const DEVICES: &[(Device, &[&str])] = &[
     (Device::Desktop, &["Windows", "Macintosh", "CrOS", "X11"]),
 ];
 
-/// How crawlers that are in no list yet describe themselves.
-const SELF_DESCRIPTIONS: &[&str] = &["bot/", "Bot/", "rawler", "pider", "+http"];
+/// What a user agent says about itself, beside any name.
+#[derive(Clone, Copy, PartialEq)]
+enum Claim {
+    /// It describes itself as crawlers do, though it may be in no list yet.
+    Crawler,
+    /// It is one of the few browsers that say `compatible;`.
+    OldBrowser,
+    /// It says `compatible;`, as programs do that are not the browser whose user agent they borrow.
+    Compatible,
+}
+
+const CLAIMS: &[(Claim, &[&str])] = &[
+    (Claim::Crawler, &["bot/", "Bot/", "rawler", "pider", "+http"]),
+    (Claim::OldBrowser, &["MSIE ", "Trident/", "Konqueror/", "Opera", "NetFront/", "ositive/", "Browse "]),
+    (Claim::Compatible, &["compatible;"]),
+];
+
+/// Patterns of the Crawlerdex list that are also part of the name of a phone, or of an app with a browser of its own.
+const ALSO_ON_PHONES: &[&str] = &[
+    "ACHE",
+    "Blackboard",
+    "Butterfly",
+    r"Code\/",
+    "Daum",
+    "Fever",
+    r"Freespoke\/",
+    "Goodreads",
+    "LieBaoFast",
+    "Sogou",
+    "Sonic",
+    r"Tumblr\/",
+];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Agent {
@@ -111,23 +143,35 @@ pub struct Agent {
 impl Agent {
     /// The first call builds the matchers, which takes some 25 ms and 13 MB.
     pub fn classify(user_agent: &[u8]) -> Self {
-        let [browser, system, device, described] = first_lines(user_agent);
+        let [browser, system, device, claim] = first_lines(user_agent);
         let browser = BROWSERS.get(browser).map(|line| line.0).unwrap_or_default();
-        // These two apps fetch previews under their bare name, and add it to a browser's when a person taps.
+        let device = DEVICES.get(device).map(|line| line.0).unwrap_or_default();
+        let claim = CLAIMS.get(claim).map(|line| line.0);
+        let is_phone_or_tablet = matches!(device, Device::Mobile | Device::Tablet);
         let is_in_app = |pattern: &str| {
-            matches!((browser, pattern), (Browser::WhatsApp, "WhatsApp") | (Browser::Viber, "Viber"))
-                && user_agent.starts_with(b"Mozilla/")
+            // These apps fetch previews under their bare name, and add it to a browser's when a person taps.
+            let is_own_name = matches!(
+                (browser, pattern),
+                (Browser::WhatsApp, "WhatsApp")
+                    | (Browser::Viber, "Viber")
+                    | (Browser::Facebook, "facebook" | "MetaIAB Facebook")
+            );
+            user_agent.starts_with(b"Mozilla/")
+                && (is_own_name || is_phone_or_tablet && ALSO_ON_PHONES.contains(&pattern))
         };
         let listed =
             iscrawl::crawler_info(&String::from_utf8_lossy(user_agent)).filter(|listed| !is_in_app(&listed.pattern));
         let is_script = |tag: &String| matches!(tag.as_str(), "http-library" | "browser-automation");
+        let is_preview = claim == Some(Claim::Crawler)
+            || previewers::is_named(user_agent, is_phone_or_tablet)
+            || match listed {
+                Some(listed) => !listed.tags.iter().any(is_script) && !user_agent.starts_with(b"ApacheBench"),
+                None => claim == Some(Claim::Compatible),
+            };
         Self {
-            is_bot: user_agent.trim_ascii().is_empty() || described == 0 || listed.is_some(),
-            is_preview: described == 0
-                || listed.is_some_and(|listed| {
-                    !listed.tags.iter().any(is_script) && !user_agent.starts_with(b"ApacheBench")
-                }),
-            device: DEVICES.get(device).map(|line| line.0).unwrap_or_default(),
+            is_bot: is_preview || listed.is_some() || user_agent.trim_ascii().is_empty(),
+            is_preview,
+            device,
             browser,
             system: SYSTEMS.get(system).map(|line| line.0).unwrap_or_default(),
         }
@@ -141,9 +185,7 @@ fn first_lines(text: &[u8]) -> [usize; 4] {
             table.iter().map(|line| line.1).collect()
         }
         let (mut words, mut places) = (Vec::new(), Vec::new());
-        for (table, lines) in
-            [lines(BROWSERS), lines(SYSTEMS), lines(DEVICES), vec![SELF_DESCRIPTIONS]].iter().enumerate()
-        {
+        for (table, lines) in [lines(BROWSERS), lines(SYSTEMS), lines(DEVICES), lines(CLAIMS)].iter().enumerate() {
             for (line, of_line) in lines.iter().enumerate() {
                 words.extend_from_slice(of_line);
                 places.resize(words.len(), (table, line));
@@ -187,6 +229,16 @@ mod tests {
             (IPHONE, "Mobile/15E148 [LinkedInApp]/9.30", "mobile, LinkedIn, iOS"),
             (IPHONE, "Mobile/15E148 [Pinterest/iOS]", "mobile, Pinterest, iOS"),
             (IPHONE, "Mobile/15E148", "mobile, WebView, iOS"),
+            (IPHONE, "Mobile/15E148 Safari/605.1 Blackboard/6.9", "mobile, Safari, iOS"),
+            (ANDROID, "Mobile Safari/537.36 [FBAN/FB4A;FBPN/com.facebook.katana;]", "mobile, Facebook, Android"),
+            (ANDROID, "Mobile Safari/537.36 MetaIAB Facebook", "mobile, Facebook, Android"),
+            (ANDROID, "Mobile Safari/537.36 CamScanner/6.27", "mobile, Chrome, Android"),
+            (ANDROID, "Mobile Safari/537.36 DaumApps/6.9", "mobile, Chrome, Android"),
+            (
+                "Mozilla/5.0 (compatible; MSIE 10.0;",
+                "Windows NT 6.2; Trident/6.0)",
+                "desktop, Internet Explorer, Windows",
+            ),
             (ANDROID, "Mobile Safari/537.36", "mobile, Chrome, Android"),
             (ANDROID, "Safari/537.36", "tablet, Chrome, Android"),
             (ANDROID, "Mobile Safari/537.36 Viber/23.1", "mobile, Viber, Android"),
@@ -218,6 +270,37 @@ mod tests {
                 text.is_empty() || ["curl", "python", "Headless"].iter().any(|word| text.contains(word)),
             );
             assert!(agent.is_bot && agent.is_preview != is_script, "{text}");
+        }
+    }
+
+    #[test]
+    fn previewers_office_programs_and_mail_scanners_that_name_themselves_are_previews() {
+        for text in [
+            "Mozilla/5.0 (compatible; Bluesky Cardyb/1.1; +mailto:support@bsky.app)",
+            "Mozilla/5.0 (compatible; NeverSeenBefore/0.1)",
+            "mozilla/5.0 (windows nt 6.1; wow64) skypeuripreview preview/0.5",
+            "com.apple.WebKit.Networking/8620 CFNetwork/3826 Darwin/24.3.0",
+            "Yahoo:LinkExpander:Slingstone",
+            "XenForo/2.x (https://forum.example)",
+            "python-opengraph",
+            "Mozilla/4.0 (compatible; ms-office; MSOffice 16)",
+            "Mozilla/4.0 (compatible; MSIE 7.0; Windows NT 10.0; Trident/7.0; ms-office)",
+            "Microsoft Office Word 2014",
+            "Microsoft Office Existence Discovery",
+            "Mozilla/5.0 (Macintosh; Intel Mac OS X) Excel/14.20.0",
+            "LibreOffice 24.8 denylistedbackend/8.9 OpenSSL/3.0",
+            "Outlook-iOS/711.3 (4.2)",
+            "Outlook/16.16 CFNetwork/902.1 Darwin/17.7.0",
+            "Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Thunderbird/128.5",
+            "Barracuda Sentinel (EE)",
+            "Valimail/1.0 (domain scanner)",
+            &format!("{WINDOWS} Chrome/131.0.0.0 Safari/537.36 OneOutlook/1.2024"),
+            &format!("{WINDOWS} HeadlessChrome/131.0.0.0 Safari/537.36 Proofpoint"),
+            &format!("{IPHONE} Mobile/15E148 facebookexternalhit/1.1 [FBAN/FBIOS]"),
+            &format!("{IPHONE} Mobile/15E148 Sogou web spider/4.0"),
+        ] {
+            let agent = Agent::classify(text.as_bytes());
+            assert!(agent.is_bot && agent.is_preview, "{text}");
         }
     }
 

@@ -7,6 +7,7 @@ use unicode_normalization::UnicodeNormalization;
 
 use crate::code::MAX_CODE_BYTES;
 use crate::key::{DomainId, Key, push_chars, write_key};
+use crate::pasted::{is_invisible, is_trailing};
 
 /// The most segments that the code of a `forward_path` link may have. It bounds the look-ups of one request.
 pub const MAX_PREFIX_SEGMENTS: usize = 8;
@@ -14,9 +15,6 @@ pub const MAX_PREFIX_SEGMENTS: usize = 8;
 /// Trailing characters come off one at a time, since a code may itself end in one: `wiki_(a).` finds `wiki_(a)`.
 /// After this many, the rest comes off at once.
 const MAX_TRIM_STEPS: usize = 3;
-
-/// What sentences and chat programs leave at the end of an address.
-const TRAILING: &[u8] = b"/.,;:!)]>\"'";
 
 /// Room for the longest code when it arrives decomposed.
 const MAX_DECODED_BYTES: usize = 3 * MAX_CODE_BYTES;
@@ -26,7 +24,7 @@ const MAX_DECODED_BYTES: usize = 3 * MAX_CODE_BYTES;
 pub enum Match<'p> {
     /// The whole path, exactly or but for case.
     Whole,
-    /// The path without trailing punctuation.
+    /// The path without what came along with it: trailing punctuation and spaces, invisible characters, or a [`stray_query`].
     Trimmed,
     /// The path without a final `+`.
     Preview,
@@ -38,13 +36,14 @@ pub enum Match<'p> {
 pub struct Matcher {
     decoded: Vec<u8>,
     composed: Vec<u8>,
+    visible: Vec<u8>,
     key: Vec<u8>,
 }
 
 impl Default for Matcher {
     fn default() -> Self {
         let buffer = || Vec::with_capacity(MAX_DECODED_BYTES + 8);
-        Self { decoded: buffer(), composed: buffer(), key: buffer() }
+        Self { decoded: buffer(), composed: buffer(), visible: buffer(), key: buffer() }
     }
 }
 
@@ -81,7 +80,7 @@ impl Matcher {
         path: &'p [u8],
         visit: &mut impl FnMut(Key<'_>, Match<'p>) -> Option<T>,
     ) -> ControlFlow<T> {
-        let Self { decoded, composed, key } = self;
+        let Self { decoded, composed, visible, key } = self;
         let mut offer = |code: &[u8], how: Match<'p>| {
             if !code.is_empty() && code.len() <= MAX_CODE_BYTES {
                 for ignore_case in [false, true] {
@@ -96,13 +95,13 @@ impl Matcher {
 
         if let Some(code) = normalise(path, decoded, composed) {
             offer(code, Match::Whole)?;
-            let trailing = code.iter().rev().take_while(|byte| TRAILING.contains(byte)).count();
-            for cut in (1..=trailing).filter(|&cut| cut <= MAX_TRIM_STEPS || cut == trailing) {
-                offer(&code[..code.len() - cut], Match::Trimmed)?;
-            }
-            if let Some(previewed) = code[..code.len() - trailing].strip_suffix(b"+") {
-                offer(previewed, Match::Preview)?;
-            }
+            offer_trimmed(code, visible, &mut offer)?;
+        }
+        if let Some(query) = stray_query(path)
+            && let Some(code) = normalise(&path[..path.len() - query.len() - 1], decoded, composed)
+        {
+            offer(code, Match::Trimmed)?;
+            offer_trimmed(code, visible, &mut offer)?;
         }
 
         let mut end = memchr::memchr_iter(b'/', path).take(MAX_PREFIX_SEGMENTS).last();
@@ -115,6 +114,47 @@ impl Matcher {
         }
         ControlFlow::Continue(())
     }
+}
+
+/// The query that a mailer has joined to `path` with `&` where it should have used `?`, as in `sale&utm_source=mail`.
+pub fn stray_query(path: &[u8]) -> Option<&[u8]> {
+    let first_name_end = memchr::memchr(b'=', path)?;
+    Some(&path[memchr::memrchr(b'&', &path[..first_name_end])? + 1..])
+}
+
+/// Offers `code` without its trailing characters, and then the same without its invisible ones and leading spaces.
+#[inline(never)]
+fn offer_trimmed<'p, T>(
+    code: &[u8],
+    visible: &mut Vec<u8>,
+    offer: &mut impl FnMut(&[u8], Match<'p>) -> ControlFlow<T>,
+) -> ControlFlow<T> {
+    let Ok(code) = str::from_utf8(code) else { return ControlFlow::Continue(()) };
+    let bare = offer_shorter(code, offer)?;
+    if bare.len() <= MAX_DECODED_BYTES && (bare.starts_with(char::is_whitespace) || bare.contains(is_invisible)) {
+        visible.clear();
+        push_chars(visible, code.chars().filter(|&c| !is_invisible(c)).skip_while(|c| c.is_whitespace()).nfc());
+        offer(visible, Match::Trimmed)?;
+        offer_shorter(str::from_utf8(visible).unwrap_or_default(), offer)?;
+    }
+    ControlFlow::Continue(())
+}
+
+/// Takes trailing characters off `code`, and offers each step. If nothing is found, gives what was left.
+fn offer_shorter<'c, 'p, T>(
+    code: &'c str,
+    offer: &mut impl FnMut(&[u8], Match<'p>) -> ControlFlow<T>,
+) -> ControlFlow<T, &'c str> {
+    let bare = code.trim_end_matches(is_trailing);
+    for (step, (kept_bytes, _)) in code[bare.len()..].char_indices().rev().enumerate() {
+        if step < MAX_TRIM_STEPS || kept_bytes == 0 {
+            offer(&code.as_bytes()[..bare.len() + kept_bytes], Match::Trimmed)?;
+        }
+    }
+    if let Some(previewed) = bare.strip_suffix('+') {
+        offer(previewed.as_bytes(), Match::Preview)?;
+    }
+    ControlFlow::Continue(bare)
 }
 
 /// Percent-decodes and composes `raw`. `None` if the result could be no code.
@@ -184,6 +224,15 @@ mod tests {
         assert_eq!(candidates("100%")[0], "100% Whole");
         assert!(candidates("%ff").is_empty());
         assert!(candidates("").is_empty());
+    }
+
+    #[test]
+    fn what_came_along_with_a_paste_comes_off_after_the_whole_path_has_been_tried() {
+        let exact = |path: &str| candidates(path).into_iter().step_by(2).collect::<Vec<_>>();
+        assert_eq!(exact("a%E3%80%8D%E3%80%82"), ["a」。 Whole", "a」 Trimmed", "a Trimmed"]);
+        assert_eq!(exact("%20a%C2%ADb."), [" a\u{ad}b. Whole", " a\u{ad}b Trimmed", "ab. Trimmed", "ab Trimmed"]);
+        assert_eq!(exact("r&d.&a=%ff&b=2"), ["r&d. Trimmed", "r&d Trimmed"]);
+        assert_eq!(exact("r&d-"), ["r&d- Whole"]);
     }
 
     #[test]

@@ -40,7 +40,7 @@ pub struct Rule {
     pub country: Vec<String>,
     /// Of [`RULE_DEVICES`].
     pub device: Vec<String>,
-    /// `pt` also takes `pt-BR`.
+    /// `pt` also takes `pt-BR`. Only the visitor's first preference counts, but `pt;q=0.9` takes any with that weight or more.
     pub language: Vec<String>,
     /// `name=value`, or `name` for any value, both decoded.
     pub query: Vec<String>,
@@ -162,7 +162,8 @@ impl<'a> Routes<'a> {
                     DEVICE => *value.first()? & *devices.get_or_insert_with(|| devices_of(visitor.user_agent)) != 0,
                     LANGUAGE => {
                         let preferred = *language.get_or_insert_with(|| first_preference(visitor.accept_language));
-                        std::iter::from_fn(|| varint::read_bytes(&mut value)).any(|range| is_within(preferred, range))
+                        std::iter::from_fn(|| varint::read_bytes(&mut value))
+                            .any(|range| is_within(preferred, range) || accepts(visitor.accept_language, range))
                     }
                     QUERY => std::iter::from_fn(|| varint::read_bytes(&mut value))
                         .any(|wanted| has_parameter(visitor.query, wanted)),
@@ -201,19 +202,34 @@ fn devices_of(user_agent: &[u8]) -> u8 {
     devices
 }
 
-/// The first of the languages with the highest weight (RFC 9110, section 12.5.4).
+/// The language and the weight of an item like `pt;q=0.9` (RFC 9110, section 12.5.4).
+fn weighted(item: &[u8]) -> (&[u8], f32) {
+    let mut parts = item.split(|&byte| byte == b';').map(<[u8]>::trim_ascii);
+    let number = |weight: &[u8]| str::from_utf8(weight.get(2..)?).ok()?.parse().ok();
+    (parts.next().unwrap_or_default(), parts.next().map_or(1.0, |weight| number(weight).unwrap_or(0.0)))
+}
+
+/// The first of the languages with the highest weight.
 fn first_preference(accept_language: &[u8]) -> &[u8] {
     let mut best: (&[u8], f32) = (&[], 0.0);
-    for item in accept_language.split(|&byte| byte == b',') {
-        let mut parts = item.split(|&byte| byte == b';').map(<[u8]>::trim_ascii);
-        let Some(language) = parts.next().filter(|language| !matches!(*language, b"" | b"*")) else { continue };
-        let Some(weight) = parts.next() else { return if best.1 < 1.0 { language } else { best.0 } };
-        let weight = weight.get(2..).and_then(|weight| str::from_utf8(weight).ok()?.parse().ok()).unwrap_or(0.0);
-        if weight > best.1 {
+    for (language, weight) in accept_language.split(|&byte| byte == b',').map(weighted) {
+        if weight > best.1 && !matches!(language, b"" | b"*") {
             best = (language, weight);
+        }
+        if best.1 >= 1.0 {
+            break;
         }
     }
     best.0
+}
+
+/// Whether `wanted` has a weight, and the visitor gives its language at least that.
+fn accepts(accept_language: &[u8], wanted: &[u8]) -> bool {
+    wanted.contains(&b';') && {
+        let (range, least) = weighted(wanted);
+        let mut accepted = accept_language.split(|&byte| byte == b',').map(weighted);
+        accepted.any(|(language, weight)| weight >= least && is_within(language, range))
+    }
 }
 
 fn is_within(language: &[u8], range: &[u8]) -> bool {
@@ -224,12 +240,14 @@ fn is_within(language: &[u8], range: &[u8]) -> bool {
 
 fn has_parameter(query: &[u8], wanted: &[u8]) -> bool {
     let has_value = wanted.contains(&b'=');
+    // A name that stands alone has the empty value.
+    let bare_name = wanted.strip_suffix(b"=").filter(|name| !name.contains(&b'='));
     query.split(|&byte| byte == b'&').any(|pair| {
         let pair = if has_value { pair } else { pair.split(|&byte| byte == b'=').next().unwrap_or_default() };
         // A `+` is a space, and `%2B` a plus.
         let decoded =
             pair.split(|&byte| byte == b'+').flat_map(|part| [b' '].into_iter().chain(percent_decode(part))).skip(1);
-        decoded.eq(wanted.iter().copied())
+        decoded.eq(bare_name.filter(|_| !pair.contains(&b'=')).unwrap_or(wanted).iter().copied())
     })
 }
 
@@ -279,6 +297,23 @@ mod tests {
             ("", "own"),
         ] {
             assert_eq!(choose(&routing, ["", accepted, "", ""], 0, 0), expected, "{accepted}");
+        }
+    }
+
+    #[test]
+    fn a_language_with_a_weight_takes_later_preferences_and_an_empty_value_takes_a_bare_name() {
+        let rules =
+            vec![rule("es", |rule| &mut rule.language, &["es;q=0.9"]), rule("empty", |rule| &mut rule.query, &["a="])];
+        let routing = Routing { rules, split: Vec::new() };
+        for (accepted, query, expected) in [
+            ("en-US,es-MX;q=0.9", "", "es"),
+            ("en, es", "", "es"),
+            ("en,es;q=0.8", "", "own"),
+            ("", "a", "empty"),
+            ("", "b&a=", "empty"),
+            ("", "a=1", "own"),
+        ] {
+            assert_eq!(choose(&routing, ["", accepted, query, ""], 0, 0), expected, "{accepted} {query}");
         }
     }
 

@@ -3,6 +3,8 @@
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use url::{Host, Url};
 
+use crate::pasted::trim_pasted;
+
 pub const MAX_TARGET_BYTES: usize = 32 * 1024;
 
 /// Schemes that run code or read files on the visitor's machine. No setting allows them.
@@ -51,8 +53,7 @@ pub enum TargetError {
 
 impl Target {
     pub fn parse(text: &str, rules: &TargetRules) -> Result<Self, TargetError> {
-        // Copying from a document brings the invisible kinds along.
-        let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{200b}' || c == '\u{feff}');
+        let text = trim_pasted(text);
         if text.is_empty() {
             return Err(TargetError::Empty);
         } else if text.len() > MAX_TARGET_BYTES {
@@ -192,6 +193,7 @@ mod tests {
     fn only_the_listed_changes_are_made() {
         for (text, expected) in [
             ("\u{feff}\u{a0}\t https://example.org/a \r\n", "https://example.org/a"),
+            ("\u{202a}https://example.org/a\u{202c}\u{2060}", "https://example.org/a"),
             ("HTTPS://Example.ORG/Path?Q", "https://example.org/Path?Q"),
             ("www.example.org", "https://www.example.org"),
             ("example.org:8443/a", "https://example.org:8443/a"),

@@ -86,6 +86,40 @@ fn a_path_finds_its_link_however_it_was_typed_or_pasted() {
 }
 
 #[test]
+fn what_comes_along_with_a_pasted_link_in_any_script_is_left_out() {
+    let server = Carom::serve("");
+    let url = "https://example.org/menu";
+    server.create(json!({ "url": format!("\u{200e}{url}\u{202c}"), "alias": "menu", "forward_query": true }));
+    let tails = " \u{a0}\u{3000}\u{200b}\u{200f}\u{2069}\u{feff}\u{fe0f}\u{fffc}\n。、！？）」】》”’»“…।؟،።}*`?";
+    let pasted = tails.chars().map(|tail| format!("menu{tail}"));
+    for path in pasted.chain(["\u{2066}menu\u{2069}", "me\u{ad}nu", "menu」）。\u{200b} "].map(String::from)) {
+        let encoded = percent_encoding::utf8_percent_encode(&path, percent_encoding::NON_ALPHANUMERIC);
+        assert_eq!(server.visit(&format!("/{encoded}")).header("location"), Some(url), "{path:?}");
+    }
+    assert_eq!(server.visit("/menu&from=mail&n=1").location(), format!("{url}?from=mail&n=1"));
+    assert_eq!(["menu-", "menu2", "menu&co", "menu%E8%8C%B6"].map(|code| server.status_of(code)), [404; 4]);
+}
+
+#[test]
+fn previewers_office_programs_and_mail_scanners_spend_no_visit() {
+    let server = Carom::serve("");
+    server.create(json!({ "url": "https://example.org/once", "alias": "once", "max_visits": 1 }));
+    let visit_as = |agent: &str| server.ask("GET /once", &[&format!("User-Agent: {agent}")], "").status;
+    for agent in [
+        "Mozilla/5.0 (compatible; Bluesky Cardyb/1.1; +mailto:support@bsky.app)",
+        "Mozilla/4.0 (compatible; ms-office; MSOffice 16)",
+        "Microsoft Office/16.0 (Windows NT 10.0; Microsoft Outlook 16.0.17928; Pro)",
+        "LibreOffice 24.8",
+        "Mozilla/5.0 (Windows NT 10.0; Win64; x64) Chrome/131.0.0.0 Safari/537.36 Mimecast",
+    ] {
+        assert_eq!(visit_as(agent), 200, "{agent}");
+    }
+    let in_an_app =
+        "Mozilla/5.0 (Linux; Android 14; wv) Chrome/131.0 Mobile Safari/537.36 [FBAN/FB4A;FBPN/com.facebook.katana;]";
+    assert_eq!([visit_as(in_an_app), visit_as(in_an_app)], [302, 410]);
+}
+
+#[test]
 fn a_link_starts_and_expires_on_the_edge_by_itself() {
     let server = Carom::serve("");
     let after = |seconds| (Timestamp::now() + SignedDuration::from_secs(seconds)).to_string();

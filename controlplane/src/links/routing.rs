@@ -30,7 +30,7 @@ struct Conditions {
     /// `ios`, `android`, `mobile` (which includes both) or `desktop`.
     #[serde(skip_serializing_if = "Option::is_none")]
     device: Option<Items>,
-    /// The visitor's most preferred. `pt` also takes `pt-BR`.
+    /// The visitor's most preferred. `pt` also takes `pt-BR`, and `pt;q=0.9` takes it at any place with that weight or more.
     #[serde(skip_serializing_if = "Option::is_none")]
     language: Option<Items>,
     /// `name=value`, or `name` for any value.
@@ -174,11 +174,14 @@ impl RuleView {
 
         let is_country =
             |code: &String| code.len() == 2 && code.bytes().all(|byte| byte.is_ascii_uppercase()) && code != "UK";
-        let is_language = |tag: &String| {
+        let is_language = |item: &String| {
+            let (tag, weight) = item.split_once(";q=").unwrap_or((item.as_str(), "1"));
             let are_parts = tag
                 .split('-')
                 .all(|part| (1..=8).contains(&part.len()) && part.bytes().all(|byte| byte.is_ascii_alphanumeric()));
-            are_parts && (2..=3).contains(&tag.split('-').next().unwrap_or_default().len())
+            are_parts
+                && (2..=3).contains(&tag.split('-').next().unwrap_or_default().len())
+                && weight.parse().is_ok_and(|weight: f32| weight > 0.0 && weight <= 1.0)
         };
         let rule = Rule {
             country: list("country", conditions.country.as_ref(), "a country's code, like GB or DE", &|code| {
@@ -187,9 +190,12 @@ impl RuleView {
             device: list("device", conditions.device.as_ref(), "ios, android, mobile or desktop", &|name| {
                 Some(name.to_ascii_lowercase()).filter(|name| RULE_DEVICES.contains(&name.as_str()))
             })?,
-            language: list("language", conditions.language.as_ref(), "a language's tag, like es or pt-BR", &|tag| {
-                Some(tag.replace('_', "-")).filter(is_language)
-            })?,
+            language: list(
+                "language",
+                conditions.language.as_ref(),
+                "a language's tag, like es, pt-BR or es;q=0.9",
+                &|tag| Some(tag.replace('_', "-")).filter(is_language),
+            )?,
             query: list("query", query.as_ref(), "name=value, or a name", &|pair| {
                 Some(pair).filter(|pair| !pair.starts_with(['=', '?']))
             })?,

@@ -12,7 +12,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
-use carom_link::{DomainId, Key, MAX_TARGET_BYTES, Match, Matcher, Record, varint};
+use carom_link::{DomainId, Key, MAX_TARGET_BYTES, Match, Matcher, Record, stray_query, varint};
 use carom_wire::{Domain, Fill, Ruling, Verdict};
 
 pub use pages::{PAGE_POLICY, Page};
@@ -208,6 +208,8 @@ impl Decider {
                     }
                 };
                 let applies = record.forwards_path() || !matches!(how, Match::Prefix { .. });
+                let mended = if how == Match::Trimmed { request.with_stray_query(key) } else { None };
+                let request = mended.as_ref().unwrap_or(request);
                 applies.then(|| (how, Visit { key, how, request, knowledge, now }.decide(record, text)))
             })
         });
@@ -297,6 +299,14 @@ impl Request<'_> {
     #[inline]
     fn is_read(&self) -> bool {
         matches!(self.method, Method::Get | Method::Head)
+    }
+
+    /// The request as it was meant, if its query was joined with `&` to the code in `key`.
+    #[cold]
+    fn with_stray_query(&self, key: Key<'_>) -> Option<Self> {
+        let is_part_of_the_code = key.parts().is_some_and(|(_, code, _)| code.contains('='));
+        let query = stray_query(self.path).filter(|_| self.query.is_empty() && !is_part_of_the_code)?;
+        Some(Self { query, ..*self })
     }
 
     fn is_password_form(&self) -> bool {

@@ -120,6 +120,7 @@ fn a_forwarded_query_keeps_its_bytes_and_goes_before_the_fragment() {
         .collect();
     let table = [
         ("0?x=1&x=%2f+", "302 http://t?x=1&x=%2f+ 60"),
+        ("0&x=1&y=/", "302 http://t?x=1&y=/ 60"),
         ("0?", "302 http://t 60"),
         ("0?é", "302 http://t?%C3%A9 60"),
         ("1?x", "302 http://t/?x 60"),
