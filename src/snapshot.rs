@@ -102,6 +102,7 @@ fn build(from: &Path, output: &Path, reading: &Reading, blocklists: &[PathBuf]) 
         bail!(UsageError("--output would replace the file of --from".into()));
     }
     let ((file, name), blocklist) = (import::open(from)?, Blocklist::read(blocklists).map_err(anyhow::Error::msg)?);
+    blocklist.warnings().iter().for_each(|warning| eprintln!("{warning}"));
     let mut report = Report::new(&name, None, false, false);
     let built = build_snapshot(&file, &reading.options(), reading.schemes.rules(), &blocklist, output, &mut |event| {
         report.take(event)
