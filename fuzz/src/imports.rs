@@ -83,6 +83,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
             "redirectRules":[{"longUrl":"https://b.example","priority":1,"conditions":[{"type":"device","matchValue":"ios"}]}]}]}}"#,
         "map $uri $target {\n    default \"\";\n    /a 'https://a.example/'; # a\n    /b https://b.example;\n}\n",
         "/a https://a.example 301\n/b/* https://b.example/:splat 302!\n",
+        r#"{"redirects":[{"source":"/a/:rest*","destination":"https://a.example/:rest*","permanent":false}]}"#,
+        r#"{"a":"https://a.example","links":"https://b.example","c":{"url":"https://c.example","expires_at":20990131}}"#,
         "https://a.example\nb.example/c\n",
     ];
     texts

@@ -244,3 +244,46 @@ fn a_file_with_too_many_hosts_adds_no_domain_and_empty_filters_export_everything
     server.cli(&["snapshot", "get", "s", "a"]).expect(1);
     assert_eq!(server.cli(&["snapshot", "get", "s", "a", "--domain", "go.example"]).stdout, "https://example.org/go\n");
 }
+
+#[test]
+fn imported_links_answer_as_they_did_at_their_source() {
+    let server = Carom::serve("");
+    for file in [
+        "[Draft] Links\ncode,url,expires_at\npast,example.org,20230630120000\nfuture,example.org/f,20990630",
+        r#"[{"domain": "s.example", "key": "paused", "url": "example.org", "archived": false, "disabledAt": "2025-03-01T08:00:00.000Z"},
+            {"domain": "s.example", "key": "Moved", "url": "example.org", "archived": false, "expiresAt": "2025-03-01", "expiredUrl": "example.org/over"}]"#,
+        r#"{"source": "https://example.org/s", "to": "https://example.org/t", "jobs": "https://example.org/j"}"#,
+        r#"{"redirects": [{"source": "/guide/:page*", "destination": "https://example.org/g/:page*", "permanent": true}]}"#,
+    ] {
+        import(&server, file, "").expect(0);
+    }
+    for (path, expected) in [
+        ("/past", "410 "),
+        ("/future", "302 https://example.org/f"),
+        ("/paused", "410 "),
+        ("/moved?a=1", "302 https://example.org/over?a=1"),
+        ("/source", "302 https://example.org/s"),
+        ("/guide/a/b?c", "308 https://example.org/g/a/b?c"),
+    ] {
+        let reply = server.visit(path);
+        assert_eq!(format!("{} {}", reply.status, reply.header("location").unwrap_or_default()), expected, "{path}");
+    }
+    import(&server, "short_url,url\nhttps://s.example/page?id=1,example.org", "").expect(1).says("has a query");
+    assert_eq!(server.status_of("page"), 404);
+}
+
+#[test]
+fn an_export_that_lacks_restrictions_or_has_a_bad_count_is_imported_with_a_warning() {
+    let server = Carom::serve("");
+    let shlink =
+        "createdAt,domain,shortCode,shortUrl,longUrl,title,tags,visits\n,,a,https://s.example/a,example.org/a,,,many";
+    import(&server, shlink, "")
+        .expect(0)
+        .says("Shlink lacks start and expiry dates")
+        .says("left out: 1, the first on line 2");
+    let dub = "Short link,Destination URL,Clicks,Created at\nhttps://s.example/b,example.org/b,3,";
+    import(&server, dub, "").expect(0).says("Dub lacks passwords, expiry");
+    for code in ["a", "b"] {
+        assert_eq!(server.visit(&format!("/{code}?x=1")).location(), format!("https://example.org/{code}?x=1"));
+    }
+}

@@ -93,3 +93,29 @@ fn kutt_is_read_in_its_small_pages_through_a_hiccup() {
         .says("119 links were created")
         .says("would be public");
 }
+
+#[test]
+fn shlinks_rules_hold_for_the_visitors_that_they_held_for_there() {
+    let shlink = stand_in(|path, _| {
+        let rule = |url, kind, key, value| json!({ "longUrl": url, "conditions": [{ "type": kind, "matchKey": key, "matchValue": value }] });
+        let rules = [
+            rule("https://example.org/bare", "valueless-query-param", "app", ""),
+            rule("https://example.org/es", "language", "", "es"),
+        ];
+        let link = json!({ "shortCode": "a", "longUrl": "https://example.org/", "forwardQuery": false, "hasRedirectRules": true });
+        let page = json!({ "shortUrls": { "data": [link], "pagination": { "totalItems": 1 } } });
+        (200, if path.ends_with("/redirect-rules") { json!({ "redirectRules": rules }) } else { page })
+    });
+    let server = Carom::serve("");
+    import(&server, "--shlink", &shlink, "key").expect(0);
+    for (query, languages, page) in [
+        ("app", "en", "bare"),
+        ("app=", "en", "bare"),
+        ("app=1", "en", ""),
+        ("", "en,es;q=0.9", "es"),
+        ("", "en,es;q=0.8", ""),
+    ] {
+        let reply = server.ask(&format!("GET /a?{query}"), &[&format!("Accept-Language: {languages}")], "");
+        assert_eq!(reply.location(), format!("https://example.org/{page}"), "{query} {languages}");
+    }
+}

@@ -12,11 +12,11 @@ pub async fn page(viewer: &Viewer) -> Page {
         [("", "As the rows say")].into_iter().chain(domains.iter().map(|host| (host.as_str(), host.as_str())));
     let content = html! {
         (heading("Import", "Every link keeps its code. Nothing is changed until you have seen a preview."))
-        form.card.stack data-importer autocomplete="off" {
+        form.card.stack method="post" action="/no-script" data-importer autocomplete="off" {
             label.drop {
                 (icon("Import"))
                 b data-file-name { "Drop a file here, or choose one" }
-                span.hint { "CSV, Excel or JSON; an export of Bitly, YOURLS, Shlink, Dub, Kutt or Rebrandly; an nginx map; _redirects; or a list of addresses" }
+                span.hint { "CSV, Excel or JSON; an export of Bitly, YOURLS, Shlink, Dub, Kutt or Rebrandly; an nginx map; _redirects, vercel.json or firebase.json; or a list of addresses" }
                 input.unseen type="file";
             }
             details {

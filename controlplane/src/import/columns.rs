@@ -1,13 +1,15 @@
 //! What the headings of a table, or the keys of an object, stand for.
 
+use carom_link::trim_pasted;
 use unicode_normalization::UnicodeNormalization;
 
+use super::products::Product;
 use super::record::{Field, Record};
-use super::{ImportError, ImportOptions};
+use super::{ImportError, ImportOptions, paths, values};
 use crate::spreadsheet;
 
 /// Other names for each field, as [`plain`] spells them. Its own name comes first, and then the earliest of these.
-const NAMES: [(Field, &str); 18] = [
+const NAMES: [(Field, &str); 21] = [
     (Field::Code, "shortcode keyword slashtag alias slug key backhalf customcode shortpath source from path"),
     (
         Field::Url,
@@ -20,26 +22,35 @@ const NAMES: [(Field, &str); 18] = [
     (Field::Tags, "tag labels"),
     (Field::CreatedAt, "datecreated created createddate creationdate createdon timestamp date"),
     (Field::Clicks, "totalclicks hits visitcount visitscount clickcount engagements totalengagements"),
-    (Field::Revoked, "deleted isdeleted disabled"),
+    (Field::Revoked, "deleted isdeleted disabled isdisabled"),
+    (Field::DisabledAt, "deletedat revokedat deactivatedat"),
+    (Field::Enabled, "isenabled active isactive"),
+    (Field::ExpiredUrl, "expirationurl expiryurl"),
     (Field::StartsAt, "validsince validfrom startdate"),
     (Field::ExpiresAt, "validuntil expirein enddate"),
-    (Field::RedirectStatus, "statuscode redirecttype httpstatus"),
-    (Field::ForwardQuery, "forwardparameters"),
-    (Field::Ios, "iosurl"),
+    (Field::RedirectStatus, "statuscode redirecttype redirectcode httpstatus httpcode"),
+    (Field::ForwardQuery, "forwardparameters preservequerystring preservequeryparams"),
+    (Field::Ios, "iosurl iphoneurl"),
     (Field::Android, "androidurl"),
-    (Field::Password, "password"),
-    (Field::MaxVisits, "maxclicks clicklimit"),
+    (Field::Password, "password secretkey"),
+    (Field::MaxVisits, "maxclicks clicklimit clickslimit visitlimit maxuses expireatviews"),
 ];
 
 /// Each is the target if nothing else is, and otherwise the short link.
 const EITHER: [&str; 3] = ["url", "link", "address"];
 
+/// Conditions, and ways of matching or answering, that no link has. A row that sets one must not pass for a plain link.
+const UNSUPPORTED: &str = "has missing conditions regex isregex rewrite cloak cloaking cloaked deeplinks spliturl \
+    includesubdomains subpathmatching";
+
 pub struct Columns {
     fields: Vec<Option<Field>>,
     pub unused: Vec<String>,
-    /// Bitly writes the month first, and Dub matches any letter case.
-    pub is_bitly: bool,
-    pub is_dub: bool,
+    pub product: Option<Product>,
+    /// The place and the heading of each column in [`UNSUPPORTED`].
+    unsupported: Vec<(usize, String)>,
+    /// Its codes are old addresses, which may begin with a host.
+    has_addresses: bool,
     /// Its codes are paths, whose final slash means nothing.
     has_paths: bool,
     /// Carom has written it, as an export or as rejects.
@@ -87,16 +98,15 @@ impl Columns {
         assign(Field::Password, &|name| name.contains("password"));
 
         let has = |wanted: &str| names.iter().any(|name| name.starts_with(wanted));
+        let (unsupported, unused): (Vec<_>, Vec<_>) = (0..names.len())
+            .filter(|&at| fields[at].is_none() && !headings[at].is_empty())
+            .partition(|&at| UNSUPPORTED.split(' ').any(|name| name == names[at]));
+        let code_name = fields.iter().position(|field| *field == Some(Field::Code)).map(|at| names[at].as_str());
         Self {
-            unused: headings
-                .iter()
-                .zip(&fields)
-                .filter(|(heading, field)| field.is_none() && !heading.is_empty())
-                .map(|pair| pair.0.to_string())
-                .collect(),
-            is_bitly: fields.contains(&Some(Field::Custom)) || has("engagements") || has("bitlink"),
-            is_dub: has("shortlink") && (has("archived") || has("destinationurl") && has("createdat"))
-                || has("link") && has("updatedat") && has("archived") && has("url"),
+            unused: unused.into_iter().map(|at| headings[at].to_owned()).collect(),
+            unsupported: unsupported.into_iter().map(|at| (at, headings[at].to_owned())).collect(),
+            has_addresses: matches!(code_name, Some("source" | "from")),
+            product: Product::of_headings(has),
             is_guarded: has("importedclicks") || has("line") && has("cause"),
             has_paths: has("source") && has("target"),
             fields,
@@ -106,6 +116,10 @@ impl Columns {
 
     pub fn len(&self) -> usize {
         self.fields.len()
+    }
+
+    pub fn fields(&self) -> &[Option<Field>] {
+        &self.fields
     }
 
     pub fn has(&self, field: Field) -> bool {
@@ -123,6 +137,7 @@ impl Columns {
         } else if self.has(Field::Code)
             || self.has(Field::Short)
             || self.unused.is_empty()
+            || self.unsupported.iter().any(|column| column.1 == "regex")
             || self.is_guarded
             || options.new_codes
         {
@@ -137,11 +152,22 @@ impl Columns {
 
     pub fn record<'a>(&self, line: u64, cells: impl IntoIterator<Item = &'a str>, is_table: bool) -> Record {
         let (mut record, mut cells, is_ours) = (Record::new(line), cells.into_iter(), self.has(Field::ImportedClicks));
-        for (field, cell) in self.fields.iter().map(|field| (field, cells.next().unwrap_or_default())) {
-            match (field, cell.trim()) {
-                (None, _) => {}
+        for (at, field) in self.fields.iter().enumerate() {
+            let cell = cells.next().unwrap_or_default();
+            match (field, trim_pasted(cell)) {
+                (None, text) => {
+                    let column = self.unsupported.iter().find(|column| column.0 == at && values::is_set(text));
+                    column.into_iter().for_each(|(_, heading)| record.set(Field::Unsupported, heading));
+                }
                 (Some(Field::Code), _) if is_ours && !is_table => record.set(Field::Code, cell),
-                (Some(Field::Code), path) if self.has_paths => record.set(Field::Code, path.trim_end_matches('/')),
+                (Some(Field::Code), address)
+                    if self.has_addresses && address.contains('/') && paths::begins_with_host(address) =>
+                {
+                    record.set(Field::Code, &format!("https://{address}"))
+                }
+                (Some(Field::Code), path) if self.has_paths && path != "/" => {
+                    record.set(Field::Code, path.trim_end_matches('/'))
+                }
                 // As database tools write nothing. A code may well be that word.
                 (Some(field), "NULL" | "\\N") if *field != Field::Code && !is_ours => record.set(*field, ""),
                 (Some(field), text)

@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 
 use super::dates::{self, DateOrder};
 use super::record::{Field, Record};
-use super::{rules, values};
+use super::{paths, rules, values};
 use crate::limits::{OWNER_CHARS, REASON_CHARS, TITLE_CHARS};
 use crate::links::{Link, Source, is_affordable_hash};
 
@@ -32,6 +32,7 @@ impl Converter {
         if let Some(cause) = record.get(Field::Fault) {
             return Err(cause.into());
         }
+        self.refuse_what_no_link_does(record)?;
         let (code, source) =
             match cell(record, Field::Code, |code| Code::parse(undamaged(code)?).map_err(|error| error.to_string()))? {
                 Some(code) => (code, Source::Import),
@@ -51,14 +52,38 @@ impl Converter {
         };
         self.apply(record, &mut link)?;
         if link.max_visits.is_some() {
-            // Others count every visit against the limit.
-            link.visits = cell(record, Field::Visits, values::whole_number)?.unwrap_or(link.imported_clicks);
+            // Others count every visit against the limit, so here a count that cannot be read costs the link.
+            let clicks =
+                |text: &str| values::clicks(text).ok_or("must be a whole number, since it counts against max_visits");
+            link.visits = match cell(record, Field::Visits, values::whole_number)? {
+                Some(visits) => visits,
+                None => cell(record, Field::Clicks, clicks)?.unwrap_or(0),
+            };
         }
         Ok(link)
     }
 
     pub fn ignores_case(&self, record: &Record) -> Result<bool, String> {
-        Ok(cell(record, Field::IgnoreCase, values::switch)?.unwrap_or(self.ignore_case))
+        let ignores_case = cell(record, Field::CaseSensitive, values::switch)?.map(|is_sensitive| !is_sensitive);
+        Ok(ignores_case.or(cell(record, Field::IgnoreCase, values::switch)?).unwrap_or(self.ignore_case))
+    }
+
+    fn refuse_what_no_link_does(&self, record: &Record) -> Result<(), String> {
+        let test_ends_at = cell(record, Field::TestCompletedAt, |text| self.time(text))?.flatten();
+        if let Some(heading) = record.get(Field::Unsupported) {
+            Err(format!(
+                "'{heading:.40}' is a condition or a setting that is not imported, and without it the link would behave differently"
+            ))
+        } else if record.get(Field::TestVariants).is_some_and(values::is_set)
+            && test_ends_at.is_some_and(|at| at > Timestamp::now().as_second())
+        {
+            Err("test_variants: the A/B test is still running, and a split has no end; make the link with --split"
+                .into())
+        } else if record.get(Field::Url).is_some_and(paths::is_relative) {
+            Err(paths::NOT_ABSOLUTE.into())
+        } else {
+            Ok(())
+        }
     }
 
     /// Changes only what the file has a column for. It never brings back a link that is revoked or blocked.
@@ -85,18 +110,11 @@ impl Converter {
         if record.has(Field::Tags) {
             link.tags = record.get(Field::Tags).map(values::tags).unwrap_or_default();
         }
-        let count = |text: &str| {
-            if ["n/a", "nan", "null", "-"].contains(&text.to_lowercase().as_str()) {
-                Ok(0)
-            } else {
-                values::whole_number(text)
-            }
-        };
         // An export that comes back to its own server holds clicks that are counted there already.
         let is_back = link.id != 0
             && (link.source == Source::Api
                 || record.get(Field::ImportedClicks) == Some(&link.imported_clicks.to_string()));
-        if let Some(clicks) = cell(record, Field::Clicks, count)?.filter(|_| !is_back) {
+        if let Some(clicks) = record.get(Field::Clicks).and_then(values::clicks).filter(|_| !is_back) {
             link.imported_clicks = clicks;
         }
         link.pinned = cell(record, Field::Pinned, values::switch)?.unwrap_or(link.pinned);
@@ -127,8 +145,11 @@ impl Converter {
         };
         behaviour.cache_seconds =
             cell(record, Field::CacheSeconds, seconds)?.map_or(behaviour.cache_seconds, |seconds| seconds as u32);
-        behaviour.redirect_status =
-            cell(record, Field::RedirectStatus, redirect_status)?.unwrap_or(behaviour.redirect_status);
+        let by_permanence = cell(record, Field::Permanent, values::switch)?
+            .and_then(|is_permanent| RedirectStatus::new(if is_permanent { 308 } else { 307 }));
+        behaviour.redirect_status = cell(record, Field::RedirectStatus, redirect_status)?
+            .or(by_permanence)
+            .unwrap_or(behaviour.redirect_status);
         cell(record, Field::Ttl, |_| Err::<(), _>("does not say from when it counts; write expires_at"))?;
         if behaviour.forward_path && link.code.as_str().split('/').count() > MAX_PREFIX_SEGMENTS {
             return Err(format!("forward_path: needs a code of at most {MAX_PREFIX_SEGMENTS} segments"));
@@ -173,7 +194,9 @@ fn apply_gate(record: &Record, link: &mut Link) -> Result<(), String> {
 
 fn apply_status(record: &Record, link: &mut Link) -> Result<(), String> {
     let mut is_blocked = cell(record, Field::Banned, values::switch)? == Some(true);
-    link.revoked |= cell(record, Field::Revoked, values::switch)? == Some(true);
+    link.revoked |= cell(record, Field::Revoked, values::switch)? == Some(true)
+        || cell(record, Field::Enabled, values::switch)? == Some(false)
+        || record.get(Field::DisabledAt).is_some_and(|time| !dates::is_none(time));
     match record.get(Field::Status).unwrap_or("active").to_lowercase().as_str() {
         // An archived link is only hidden from its owner's list.
         "active" | "enabled" | "live" | "archived" | "hidden" | "true" => {}

@@ -1,6 +1,6 @@
 //! Times, as products, spreadsheets and people spell them.
 
-use jiff::civil::{Date, Time};
+use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::{Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -32,10 +32,11 @@ pub enum DateOrder {
 /// Unix seconds in each [`DateOrder`]. They differ only for a date that can be read both ways, or in only one.
 pub type Readings = [Option<i64>; 2];
 
-/// MySQL's way to write no date.
+/// The ways to write no date, among them those of MySQL, Go and .NET.
 pub fn is_none(text: &str) -> bool {
-    text.starts_with("0000-00-00")
-        || ["never", "none", "null", "n/a", "-", "0", "false"].iter().any(|word| text.eq_ignore_ascii_case(word))
+    ["0000-00-00", "0001-01-01", "9999-12-31"].iter().any(|day| text.starts_with(day))
+        || text.bytes().all(|digit| digit == b'0')
+        || ["never", "none", "null", "n/a", "-", "false"].iter().any(|word| text.eq_ignore_ascii_case(word))
 }
 
 /// `zone` is for a time that names none.
@@ -44,16 +45,21 @@ pub fn read(text: &str, zone: &TimeZone) -> Readings {
         return [Some(time.as_second()); 2];
     }
     let in_zone = |local| zone.to_timestamp(local).ok().map(Timestamp::as_second);
-    if let Ok(number) = text.replace(',', ".").parse::<f64>() {
+    if let Some(local) = read_compact(text) {
+        // Ten digits are just as well the Unix seconds of a time in the 2030s.
+        return [in_zone(local).filter(|_| text.len() != 10); 2];
+    } else if let Ok(number) = text.replace(',', ".").parse::<f64>() {
         let second = match number {
             // A spreadsheet's count of days, from 1970 on.
             25_569.0..100_000.0 => in_zone(
                 jiff::civil::date(1899, 12, 30).at(0, 0, 0, 0)
                     + SignedDuration::from_secs((number * 86_400.0).round() as i64),
             ),
-            19_700_101.0..30_000_000.0 => text.parse::<Date>().ok().and_then(|date| in_zone(date.into())),
             1e8..1e11 => Some(number as i64),
-            1e11..1e14 => Some((number / 1000.0) as i64),
+            // Milliseconds, microseconds and nanoseconds, each from 2001 to 2286.
+            1e12..1e13 => Some((number / 1e3) as i64),
+            1e15..1e16 => Some((number / 1e6) as i64),
+            1e18..1e19 => Some((number / 1e9) as i64),
             _ => None,
         };
         return [second; 2];
@@ -64,6 +70,20 @@ pub fn read(text: &str, zone: &TimeZone) -> Readings {
         let local = date?.to_datetime(time);
         offset.map_or_else(|| in_zone(local), |offset| offset.to_timestamp(local).ok().map(Timestamp::as_second))
     })
+}
+
+/// Like `20240131`, `202401311504` or `20240131T150400`.
+fn read_compact(text: &str) -> Option<DateTime> {
+    let (day, clock) = text.trim_end_matches(".0").split_at_checked(8)?;
+    let clock = clock.strip_prefix(['T', ' ', '_', '-']).unwrap_or(clock);
+    if !day.bytes().chain(clock.bytes()).all(|digit| digit.is_ascii_digit())
+        || !matches!(clock.len(), 0 | 2 | 4 | 6 | 9)
+    {
+        return None;
+    }
+    let date = day.parse::<Date>().ok().filter(|date| (1970..3000).contains(&date.year()))?;
+    let part = |at: usize| clock.get(at..at + 2).map_or(Some(0), |digits| digits.parse().ok());
+    Some(date.to_datetime(Time::new(part(0)?, part(2)?, part(4)?, 0).ok()?))
 }
 
 fn cut_off_time(text: &str) -> Option<(&str, Time, Option<Offset>)> {
@@ -111,6 +131,7 @@ fn read_day(text: &str) -> [Option<Date>; 2] {
     match (&months[..], &numbers[..]) {
         (&[month], &[year, day]) if year.len() == 4 => [date(year, month, day); 2],
         (&[month], &[day, year]) => [date(year, month, day); 2],
+        ([], &[compact]) if compact.len() == 8 => [compact.parse().ok(); 2],
         ([], &[year, month, day]) if year.len() == 4 => [date(year, month.parse().ok(), day); 2],
         // Nobody who puts the month first writes dots.
         ([], &[day, month, year]) if text.contains('.') => [date(year, month.parse().ok(), day); 2],
@@ -134,7 +155,8 @@ mod tests {
     fn many_spellings_give_one_time() {
         let spellings = "2024-01-31T15:04:00.000Z|2024-01-31 15:04|2024/1/31 3:04 PM|31.01.2024 15:04:00|31 Jan 2024 15:04|January 31st, 2024 at 3:04\u{202f}p.m.|\
             31-Jan-24 15:04|Wed, 31 Jan 2024 15:04:00 GMT|Wed Jan 31 2024 16:04:00 GMT+0100 (Central European Time)|2024-01-31 20:34:00 +05:30|\
-            2024-01-31 10:04:00 -0500|2024-01-31 15:04:00 +0000 UTC|2024年1月31日 15:04|1706713440|1706713440000|45322.62777778";
+            2024-01-31 10:04:00 -0500|2024-01-31 15:04:00 +0000 UTC|2024年1月31日 15:04|1706713440|1706713440000|45322.62777778|\
+            20240131150400|202401311504|20240131T150400|20240131 15:04|20240131150400000|1706713440000000|1706713440000000000";
         spellings.split('|').for_each(|text| assert_eq!(shown(text), ["2024-01-31T15:04:00Z"; 2], "{text}"));
     }
 
@@ -142,9 +164,20 @@ mod tests {
     fn a_date_of_numbers_has_the_readings_that_it_can_have() {
         assert_eq!(shown("3/4/26 12:00 AM"), ["2026-04-03T00:00:00Z", "2026-03-04T00:00:00Z"]);
         assert_eq!(shown("05/25/2022"), ["-", "2022-05-25T00:00:00Z"]);
-        for text in
-            ["soon", "31/31/2024", "2024-01-31 15:04 IST", "2024", "1 Foo 2024", "2024-01-31 25:00", "1e300", ":"]
-        {
+        for text in [
+            "soon",
+            "31/31/2024",
+            "2024-01-31 15:04 IST",
+            "2024",
+            "1 Foo 2024",
+            "2024-01-31 25:00",
+            "1e300",
+            ":",
+            "20241331150400",
+            "2.02401E+13",
+            "2024013115",
+            "253402300799",
+        ] {
             assert_eq!(shown(text), ["-"; 2], "{text}");
         }
     }

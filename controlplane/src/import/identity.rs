@@ -1,11 +1,11 @@
 //! Finds a row's host and code, among the ways in which files write a short link.
 
-use percent_encoding::percent_decode_str;
-
+use super::paths::{self, Forwarding};
+use super::products::Product;
 use super::record::{Field, Record};
 
 /// Gives one record for each short link of the row, with its `Code` and `Domain` as a request would have them.
-pub fn identify(mut record: Record, mut each: impl FnMut(Record)) {
+pub fn identify(mut record: Record, product: Option<Product>, mut each: impl FnMut(Record)) {
     let customs: Vec<String> = record
         .get(Field::Custom)
         .into_iter()
@@ -15,7 +15,7 @@ pub fn identify(mut record: Record, mut each: impl FnMut(Record)) {
         .collect();
     record.remove(Field::Custom);
     let shared = (!customs.is_empty()).then(|| record.clone());
-    settle(&mut record);
+    settle(&mut record, product);
     let Some(mut shared) = shared else { return each(record) };
 
     let mut others = Vec::new();
@@ -23,7 +23,7 @@ pub fn identify(mut record: Record, mut each: impl FnMut(Record)) {
         // A back half alone belongs to the row's own host.
         let host = record.get(Field::Domain).filter(|_| !custom.contains('/')).unwrap_or_default();
         let mut other = shared.clone().with(Field::Domain, host).with(Field::Code, "").with(Field::Short, &custom);
-        settle(&mut other);
+        settle(&mut other, product);
         others.push(other);
         // The clicks go to the first custom link.
         shared.remove(Field::Clicks);
@@ -37,22 +37,39 @@ pub fn identify(mut record: Record, mut each: impl FnMut(Record)) {
     others.into_iter().for_each(each);
 }
 
-fn settle(record: &mut Record) {
+fn settle(record: &mut Record, product: Option<Product>) {
     let is_ours = record.has(Field::ImportedClicks);
     let (mut host, mut path) = record.get(Field::Short).map_or(("", ""), cut_address);
     match record.get(Field::Code) {
         Some(code) if is_ours => path = code,
-        Some(code) if code.contains("://") => (host, path) = cut_address(code),
+        Some(code) if code.split_once("://").is_some_and(|(scheme, _)| !scheme.contains(['/', '?'])) => {
+            (host, path) = cut_address(code)
+        }
         Some(code) => path = code.strip_prefix('/').unwrap_or(code),
         None => {}
     }
-    let code =
-        if is_ours { None } else { percent_decode_str(path).decode_utf8().ok() }.as_deref().unwrap_or(path).to_owned();
-    let host = host_name(record.get(Field::Domain).unwrap_or(host));
-    let is_root =
-        code.is_empty() && (record.get(Field::Short).is_some() || record.get(Field::Code).is_some()) || code == "_root";
-    if is_root {
-        record.set(Field::Fault, "code: is the domain's root; set that with `carom domains edit HOST --root-url URL`");
+    let forwarding = record.get(Field::Url).filter(|_| !is_ours).and_then(|url| Forwarding::of(path, url));
+    let fixed_path = forwarding.as_ref().map_or(path, |forwarding| forwarding.path);
+    let is_root = fixed_path.is_empty() && (record.get(Field::Short).is_some() || record.get(Field::Code).is_some())
+        || path == "_root";
+    let host = record.get(Field::Domain).unwrap_or(host);
+    let code = match paths::code_of(fixed_path, product.is_some_and(Product::has_only_patterns)) {
+        _ if is_root => Err("code: is the domain's root; set that with `carom domains edit HOST --root-url URL`"),
+        _ if is_ours => Ok(path.to_owned()),
+        _ if host.contains('*') => Err("domain: is a pattern; write a row for each host"),
+        code => code.map(String::from),
+    };
+    // A reject keeps the path as it was written, so that it can be mended.
+    let (host, fault, url) =
+        (host_name(host), code.as_ref().err().copied(), forwarding.map(|forwarding| forwarding.url));
+    let code = code.unwrap_or_else(|_| path.to_owned());
+    match (fault, url) {
+        (Some(cause), _) => record.set(Field::Fault, cause),
+        (None, Some(url)) => {
+            record.set(Field::Url, &url);
+            record.set(Field::ForwardPath, "true");
+        }
+        (None, None) => {}
     }
     if record.has(Field::Short) || record.has(Field::Code) {
         record.set(Field::Code, &code);
@@ -63,12 +80,14 @@ fn settle(record: &mut Record) {
     record.remove(Field::Short);
 }
 
-/// The host and the path, without its slashes at either end.
+/// The host, and what follows it without slashes at either end.
 fn cut_address(address: &str) -> (&str, &str) {
-    let rest = address.split_once("://").map_or(address, |(_, rest)| rest).split(['?', '#']).next().unwrap_or_default();
-    let (host, path) = rest.split_once('/').unwrap_or((rest, ""));
-    if host.contains(['.', ':']) || address.contains("://") {
-        (host, path.trim_end_matches('/'))
+    let after_scheme =
+        address.split_once("://").filter(|(scheme, _)| !scheme.contains(['/', '?'])).map(|parts| parts.1);
+    let rest = after_scheme.unwrap_or(address);
+    let (host, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    if host.contains(['.', ':']) || after_scheme.is_some() {
+        (host, path.strip_prefix('/').unwrap_or(path).trim_end_matches('/'))
     } else {
         ("", rest.trim_matches('/'))
     }

@@ -9,6 +9,8 @@ mod formats;
 mod identity;
 mod load;
 mod offline;
+mod paths;
+mod products;
 mod record;
 mod routes;
 mod rules;

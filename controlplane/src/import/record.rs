@@ -30,14 +30,19 @@ fields! {
     Clicks "clicks",
     Status "status",
     Revoked "revoked",
+    /// How others say that a link is switched off.
+    DisabledAt "disabled_at",
+    Enabled "enabled",
     Banned "banned",
     BlockReason "block_reason",
     Owner "owner",
     IgnoreCase "ignore_case",
+    CaseSensitive "case_sensitive",
     StartsAt "starts_at",
     ExpiresAt "expires_at",
     Ttl "ttl_seconds",
     RedirectStatus "redirect_status",
+    Permanent "permanent",
     CacheSeconds "cache_seconds",
     ForwardQuery "forward_query",
     ForwardPath "forward_path",
@@ -52,6 +57,13 @@ fields! {
     Geo "geo",
     ShlinkRules "redirect_rules",
     HasRules "has_redirect_rules",
+    /// Where the link leads once it has expired.
+    ExpiredUrl "expired_url",
+    /// Dub's split, which ends at a set time.
+    TestVariants "test_variants",
+    TestCompletedAt "test_completed_at",
+    /// The heading of a setting that changes what the link does, and that Carom lacks.
+    Unsupported "unsupported",
     Password "has_password",
     PasswordHash "password_hash",
     MaxVisits "max_visits",

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::fs::File;
 use std::io;
+use std::sync::Arc;
 
 use axum::Json;
 use axum::body::Body;
@@ -76,6 +77,9 @@ async fn import_file(
         receive(&app, body, if caller.role == Role::Admin { IMPORT_BYTES } else { BATCH_BODY_BYTES as u64 }).await?;
 
     let (sender, mut events) = mpsc::channel(crate::limits::IMPORT_BACKLOG);
+    // The place is free again when the import has ended and a slow reader has had all of its events.
+    let turn = Arc::new(turn);
+    let readers_turn = turn.clone();
     let loading = tokio::task::spawn_blocking(move || {
         // It stops when its caller has gone.
         let mut emit = |event| sender.blocking_send(event).map_err(|_| io::ErrorKind::BrokenPipe.into());
@@ -85,7 +89,10 @@ async fn import_file(
     if headers.get(header::ACCEPT).is_some_and(|accept| accept == LINES) {
         let last = async { outcome.await.map_or_else(|problem| Event::Error { detail: problem.detail }, Event::Done) };
         let events = stream::poll_fn(move |context| events.poll_recv(context)).chain(stream::once(last));
-        let lines = events.map(|event| Ok::<_, Infallible>(serde_json::to_string(&event).unwrap_or_default() + "\n"));
+        let lines = events.map(move |event| {
+            let _turn = &readers_turn;
+            Ok::<_, Infallible>(serde_json::to_string(&event).unwrap_or_default() + "\n")
+        });
         return Ok(([("content-type", LINES), ("x-accel-buffering", "no")], Body::from_stream(lines)).into_response());
     }
     let mut reply = Imported::default();

@@ -7,9 +7,10 @@ use serde_json::{Map, Value, json};
 use super::convert::cell;
 use super::record::{Field, Record};
 use super::values;
-use crate::links::{ArmView, Link, RuleView, check_routing_size, check_rules, check_split};
+use crate::links::{ArmView, Link, RuleView, check_routing_size, check_rules, check_split, timestamp};
 
-const SOURCES: [Field; 6] = [Field::Rules, Field::ShlinkRules, Field::Ios, Field::Android, Field::Desktop, Field::Geo];
+const SOURCES: [Field; 7] =
+    [Field::ExpiredUrl, Field::Rules, Field::ShlinkRules, Field::Ios, Field::Android, Field::Desktop, Field::Geo];
 
 pub fn apply(record: &Record, link: &mut Link, targets: &TargetRules) -> Result<(), String> {
     if !record.has(Field::ShlinkRules) && cell(record, Field::HasRules, values::switch)? == Some(true) {
@@ -17,7 +18,17 @@ pub fn apply(record: &Record, link: &mut Link, targets: &TargetRules) -> Result<
     }
     if SOURCES.iter().any(|&field| record.has(field)) {
         let mut rules: Vec<Value> = parsed(record, Field::Rules)?;
-        for rule in parsed::<Vec<Value>>(record, Field::ShlinkRules)? {
+        // The link never ends, but from its expiry on it leads everyone elsewhere.
+        if let Some(url) = record.get(Field::ExpiredUrl)
+            && let Some(at) = link.behaviour.expires_at.take()
+        {
+            rules.insert(0, json!({ "if": { "after": timestamp(at) }, "url": url }));
+        }
+        let mut of_shlink: Vec<Value> = parsed(record, Field::ShlinkRules)?;
+        // In Shlink, a rule without conditions never holds.
+        of_shlink.retain(|rule| rule["conditions"] != json!([]));
+        of_shlink.sort_by_key(|rule| rule["priority"].as_i64());
+        for rule in of_shlink {
             rules.push(from_shlink(&rule)?);
         }
         let for_device = |field: Field| Some(json!({ "if": { "device": field.name() }, "url": record.get(field)? }));
@@ -46,16 +57,20 @@ fn from_shlink(rule: &Value) -> Result<Value, String> {
     for condition in rule["conditions"].as_array().into_iter().flatten() {
         let [kind, key, value] =
             ["type", "matchKey", "matchValue"].map(|name| condition[name].as_str().unwrap_or_default());
-        let (name, item) = match kind {
-            "device" | "language" => (kind, value.to_owned()),
-            "geolocation-country-code" => ("country", value.to_owned()),
-            "query-param" => ("query", format!("{key}={value}")),
-            "any-value-query-param" | "valueless-query-param" => ("query", key.to_owned()),
-            "before-date" => ("before", value.to_owned()),
-            "after-date" => ("after", value.to_owned()),
+        let (name, items) = match kind {
+            "device" => (kind, json!(value)),
+            // Shlink takes every language that the visitor gives at least this weight, and not only the first.
+            "language" => (kind, json!(format!("{};q=0.9", value.trim()))),
+            "geolocation-country-code" => ("country", json!(value)),
+            "query-param" => ("query", json!(format!("{key}={value}"))),
+            "any-value-query-param" => ("query", json!(key)),
+            // Shlink asks PHP whether the value is empty, which 0 is, too.
+            "valueless-query-param" => ("query", json!([format!("{key}="), format!("{key}=0")])),
+            "before-date" => ("before", json!(value)),
+            "after-date" => ("after", json!(value)),
             _ => return Err(format!("rules: Carom has no condition like Shlink's '{kind:.40}'")),
         };
-        if conditions.insert(name.into(), item.into()).is_some() {
+        if conditions.insert(name.into(), items).is_some() {
             return Err(format!("rules: Carom cannot ask for two values of '{name}' at once"));
         }
     }

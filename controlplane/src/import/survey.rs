@@ -10,7 +10,7 @@ use super::convert::Converter;
 use super::dates::{self, DateOrder, Readings};
 use super::identity::host_name;
 use super::record::{Field, Record};
-use super::{Emit, Event, ImportError, ImportOptions, formats};
+use super::{Emit, Event, ImportError, ImportOptions, formats, values};
 use crate::limits::DOMAINS;
 
 const PROGRESS_ROWS: u64 = 20_000;
@@ -25,6 +25,9 @@ pub struct Survey {
     /// Whether some date can only be in each [`DateOrder`], and the first that can be in both.
     orders: [bool; 2],
     ambiguous: Option<(u64, String)>,
+    /// How many counts of clicks cannot be read, and the line of the first.
+    bad_counts: u64,
+    first_bad_count: Option<u64>,
 }
 
 /// The domain that each of the file's hosts goes to. The empty name stands for no host, and for the default domain.
@@ -58,6 +61,13 @@ impl Survey {
         })?;
         survey.format = traits.format;
         traits.notes.into_iter().try_for_each(|text| emit(Event::Note { text }))?;
+        if let Some(line) = survey.first_bad_count {
+            let text = format!(
+                "Counts of clicks that are no whole number are left out: {}, the first on line {line}.",
+                survey.bad_counts
+            );
+            emit(Event::Note { text })?;
+        }
         let date_order = match (options.date_order, survey.orders, &survey.ambiguous) {
             (Some(order), ..) => order,
             (None, [true, false], _) => DateOrder::Dmy,
@@ -96,6 +106,10 @@ impl Survey {
     fn note(&mut self, record: &Record, zone: &TimeZone) -> Result<Readings, ImportError> {
         self.rows += 1;
         self.has_codes |= record.has(Field::Code);
+        if record.get(Field::Clicks).is_some_and(|count| values::clicks(count).is_none()) {
+            self.bad_counts += 1;
+            self.first_bad_count.get_or_insert(record.line);
+        }
         match record.get(Field::Domain).map(|host| (host, self.hosts.len(), self.hosts.get_mut(host))) {
             Some((_, _, Some(rows))) => *rows += 1,
             Some((_, DOMAINS.., None)) => {

@@ -142,7 +142,7 @@ fn maps_and_redirect_files_give_what_can_be_a_link_and_name_the_rest() {
         &[
             "a e.example 307 true",
             "docs e.example/d 301 true true",
-            "4! is a pattern",
+            "4! code: is a pattern",
             "5! has conditions",
             "6! is a rewrite",
         ],
@@ -225,4 +225,119 @@ fn a_row_that_is_too_long_is_named_by_its_own_line() {
         let text = format!("code,url\na,{}\nb,b.example\n", "x".repeat((1 << 20) + extra_bytes));
         assert_begin(read(text), &["line 2: "]);
     }
+}
+
+#[test]
+fn a_title_in_brackets_is_no_json() {
+    for title in ["[Draft] Links", "[2026]", "{old} links"] {
+        assert_eq!(read(format!("{title}\ncode,url\na,a.example")), ["a a.example"], "{title}");
+    }
+}
+
+#[test]
+fn a_json_object_maps_codes_to_targets_whatever_the_codes_are_called() {
+    let map = r#"{"source": "https://s.example", "links": "https://l.example", "url": "https://u.example", "/menu": "m.example"}"#;
+    let expected = ["source s.example", "links l.example", "url u.example", "menu m.example"];
+    for text in [map.into(), map.replace(", ", ",\n"), format!("{{\"redirects\": {map}}}")] {
+        assert_eq!(read(&text), expected, "{text}");
+    }
+    let of_objects = r#"{"a": {"url": "a.example", "title": "A"}, "b": {"url": "b.example"}}"#;
+    assert_eq!(read_with(of_objects, "", "code title"), ["a A", "b"]);
+    assert_begin(read("{\"a\": \"https://a.example\",\n\"b\": null}"), &["a a.example", "2! url: is empty"]);
+
+    let one_link = r#"{"code": "a", "url": "https://a.example", "image": "https://i.example"}"#;
+    let page = format!(r#"{{"data": [{one_link}], "links": {{"next": "https://api.example/2"}}}}"#);
+    assert_eq!([read(one_link), read(page)], [["a a.example"]; 2]);
+
+    let members: Vec<_> = (0..600).map(|n| format!("\"c{n}\": \"https://a.example/{}\"", "x".repeat(2000))).collect();
+    assert_eq!(read_with(format!("{{{}}}", members.join(",")), "", "code").len(), 600);
+}
+
+#[test]
+fn an_old_path_that_no_code_could_match_is_rejected_in_every_format() {
+    for (path, cause) in [
+        ("/blog/*", "code: is a pattern"),
+        ("/blog/:slug", "code: is a pattern"),
+        ("/post-:id", "code: is a pattern"),
+        ("/(en|de)/docs", "code: is a pattern"),
+        ("/old/(.*)$", "code: is a pattern"),
+        ("/index.php?id=7", "code: has a query"),
+        ("/out?to=https://b.example", "code: has a query"),
+        ("/page#top", "code: has a fragment"),
+        ("/caf%E9", "code: has an escaped byte"),
+        ("/", "code: is the domain's root"),
+    ] {
+        for text in [
+            format!("source,target\n{path},https://a.example"),
+            format!("short_url,url\nhttps://s.example{path},https://a.example"),
+            format!("{path} https://a.example"),
+            format!("{path} https://a.example;"),
+            format!("{{\"{path}\": \"https://a.example\"}}"),
+            format!("{{\"redirects\": [{{\"source\": \"{path}\", \"destination\": \"https://a.example\"}}]}}"),
+        ] {
+            assert!(matches!(&read(&text)[..], [reject] if reject.contains(cause)), "{text}: {:?}", read(&text));
+        }
+    }
+    let literal = "source,url\n/wiki/Help:Rust_(language),a.example\n/c%23%2A,a.example\nold.example/x\u{200e},a.example\n/y,y.html";
+    assert_begin(
+        read_with(literal, "create_domains=true", "domain code"),
+        &["wiki/Help:Rust_(language)", "c#*", "old.example x", "5! url: is a path"],
+    );
+}
+
+#[test]
+fn the_redirects_of_a_host_keep_their_status_their_query_and_their_order() {
+    let all = |text: &str| read_with(text, "", "code url redirect_status forward_path forward_query");
+    let vercel = r#"{"cleanUrls": true, "redirects": [
+        {"source": "/docs/first", "destination": "https://a.example/1", "permanent": false},
+        {"source": "/docs/:rest*", "destination": "https://a.example/d/:rest*?v=2"},
+        {"source": "/docs/hidden", "destination": "https://a.example/2"},
+        {"source": "/b/(.*)", "destination": "https://a.example/$1", "statusCode": 301},
+        {"source": "/c/:rest*", "destination": "https://a.example/"},
+        {"source": "/uk", "destination": "https://a.example", "has": [{"type": "header", "key": "x"}]}]}"#;
+    assert_begin(
+        all(vercel),
+        &[
+            "docs/first a.example/1 307 true",
+            "docs a.example/d?v=2 308 true true",
+            "b a.example 301 true true",
+            "4! code: was never reached, since the pattern on line 3",
+            "6! code: is a pattern",
+            "7! 'has' is a condition",
+        ],
+    );
+    let firebase = r#"{"hosting": {"public": "site", "redirects": [{"source": "/a", "destination": "https://a.example", "type": 302},
+        {"source": "/b", "destination": "https://b.example"}, {"regex": "/c.+", "destination": "https://c.example"}]}}"#;
+    assert_begin(all(firebase), &["a a.example 302 true", "b b.example 301 true", "2! "]);
+    assert_begin(
+        all("/a/* https://a.example/:splat\n/a/b https://b.example"),
+        &["a a.example 301", "2! code: was never"],
+    );
+    let nginx = "map $uri $to { /a https://a.example; }\nmap $uri:$http_x $other { /b:1 https://b.example; }\n\
+        server { if ($to) { return 301 $to$is_args$args; }\nlocation /c { return 302 https://c.example; } }";
+    assert_begin(all(nginx), &["a a.example 301 true", "2! is in a map that", "4! is a redirect outside"]);
+}
+
+#[test]
+fn a_link_of_dub_does_what_it_did_there_or_is_rejected() {
+    let dub = |more: &str| {
+        let link = format!(r#"[{{"domain": "d.example", "key": "a", "url": "a.example", "archived": false, {more}}}]"#);
+        read_with(link, "", "status forward_query expires_at rules")
+    };
+    assert_eq!(dub(r#""disabledAt": null, "rewrite": false, "expiredUrl": "b.example""#), ["active true"]);
+    assert_eq!(dub(r#""disabledAt": "2026-01-05T10:00:00.000Z""#), ["revoked true"]);
+    assert_eq!(
+        dub(r#""expiresAt": "2020-01-01T00:00:00Z", "expiredUrl": "b.example""#),
+        ["active true [{if:{after:2020-01-01T00:00:00Z},url:b.example}]"]
+    );
+    assert_begin(dub(r#""rewrite": true"#), &["1! 'rewrite' is a condition or a setting"]);
+    let test =
+        |year| format!(r#""testVariants": [{{"url": "b.example"}}], "testCompletedAt": "{year}-01-01T00:00:00Z""#);
+    assert_begin([dub(&test(2020)), dub(&test(2999))].concat(), &["active", "1! test_variants"]);
+}
+
+#[test]
+fn a_link_that_was_switched_off_stays_off_and_a_bad_count_costs_only_a_limited_link() {
+    let table = "code,url,active,deleted_at,clicks,max_visits\na,a.example,no,,1\nb,a.example,1,2024-01-01\nc,a.example,,,1.2K\nd,a.example,,,lots,5";
+    assert_begin(read_with(table, "", "code status clicks"), &["a revoked 1", "b revoked", "c active", "5! clicks:"]);
 }

@@ -13,6 +13,21 @@ pub fn switch(text: &str) -> Result<bool, &'static str> {
     }
 }
 
+/// Whether a cell of any type holds more than its type's way to say nothing.
+pub fn is_set(text: &str) -> bool {
+    !matches!(text, "" | "[]" | "{}" | "null" | "NULL" | "\\N") && switch(text) != Ok(false)
+}
+
+/// `None` if it is no number, nor a usual way to say that there is none.
+pub fn clicks(text: &str) -> Option<u64> {
+    let is_none = ["n/a", "nan", "null", "-"].iter().any(|word| text.eq_ignore_ascii_case(word));
+    if is_none {
+        Some(0)
+    } else {
+        text.parse().ok().filter(|&count: &u64| count < 1 << 40).or_else(|| whole_number(text).ok())
+    }
+}
+
 /// Only whole numbers are asked for, so a mark before three digits groups them, whichever mark it is.
 pub fn whole_number(text: &str) -> Result<u64, &'static str> {
     let text: String = text.nfkc().filter(|c| !c.is_whitespace() && !"'’_+".contains(*c)).collect();

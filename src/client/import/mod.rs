@@ -83,7 +83,7 @@ pub fn open(path: &Path) -> Result<(File, String)> {
 
 #[derive(Args)]
 pub struct Import {
-    /// CSV, xlsx, JSON, another shortener's export, an nginx map, _redirects or a list of addresses. - is standard input
+    /// CSV, xlsx, JSON, another shortener's export, an nginx map, _redirects, vercel.json or a list of addresses. - is standard input
     #[arg(required_unless_present = "running", conflicts_with = "running")]
     file: Option<PathBuf>,
     /// Say what would happen, and change nothing. It needs no server. With --json, print each link

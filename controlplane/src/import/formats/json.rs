@@ -7,27 +7,42 @@ use std::io::{self, BufRead, Read};
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
+use super::code_map::{Member, TELLING_MEMBERS, is_code_map, is_paging};
 use super::{Pass, each_line};
 use crate::import::ImportError;
 use crate::import::columns::Columns;
+use crate::import::products::Product;
 use crate::import::record::{Field, Record};
 use crate::limits::ROW_BYTES;
 
 /// The keys under which lists of links stand. YOURLS has `link_1`, `link_2` and so on for a list.
-const LISTS: [&str; 9] =
-    ["data", "links", "shortUrls", "short_urls", "urls", "items", "results", "records", "redirects"];
+const LISTS: [&str; 10] =
+    ["hosting", "data", "links", "shortUrls", "short_urls", "urls", "items", "results", "records", "redirects"];
+
+/// The parts of a host's settings that look like redirects, and are none.
+const NO_REDIRECTS: [&str; 3] = ["rewrites", "routes", "bulkRedirectsPath"];
+
+/// Whether a file with this first line is JSON. A table's title, such as `[Draft] Links`, may begin with a bracket, too.
+pub fn is_start(line: &str) -> bool {
+    let Some(rest) = line.strip_prefix(['{', '[']).map(str::trim_start) else { return false };
+    // What is broken further on gets the parser's own message.
+    rest.is_empty()
+        || rest.starts_with(['{', '[', '"', '\'', '}', ']', '/'])
+        || line.starts_with('{') && rest.contains(':')
+}
 
 /// `start` is the first two lines, of which one may be broken.
 pub fn read(mut input: impl BufRead, start: [&str; 2], pass: &mut Pass<'_>) -> Result<(), ImportError> {
     let is_object = |line: &str| line.starts_with('{') && serde_json::from_str::<IgnoredAny>(line).is_ok();
     let place = Place::default();
-    let mut walk = Walk { pass, place: &place, columns: None, given: 0, failure: None };
+    let mut walk = Walk { pass, place: &place, columns: None, host: None, given: 0, failure: None };
     if is_object(start[0]) || start[0].starts_with("{\"") && is_object(start[1]) && !start[0].ends_with('[') {
         walk.pass.traits.format = "JSON Lines";
+        let position = if start[1].is_empty() { Position::Document } else { Position::Item };
         return each_line(input, |line, text| {
             place.breaks.set(line - 1);
             let mut reader = serde_json::Deserializer::from_str(text);
-            match ((&mut walk).deserialize(&mut reader).and_then(|()| reader.end()), walk.failure.take()) {
+            match (At(&mut walk, position).deserialize(&mut reader).and_then(|_| reader.end()), walk.failure.take()) {
                 (_, Some(failure)) => Err(failure),
                 (Err(error), None) => walk.pass.give(Record::faulty(
                     line,
@@ -43,8 +58,8 @@ pub fn read(mut input: impl BufRead, start: [&str; 2], pass: &mut Pass<'_>) -> R
     while let Some(&byte) = input.fill_buf()?.first() {
         if byte.is_ascii_whitespace() {
             Counted(&mut input, &place).read_exact(&mut [0])?;
-        } else if let Err(error) =
-            (&mut walk).deserialize(&mut serde_json::Deserializer::from_reader(Counted(&mut input, &place)))
+        } else if let Err(error) = At(&mut walk, Position::Document)
+            .deserialize(&mut serde_json::Deserializer::from_reader(Counted(&mut input, &place)))
         {
             let cause = error.to_string();
             let cause = cause.split(" at line ").next().unwrap_or_default();
@@ -86,6 +101,8 @@ struct Walk<'a, 'b> {
     place: &'a Place,
     /// Those of the last object, which the next is likely to share.
     columns: Option<(Vec<String>, Columns)>,
+    /// Whose settings the enclosing keys are those of.
+    host: Option<Product>,
     given: u64,
     failure: Option<ImportError>,
 }
@@ -95,7 +112,17 @@ impl Walk<'_, '_> {
         self.place.bytes.set(0);
         self.given += 1;
         if self.columns.as_ref().is_none_or(|(known, _)| *known != names) {
-            let columns = Columns::new(names.iter().map(String::as_str), self.pass.options);
+            let mut columns = Columns::new(names.iter().map(String::as_str), self.pass.options);
+            let has = |wanted: &str| names.iter().any(|name| name == wanted);
+            // Vercel's bulk redirects have the same keys and these two, and other defaults.
+            if has("destination")
+                && (has("source") || has("regex"))
+                && !has("caseSensitive")
+                && !has("preserveQueryParams")
+            {
+                columns.product = self.host.or(has("permanent").then_some(Product::Vercel));
+            }
+            self.pass.product = None;
             if columns.has(Field::Url) {
                 self.pass.adopt(&columns)?;
             }
@@ -106,65 +133,142 @@ impl Walk<'_, '_> {
             .try_for_each(|(_, columns)| self.pass.give(columns.record(line, texts.iter().map(String::as_str), false)))
     }
 
+    fn give_mapped(&mut self, Member { line, key, value }: Member) -> Result<(), ImportError> {
+        let mut cells = (Vec::new(), Vec::new());
+        match value {
+            Value::Object(link) => link.into_iter().for_each(|(key, value)| flatten(key, value, &mut cells)),
+            url => flatten("url".into(), url, &mut cells),
+        }
+        let names_itself = cells.0.len() > 1 && {
+            let columns = Columns::new(cells.0.iter().map(String::as_str), self.pass.options);
+            columns.has(Field::Code) || columns.has(Field::Short)
+        };
+        if !names_itself {
+            flatten("from".into(), key.into(), &mut cells);
+        }
+        self.pass.traits.format = "a JSON map of codes";
+        self.give(line, cells.0, &cells.1)
+    }
+
+    /// An object is a link, unless it has turned out to hold a list. A link may have the key of a list, too.
+    fn give_object(&mut self, line: u64, members: Vec<Member>, contents: Contents) -> Result<(), ImportError> {
+        let (mut cells, mut is_link) = ((Vec::new(), Vec::new()), contents == Contents::NoList);
+        for Member { key, value, .. } in members {
+            // An empty page of YOURLS, and what phpMyAdmin puts before a table.
+            is_link &= key != "statusCode" && !(key == "type" && (value == "header" || value == "database"));
+            if NO_REDIRECTS.contains(&key.as_str()) {
+                self.pass.pass_over(&key);
+            }
+            let is_status = key == "type" && self.host == Some(Product::Firebase);
+            flatten(if is_status { "redirect_status".into() } else { key }, value, &mut cells);
+        }
+        let has_target = || Columns::new(cells.0.iter().map(String::as_str), self.pass.options).has(Field::Url);
+        if is_link || contents != Contents::Links && has_target() { self.give(line, cells.0, &cells.1) } else { Ok(()) }
+    }
+
     fn stop_on<E: de::Error>(&mut self, outcome: Result<(), ImportError>) -> Result<(), E> {
         self.failure = outcome.err();
         self.failure.as_ref().map_or(Ok(()), |_| Err(E::custom("stopped")))
     }
 }
 
-impl<'de> DeserializeSeed<'de> for &mut Walk<'_, '_> {
-    type Value = ();
+/// What an object has held under the keys in [`LISTS`].
+#[derive(Clone, Copy, PartialEq)]
+enum Contents {
+    NoList,
+    EmptyList,
+    Links,
+}
 
-    fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<(), D::Error> {
+#[derive(Clone, Copy, PartialEq)]
+enum Position {
+    Document,
+    /// In a list, or one of several lines.
+    Item,
+    /// Under a key in [`LISTS`].
+    Member,
+}
+
+/// Reads one value. A text under a key is given back, since there it is a cell or a mapped target, and no list.
+struct At<'w, 'a, 'b>(&'w mut Walk<'a, 'b>, Position);
+
+impl<'de> DeserializeSeed<'de> for At<'_, '_, '_> {
+    type Value = Option<String>;
+
+    fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<Option<String>, D::Error> {
         input.deserialize_any(self)
     }
 }
 
-impl<'de> Visitor<'de> for &mut Walk<'_, '_> {
-    type Value = ();
+impl<'de> Visitor<'de> for At<'_, '_, '_> {
+    type Value = Option<String>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a link, or a list of links")
     }
 
-    fn visit_unit<E>(self) -> Result<(), E> {
-        Ok(())
+    fn visit_unit<E>(self) -> Result<Option<String>, E> {
+        Ok(None)
     }
 
-    fn visit_str<E: de::Error>(self, url: &str) -> Result<(), E> {
-        let given = self.give(self.place.breaks.get() + 1, vec!["url".into()], &[url.into()]);
-        self.stop_on(given)
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Option<String>, E> {
+        let At(walk, position) = self;
+        if position == Position::Member {
+            return Ok(Some(text.into()));
+        }
+        let given = walk.give(walk.place.breaks.get() + 1, vec!["url".into()], &[text.into()]);
+        walk.stop_on(given).map(|()| None)
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        while items.next_element_seed(&mut *self)?.is_some() {}
-        Ok(())
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Option<String>, A::Error> {
+        while items.next_element_seed(At(&mut *self.0, Position::Item))?.is_some() {}
+        Ok(None)
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
-        let (line, mut cells, mut is_link) = (self.place.breaks.get() + 1, (Vec::new(), Vec::new()), true);
-        let given_before = self.given;
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Option<String>, A::Error> {
+        let At(walk, position) = self;
+        let (first_line, given_before) = (walk.place.breaks.get() + 1, walk.given);
+        let (mut members, mut contents, mut is_map) = (Vec::new(), Contents::NoList, false);
+        let (options, may_be_map) =
+            (walk.pass.options, |contents| position != Position::Item && contents == Contents::NoList);
         while let Some(key) = entries.next_key::<String>()? {
-            if LISTS.contains(&key.as_str())
-                || key.strip_prefix("link_").is_some_and(|number| number.parse::<u64>().is_ok())
-            {
-                entries.next_value_seed(&mut *self)?;
-                is_link = false;
+            let line = walk.place.breaks.get() + 1;
+            let is_list = LISTS.contains(&key.as_str())
+                || key.strip_prefix("link_").is_some_and(|number| number.parse::<u64>().is_ok());
+            let value = if is_list && !is_map {
+                let outer = walk.host;
+                walk.host = match key.as_str() {
+                    "hosting" => Some(Product::Firebase),
+                    "redirects" => outer.or(Some(Product::Vercel)),
+                    _ => outer,
+                };
+                let text = entries.next_value_seed(At(&mut *walk, Position::Member))?;
+                walk.host = outer;
+                let Some(text) = text else {
+                    contents = if walk.given == given_before { Contents::EmptyList } else { Contents::Links };
+                    continue;
+                };
+                text.into()
             } else {
-                let value: Value = entries.next_value()?;
-                // An empty page of YOURLS, and what phpMyAdmin puts before a table.
-                is_link &= key != "statusCode" && !(key == "type" && (value == "header" || value == "database"));
-                flatten(key, value, &mut cells);
+                entries.next_value::<Value>()?
+            };
+            if key != "$schema" {
+                members.push(Member { line, key, value });
+            }
+            is_map |= members.len() == TELLING_MEMBERS && may_be_map(contents) && is_code_map(&members, options);
+            if is_map {
+                let given = members.drain(..).try_for_each(|member| walk.give_mapped(member));
+                walk.stop_on::<A::Error>(given)?;
             }
         }
-        // A link may have such a key, too.
-        let has_target = || Columns::new(cells.0.iter().map(String::as_str), self.pass.options).has(Field::Url);
-        let given = if is_link || self.given == given_before && has_target() {
-            self.give(line, cells.0, &cells.1)
-        } else {
+        let given = if is_map || position == Position::Member && is_paging(&members) {
             Ok(())
+        } else if may_be_map(contents) && is_code_map(&members, options) {
+            members.into_iter().try_for_each(|member| walk.give_mapped(member))
+        } else {
+            walk.give_object(first_line, members, contents)
         };
-        self.stop_on(given)
+        walk.stop_on(given).map(|()| None)
     }
 }
 

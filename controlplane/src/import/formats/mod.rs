@@ -1,7 +1,9 @@
 //! Works out a file's format from its content, and gives its rows one at a time.
 
+mod code_map;
 mod json;
 mod lines;
+mod nginx;
 mod table;
 mod text;
 mod workbook;
@@ -12,7 +14,9 @@ use std::os::unix::fs::FileExt;
 
 use super::columns::Columns;
 use super::identity::identify;
-use super::record::Record;
+use super::paths::Hiding;
+use super::products::Product;
+use super::record::{Field, Record};
 use super::{ImportError, ImportOptions};
 use crate::limits::{HEADER_LINES, ROW_BYTES};
 
@@ -30,13 +34,22 @@ pub struct Traits {
 struct Pass<'a> {
     options: &'a ImportOptions,
     traits: Traits,
+    /// Whose rows are being given.
+    product: Option<Product>,
+    hiding: Hiding,
     each: &'a mut dyn FnMut(Record) -> Result<(), ImportError>,
 }
 
 impl Pass<'_> {
-    fn give(&mut self, record: Record) -> Result<(), ImportError> {
-        let mut outcome = Ok(());
-        identify(record, |record| {
+    fn give(&mut self, mut record: Record) -> Result<(), ImportError> {
+        let (mut outcome, product) = (Ok(()), self.product);
+        if let Some(product) = product.filter(|_| !record.has(Field::Fault)) {
+            product.complete(&mut record, self.options);
+        }
+        identify(record, product, |mut record| {
+            if product.is_some_and(Product::takes_the_first_match) {
+                self.hiding.check(&mut record);
+            }
             if outcome.is_ok() {
                 outcome = (self.each)(record);
             }
@@ -45,14 +58,23 @@ impl Pass<'_> {
     }
 
     fn adopt(&mut self, columns: &Columns) -> Result<(), ImportError> {
-        self.traits.ignores_case |= columns.is_dub;
-        self.traits.has_month_first |= columns.is_bitly;
-        for name in &columns.unused {
-            if self.traits.unused.len() < 30 && !self.traits.unused.contains(name) {
-                self.traits.unused.push(name.chars().take(60).collect());
-            }
+        self.product = columns.product;
+        self.traits.ignores_case |= columns.product == Some(Product::Dub);
+        self.traits.has_month_first |= columns.product == Some(Product::Bitly);
+        if let Some(warning) = columns.product.and_then(|product| product.warning(|field| columns.has(field)))
+            && !self.traits.notes.iter().any(|note| note == warning)
+        {
+            self.traits.notes.push(warning.into());
         }
+        columns.unused.iter().for_each(|name| self.pass_over(name));
         columns.check(self.options)
+    }
+
+    /// Notes a column, or a part of the file, that is not read.
+    fn pass_over(&mut self, name: &str) {
+        if self.traits.unused.len() < 30 && !self.traits.unused.iter().any(|known| known == name) {
+            self.traits.unused.push(name.chars().take(60).collect());
+        }
     }
 }
 
@@ -70,7 +92,8 @@ pub fn read(
     options: &ImportOptions,
     each: &mut dyn FnMut(Record) -> Result<(), ImportError>,
 ) -> Result<Traits, ImportError> {
-    let (mut pass, mut start) = (Pass { options, traits: Traits::default(), each }, [0; 4]);
+    let (mut pass, mut start) =
+        (Pass { options, traits: Traits::default(), product: None, hiding: Hiding::default(), each }, [0; 4]);
     file.read_at(&mut start, 0)?;
     match start {
         ZIP => workbook::read(file, &mut pass)?,
@@ -104,10 +127,10 @@ fn read_text(file: &File, pass: &mut Pass<'_>) -> Result<(), ImportError> {
     let (Some(first), input) = (telling.next(), text::open(file, encoding)?) else {
         return Err(ImportError::Unreadable("it is empty".into()));
     };
-    if first.starts_with(['{', '[']) {
+    if json::is_start(first) {
         json::read(input, [first, telling.next().unwrap_or_default()], pass)
-    } else if lines::is_nginx_entry(first) || start.lines().any(|line| line.trim_start().starts_with("map $")) {
-        lines::read_nginx(input, pass)
+    } else if nginx::is_entry(first) || start.lines().any(|line| line.trim_start().starts_with("map $")) {
+        nginx::read(|| text::open(file, encoding), pass)
     } else if lines::is_redirect(first) {
         lines::read_redirects(input, pass)
     } else if let Some(header) = table::Header::find(start.lines().take(HEADER_LINES), pass.options) {

@@ -1,0 +1,124 @@
+//! Turns the path of an old address into a code, or says why no link could match as that path did.
+
+use std::borrow::Cow;
+
+use hashbrown::HashMap;
+use percent_encoding::percent_decode_str;
+
+use super::record::{Field, Record};
+
+/// The patterns of one file that are remembered for finding the rows that they hide: 10 MB as a rule.
+const HIDING_PATTERNS: usize = 100_000;
+
+/// Endings by which `page.html` is a file, and not a host.
+const FILE_ENDINGS: [&str; 9] = ["html", "htm", "php", "asp", "aspx", "jsp", "pdf", "js", "txt"];
+
+pub const NOT_ABSOLUTE: &str = "url: is a path on the old site; write the whole address";
+
+/// `path` is still percent-encoded, so a mark that is part of a code can be written as an escape.
+pub fn code_of(path: &str, has_only_patterns: bool) -> Result<Cow<'_, str>, &'static str> {
+    if path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./".contains(&byte)) {
+        Ok(path.into())
+    } else if is_pattern(path) || has_only_patterns && path.contains(['(', ':']) {
+        Err(
+            "code: is a pattern; a link can only pass the whole rest of a path on, like /a/* to https://example.com/:splat",
+        )
+    } else if path.contains('?') {
+        Err("code: has a query, and a link is found by its path alone; make the link with a --rule on the query")
+    } else if path.contains('#') {
+        Err("code: has a fragment (#), which browsers never send")
+    } else {
+        percent_decode_str(path)
+            .decode_utf8()
+            .map_err(|_| "code: has an escaped byte that is not UTF-8, which no link can match")
+    }
+}
+
+/// Wildcards, placeholders and regular expressions. `wiki/Help:Rust_(language)` has none.
+fn is_pattern(path: &str) -> bool {
+    let is_placeholder = |(at, _): (usize, &str)| {
+        path[at + 1..].starts_with(|c: char| c.is_ascii_alphabetic())
+            && (at == 0 || path[..at].ends_with(['/', '-', '_', '.']))
+    };
+    path.contains(['*', '\\', '^', '{', '['])
+        || path.ends_with('$')
+        || ["(.", "(?", "(/", ".+"].iter().any(|syntax| path.contains(syntax))
+        || path.contains('(') && path.contains('|')
+        || path.match_indices(':').any(is_placeholder)
+}
+
+/// A redirect that passes on whatever follows a fixed path.
+pub struct Forwarding<'a> {
+    pub path: &'a str,
+    pub url: String,
+}
+
+impl<'a> Forwarding<'a> {
+    /// As in `docs/*` to `…/:splat`, `docs/:rest*` to `…/:rest*`, and `docs/(.*)` to `…/$1`.
+    pub fn of(path: &'a str, url: &str) -> Option<Self> {
+        let (path, pattern) = path.rsplit_once('/')?;
+        let name = pattern.strip_suffix('*').or(pattern.strip_suffix("(.*)"))?;
+        let (address, query) = url.split_at(url.find(['?', '#']).unwrap_or(url.len()));
+        let (base, placeholder) = address.rsplit_once('/')?;
+        let is_passed_on = match name.strip_prefix(':') {
+            Some(word) => {
+                word.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+                    && placeholder.trim_end_matches('*') == name
+            }
+            None => name.is_empty() && matches!(placeholder, ":splat" | "$1" | "*"),
+        };
+        let url = format!("{base}{query}");
+        (is_passed_on
+            && !url.contains(placeholder.strip_suffix('*').filter(|name| !name.is_empty()).unwrap_or(placeholder)))
+        .then_some(Self { path, url })
+    }
+}
+
+/// Whether an address without a scheme begins with a host, as `old.example/page` does.
+pub fn begins_with_host(address: &str) -> bool {
+    ending_of_first_part(address).is_some_and(|ending| {
+        ending.len() > 1 && ending.bytes().all(|byte| byte.is_ascii_alphabetic()) && !FILE_ENDINGS.contains(&ending)
+    })
+}
+
+/// Whether a target is relative to the old site, as `/new` and `new.html` are.
+pub fn is_relative(url: &str) -> bool {
+    url.starts_with('/') && !url.starts_with("//")
+        || ending_of_first_part(url).is_some_and(|ending| FILE_ENDINGS.contains(&ending))
+}
+
+fn ending_of_first_part(address: &str) -> Option<&str> {
+    Some(address.split(['/', '?', '#', ':']).next()?.rsplit_once('.')?.1)
+}
+
+/// The `forward_path` rows so far, for a source in which the first match wins. In Carom the longest does.
+#[derive(Default)]
+pub struct Hiding {
+    /// By host and code.
+    lines: HashMap<(String, String), u64>,
+}
+
+impl Hiding {
+    /// Marks a row that its source never reached.
+    pub fn check(&mut self, record: &mut Record) {
+        let Some(code) = record.get(Field::Code).filter(|_| !record.has(Field::Fault)) else { return };
+        let host = record.get(Field::Domain).unwrap_or_default();
+        let line_of =
+            |above: &str| [host, ""].into_iter().find_map(|host| self.lines.get(&(host.to_owned(), above.to_owned())));
+        let forwards = record.get(Field::ForwardPath) == Some("true") && record.get(Field::Unsupported).is_none();
+        let cause = match code.match_indices('/').find_map(|(slash, _)| line_of(&code[..slash])).copied() {
+            Some(line) => {
+                format!("code: was never reached, since the pattern on line {line} comes first; move it above that")
+            }
+            None if !forwards => return,
+            None if self.lines.len() == HIDING_PATTERNS => {
+                format!("code: a file may have only {HIDING_PATTERNS} patterns; split it")
+            }
+            None => {
+                self.lines.entry((host.to_owned(), code.to_owned())).or_insert(record.line);
+                return;
+            }
+        };
+        record.set(Field::Fault, &cause);
+    }
+}
