@@ -19,7 +19,7 @@ pub const NOT_ABSOLUTE: &str = "url: is a path on the old site; write the whole 
 pub fn code_of(path: &str, has_only_patterns: bool) -> Result<Cow<'_, str>, &'static str> {
     if path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./".contains(&byte)) {
         Ok(path.into())
-    } else if is_pattern(path) || has_only_patterns && path.contains(['(', ':']) {
+    } else if is_pattern(path) || has_only_patterns && path.split('?').take(1).any(|path| path.contains(['(', ':'])) {
         Err(
             "code: is a pattern; a link can only pass the whole rest of a path on, like /a/* to https://example.com/:splat",
         )
