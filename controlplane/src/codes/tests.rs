@@ -48,6 +48,32 @@ async fn never_repeat_a_code(leases: Arc<dyn Leases>) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn scarce_ids_reach_a_small_request_first_and_those_of_one_that_is_given_up_are_used_once() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = Arc::new(SqliteStore::open(directory.path()).await.unwrap());
+    let old = store.ledger(0).await.unwrap();
+    let restored = old.after_restore(Timestamp::now().as_millisecond());
+    assert!(store.swap_ledger(0, old, restored).await.unwrap());
+    let allocator = Arc::new(Allocator::new(store.clone(), &[7; 16], 0, Arc::default()));
+
+    let mut codes = tokio::select! {
+        biased;
+        _ = allocator.codes(100_000) => panic!("the large request was served first"),
+        small = async {
+            while store.ledger(0).await.unwrap().next < restored.next + 1000 {
+                sleep(LEASE_PAUSE).await;
+            }
+            allocator.codes(1).await.unwrap()
+        } => small,
+    };
+    codes.extend(allocator.codes(2000).await.unwrap());
+    let distinct: HashSet<_> = codes.iter().map(Code::as_str).collect();
+    assert_eq!(distinct.len(), 2001);
+    let first_leased = (restored.next..restored.next + 500).map(|id| allocator.permutation.code(id));
+    assert!(first_leased.filter(|code| !is_unwanted(code.as_str())).all(|code| distinct.contains(code.as_str())));
+}
+
+#[tokio::test(flavor = "multi_thread")]
 #[ignore = "make test-cluster"]
 async fn etcd_leases_each_id_once_even_after_losing_its_data() {
     let (directory, etcd) = (tempfile::tempdir().unwrap(), Engine::start("etcd"));
