@@ -165,10 +165,12 @@ impl Edge {
             Worker::spawn(name, self.stop.clone(), move |stop| courier.run(seed, stop))?;
         }
 
+        let tally = spool.tally();
         self.ship_clicks(&feed.name, boot, &control.token, Outlet::Spool(spool, feed.spooled.clone()))?;
         let sender = Sender {
             directory: spool_directory,
             boot,
+            tally,
             uplink,
             predecessor: control.predecessor.clone(),
             released: feed.released.clone(),

@@ -73,6 +73,106 @@ fn a_full_spool_drops_and_counts_clicks_and_works_again_once_it_is_sent() {
     control.await_clicks("a", delivered + 1);
 }
 
+/// Waits until the runs, oldest first, have these states and counts of served, counted, in flight and dropped clicks.
+#[track_caller]
+fn await_runs(control: &Carom, expected: Value) {
+    let account = |run: &Value| json!([run["state"], run["served"], run["counted"], run["in_flight"], run["dropped"]]);
+    eventually(&format!("the runs are {expected}"), || {
+        control.read("/v1/stats/delivery")["boots"].as_array().unwrap().iter().rev().map(account).collect::<Value>()
+            == expected
+    });
+}
+
+fn runs_without_a_batch_are_accounted_for(options: &str) {
+    let mut control = Carom::control(options);
+    control.alias("a");
+    let mut edge = control.edge("one", "");
+    edge.stop();
+    edge.start();
+    await_runs(&control, json!([["ended", 0, 0, 0, 0], ["running", 0, 0, 0, 0]]));
+    edge.kill();
+
+    // With a file in the place of its folder, the spool takes nothing. The control plane hears of this run only later.
+    control.stop();
+    edge.start();
+    fs::remove_dir(edge.path("data/edge/spool")).unwrap();
+    fs::write(edge.path("data/edge/spool"), "").unwrap();
+    click(&edge, 1);
+    edge.stop();
+    fs::remove_file(edge.path("data/edge/spool")).unwrap();
+    control.start();
+    edge.start();
+    await_runs(
+        &control,
+        json!([
+            ["ended", 0, 0, 0, 0],
+            ["unknown_loss", null, 0, null, 0],
+            ["ended", 1000, 0, 0, 1000],
+            ["running", 0, 0, 0, 0]
+        ]),
+    );
+}
+
+#[test]
+fn a_run_that_never_delivers_a_batch_is_accounted_for() {
+    runs_without_a_batch_are_accounted_for("");
+}
+
+#[test]
+#[ignore = "make test-cluster"]
+fn a_run_that_never_delivers_a_batch_is_accounted_for_on_shared_engines() {
+    let (postgres, clickhouse) = (Engine::start("postgres"), Engine::start("clickhouse"));
+    runs_without_a_batch_are_accounted_for(&format!("--store {}", postgres.url()));
+    runs_without_a_batch_are_accounted_for(&format!("--clickhouse {}", clickhouse.url()));
+}
+
+#[test]
+fn a_killed_run_keeps_the_count_of_the_clicks_that_its_full_spool_has_dropped() {
+    let mut control = Carom::control("");
+    control.alias("a");
+    let mut edge = control.edge("one", "--spool-size 64KiB");
+    eventually("the edge has the link", || edge.ask("HEAD /a", &[], "").status == 302);
+    control.kill();
+    let mut dropped = Vec::new();
+    // The tally of a dropped batch has been written by the time that the next one is dropped.
+    while dropped.len() < 2 {
+        click(&edge, 1);
+        dropped
+            .extend(Some(edge.metric("clicks_dropped_total")).filter(|count| count > dropped.last().unwrap_or(&0.0)));
+    }
+    edge.kill();
+    control.start();
+    edge.start();
+    eventually("the drops are known", || {
+        let runs = control.read("/v1/stats/delivery");
+        let is_told = |run: &Value| run["state"] == "unknown_loss" && run["dropped"].as_f64().unwrap() >= dropped[0];
+        runs["boots"].as_array().unwrap().iter().any(is_told)
+    });
+}
+
+#[test]
+fn a_cut_spool_is_logged_and_what_it_has_lost_counts_as_dropped() {
+    let mut control = Carom::control("");
+    control.alias("a");
+    let mut edge = control.edge("one", "");
+    eventually("the edge has the link", || edge.ask("HEAD /a", &[], "").status == 302);
+    control.kill();
+    assert_eq!(edge.status_of("a"), 302);
+    eventually("the click is in the spool", || edge.metric("spool_size_bytes") > 12.0);
+    let kept_bytes = edge.metric("spool_size_bytes") as u64;
+    click(&edge, 1);
+    edge.stop();
+    let mut files: Vec<_> =
+        fs::read_dir(edge.path("data/edge/spool")).unwrap().map(|file| file.unwrap().path()).collect();
+    assert_eq!(files.len(), 1);
+    fs::File::options().write(true).open(files.remove(0)).unwrap().set_len(kept_bytes + 20).unwrap();
+    control.start();
+    edge.start();
+    edge.await_log("cut short");
+    await_runs(&control, json!([["ended", 1001, 1, 0, 1000], ["running", 0, 0, 0, 0]]));
+    assert_eq!(edge.metric("spool_errors_total"), 1.0);
+}
+
 #[test]
 fn a_click_log_is_counted_once_in_any_order_and_holds_no_address() {
     let mut edge =

@@ -119,6 +119,39 @@ fn an_edge_that_finds_its_journal_or_snapshot_damaged_stops_serving_until_it_has
 }
 
 #[test]
+fn an_edge_whose_small_files_are_damaged_serves_on_under_its_name_and_keeps_receipts_true() {
+    let control = Carom::control("");
+    let codes = control.create_many(4);
+    let mut edge =
+        Carom::new_edge(&format!("--control http://{} --edge-token {TOKEN}", control.api_address())).started();
+    edge.await_ready();
+    let whole = fs::read(edge.path("data/edge/identity.json")).unwrap();
+    for (code, damage) in codes.iter().zip([&b""[..], &whole[..whole.len() / 2], &[0; 70], b"{}"]) {
+        edge.kill();
+        let runs = fs::read_dir(edge.path("data/edge/runs")).into_iter().flatten().map(|file| file.unwrap().path());
+        runs.chain([edge.path("data/edge/identity.json")]).for_each(|path| fs::write(path, damage).unwrap());
+        edge.start();
+        assert!(edge.log().contains("identity.json is damaged"));
+        assert_eq!(edge.status_of(code), 302);
+        eventually("the edge confirms", || control.revoke(code).receipt() == ("1/1", None));
+        assert_eq!(
+            (edge.status_of(code), fs::read(edge.path("data/edge/identity.json")).unwrap()),
+            (410, whole.clone())
+        );
+    }
+
+    // With the copy gone too, it is a new edge, and receipts go on waiting for the old one.
+    edge.kill();
+    for name in ["identity.json", "identity.copy.json"] {
+        fs::write(edge.path("data/edge").join(name), "").unwrap();
+    }
+    edge.start();
+    edge.await_log("carom fleet forget");
+    let code = control.create_many(1).remove(0);
+    eventually("the new edge confirms", || control.revoke(&code).receipt().0 == "1/2");
+}
+
+#[test]
 fn files_of_a_newer_version_stop_the_start_and_damaged_stats_do_not() {
     let mut server = Carom::serve("");
     server.alias("a");

@@ -10,7 +10,7 @@ pub struct BatchId {
     /// Random for each start of the edge.
     #[prost(fixed64, tag = "2")]
     pub boot: u64,
-    /// Counts from 1 within a boot. Batches are sent in this order.
+    /// Counts from 1 within a boot. Batches are sent in this order. An empty one with zero announces the boot.
     #[prost(uint64, tag = "3")]
     pub number: u64,
 }
@@ -47,6 +47,10 @@ pub struct ClickBatch {
     /// Requests that got 404. They are no clicks.
     #[prost(message, repeated, tag = "12")]
     pub unknown: Vec<UnknownCode>,
+    /// How many clicks this boot had served up to the end of this batch, the dropped ones included. What the batches that
+    /// arrive lack of it has been lost on the way. Zero from an edge of 0.1.0.
+    #[prost(uint64, tag = "13")]
+    pub served: u64,
 }
 
 /// How often one path got 404 during a batch.
@@ -122,6 +126,11 @@ impl ClickBatch {
             details: like(&self.details),
             ..Self::default()
         }
+    }
+
+    /// What this batch says of its boot, without its clicks.
+    pub fn tally(&self) -> Self {
+        Self { id: self.id.clone(), dropped: self.dropped, last: self.last, served: self.served, ..Self::default() }
     }
 
     pub fn len(&self) -> usize {

@@ -35,13 +35,14 @@ struct BootView {
     served: Option<u64>,
     counted: u64,
     in_flight: Option<u64>,
+    /// Clicks that found no room at the edge, or were lost with a damaged part of its spool.
     dropped: u64,
     /// `null` until its first batch.
     #[schema(value_type = Option<String>, format = DateTime)]
     delivered_at: Option<Timestamp>,
 }
 
-/// A run with `unknown_loss` has gone silent without sending its last batch. It was killed, and lost its last moments;
+/// A run with `unknown_loss` has gone silent without sending its last tally. It was killed, and lost its last moments;
 /// or it is cut off or stopped, and the rest is in its spool.
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -58,19 +59,20 @@ async fn click_delivery(State(app): State<App>, caller: Caller) -> Result<Json<D
     caller.require_admin()?;
     let mut boots = app.stats.boots().await?;
     let standings = app.fleet.standings(app.store.log().await?.head).await?;
-    let running: Vec<_> = standings.into_iter().filter(|edge| edge.connected).map(|edge| edge.edge.report).collect();
-    for report in &running {
+    // An edge of 0.1.0, or one whose deliveries fail, may have a run that is known only from its reports on the feed.
+    for report in standings.iter().map(|standing| &standing.edge.report) {
         if !boots.iter().any(|boot| boot.boot == report.boot) {
             let edge = report.name.clone();
             boots.insert(0, Boot { edge, boot: report.boot, ..Boot::default() });
         }
     }
     let view = |boot: Boot| {
-        let report = running.iter().find(|report| report.boot == boot.boot).filter(|_| !boot.ended_cleanly);
+        let standing = standings.iter().find(|standing| standing.edge.report.boot == boot.boot && !boot.ended_cleanly);
+        let report = standing.map(|standing| &standing.edge.report);
         let dropped = report.map_or(0, |report| report.clicks_dropped).max(boot.dropped);
         // A batch can be counted before the report that includes it arrives.
         let settled = boot.counted + dropped;
-        let (state, served) = match report {
+        let (state, served) = match report.filter(|_| standing.is_some_and(|standing| standing.connected)) {
             Some(report) => (BootState::Running, Some(report.clicks_served.max(settled))),
             None if boot.ended_cleanly => (BootState::Ended, Some(settled)),
             None => (BootState::UnknownLoss, None),
@@ -82,7 +84,7 @@ async fn click_delivery(State(app): State<App>, caller: Caller) -> Result<Json<D
             counted: boot.counted,
             in_flight: served.map(|served| served - settled),
             dropped,
-            delivered_at: (boot.delivered_at_ms > 0).then(|| timestamp(boot.delivered_at_ms / 1000)),
+            delivered_at: (boot.watermark > 0).then(|| timestamp(boot.delivered_at_ms / 1000)),
             edge: boot.edge,
         }
     };

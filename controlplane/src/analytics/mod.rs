@@ -209,9 +209,10 @@ pub struct Run {
 pub struct Boot {
     pub edge: String,
     pub boot: u64,
-    /// The last batch that was counted.
+    /// The last batch that was counted. Zero stands for the tally with which a run begins.
     pub watermark: u64,
     pub counted: u64,
+    /// What the edge has dropped, and what it served in batches that never arrived.
     pub dropped: u64,
     pub ended_cleanly: bool,
     pub delivered_at_ms: i64,

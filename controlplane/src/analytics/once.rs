@@ -103,12 +103,13 @@ impl Marks {
         let old: Boot = Mark::read(self.known.get(&boot_name(&batch.id.edge, batch.id.boot)));
         let is_new = old.delivered_at_ms == 0 || old.watermark < batch.id.number;
         if is_new {
+            let counted = old.counted + batch.len() as u64;
             self.set(Mark::of_boot(&Boot {
                 edge: batch.id.edge.clone(),
                 boot: batch.id.boot,
                 watermark: batch.id.number,
-                counted: old.counted + batch.len() as u64,
-                dropped: batch.dropped,
+                counted,
+                dropped: batch.dropped.max(batch.served.saturating_sub(counted)),
                 ended_cleanly: batch.last,
                 delivered_at_ms: now_ms,
             }));

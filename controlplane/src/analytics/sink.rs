@@ -104,7 +104,7 @@ impl Counter {
                 self.metrics.clicks_counted.inc_by((described.batch.len() - described.discarded()) as u64);
                 self.metrics.clicks_discarded.inc_by(described.discarded() as u64);
                 live.publish(described);
-            } else {
+            } else if !described.batch.is_empty() {
                 self.metrics.batches_repeated.inc();
             }
         }

@@ -18,6 +18,7 @@ const CLICK_BYTES: usize = 16;
 pub struct Batcher {
     batch: ClickBatch,
     size_bytes: usize,
+    sealed_clicks: u64,
     /// Each text's hash and its position in the batch.
     positions: HashTable<(u64, u32)>,
     /// The first time and the number of requests for each path that got 404.
@@ -38,6 +39,7 @@ impl Batcher {
         Self {
             batch,
             size_bytes: 0,
+            sealed_clicks: 0,
             positions: HashTable::new(),
             unknown: HashMap::new(),
             hasher: KeyHasher::default(),
@@ -52,8 +54,16 @@ impl Batcher {
         self.batch.is_empty() && self.unknown.is_empty()
     }
 
-    pub fn has_sealed_any(&self) -> bool {
-        self.batch.id.number > 1
+    /// The clicks in all batches that have been sealed.
+    pub fn sealed_clicks(&self) -> u64 {
+        self.sealed_clicks
+    }
+
+    /// The empty batch that announces this run.
+    pub fn announcement(&self) -> ClickBatch {
+        let mut batch = ClickBatch::default();
+        batch.id = BatchId { number: 0, ..self.batch.id.clone() };
+        batch
     }
 
     pub fn size_bytes(&self) -> usize {
@@ -87,6 +97,7 @@ impl Batcher {
     /// Gives the batch, and starts the next.
     pub fn seal(&mut self) -> ClickBatch {
         let next = self.batch.successor();
+        self.sealed_clicks += self.batch.len() as u64;
         let unknown = self.unknown.drain().map(|(path, (time_ms, requests))| UnknownCode { path, requests, time_ms });
         self.batch.unknown = unknown.collect();
         self.positions.clear();

@@ -6,6 +6,7 @@ mod ring;
 mod sender;
 mod shipper;
 mod spool;
+mod tally;
 
 pub use batcher::Batcher;
 pub use log::ClickLog;

@@ -1,4 +1,4 @@
-//! Sends the spool to the control plane, in order and at least once, and deletes what has been counted.
+//! Sends the spool and the tallies to the control plane, in order and at least once, and deletes what has been counted.
 
 use std::fs::{self, File};
 use std::io;
@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use carom_wire::{ClickBatch, ClickDelivery};
+use carom_wire::{ClickBatch, ClickDelivery, Message};
 
 use super::spool::{self, SpoolFile};
+use super::tally::Tally;
 use crate::Predecessor;
 use crate::feed::{Backoff, Signal, Uplink};
 use crate::frames;
@@ -19,12 +20,21 @@ use crate::metrics::Metrics;
 pub struct Sender {
     pub directory: PathBuf,
     pub boot: u64,
+    pub tally: Arc<Tally>,
     pub uplink: Arc<Uplink>,
     pub predecessor: Arc<Predecessor>,
     /// Set while a successor may be writing files of its own here.
     pub released: Arc<AtomicBool>,
     pub metrics: Arc<Metrics>,
     pub spooled: Arc<Signal>,
+}
+
+/// How far this run's own clicks have been delivered.
+#[derive(Default)]
+struct Progress {
+    cursor: Cursor,
+    /// The number of the last tally that was sent from memory.
+    tally: Option<u64>,
 }
 
 /// The file being sent, and how much of it has been counted.
@@ -37,11 +47,11 @@ struct Cursor {
 impl Sender {
     /// Runs until `stop`, which is raised once the shipper has ended, and then tries once to send what is left.
     pub fn run(self, stop: &Signal) {
-        let (mut cursor, mut backoff) = (Cursor::default(), Backoff::default());
+        let (mut progress, mut backoff) = (Progress::default(), Backoff::default());
         loop {
             let stopping = stop.is_raised();
             self.spooled.lower();
-            match self.send_all(&mut cursor, stopping) {
+            match self.send_all(&mut progress, stopping) {
                 _ if stopping => return,
                 Ok(()) => {
                     backoff.reset();
@@ -57,9 +67,11 @@ impl Sender {
         }
     }
 
-    fn send_all(&self, cursor: &mut Cursor, stopping: bool) -> io::Result<()> {
+    fn send_all(&self, progress: &mut Progress, stopping: bool) -> io::Result<()> {
         // Asked first: a predecessor that has gone by now added nothing after the listing.
         let has_predecessor = self.predecessor.is_serving();
+        // Read before the spool is listed: once a tally has arrived, no batch before it is counted any more.
+        let (tallied_boots, unspooled) = (self.tally.boots(), self.tally.unspooled());
         let files = spool::list(&self.directory)?;
         if files.len() <= 1 {
             // The running total also counts files that someone else, such as a predecessor, has since deleted.
@@ -70,12 +82,42 @@ impl Sender {
         for (index, file) in files.iter().enumerate().filter(|(_, file)| file.boot == self.boot || !others_may_grow) {
             let is_last_of_boot = files.get(index + 1).is_none_or(|next| next.boot != file.boot);
             let may_grow = file.boot == self.boot && is_last_of_boot && !stopping;
-            match self.send_file(file, cursor, may_grow) {
+            match self.send_file(file, &mut progress.cursor, may_grow) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 other => other?,
             }
         }
+        for boot in tallied_boots.into_iter().filter(|&boot| boot != self.boot && !others_may_grow) {
+            self.send_tally_of(boot)?;
+        }
+        if let Some(tally) = unspooled.filter(|tally| progress.tally != Some(tally.id.number)) {
+            self.deliver_tally(tally.encode_to_vec())?;
+            progress.tally = Some(tally.id.number);
+        } else if stopping {
+            self.send_tally_of(self.boot)?;
+        }
+        if stopping {
+            let _ = fs::remove_file(self.tally.path_of(self.boot));
+        }
         Ok(())
+    }
+
+    /// Sends the tally of a run that is over and whose batches have been sent, and deletes it.
+    fn send_tally_of(&self, boot: u64) -> io::Result<()> {
+        let path = self.tally.path_of(boot);
+        match self.tally.read(boot) {
+            Ok(tally) => self.deliver_tally(tally)?,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => {
+                tracing::warn!("{}: {error}; clicks that this run has dropped may go unreported", path.display());
+            }
+        }
+        let _ = fs::remove_file(path);
+        Ok(())
+    }
+
+    fn deliver_tally(&self, tally: Vec<u8>) -> io::Result<()> {
+        self.uplink.deliver(&ClickDelivery { batches: vec![tally.into()] }).map_err(io::Error::other)
     }
 
     fn send_file(&self, listed: &SpoolFile, cursor: &mut Cursor, may_grow: bool) -> io::Result<()> {
@@ -108,8 +150,15 @@ impl Sender {
                 self.metrics.clicks_delivered.add(clicks.sum::<usize>() as u64);
             }
         }
+        if may_grow {
+            return Ok(());
+        }
+        let size_bytes = file.metadata()?.len();
+        if readable.is_ok() && cursor.offset < size_bytes {
+            let cause = format!("it is cut short after byte {}", cursor.offset);
+            readable = Err(io::Error::new(io::ErrorKind::InvalidData, cause));
+        }
         match readable {
-            _ if may_grow => return Ok(()),
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                 self.metrics.spool_errors.fetch_add(1, Ordering::Relaxed);
                 tracing::warn!(
@@ -119,7 +168,6 @@ impl Sender {
             }
             other => other?,
         }
-        let size_bytes = file.metadata()?.len();
         fs::remove_file(&listed.path)?;
         let subtract = |total: u64| Some(total.saturating_sub(size_bytes));
         let _ = self.metrics.spool_bytes.fetch_update(Ordering::Relaxed, Ordering::Relaxed, subtract);

@@ -32,6 +32,10 @@ impl Shipper {
     /// Runs until `stop`, which is raised once the cores have ended, and then ships all that is left.
     pub fn run(mut self, stop: &Signal) {
         let (mut opened, mut pause) = (Uptime::read(), SHIPPER_PAUSE.1);
+        if let Outlet::Spool(spool, spooled) = &self.outlet {
+            spool.tally().note(self.batcher.announcement(), false);
+            spooled.raise();
+        }
         loop {
             let stopping = stop.wait(pause);
             let now = Uptime::read();
@@ -40,10 +44,7 @@ impl Shipper {
             }
             pause = next_pause(pause, self.empty_rings(now));
             if stopping {
-                // A run without clicks leaves nothing behind.
-                if !self.batcher.is_empty() || self.batcher.has_sealed_any() {
-                    self.ship(now, true);
-                }
+                self.ship(now, true);
                 if let Outlet::Spool(spool, _) = self.outlet {
                     spool.finish();
                 }
@@ -85,19 +86,25 @@ impl Shipper {
     fn ship(&mut self, now: Uptime, last: bool) {
         let mut batch = self.batcher.seal();
         (batch.dropped, batch.last) = (self.metrics.clicks_dropped(), last);
+        batch.served = self.batcher.sealed_clicks() + (batch.dropped - self.metrics.clicks_unspooled.get());
+        // The tally is all there is to say of a run without clicks.
+        let is_blank = batch.id.number == 1 && batch.is_empty() && batch.unknown.is_empty();
         let (written, place) = match &mut self.outlet {
-            Outlet::Spool(spool, spooled) => {
-                let written = spool.append(batch.id.number, &batch.encode_to_vec(), now);
-                spooled.raise();
-                (written, "spool")
-            }
+            _ if is_blank => (Ok(()), ""),
+            Outlet::Spool(spool, _) => (spool.append(batch.id.number, &batch.encode_to_vec(), now), "spool"),
             Outlet::Log(log) => (log.append(&batch), "click log"),
         };
+        let is_spooled = written.is_ok() && !is_blank;
         if let Err(error) = written {
             self.metrics.clicks_unspooled.add(batch.len() as u64);
+            batch.dropped += batch.len() as u64;
             if (self.metrics.spool_errors.fetch_add(1, Relaxed) + 1).is_power_of_two() {
                 tracing::warn!("clicks are being dropped, as the {place} cannot be written: {error}");
             }
+        }
+        if let Outlet::Spool(spool, spooled) = &self.outlet {
+            spool.tally().note(batch.tally(), is_spooled);
+            spooled.raise();
         }
     }
 }

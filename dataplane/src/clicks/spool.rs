@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::tally::Tally;
 use crate::clock::Uptime;
 use crate::frames::{self, Format};
 use crate::limits::{SPOOL_FILE_AGE, SPOOL_FILE_BYTES};
@@ -36,6 +37,7 @@ pub struct SpoolWriter {
     boot: u64,
     limit_bytes: u64,
     open: Option<OpenFile>,
+    tally: Arc<Tally>,
     metrics: Arc<Metrics>,
 }
 
@@ -55,7 +57,12 @@ impl SpoolWriter {
                 .or_else(|error| if error.kind() == io::ErrorKind::Unsupported { Err(error) } else { Ok(()) })?;
             metrics.spool_bytes.fetch_add(file.metadata()?.len(), Relaxed);
         }
-        Ok(Self { directory: directory.to_owned(), boot, limit_bytes, open: None, metrics })
+        let tally = Arc::new(Tally::new(directory, boot));
+        Ok(Self { directory: directory.to_owned(), boot, limit_bytes, open: None, tally, metrics })
+    }
+
+    pub fn tally(&self) -> Arc<Tally> {
+        self.tally.clone()
     }
 
     /// Adds a batch. It survives the process at once, and a power cut from when its file is closed.
@@ -92,9 +99,10 @@ impl SpoolWriter {
         Ok(())
     }
 
-    /// Makes the last file durable.
+    /// Makes the last file and the tally durable.
     pub fn finish(self) {
         self.open.map(|open| open.file.sync_data());
+        self.tally.sync();
     }
 
     /// A file by itself is as good as sent. One of a backlog is synced, but not on this thread: the rings would fill.

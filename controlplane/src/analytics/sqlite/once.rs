@@ -11,8 +11,9 @@ use crate::limits::CDN_MARK_DAYS;
 pub fn advance_watermark(db: &Connection, batch: &ClickBatch, now_ms: i64) -> Result<bool> {
     let mut statement = db.prepare_cached(
         "INSERT INTO boots (edge, boot, watermark, counted, dropped, ended_cleanly, delivered_at_ms)
-         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE
-         SET watermark = ?3, counted = counted + ?4, dropped = ?5, ended_cleanly = ?6, delivered_at_ms = ?7
+         VALUES (?1, ?2, ?3, ?4, max(?5, ?8 - ?4), ?6, ?7) ON CONFLICT DO UPDATE
+         SET watermark = ?3, counted = counted + ?4, dropped = max(?5, ?8 - counted - ?4),
+             ended_cleanly = ?6, delivered_at_ms = ?7
          WHERE watermark < ?3",
     )?;
     let (id, dropped) = (&batch.id, batch.dropped.cast_signed());
@@ -23,7 +24,8 @@ pub fn advance_watermark(db: &Connection, batch: &ClickBatch, now_ms: i64) -> Re
         batch.len() as i64,
         dropped,
         batch.last,
-        now_ms
+        now_ms,
+        batch.served.cast_signed()
     ];
     Ok(statement.execute(values)? == 1)
 }

@@ -87,6 +87,7 @@ macro_rules! conformance {
 conformance!(
     every_range_has_its_exact_sums_through_late_clicks_half_done_roll_ups_retention_and_an_erasure,
     a_batch_is_counted_once_however_often_it_arrives,
+    a_tally_announces_a_run_and_tells_how_many_of_its_clicks_have_not_arrived,
     a_flood_of_referrers_is_bounded_and_keeps_the_frequent_ones,
     days_past_their_retention_leave_reports_but_not_the_total,
     clicks_are_kept_again_once_a_clock_that_ran_ahead_is_right,
@@ -201,6 +202,24 @@ async fn a_batch_is_counted_once_however_often_it_arrives(rig: Rig) {
     let again = [of(1, 1, 0, 3), of(1, 2, 1, 5), of(1, 2, 1, 5), of(2, 1, 0, 1)];
     assert_eq!(rig.stats.apply(again.into()).await.unwrap(), [false, true, false, true]);
     assert_eq!(rig.stats.totals([0, 2, 1].map(|link| (owner(link), key(link))).into()).await.unwrap(), [4, 0, 5]);
+}
+
+async fn a_tally_announces_a_run_and_tells_how_many_of_its_clicks_have_not_arrived(rig: Rig) {
+    let one = [click(0, START)];
+    // Each batch's number, clicks, and counts of served and dropped ones; and then what is known of its run.
+    for (number, clicks, served, dropped, expected) in [
+        (0, &one[..0], 0, 0, (0, 0)),
+        (1, &one[..], 3, 2, (1, 2)),
+        (1, &one[..0], 3, 2, (1, 2)),
+        (3, &one[..], 14, 2, (2, 12)),
+        (4, &one[..0], 19, 7, (2, 17)),
+    ] {
+        let mut described = batch(1, number, clicks);
+        (described.batch.served, described.batch.dropped) = (served, dropped);
+        rig.stats.apply([described].into()).await.unwrap();
+        let boots = rig.stats.boots().await.unwrap();
+        assert_eq!(boots.iter().map(|boot| (boot.counted, boot.dropped)).collect::<Vec<_>>(), [expected], "{number}");
+    }
 }
 
 async fn a_flood_of_referrers_is_bounded_and_keeps_the_frequent_ones(mut rig: Rig) {
