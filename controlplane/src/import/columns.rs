@@ -49,6 +49,8 @@ pub struct Columns {
     pub product: Option<Product>,
     /// The place and the heading of each column in [`UNSUPPORTED`].
     unsupported: Vec<(usize, String)>,
+    /// A column called `type`, which is the status in the rows where it is a number.
+    maybe_status: Option<usize>,
     /// Its codes are old addresses, which may begin with a host.
     has_addresses: bool,
     /// Its codes are paths, whose final slash means nothing.
@@ -80,6 +82,11 @@ impl Columns {
         for (field, heading) in options.named_columns().flatten() {
             assign(field, &|name| name == plain(heading));
         }
+        // WordPress's Redirection and its kin write the status as `code`, after the old and the new address.
+        if matches!(&names[..], [source, target, ..] if source == "source" && (target == "target" || target == "destination"))
+        {
+            assign(Field::RedirectStatus, &|name| name == "code");
+        }
         for &field in
             Field::ALL.iter().filter(|field| !matches!(field, Field::Url | Field::Visits | Field::Fault | Field::Raw))
         {
@@ -98,14 +105,17 @@ impl Columns {
         assign(Field::Password, &|name| name.contains("password"));
 
         let has = |wanted: &str| names.iter().any(|name| name.starts_with(wanted));
-        let (unsupported, unused): (Vec<_>, Vec<_>) = (0..names.len())
-            .filter(|&at| fields[at].is_none() && !headings[at].is_empty())
-            .partition(|&at| UNSUPPORTED.split(' ').any(|name| name == names[at]));
         let code_name = fields.iter().position(|field| *field == Some(Field::Code)).map(|at| names[at].as_str());
+        let has_addresses = matches!(code_name, Some("source" | "from"));
+        let maybe_status = (0..names.len()).find(|&at| fields[at].is_none() && names[at] == "type" && has_addresses);
+        let (unsupported, unused): (Vec<_>, Vec<_>) = (0..names.len())
+            .filter(|&at| fields[at].is_none() && !headings[at].is_empty() && Some(at) != maybe_status)
+            .partition(|&at| UNSUPPORTED.split(' ').any(|name| name == names[at]));
         Self {
             unused: unused.into_iter().map(|at| headings[at].to_owned()).collect(),
             unsupported: unsupported.into_iter().map(|at| (at, headings[at].to_owned())).collect(),
-            has_addresses: matches!(code_name, Some("source" | "from")),
+            maybe_status,
+            has_addresses,
             product: Product::of_headings(has),
             is_guarded: has("importedclicks") || has("line") && has("cause"),
             has_paths: has("source") && has("target"),
@@ -155,6 +165,9 @@ impl Columns {
         for (at, field) in self.fields.iter().enumerate() {
             let cell = cells.next().unwrap_or_default();
             match (field, trim_pasted(cell)) {
+                (None, text) if self.maybe_status == Some(at) && text.len() == 3 && text.parse::<u16>().is_ok() => {
+                    record.set(Field::RedirectStatus, text)
+                }
                 (None, text) => {
                     let column = self.unsupported.iter().find(|column| column.0 == at && values::is_set(text));
                     column.into_iter().for_each(|(_, heading)| record.set(Field::Unsupported, heading));

@@ -4,6 +4,7 @@ use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::{Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
+use unicode_normalization::UnicodeNormalization;
 
 const MONTHS: [&str; 12] = [
     "january",
@@ -45,9 +46,15 @@ pub fn read(text: &str, zone: &TimeZone) -> Readings {
         return [Some(time.as_second()); 2];
     }
     let in_zone = |local| zone.to_timestamp(local).ok().map(Timestamp::as_second);
-    if let Some(local) = read_compact(text) {
+    let text = &*as_plain_digits(text);
+    if let Some(local) = read_compact(text.trim_end_matches('Z')) {
+        let second = if text.ends_with('Z') {
+            Offset::UTC.to_timestamp(local).ok().map(Timestamp::as_second)
+        } else {
+            in_zone(local)
+        };
         // Ten digits are just as well the Unix seconds of a time in the 2030s.
-        return [in_zone(local).filter(|_| text.len() != 10); 2];
+        return [second.filter(|_| text.len() != 10); 2];
     } else if let Ok(number) = text.replace(',', ".").parse::<f64>() {
         let second = match number {
             // A spreadsheet's count of days, from 1970 on.
@@ -72,9 +79,25 @@ pub fn read(text: &str, zone: &TimeZone) -> Readings {
     })
 }
 
+/// Undoes what a spreadsheet does to a long number, where no digit was lost: `20,240,131`, `20240131.0` or `2.0240131E+07`.
+fn as_plain_digits(text: &str) -> String {
+    let text: String = text.nfkc().collect();
+    let (number, exponent) = text.split_once("E+").unwrap_or((&text, ""));
+    let groups: Vec<&str> = number.split([',', '.', ' ']).collect();
+    let digits = groups.concat();
+    match groups[..] {
+        _ if !digits.bytes().all(|digit| digit.is_ascii_digit()) => text.clone(),
+        [first, _] if first.len() == 1 && exponent.parse() == Ok(digits.len() - 1) => digits,
+        _ if !exponent.is_empty() => text.clone(),
+        [whole, "0" | "00"] => whole.into(),
+        [_, _, _, ..] if groups[1..].iter().all(|group| group.len() == 3) => digits,
+        _ => text.clone(),
+    }
+}
+
 /// Like `20240131`, `202401311504` or `20240131T150400`.
 fn read_compact(text: &str) -> Option<DateTime> {
-    let (day, clock) = text.trim_end_matches(".0").split_at_checked(8)?;
+    let (day, clock) = text.split_at_checked(8)?;
     let clock = clock.strip_prefix(['T', ' ', '_', '-']).unwrap_or(clock);
     if !day.bytes().chain(clock.bytes()).all(|digit| digit.is_ascii_digit())
         || !matches!(clock.len(), 0 | 2 | 4 | 6 | 9)
@@ -156,7 +179,8 @@ mod tests {
         let spellings = "2024-01-31T15:04:00.000Z|2024-01-31 15:04|2024/1/31 3:04 PM|31.01.2024 15:04:00|31 Jan 2024 15:04|January 31st, 2024 at 3:04\u{202f}p.m.|\
             31-Jan-24 15:04|Wed, 31 Jan 2024 15:04:00 GMT|Wed Jan 31 2024 16:04:00 GMT+0100 (Central European Time)|2024-01-31 20:34:00 +05:30|\
             2024-01-31 10:04:00 -0500|2024-01-31 15:04:00 +0000 UTC|2024年1月31日 15:04|1706713440|1706713440000|45322.62777778|\
-            20240131150400|202401311504|20240131T150400|20240131 15:04|20240131150400000|1706713440000000|1706713440000000000";
+            20240131150400|202401311504|20240131T150400|20240131 15:04|20240131150400000|1706713440000000|1706713440000000000|\
+            20240131150400Z|202401311504.0|2.0240131150400E+13|20,240,131,150,400|２０２４０１３１１５０４|1.706.713.440";
         spellings.split('|').for_each(|text| assert_eq!(shown(text), ["2024-01-31T15:04:00Z"; 2], "{text}"));
     }
 

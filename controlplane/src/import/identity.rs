@@ -56,6 +56,11 @@ fn settle(record: &mut Record, product: Option<Product>) {
     let code = match paths::code_of(fixed_path, product.is_some_and(Product::has_only_patterns)) {
         _ if is_root => Err("code: is the domain's root; set that with `carom domains edit HOST --root-url URL`"),
         _ if is_ours => Ok(path.to_owned()),
+        _ if host.is_empty()
+            && record.get(Field::Code).is_some_and(|code| code.contains('/') && paths::begins_with_host(code)) =>
+        {
+            Err("code: may begin with a host; put https:// before it if it does, and a slash if not")
+        }
         _ if host.contains('*') => Err("domain: is a pattern; write a row for each host"),
         code => code.map(String::from),
     };

@@ -341,3 +341,23 @@ fn a_link_that_was_switched_off_stays_off_and_a_bad_count_costs_only_a_limited_l
     let table = "code,url,active,deleted_at,clicks,max_visits\na,a.example,no,,1\nb,a.example,1,2024-01-01\nc,a.example,,,1.2K\nd,a.example,,,lots,5";
     assert_begin(read_with(table, "", "code status clicks"), &["a revoked 1", "b revoked", "c active", "5! clicks:"]);
 }
+
+#[test]
+fn a_status_under_another_heading_is_no_code_and_a_host_is_no_part_of_one() {
+    let all = |text: &str| read_with(text, "", "code redirect_status");
+    assert_begin(all("source,target,regex,code\n/a,a.example,0,301\n/b.c,a.example,1,301"), &["a 301", "3! 'regex'"]);
+    assert_begin(
+        all("from,to,type\n/a,a.example,308\n/b,a.example,page\n/c,a.example,410"),
+        &["a 308", "b 302", "4! redirect_status"],
+    );
+    assert_begin(
+        all("code,url\nold.example/a,a.example\n/v1.beta/a,a.example"),
+        &["v1.beta/a", "2! code: may begin with a host"],
+    );
+}
+
+#[test]
+fn json_may_hold_pairs_and_stand_in_a_code_fence() {
+    let text = "```json\n// pairs\n{\"links\": 2, \"data\": [\n[\"v1.x\", \"a.example\"],\n[\"b\", \"b.example\", 301]]}\n```\n";
+    assert_begin(read(text), &["v1.x a.example", "5! is a list, but"]);
+}

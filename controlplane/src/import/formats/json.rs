@@ -58,6 +58,10 @@ pub fn read(mut input: impl BufRead, start: [&str; 2], pass: &mut Pass<'_>) -> R
     while let Some(&byte) = input.fill_buf()?.first() {
         if byte.is_ascii_whitespace() {
             Counted(&mut input, &place).read_exact(&mut [0])?;
+        } else if b"`#/".contains(&byte) {
+            // A code fence, or a comment outside the document.
+            input.skip_until(b'\n')?;
+            place.breaks.update(|breaks| breaks + 1);
         } else if let Err(error) = At(&mut walk, Position::Document)
             .deserialize(&mut serde_json::Deserializer::from_reader(Counted(&mut input, &place)))
         {
@@ -159,8 +163,7 @@ impl Walk<'_, '_> {
             if NO_REDIRECTS.contains(&key.as_str()) {
                 self.pass.pass_over(&key);
             }
-            let is_status = key == "type" && self.host == Some(Product::Firebase);
-            flatten(if is_status { "redirect_status".into() } else { key }, value, &mut cells);
+            flatten(key, value, &mut cells);
         }
         let has_target = || Columns::new(cells.0.iter().map(String::as_str), self.pass.options).has(Field::Url);
         if is_link || contents != Contents::Links && has_target() { self.give(line, cells.0, &cells.1) } else { Ok(()) }
@@ -185,11 +188,13 @@ enum Position {
     Document,
     /// In a list, or one of several lines.
     Item,
+    /// In a list that is itself in a list.
+    Cell,
     /// Under a key in [`LISTS`].
     Member,
 }
 
-/// Reads one value. A text under a key is given back, since there it is a cell or a mapped target, and no list.
+/// Reads one value. A text is given back where it may be something other than a link by itself.
 struct At<'w, 'a, 'b>(&'w mut Walk<'a, 'b>, Position);
 
 impl<'de> DeserializeSeed<'de> for At<'_, '_, '_> {
@@ -211,9 +216,14 @@ impl<'de> Visitor<'de> for At<'_, '_, '_> {
         Ok(None)
     }
 
+    /// A count may stand under the name of what it counts.
+    fn visit_u64<E: de::Error>(self, count: u64) -> Result<Option<String>, E> {
+        self.visit_str(&count.to_string())
+    }
+
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Option<String>, E> {
         let At(walk, position) = self;
-        if position == Position::Member {
+        if matches!(position, Position::Member | Position::Cell) {
             return Ok(Some(text.into()));
         }
         let given = walk.give(walk.place.breaks.get() + 1, vec!["url".into()], &[text.into()]);
@@ -221,16 +231,29 @@ impl<'de> Visitor<'de> for At<'_, '_, '_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Option<String>, A::Error> {
-        while items.next_element_seed(At(&mut *self.0, Position::Item))?.is_some() {}
-        Ok(None)
+        let At(walk, position) = self;
+        let (inner, mut texts) = (if position == Position::Item { Position::Cell } else { Position::Item }, Vec::new());
+        while let Some(text) = items.next_element_seed(At(&mut *walk, inner))? {
+            texts.extend(text);
+        }
+        let line = walk.place.breaks.get() + 1;
+        let given = match texts.len() {
+            0 => Ok(()),
+            2 => walk.give(line, vec!["from".into(), "url".into()], &texts),
+            _ => {
+                walk.pass.give(Record::faulty(line, "is a list, but not of one code and one address", &texts.join(" ")))
+            }
+        };
+        walk.stop_on(given).map(|()| None)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Option<String>, A::Error> {
         let At(walk, position) = self;
         let (first_line, given_before) = (walk.place.breaks.get() + 1, walk.given);
         let (mut members, mut contents, mut is_map) = (Vec::new(), Contents::NoList, false);
-        let (options, may_be_map) =
-            (walk.pass.options, |contents| position != Position::Item && contents == Contents::NoList);
+        let (options, may_be_map) = (walk.pass.options, |contents| {
+            matches!(position, Position::Document | Position::Member) && contents == Contents::NoList
+        });
         while let Some(key) = entries.next_key::<String>()? {
             let line = walk.place.breaks.get() + 1;
             let is_list = LISTS.contains(&key.as_str())
