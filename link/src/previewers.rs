@@ -26,7 +26,7 @@ const OFFICES: &str = "ms-office|msoffice|microsoft office|microsoft-office|micr
 const MAIL: &str = "microsoft outlook|microsoft%20outlook|macoutlook|outlook/|outlook-ios|outlook-android|\
     outlook-express|oneoutlook|windowsmail|exchange check|thunderbird/|betterbird/|icedove/|postbox|airmail|polymail|\
     canary%20mail|yahoo%20mail|emclient|em client|mailbird|mailspring|foxmail|the bat!|android-gmail|imageproxy|\
-    image proxy|mailproxy|mail proxy|mail.ukr.net|mail.ru/";
+    image proxy|mailproxy|mail proxy|mail.ukr.net|mail.ru/|navermailapp/|mailmasterpc/|bluemail/|mailbar/";
 
 /// Gateways and services that open the links of a message to judge them.
 const SECURITY: &str = "safelinks|safe links|proofpoint|urldefense|mimecast|barracuda|ironport|messagelabs|symantec|\

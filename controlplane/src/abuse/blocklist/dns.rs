@@ -79,7 +79,14 @@ impl Zone {
                     is(word, "IN") || word.starts_with(|c: char| c.is_ascii_digit()) && !word.contains('.')
                 };
                 let (data, owner) = (*words.get(at + 1)?, words[..at].first().filter(|word| !is_class_or_ttl(word)));
-                if !words[..at].iter().skip(1).all(is_class_or_ttl) {
+                // A sentence such as `not a host` has the shape of a record, too.
+                let is_record = match words[at].to_ascii_uppercase().as_str() {
+                    "A" | "AAAA" => listed_ip(data).is_some(),
+                    "TXT" => data.starts_with('"'),
+                    "SOA" => true,
+                    _ => words.len() == at + 2,
+                };
+                if !is_record || !words[..at].iter().skip(1).all(is_class_or_ttl) {
                     return None;
                 }
                 match (words[at].to_ascii_uppercase().as_str(), owner) {

@@ -10,10 +10,10 @@ const COSMETIC_MARKS: [&str; 9] = ["##", "#@#", "#?#", "#$#", "#%#", "#$?#", "#@
 /// Types of request. Following a link is one of the first, and never one of the second.
 const PAGE_TYPES: &str = "all document doc popup";
 const OTHER_TYPES: &str = "script image stylesheet css object xmlhttprequest xhr subdocument frame ping media font \
-    websocket webrtc other";
+    websocket webrtc inline-script inline-font other";
 
 /// Options that leave a filter in force for a visit.
-const HARMLESS: &str = "important match-case reason first-party 1p ~third-party ~3p network";
+const HARMLESS: &str = "important match-case reason first-party 1p ~third-party ~3p network dnsrewrite";
 
 /// Options by which a filter that lacks `|` and `^` is told from an address with a `$` in it.
 const CONDITIONS: &str = "third-party 3p domain from to badfilter redirect removeparam csp";

@@ -82,7 +82,7 @@ fn filters_block_what_would_stop_a_visit() {
     check(
         "[Adblock Plus 2.0]\n! Title\n||a.example/path^$all\n||b.example^$document,important\n@@||b.example^\n||c.example^\n\
          @@||c.example/fine^\n||d.example/*/Login.php|\n|https://e.example/start\n||ads*.f.example^\ng.example/x?id=1$doc\n\
-         ||h.example:8080/a%20b^$~script\n||192.0.2.1^$all",
+         ||h.example:8080/a%20b^$~script\n||192.0.2.1^$dnsrewrite=REFUSED",
         "a.example/path x.a.example/PATH/more a.example/path?q b.example c.example/finer d.example/1/2/login.php \
          e.example/started x.ads7.f.example g.example/x?id=1 h.example/a%20b 192.0.2.1",
         "a.example a.example/paths a.example/x/path c.example/fine/1 d.example/1/login.php5 e.example f.example ads.f.example.org",
@@ -116,6 +116,7 @@ fn a_line_without_effect_is_named_with_its_cause_and_a_file_of_such_lines_is_ref
     for (line, cause) in [
         ("198.51.100.0/33", "not a host"),
         ("404", "not a host"),
+        ("not a list", "not a host"),
         ("192.0.2", "not a host"),
         ("key=/b.example/x", "not a host"),
         ("DOMAIN-SUFFIX,b.example", "not a host"),
