@@ -91,6 +91,7 @@ pub(crate) struct Parts {
     pub members_may_import: bool,
     pub imports: Arc<Semaphore>,
     batches: Semaphore,
+    pub replies: http::Replies,
     /// Held while an owner is erased.
     pub erasing: Mutex<()>,
     pub metrics: Arc<Metrics>,
@@ -194,6 +195,7 @@ impl Control {
             edge_token: hash_token(settings.edge_token.as_bytes()),
             fleet: Arc::new(Fleet::new(store.clone(), settings.has_predecessor, metrics.clone())),
             batches: Semaphore::new(BATCHES),
+            replies: http::Replies::new(&directory),
             directory: directory.clone(),
             members_may_import: settings.abuse.members_may_import,
             imports: Arc::new(Semaphore::new(IMPORTS)),

@@ -8,12 +8,15 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::links::{Link, route};
+use super::viewer::encoded;
 use super::widgets::{action, alert, badge, copy_button, table};
 use super::{NO_SCRIPT, Page, Viewer, editor, stats};
+use crate::limits::DEFAULT_PAGE_LINKS;
 
 #[derive(Deserialize)]
 struct History {
     history: Vec<Revision>,
+    next_cursor: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -35,7 +38,10 @@ pub async fn page(viewer: &Viewer) -> Page {
     let tabs = [("", "Clicks"), ("edit", if viewer.may_write() { "Edit" } else { "Settings" }), ("history", "History")];
     let tab = match viewer.parameter("tab") {
         "edit" => edit(viewer, &link),
-        "history" => history(viewer, viewer.get(&link.route("/history")).await?),
+        "history" => {
+            let (route, cursor) = (link.route("/history"), encoded(viewer.parameter("cursor")));
+            history(viewer, viewer.get(&format!("{route}&limit={DEFAULT_PAGE_LINKS}&cursor={cursor}")).await?)
+        }
         _ => stats::report(viewer, &link.route("/stats"), Some(&link)).await?,
     };
     let content = html! {
@@ -95,7 +101,7 @@ fn edit(viewer: &Viewer, link: &Link) -> Markup {
     }
 }
 
-fn history(viewer: &Viewer, History { history }: History) -> Markup {
+fn history(viewer: &Viewer, History { history, next_cursor }: History) -> Markup {
     let shown = |value: &Value| match value {
         Value::Null => "none".to_owned(),
         Value::String(text) => {
@@ -107,5 +113,10 @@ fn history(viewer: &Viewer, History { history }: History) -> Markup {
         let changes = html! { @for (field, change) in &revision.changes { p { code { (field) } " " del { (shown(&change.from)) } " → " (shown(&change.to)) } } };
         [viewer.time(revision.at), html! { (revision.by) }, badge(revision.event.trim_start_matches("link.")), changes]
     };
-    html! { div.card.flush #history data-region { (table(["When", "Who", "What", "Changes"], history.iter().map(row))) } }
+    html! {
+        div.card.flush #history data-region {
+            (table(["When", "Who", "What", "Changes"], history.iter().map(row)))
+            @if let Some(cursor) = &next_cursor { nav.pages aria-label="Pages" { a.button href=(viewer.here_with("cursor", cursor)) { "Older" } } }
+        }
+    }
 }

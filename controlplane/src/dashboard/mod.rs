@@ -61,19 +61,23 @@ async fn show(app: App, api: Router, request: Request) -> Response {
         Ok(Some(caller)) => Viewer::new(app, api, caller, parts),
         outcome => return sign_in_page(&app, &parts.headers, outcome.err().as_ref()),
     };
+    viewer.app.replies.page(&viewer.caller.owner, render(&viewer)).await
+}
+
+async fn render(viewer: &Viewer) -> Response {
     let page = match viewer.path() {
-        "/link" => link::page(&viewer).await,
-        "/stats" => stats::page(&viewer).await,
-        "/import" => moving::page(&viewer).await,
-        "/domains" => domains::page(&viewer).await,
-        "/webhooks" => webhooks::page(&viewer).await,
-        "/keys" => keys::page(&viewer).await,
-        "/abuse" => abuse::page(&viewer).await,
-        "/fleet" => fleet::page(&viewer).await,
-        "/reference" => reference::page(&viewer).await,
-        _ => links::page(&viewer).await,
+        "/link" => link::page(viewer).await,
+        "/stats" => stats::page(viewer).await,
+        "/import" => moving::page(viewer).await,
+        "/domains" => domains::page(viewer).await,
+        "/webhooks" => webhooks::page(viewer).await,
+        "/keys" => keys::page(viewer).await,
+        "/abuse" => abuse::page(viewer).await,
+        "/fleet" => fleet::page(viewer).await,
+        "/reference" => reference::page(viewer).await,
+        _ => links::page(viewer).await,
     };
-    layout::frame(&viewer, page)
+    layout::frame(viewer, page)
 }
 
 async fn guard(mut response: Response) -> Response {

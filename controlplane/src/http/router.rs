@@ -15,6 +15,7 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Content, Ref, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 
+use super::replies::bound_reply;
 use super::{Monitored, Problem, ops};
 use crate::control::App;
 use crate::{abuse, analytics, dashboard, domains, feed, import, keys, links, privacy, sessions, webhooks};
@@ -49,6 +50,7 @@ pub fn api_router(app: App, monitored: Option<Vec<Arc<dyn Monitored>>>) -> Route
         .method_not_allowed_fallback(async |method: Method| {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, format!("this route does not take {method}"))
         })
+        .route_layer(middleware::from_fn_with_state(app.clone(), bound_reply))
         .route_layer(middleware::from_fn_with_state(app.clone(), observe))
         .with_state(app.clone());
     api.clone().merge(dashboard::router(app, api)).merge(feed).fallback(async |uri: Uri| {

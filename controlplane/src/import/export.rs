@@ -3,7 +3,7 @@
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -12,12 +12,12 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::control::App;
-use crate::http::{Problem, Query};
+use crate::http::{Problem, Query, WhenFull};
 use crate::keys::{Caller, Role};
-use crate::limits::PAGE_LINKS;
+use crate::limits::{PAGE_BYTES, PAGE_LINKS};
 use crate::links::{Link, Source, timestamp};
 use crate::spreadsheet;
-use crate::store::{Filter, StoreError};
+use crate::store::Filter;
 
 const COLUMNS: &str = "code url domain short_url title tags created_at clicks status owner ignore_case starts_at expires_at redirect_status \
     cache_seconds forward_query forward_path strict pinned rules split has_password max_visits visits revoked block_reason imported_clicks";
@@ -93,33 +93,23 @@ async fn export_links(
             tag: query.tag.filter(|tag| !tag.is_empty()),
             after_id: Some(0),
             limit: PAGE_LINKS,
+            limit_bytes: Some(PAGE_BYTES),
             ..Filter::default()
         },
     );
-    let pages = stream::try_unfold(Some(filter), move |filter| {
-        let app = app.clone();
-        async move {
-            let Some(filter) = filter else { return Ok::<_, StoreError>(None) };
-            let mut links = app.store.list(filter.clone()).await?;
-            app.archive.read(links.iter_mut().collect()).await?;
-            let totals = app.stats.totals(links.iter().map(Link::stats_key).collect()).await?;
-            let shown = links.iter().zip(totals).map(|(link, clicks)| {
-                let mut shown = portable(link, Some(&app.site.host_of(link.domain)), clicks + link.imported_clicks);
-                shown.insert("short_url".into(), app.site.short_url(link.domain, link.code.as_str()).into());
-                shown
-                    .extend((caller.role != Role::Viewer).then(|| ("password_hash".into(), json!(link.password_hash))));
-                shown
-            });
-            let page = match format {
-                ExportFormat::Csv => csv(shown, filter.after_id == Some(0)),
-                ExportFormat::Jsonl => shown.map(|link| format!("{}\n", Value::from(link))).collect::<String>().into(),
-            };
-            Ok(Some((page, links.last().map(|last| Filter { after_id: Some(last.id), ..filter }))))
+    // So that an engine which is down gives an error, and not a reply that breaks off.
+    let (first, rest) = page(&app, &caller, format, filter).await?;
+    let rest = stream::try_unfold((app, caller, rest), move |(app, caller, filter)| async move {
+        let Some(filter) = filter else { return Ok(None) };
+        match page(&app, &caller, format, filter).await {
+            Ok((body, rest)) => Ok(Some((body.into_data_stream(), (app, caller, rest)))),
+            Err(problem) => {
+                tracing::warn!("an export breaks off: {}", problem.detail);
+                Err(axum::Error::new(problem.detail))
+            }
         }
     });
-    // So that an engine which is down gives an error, and not a reply that breaks off.
-    let mut pages = Box::pin(pages);
-    let pages = stream::iter(pages.next().await.transpose()?.map(Ok)).chain(pages);
+    let pages = first.into_data_stream().chain(rest.try_flatten());
     let (kind, extension) = if format == ExportFormat::Csv {
         ("text/csv; charset=utf-8", "csv")
     } else {
@@ -127,6 +117,34 @@ async fn export_links(
     };
     let name = format!("attachment; filename=\"carom-links.{extension}\"");
     Ok(([("content-type", kind), ("content-disposition", &name)], Body::from_stream(pages)).into_response())
+}
+
+/// The links that `filter` finds, and the filter for those that follow. Each page queues anew, so an export holds no
+/// place while its reader is slow.
+async fn page(
+    app: &App,
+    caller: &Caller,
+    format: ExportFormat,
+    filter: Filter,
+) -> Result<(Body, Option<Filter>), Problem> {
+    let _place = app.replies.reads.enter(&caller.owner).await?;
+    let mut links = app.store.list(filter.clone()).await?;
+    let last_id = links.last().map(|last| last.id);
+    app.archive.read(links.iter_mut().collect()).await?;
+    let totals = app.stats.totals(links.iter().map(Link::stats_key).collect()).await?;
+    let shown = links.into_iter().zip(totals).map(|(link, clicks)| {
+        let mut shown = portable(&link, Some(&app.site.host_of(link.domain)), clicks + link.imported_clicks);
+        shown.insert("short_url".into(), app.site.short_url(link.domain, link.code.as_str()).into());
+        shown.extend((caller.role != Role::Viewer).then(|| ("password_hash".into(), json!(link.password_hash))));
+        shown
+    });
+    let text: Vec<u8> = match format {
+        ExportFormat::Csv => csv(shown, filter.after_id == Some(0)),
+        ExportFormat::Jsonl => shown.map(|link| format!("{}\n", Value::from(link))).collect::<String>().into(),
+    };
+    let mut buffer = app.replies.room.buffer(&caller.owner, WhenFull::Refuse);
+    buffer.write(&text).await?;
+    Ok((buffer.finish().await?.body, last_id.map(|id| Filter { after_id: Some(id), ..filter })))
 }
 
 fn csv(links: impl Iterator<Item = Map<String, Value>>, is_first: bool) -> Vec<u8> {

@@ -1,19 +1,23 @@
 //! What has happened to a link: who changed what, and when.
 
-use axum::Json;
 use axum::extract::State;
+use axum::response::Response;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::routing::{ArmView, RuleView};
 use super::{DomainQuery, Link, Status, timestamp, visible_link};
 use crate::control::App;
-use crate::http::{PathText, Problem, Query};
+use crate::http::{JsonList, PathText, Problem, Query, WhenFull};
 use crate::keys::Caller;
+use crate::limits::HISTORY_VERSIONS;
+
+/// Revisions that are read from the store at a time. Each may hold two targets with their rules, of 64 KiB each.
+const STEP_REVISIONS: u32 = 32;
 
 pub fn router() -> OpenApiRouter<App> {
     OpenApiRouter::new().routes(routes!(link_history))
@@ -114,30 +118,62 @@ impl Link {
     }
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct HistoryQuery {
+    /// A domain other than the default one.
+    domain: Option<String>,
+    /// How many changes to give. All unless given.
+    #[param(minimum = 1, maximum = 1000)]
+    limit: Option<u32>,
+    /// The `next_cursor` of the page before.
+    cursor: Option<String>,
+}
+
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "it describes a reply that is written an item at a time")]
 struct History {
-    /// Newest first: the latest thousand changes, and the making of the link.
+    /// Newest first: the latest thousand changes. The last page ends with the making of the link.
     history: Vec<Revision>,
+    /// Left out on the last page.
+    next_cursor: Option<String>,
 }
 
 /// A link's history
-#[utoipa::path(get, path = "/v1/links/{code}/history", tag = "links", params(("code" = String, Path), DomainQuery),
+#[utoipa::path(get, path = "/v1/links/{code}/history", tag = "links", params(("code" = String, Path), HistoryQuery),
     responses((status = 200, description = "Who changed what, and when.", body = History)))]
 async fn link_history(
     State(app): State<App>,
     caller: Caller,
     PathText(code): PathText,
-    Query(query): Query<DomainQuery>,
-) -> Result<Json<History>, Problem> {
-    let link = visible_link(&app, &caller, &code, &query).await?;
-    let mut history = app.store.history(link.id).await?;
+    Query(query): Query<HistoryQuery>,
+) -> Result<Response, Problem> {
+    if query.limit.is_some_and(|limit| !(1..=HISTORY_VERSIONS).contains(&limit.into())) {
+        return Err(Problem::invalid("limit", format_args!("must be from 1 to {HISTORY_VERSIONS}")));
+    }
+    let cursor = query.cursor.filter(|cursor| !cursor.is_empty()).map(|cursor| cursor.parse::<i64>()).transpose();
+    let cursor = cursor.map_err(|_| Problem::invalid("cursor", "is not the next_cursor of an earlier page"))?;
+    let link = visible_link(&app, &caller, &code, &DomainQuery { domain: query.domain }).await?;
+
+    let mut reply = JsonList::begin(app.replies.room.buffer(&caller.owner, WhenFull::Refuse), "history").await?;
+    let (mut before_version, mut left) = (cursor.unwrap_or(i64::MAX), query.limit.unwrap_or(u32::MAX));
+    loop {
+        let revisions = app.store.history(link.id, before_version, STEP_REVISIONS).await?;
+        let is_last_step = revisions.len() < STEP_REVISIONS as usize;
+        for revision in revisions {
+            if left == 0 {
+                return reply.end(Some(("next_cursor", before_version.to_string().into()))).await;
+            }
+            (before_version, left) = (revision.version.cast_signed(), left - 1);
+            reply.push(revision).await?;
+        }
+        if is_last_step {
+            break;
+        }
+    }
     // The link itself says this much, which spares each create a row.
-    history.push(Revision {
-        version: 1,
-        at: timestamp(link.created_at),
-        by: link.owner,
-        event: Event::Created,
-        changes: Map::new(),
-    });
-    Ok(Json(History { history }))
+    let at = timestamp(link.created_at);
+    reply.push(Revision { version: 1, at, by: link.owner, event: Event::Created, changes: Map::new() }).await?;
+    reply.end(None).await
 }

@@ -2,10 +2,11 @@
 
 use axum::Json;
 use axum::extract::State;
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use carom_link::{Code, DomainId};
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -14,9 +15,9 @@ use super::view::LinkView;
 use super::{Link, Status};
 use crate::control::App;
 use crate::domains::Site;
-use crate::http::{PathText, Problem, Query};
+use crate::http::{JsonList, PathText, Problem, Query, WhenFull};
 use crate::keys::Caller;
-use crate::limits::{DEFAULT_PAGE_LINKS, PAGE_LINKS, SEARCH_CHARS};
+use crate::limits::{DEFAULT_PAGE_LINKS, PAGE_BYTES, PAGE_LINKS, SEARCH_CHARS};
 use crate::store::Filter;
 
 pub fn router() -> OpenApiRouter<App> {
@@ -79,7 +80,8 @@ struct ListQuery {
     cursor: Option<String>,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "it describes a reply that is written an item at a time")]
 struct LinkPage {
     links: Vec<LinkView>,
     /// `null` on the last page.
@@ -93,7 +95,7 @@ async fn list_links(
     State(app): State<App>,
     caller: Caller,
     Query(query): Query<ListQuery>,
-) -> Result<Json<LinkPage>, Problem> {
+) -> Result<Response, Problem> {
     let domain = query.domain.as_deref().map(|name| app.site.domain(Some(name))).transpose()?;
     let limit = query.limit.unwrap_or(DEFAULT_PAGE_LINKS);
     if !(1..=PAGE_LINKS).contains(&limit) {
@@ -103,8 +105,9 @@ async fn list_links(
     let before_id = given(query.cursor).map(|cursor| i64::from_str_radix(&cursor, 16)).transpose();
     let before_id = before_id.map_err(|_| Problem::invalid("cursor", "is not the next_cursor of an earlier page"))?;
     let owner = caller.owner_filter(query.owner.as_deref()).map(String::from);
+    let mut reply = JsonList::begin(app.replies.room.buffer(&caller.owner, WhenFull::Refuse), "links").await?;
     if owner.as_ref().is_some_and(|owner| !caller.sees(owner)) {
-        return Ok(Json(LinkPage { links: Vec::new(), next_cursor: None }));
+        return reply.end(Some(("next_cursor", Value::Null))).await;
     }
 
     let now = Timestamp::now().as_second();
@@ -112,26 +115,32 @@ async fn list_links(
     if text.as_ref().is_some_and(|text| text.chars().count() > SEARCH_CHARS) {
         return Err(Problem::invalid("q", format_args!("is longer than {SEARCH_CHARS} characters")));
     }
-    let mut links = app
-        .store
-        .list(Filter {
-            after_id: None,
-            domain,
-            owner,
-            text,
-            tag,
-            status: query.status,
-            before_id,
-            limit: limit + 1,
-            now,
-        })
-        .await?;
-    let has_more = links.len() > limit as usize;
-    links.truncate(limit as usize);
-    app.archive.read(links.iter_mut().collect()).await?;
-    let totals = app.stats.totals(links.iter().map(Link::stats_key).collect()).await?;
-    Ok(Json(LinkPage {
-        next_cursor: links.last().filter(|_| has_more).map(|last| format!("{:x}", last.id)),
-        links: links.iter().zip(totals).map(|(link, clicks)| app.site.view(link, clicks, now)).collect(),
-    }))
+    let (status, limit_bytes) = (query.status, Some(PAGE_BYTES));
+    // One more than is wanted tells whether there is a next page.
+    let filter =
+        Filter { after_id: None, domain, owner, text, tag, status, before_id, limit: limit + 1, limit_bytes, now };
+    let last_id = write_links(&app, filter, &mut reply).await?;
+    reply.end(Some(("next_cursor", last_id.map(|id| format!("{id:x}")).into()))).await
+}
+
+/// Writes all but the last of the links that `filter` may find, reading large ones a part at a time. If that last one
+/// exists, it gives the id of the one before it.
+async fn write_links(app: &App, mut filter: Filter, reply: &mut JsonList) -> Result<Option<i64>, Problem> {
+    loop {
+        let mut links = app.store.list(filter.clone()).await?;
+        let (may_have_more, has_next_page) = (filter.is_filled_by(&links), links.len() == filter.limit as usize);
+        links.truncate(filter.limit as usize - 1);
+        filter.limit -= links.len() as u32;
+        filter.before_id = links.last().map(|last| last.id).or(filter.before_id);
+        app.archive.read(links.iter_mut().collect()).await?;
+        let totals = app.stats.totals(links.iter().map(Link::stats_key).collect()).await?;
+        for (link, clicks) in links.into_iter().zip(totals) {
+            reply.push(app.site.view(&link, clicks, filter.now)).await?;
+        }
+        if has_next_page {
+            return Ok(filter.before_id);
+        } else if !may_have_more {
+            return Ok(None);
+        }
+    }
 }

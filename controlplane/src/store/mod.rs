@@ -62,8 +62,8 @@ pub trait Store: Board + Complaints + Leases + Outbox + Sessions {
     /// Indexes the words of one block of links. True if more is waiting. Searches are right without it, but slower.
     async fn index_words(&self) -> Result<bool>;
 
-    /// Newest first.
-    async fn history(&self, id: i64) -> Result<Vec<Revision>>;
+    /// As many as `limit` of the link's revisions below that version, newest first.
+    async fn history(&self, id: i64, before_version: i64, limit: u32) -> Result<Vec<Revision>>;
 
     /// Spends visits as far as each link has them. A link whose password has changed since it was checked gets `None`.
     async fn spend_visits(&self, requests: Vec<VisitRequest>, now: i64) -> Result<Vec<Option<Grants>>>;

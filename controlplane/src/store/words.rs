@@ -20,6 +20,10 @@ pub const BLOCK_LINKS: i64 = if cfg!(test) { 1 << 10 } else { 1 << 14 };
 /// With more edited links than this in a block, the next block is indexed again without a pause.
 pub const URGENT_EDITS: usize = 8;
 
+/// An owner's links that share a block with fewer than this many others of theirs are searched one by one. Reading the
+/// block's index, which is mostly of other owners' links, would cost more.
+pub const LINKS_WORTH_THE_INDEX: usize = 256;
+
 type Bitmap = [u8; BLOCK_LINKS as usize / 8];
 
 /// The code, the title and the target.
@@ -106,6 +110,35 @@ pub struct Indexed {
 
 fn set(bitmap: &mut Bitmap, place: u16) {
     bitmap[usize::from(place / 8) % size_of::<Bitmap>()] |= 1 << (place % 8);
+}
+
+/// Where a search looks next among the links that are indexed.
+pub enum Stretch {
+    /// At these links, newest first.
+    Links(Vec<i64>),
+    /// At the index of this block.
+    Block(i64),
+}
+
+impl Stretch {
+    /// What follows in a search of all owners' links that has got down to `before_id`.
+    pub fn of_everyone(before_id: i64) -> Option<Self> {
+        (before_id > 1).then(|| Self::Block((before_id - 1) / BLOCK_LINKS))
+    }
+
+    /// What follows in a search of one owner's links, given the next [`LINKS_WORTH_THE_INDEX`] of them.
+    pub fn of_owner(ids: Vec<i64>) -> Option<Self> {
+        let block = ids.first()? / BLOCK_LINKS;
+        let is_dense = ids.len() == LINKS_WORTH_THE_INDEX && ids.last()? / BLOCK_LINKS == block;
+        Some(if is_dense { Self::Block(block) } else { Self::Links(ids) })
+    }
+
+    pub fn lowest_id(&self) -> i64 {
+        match self {
+            Self::Links(ids) => ids.last().copied().unwrap_or(0),
+            Self::Block(block) => block * BLOCK_LINKS,
+        }
+    }
 }
 
 pub struct Search {

@@ -142,8 +142,8 @@ impl Store for PostgresStore {
         self.write(|db| list::write_words(db, &indexed)).await
     }
 
-    async fn history(&self, id: i64) -> Result<Vec<Revision>> {
-        self.database.slow(|db| revise::history(db, id)).await
+    async fn history(&self, id: i64, before_version: i64, limit: u32) -> Result<Vec<Revision>> {
+        self.database.slow(|db| revise::history(db, id, before_version, limit)).await
     }
 
     async fn spend_visits(&self, requests: Vec<VisitRequest>, now: i64) -> Result<Vec<Option<Grants>>> {

@@ -51,9 +51,9 @@ async fn revise(db: &Db, changes: Vec<(Link, Link)>, by: &str) -> Result<Positio
     log::append(db, &changes.into_iter().map(|(_, new)| new).collect::<Vec<_>>()).await
 }
 
-pub async fn history(db: Db, id: i64) -> Result<Vec<Revision>> {
-    let texts: Vec<String> =
-        db.all("SELECT revision FROM link_history WHERE link_id = $1 ORDER BY version DESC", &[&id]).await?;
+pub async fn history(db: Db, id: i64, before_version: i64, limit: u32) -> Result<Vec<Revision>> {
+    let sql = "SELECT revision FROM link_history WHERE link_id = $1 AND version < $2 ORDER BY version DESC LIMIT $3";
+    let texts: Vec<String> = db.all(sql, &[&id, &before_version, &i64::from(limit)]).await?;
     texts.iter().map(|text| serde_json::from_str(text).map_err(|_| damaged())).collect()
 }
 

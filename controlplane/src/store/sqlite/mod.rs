@@ -120,8 +120,8 @@ impl Store for SqliteStore {
         self.0.write(move |db| list::write_words(db, &indexed)).await
     }
 
-    async fn history(&self, id: i64) -> Result<Vec<Revision>> {
-        self.0.slow.read(move |db| revise::history(db, id)).await
+    async fn history(&self, id: i64, before_version: i64, limit: u32) -> Result<Vec<Revision>> {
+        self.0.slow.read(move |db| revise::history(db, id, before_version, limit)).await
     }
 
     async fn spend_visits(&self, requests: Vec<VisitRequest>, now: i64) -> Result<Vec<Option<Grants>>> {

@@ -32,13 +32,14 @@ pub fn replace(db: &Connection, link: &Link, by: &str) -> Result<Option<Position
     log::append(db, [link]).map(Some)
 }
 
-pub fn history(db: &Connection, id: i64) -> Result<Vec<Revision>> {
-    let mut statement =
-        db.prepare_cached("SELECT revision FROM link_history WHERE link_id = ? ORDER BY version DESC")?;
+pub fn history(db: &Connection, id: i64, before_version: i64, limit: u32) -> Result<Vec<Revision>> {
+    let mut statement = db.prepare_cached(
+        "SELECT revision FROM link_history WHERE link_id = ? AND version < ? ORDER BY version DESC LIMIT ?",
+    )?;
     let parse = |text: rusqlite::Result<String>| {
         serde_json::from_str(&text?).map_err(|error| StoreError::Failed(error.to_string()))
     };
-    statement.query_map([id], |row| row.get(0))?.map(parse).collect()
+    statement.query_map((id, before_version, limit), |row| row.get(0))?.map(parse).collect()
 }
 
 pub fn block(db: &Connection, found: &[(i64, String)], by: &str) -> Result<u64> {

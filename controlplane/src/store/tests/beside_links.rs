@@ -48,7 +48,7 @@ pub async fn lists_follow_each_filter_and_tombstones_keep_only_their_codes(store
     assert_eq!(store.records(Selection::Before { id: i64::MAX, pinned_only: true }).await.unwrap().len(), 1);
     assert_eq!(store.destinations(Some("ann".into()), i64::MAX).await.unwrap(), [(2, plain.url.clone())]);
     assert!(store.has_links(DomainId(2)).await.unwrap() && !store.has_links(DomainId(3)).await.unwrap());
-    assert_eq!(store.history(plain.id).await.unwrap()[0].event, Event::Blocked);
+    assert_eq!(store.history(plain.id, i64::MAX, 1).await.unwrap()[0].event, Event::Blocked);
 
     assert!(
         !store.forget_expired(50).await.unwrap()
@@ -61,7 +61,10 @@ pub async fn lists_follow_each_filter_and_tombstones_keep_only_their_codes(store
     assert_eq!(store.erasures().await.unwrap(), ["ann"]);
     store.end_erasure("ann".into()).await.unwrap();
     assert_eq!(list(all).await, "soon old abroad");
-    assert!(find(&*store, "tagged").await.unwrap().is_erased() && store.history(plain.id).await.unwrap().is_empty());
+    assert!(
+        find(&*store, "tagged").await.unwrap().is_erased()
+            && store.history(plain.id, i64::MAX, 1).await.unwrap().is_empty()
+    );
     assert_eq!(claim(&*store, draft("~TAGGED", "bob")).await, Some(Conflict::Taken));
 }
 

@@ -14,7 +14,8 @@ pub async fn a_commit_is_known_by_its_stamp_until_it_is_trimmed(store: Arc<dyn S
     let link = Link { version: 2, revoked: true, ..find(&*store, "a").await.unwrap() };
     commits.push(store.replace(link, "o".into()).await.unwrap().unwrap().commit());
     let memberships = async |commits: Vec<Commit>| {
-        let changes = store.read_feed(ChangesQuery { commits: commits.clone(), ..ChangesQuery::default() }).await.unwrap();
+        let changes =
+            store.read_feed(ChangesQuery { commits: commits.clone(), ..ChangesQuery::default() }).await.unwrap();
         commits.into_iter().map(|commit| changes.membership(commit)).collect::<Vec<_>>()
     };
     assert_eq!(memberships(commits.clone()).await, [Membership::Kept; 5]);

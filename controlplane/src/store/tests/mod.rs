@@ -1,6 +1,8 @@
 //! What every implementation of [`Store`] must do. Each check takes an empty store.
 
 mod beside_links;
+pub mod costs;
+mod feed;
 mod shared;
 
 use std::collections::HashMap;
@@ -11,6 +13,8 @@ use carom_link::Record;
 use carom_testing::Engine;
 
 use self::beside_links::*;
+use self::costs::every_combination_of_filters_finds_what_a_scan_of_all_links_finds;
+use self::feed::*;
 use super::*;
 use crate::engines::Form;
 use crate::links::Source;
@@ -58,7 +62,10 @@ conformance!(
     a_search_finds_old_links_by_their_words_also_after_an_edit,
     trimming_drops_old_changes_and_expired_idempotency_keys,
     lists_follow_each_filter_and_tombstones_keep_only_their_codes,
+    every_combination_of_filters_finds_what_a_scan_of_all_links_finds,
     visits_run_out_and_a_swap_of_contents_is_no_change,
+    a_commit_is_known_by_its_stamp_until_it_is_trimmed,
+    visits_run_out_and_a_repeated_request_spends_none,
     the_outbox_and_the_complaints_follow_the_links,
     keys_sessions_edges_notes_and_the_site_come_back_as_they_were_stored,
 );

@@ -1,5 +1,7 @@
 //! Making links, one or many. Both routes take the same way: check, allocate, commit.
 
+mod retry;
+
 use std::sync::Arc;
 
 use axum::Json;
@@ -16,16 +18,16 @@ use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use self::retry::{Retry, Route};
 use super::DomainQuery;
 use super::input::{LinkInput, NewLink};
 use super::view::LinkView;
 use crate::analytics::OwnerId;
 use crate::control::App;
 use crate::domains::Site;
-use crate::http::{Problem, Query, count_values, parse_json, read_body};
+use crate::http::{JsonList, Problem, Query, WhenFull, count_values, parse_json, read_body};
 use crate::keys::Caller;
-use crate::limits::{BATCH_BODY_BYTES, BATCH_LINKS, BATCH_PASSWORDS, BATCH_VALUES, BODY_BYTES, IDEMPOTENCY_KEY_BYTES};
-use crate::secrets::{TokenHash, hash_token};
+use crate::limits::{BATCH_BODY_BYTES, BATCH_LINKS, BATCH_PASSWORDS, BATCH_VALUES, BODY_BYTES};
 use crate::store::{Conflict, Created, Creation, Draft, Idempotency, Outcome};
 
 pub fn router() -> OpenApiRouter<App> {
@@ -41,7 +43,8 @@ struct Batch<'a> {
     links: Vec<&'a RawValue>,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "it describes a reply that is written an item at a time")]
 struct BatchReply {
     results: Vec<LinkResult>,
 }
@@ -58,7 +61,7 @@ struct LinkResult {
 
 /// Make a link
 #[utoipa::path(post, path = "/v1/links", tag = "links", request_body = NewLink,
-    params(DomainQuery, ("Idempotency-Key" = Option<String>, Header, description = "For a day, the same key and body get the first reply again.")),
+    params(DomainQuery, ("Idempotency-Key" = Option<String>, Header, description = "For a day, the same key, domain and body get the first reply again.")),
     responses(
         (status = 201, description = "The link, which is durable and works on every edge.", body = LinkView),
         (status = 200, description = "The owner's existing plain link to this target.", body = LinkView)))]
@@ -73,7 +76,7 @@ async fn create_link(
     let domain = query.resolve(&app.site)?;
 
     let body = read_body(body, BODY_BYTES).await?;
-    let (input, retry) = (parse_json::<LinkInput>(&body)?, retry_of(&app, &headers, "link", &body)?);
+    let (input, retry) = (parse_json::<LinkInput>(&body)?, Retry::of(&app, &headers, Route::Link, domain, &body)?);
     match create(&app, &caller, &headers, domain, vec![Ok(input)], retry).await?.pop() {
         Some(LinkResult { status, link: Some(link), .. }) => {
             let is_new = status == StatusCode::CREATED;
@@ -96,7 +99,7 @@ async fn create_link(
 
 /// Make up to 10,000 links
 #[utoipa::path(post, path = "/v1/batch", tag = "links", request_body = Batch,
-    params(DomainQuery, ("Idempotency-Key" = Option<String>, Header, description = "For a day, the same key and body get the first reply again.")),
+    params(DomainQuery, ("Idempotency-Key" = Option<String>, Header, description = "For a day, the same key, domain and body get the first reply again.")),
     responses((status = 200, description = "One result for each link, in order.", body = BatchReply)))]
 async fn create_batch(
     State(app): State<App>,
@@ -104,11 +107,12 @@ async fn create_batch(
     Query(query): Query<DomainQuery>,
     headers: HeaderMap,
     body: Body,
-) -> Result<Json<BatchReply>, Problem> {
+) -> Result<Response, Problem> {
     caller.require_writer()?;
     let domain = query.resolve(&app.site)?;
 
     let _place = app.place_for_a_batch(body.size_hint().upper()).await?;
+    app.replies.room.check(&caller.owner)?;
     let body = read_body(body, BATCH_BODY_BYTES).await?;
     let (inputs, retry) = tokio::task::block_in_place(|| {
         if count_values(&body) > BATCH_VALUES {
@@ -119,25 +123,17 @@ async fn create_batch(
             return Err(Problem::invalid("links", format_args!("has more than {BATCH_LINKS} links")));
         }
         let inputs: Vec<_> = batch.links.iter().map(|raw| parse_json::<LinkInput>(raw.get().as_bytes())).collect();
-        Ok((inputs, retry_of(&app, &headers, "batch", &body)?))
+        Ok((inputs, Retry::of(&app, &headers, Route::Batch, domain, &body)?))
     })?;
     if inputs.iter().flatten().filter(|input| input.sets_a_password()).count() > BATCH_PASSWORDS {
         return Err(Problem::invalid("links", format_args!("has more than {BATCH_PASSWORDS} links with a password")));
     }
-    Ok(Json(BatchReply { results: create(&app, &caller, &headers, domain, inputs, retry).await? }))
-}
-
-/// The `Idempotency-Key`, and a hash of the request that neither spacing nor the order of fields changes.
-fn retry_of(app: &App, headers: &HeaderMap, route: &str, body: &[u8]) -> Result<Option<(String, TokenHash)>, Problem> {
-    let Some(key) = headers.get("idempotency-key") else { return Ok(None) };
-    let key = key.to_str().ok().filter(|key| (1..=IDEMPOTENCY_KEY_BYTES).contains(&key.len()));
-    let key = key.ok_or_else(|| Problem::invalid("Idempotency-Key", "must be 1 to 255 ASCII characters"))?;
-    let mut value: serde_json::Value = parse_json(body)?;
-    value.sort_all_objects();
-    let request = format!("{route} {value}");
-    // A quick hash of a password could be guessed at, so it takes in a secret that the store lacks.
-    let secret: &[u8] = if request.contains("\"password\":") { &app.edge_token } else { &[] };
-    Ok(Some((key.to_owned(), hash_token(&[secret, request.as_bytes()].concat()))))
+    let results = create(&app, &caller, &headers, domain, inputs, retry).await?;
+    let mut reply = JsonList::begin(app.replies.room.buffer(&caller.owner, WhenFull::Keep), "results").await?;
+    for result in results {
+        reply.push(result).await?;
+    }
+    reply.end(None).await
 }
 
 async fn check(
@@ -164,7 +160,7 @@ async fn create(
     headers: &HeaderMap,
     domain: DomainId,
     inputs: Vec<Result<LinkInput, Problem>>,
-    retry: Option<(String, TokenHash)>,
+    retry: Option<Retry>,
 ) -> Result<Vec<LinkResult>, Problem> {
     let (count, allowed) = (inputs.len(), app.limits.allow_creating(caller, inputs.len()));
     let checked = if allowed.is_ok() { check(app, caller, domain, inputs).await } else { Vec::new() };
@@ -180,7 +176,8 @@ async fn create(
         for (index, code) in need_codes.iter().zip(generate_codes(app, need_codes.len()).await?) {
             Arc::make_mut(&mut drafts)[*index].link.code = code;
         }
-        let idempotency = retry.clone().map(|(key, fingerprint)| {
+        let idempotency = retry.as_ref().map(|retry| {
+            let (key, fingerprint) = (retry.key.clone(), retry.fingerprint);
             let (site, refusals) = (app.site.clone(), refusals.clone());
             let remember = move |outcomes: &[Outcome]| {
                 let results = results(&site, &refusals, outcomes, now);
@@ -202,13 +199,50 @@ async fn create(
                 break serde_json::from_str(&reply).map_err(Problem::unavailable)?;
             }
             Created::KeyMismatch => {
-                return Err(Problem::conflict("Idempotency-Key: was used before, for a different request"));
+                let first = match &retry {
+                    Some(retry) => results_kept_without_domain(app, &caller, retry, domain, now).await?,
+                    None => None,
+                };
+                let Some(first) = first else {
+                    return Err(Problem::conflict("Idempotency-Key: was used before, for a different request"));
+                };
+                app.limits.settle_creating(&caller, allowed.map_or(0.0, |()| -(count as f64)));
+                break first;
             }
             Created::CodesTaken(indices) => need_codes = indices,
         }
     };
     add_clicks(app, OwnerId::of(&caller.owner), &mut results).await;
     Ok(results)
+}
+
+/// The first reply, if Carom 0.1.0 stored the key for this very request. Its fingerprints lack the domain, so the links
+/// in the reply must show that it was the same one.
+async fn results_kept_without_domain(
+    app: &App,
+    caller: &Caller,
+    retry: &Retry,
+    domain: DomainId,
+    now: i64,
+) -> Result<Option<Vec<LinkResult>>, Problem> {
+    let idempotency = Some(Idempotency {
+        owner: caller.owner.clone(),
+        key: retry.key.clone(),
+        fingerprint: retry.fingerprint_without_domain,
+        now,
+        remember: Box::new(|_| None),
+    });
+    let Created::Repeated(reply) = app.store.create(Creation { drafts: Arc::default(), idempotency }).await? else {
+        return Ok(None);
+    };
+    let results: Vec<LinkResult> = serde_json::from_str(&reply).map_err(Problem::unavailable)?;
+    // A domain with links cannot be deleted, so an unknown host is one that the default domain used to have.
+    let is_in_domain = |link: &LinkView| app.site.domain(Some(&link.domain)).unwrap_or(DomainId::DEFAULT) == domain;
+    let is_same = results
+        .iter()
+        .zip(&retry.follows_query)
+        .all(|(result, &follows_query)| !follows_query || result.link.as_ref().is_none_or(is_in_domain));
+    Ok(is_same.then_some(results))
 }
 
 pub async fn generate_codes(app: &App, count: usize) -> Result<Vec<Code>, Problem> {
