@@ -158,8 +158,8 @@ fn files_of_a_newer_version_stop_the_start_and_damaged_stats_do_not() {
     server.revoke(&server.create_many(1)[0]);
     server.stop();
     let journal = fs::read(server.path("data/edge/journal")).unwrap();
-    fs::write(server.path("data/edge/journal"), [&journal[..8], &[2], &journal[9..]].concat()).unwrap();
-    Output::of(&mut server.command()).expect(1).says("journal has format version 2").says("upgrade Carom");
+    fs::write(server.path("data/edge/journal"), [&journal[..8], &[99], &journal[9..]].concat()).unwrap();
+    Output::of(&mut server.command()).expect(1).says("journal has format version 99").says("upgrade Carom");
     fs::write(server.path("data/edge/journal"), journal).unwrap();
 
     for name in ["stats.db", "stats.db-wal"] {

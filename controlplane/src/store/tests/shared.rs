@@ -36,11 +36,11 @@ pub async fn all_checks(engine: &Engine) {
 
     crate::engines::Postgres::open(
         &Form::STORE.parse(&url).unwrap(),
-        &crate::engines::Part { name: "store", migrations: &["", ""] },
+        &crate::engines::Part { name: "store", migrations: &[""; 20] },
     )
     .await
     .unwrap();
-    assert!(matches!(open(&url).await, Err(StoreError::Newer { found: 2, known: 1 })));
+    assert!(matches!(open(&url).await, Err(StoreError::Newer { found: 20, .. })));
 }
 
 /// A relay drops the connection at every other commit: by turns before the database has it, and after.
