@@ -102,6 +102,7 @@ async fn read_unless_rewound(app: &App, request: &FeedRequest) -> Result<Option<
         return Ok(Some(changes));
     }
     app.store.leave_epoch(head.epoch, is_lost.then(|| Timestamp::now().as_millisecond())).await?;
+    app.allocator.discard_blocks().await;
     app.publisher.wake();
     Ok(None)
 }

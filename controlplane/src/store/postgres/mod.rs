@@ -37,15 +37,8 @@ use crate::limits::{HEAD_POLL, QUEUE_TIMEOUT, SCAN_LINKS, WRITE_QUEUE};
 use crate::links::{Link, Revision};
 use crate::secrets::TokenHash;
 
-const PART: Part = Part {
-    name: "store",
-    migrations: &[
-        include_str!("1-initial.sql"),
-        include_str!("2-feed.sql"),
-        include_str!("3-webhooks.sql"),
-        include_str!("4-owners.sql"),
-    ],
-};
+const PART: Part =
+    Part { name: "store", migrations: &[include_str!("1-initial.sql"), include_str!("2-stamps-visits-webhooks.sql")] };
 
 pub struct PostgresStore {
     database: Arc<Postgres>,

@@ -265,7 +265,7 @@ fn simulate(seed: u64, checks_commits: bool, tally: &mut HashMap<u16, usize>) {
 #[test]
 fn edges_converge_on_the_store_and_never_go_back_on_a_confirmation() {
     let mut tally = HashMap::new();
-    for seed in 0..std::env::var("SEEDS").map_or(60, |seeds| seeds.parse().unwrap()) {
+    for seed in 0..60 {
         println!("seed {seed}");
         simulate(seed, true, &mut tally);
     }

@@ -9,3 +9,9 @@ CREATE TABLE granted_visits (
     UNIQUE (id, link_id)
 ) STRICT;
 CREATE INDEX granted_visits_by_time ON granted_visits (granted_at);
+
+-- The id of the key that made the webhook. It is empty where that is not known.
+ALTER TABLE webhooks ADD COLUMN made_with TEXT NOT NULL DEFAULT '';
+
+-- An owner's keys are looked up before each message is sent.
+CREATE INDEX api_keys_by_owner ON api_keys (owner);
