@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use crate::control::App;
 use crate::limits::JOB_LEASE;
 use crate::secrets::random_id;
-use crate::store::{Result, Store};
+use crate::store::{Result, Store, StoreError};
 
 /// The first and the longest pause after a failure.
 const RETRY_AFTER: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(10));
@@ -101,7 +101,12 @@ where
                     }
                 }
                 Err(error) => {
-                    tracing::error!("{name} failed, and will be tried again: {error}");
+                    match error {
+                        // The job is not at fault, and may have had nothing to do. One line for each outage is enough.
+                        StoreError::Down { .. } if retry_after > RETRY_AFTER.0 => {}
+                        StoreError::Down { .. } => tracing::error!("{error}"),
+                        _ => tracing::error!("{name} failed, and will be tried again: {error}"),
+                    }
                     sleep(retry_after).await;
                     retry_after = (retry_after * 2).min(RETRY_AFTER.1);
                 }

@@ -15,9 +15,9 @@ use crate::acme::{self, AcmeSettings};
 use crate::analytics::{Retention, Sink, Stats, Topic};
 use crate::archive::Archive;
 use crate::background::{repeat, repeat_alone};
-use crate::codes::{Allocator, EtcdLeases, Leases};
+use crate::codes::{AllocationError, Allocator, EtcdLeases, Leases};
 use crate::domains::Site;
-use crate::engines::{Address, Engines, Objects};
+use crate::engines::{Address, Engines, Monitor, Objects, Standby, answer_when_replicated};
 use crate::feed::{self, Fleet, Publisher, PublisherSettings, Shelf};
 use crate::http::{self, HandedOver, HttpServer, Monitored, Problem, Tls};
 use crate::keys::Keyring;
@@ -95,6 +95,9 @@ pub(crate) struct Parts {
     /// Held while an owner is erased.
     pub erasing: Mutex<()>,
     pub metrics: Arc<Metrics>,
+    pub monitor: Monitor,
+    /// Only with PostgreSQL.
+    standby: Option<Arc<Standby>>,
     /// Ends the work that runs by itself.
     pub stop: CancellationToken,
 }
@@ -145,6 +148,7 @@ impl Control {
         let etcd = open("--id-leases", &engines.id_leases, |address| {
             EtcdLeases::new(address, installation.origin, store.clone())
         })?;
+        let etcd_health = etcd.as_ref().map(|etcd| etcd.health.clone());
         let leases = etcd.map_or(store.clone() as Arc<dyn Leases>, |etcd| Arc::new(etcd));
         let shelf = open("--object-store", &engines.object_store, Shelf::new)?;
         let archive = Arc::new(Archive::new(
@@ -152,6 +156,16 @@ impl Control {
             store.clone(),
             metrics.clone(),
         ));
+        let standby = match &engines.store {
+            Some(address) => Standby::open(address).await.map_err(in_store)?.map(Arc::new),
+            None => None,
+        };
+        let optional_engines = [
+            ("store_writes", standby.as_ref().map(|standby| standby.health.clone())),
+            ("etcd", etcd_health),
+            ("kafka", topic.as_ref().map(|topic| Arc::new(topic.health()))),
+            ("object_store", archive.health()),
+        ];
         if store.is_shared() {
             compare_tokens(&*store, &settings.edge_token).await.map_err(in_store)?;
         }
@@ -200,6 +214,8 @@ impl Control {
             members_may_import: settings.abuse.members_may_import,
             imports: Arc::new(Semaphore::new(IMPORTS)),
             region: settings.region,
+            monitor: Monitor::new(store.clone(), stats.clone(), optional_engines),
+            standby,
             archive,
             topic,
             store,
@@ -219,11 +235,10 @@ impl Control {
         settings.archive_after.into_iter().for_each(|after| crate::archive::start(&app, after));
         if engines.id_leases.is_some() {
             repeat(&app, "leasing ids", Duration::from_secs(1), async |app| {
-                app.allocator
-                    .keep_a_block()
-                    .await
-                    .map(|()| false)
-                    .map_err(|error| StoreError::Engine(error.to_string()))
+                app.allocator.keep_a_block().await.map(|()| false).map_err(|error| match error {
+                    AllocationError::Store(error) => error,
+                    other => StoreError::Engine(other.to_string()),
+                })
             });
         }
         abuse::start(&app, &settings.abuse);
@@ -246,12 +261,12 @@ impl Control {
         others: &[Arc<dyn Monitored>],
     ) -> io::Result<HttpServer> {
         let monitored = [&[self.0.clone() as Arc<dyn Monitored>], others].concat();
-        HttpServer::start(listener, tls, http::api_router(self.0.clone(), Some(monitored)))
+        HttpServer::start(listener, tls, self.api_router(Some(monitored)))
     }
 
     /// Serves the API to the public, on connections that an edge in this process hands over.
     pub fn serve_admin_host(&self, connections: mpsc::Receiver<HandedOver>, tls: Tls) -> HttpServer {
-        HttpServer::take_over(connections, tls, http::api_router(self.0.clone(), None))
+        HttpServer::take_over(connections, tls, self.api_router(None))
     }
 
     /// Serves the feed alone, for an edge in this process, which a crowded API then cannot keep out.
@@ -264,6 +279,10 @@ impl Control {
         self.0.stop.cancel();
         self.0.sink.live.close();
         self.0.publisher.stop();
+    }
+
+    fn api_router(&self, monitored: Option<Vec<Arc<dyn Monitored>>>) -> axum::Router {
+        answer_when_replicated(http::api_router(self.0.clone(), monitored), self.0.standby.clone())
     }
 }
 
@@ -283,24 +302,13 @@ async fn compare_tokens(store: &dyn Store, token: &str) -> store::Result<()> {
     const NOTE: &str = "edge token";
     // Too short to test a guess against.
     let ours = format!("{:02x?}", &hash_token(token.as_bytes())[..2]);
-    if store.note(NOTE).await?.is_some_and(|theirs| theirs != ours) {
-        tracing::warn!(
+    match store.note(NOTE).await? {
+        // Nothing is written, so a control plane can start while the store takes no writes.
+        Some(theirs) if theirs == ours => return Ok(()),
+        Some(_) => tracing::warn!(
             "the last control plane to start had another edge token: give all the same CAROM_EDGE_TOKEN and CAROM_ADMIN_KEY"
-        );
+        ),
+        None => {}
     }
     store.save_note(NOTE, &ours).await
-}
-
-#[async_trait::async_trait]
-impl Monitored for Parts {
-    async fn metrics(&self) -> String {
-        self.allocator.update_metrics().await;
-        // The counters matter most when the store cannot be read.
-        let _ = self.fleet.update_metrics().await;
-        self.metrics.render()
-    }
-
-    async fn readiness(&self) -> Result<(), String> {
-        self.store.log().await.map(drop).map_err(|error| error.to_string())
-    }
 }

@@ -2,7 +2,8 @@
 
 use prometheus::core::Collector;
 use prometheus::{
-    GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts, Registry, TextEncoder,
+    GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    TextEncoder,
 };
 
 pub struct Metrics {
@@ -17,6 +18,8 @@ pub struct Metrics {
     pub certificates_issued: IntCounter,
     pub certificate_errors: IntCounter,
     pub webhook_calls: IntCounterVec,
+    pub webhook_backlog: IntGauge,
+    pub engine_up: IntGaugeVec,
     pub head: IntGauge,
     pub edges: IntGauge,
     pub edges_connected: IntGauge,
@@ -48,6 +51,7 @@ impl Default for Metrics {
         let durations = HistogramOpts::from(options("api_request_duration_seconds", "Time to answer the API."))
             .buckets(vec![0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0]);
         let lag = options("fleet_edge_lag_seconds", "Time since an edge was last known to be current.");
+        let engine_up = options("engine_up", "Whether an engine has answered for this scrape.");
         let metrics = Self {
             requests: counters("api_requests_total", "Requests to the API.", &["method", "route", "status"]),
             request_seconds: add(&registry, HistogramVec::new(durations, &["method", "route"])),
@@ -59,6 +63,8 @@ impl Default for Metrics {
             certificates_issued: counter("acme_certificates_total", "Certificates that have been issued."),
             certificate_errors: counter("acme_errors_total", "Orders for a certificate that failed."),
             webhook_calls: counters("webhook_calls_total", "Calls of webhooks, and purges.", &["outcome"]),
+            webhook_backlog: gauge("webhook_backlog", "Events and clicks that wait for webhooks, and purges."),
+            engine_up: add(&registry, IntGaugeVec::new(engine_up, &["engine"])),
             head: gauge("feed_head_sequence", "The last committed change."),
             edges: gauge("fleet_edges", "Edges that receipts wait for."),
             edges_connected: gauge("fleet_edges_connected", "Edges heard from in the last two seconds."),
@@ -81,7 +87,11 @@ impl Default for Metrics {
 }
 
 impl Metrics {
-    pub fn render(&self) -> String {
-        TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
+    pub fn render_without(&self, left_out: &[&dyn Collector]) -> String {
+        let names: Vec<_> =
+            left_out.iter().flat_map(|metric| metric.desc()).map(|desc| desc.fq_name.as_str()).collect();
+        let mut families = self.registry.gather();
+        families.retain(|family| !names.contains(&family.name()));
+        TextEncoder::new().encode_to_string(&families).unwrap_or_default()
     }
 }

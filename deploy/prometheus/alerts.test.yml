@@ -18,6 +18,10 @@ tests:
       - {series: carom_snapshot_errors_total, values: 3x30}
       - {series: carom_clicks_dropped_total, values: 7x30}
       - {series: carom_allocator_ids_unleased, values: 200000000000x30}
+      - {series: 'carom_engine_up{engine="store"}', values: 1x30}
+      - {series: 'carom_engine_up{engine="store_writes"}', values: 1x30}
+      - {series: 'carom_engine_up{engine="kafka"}', values: 1x30}
+      - {series: carom_webhook_backlog, values: 900x30}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 30m, exp_samples: []}
 
@@ -50,6 +54,12 @@ tests:
       - {series: carom_clicks_dropped_total, values: 0+1x30}
       - {series: carom_allocator_ids_unleased, values: 1000x30}
       - {series: carom_tls_certificate_expiry_timestamp_seconds, values: 86400x30}
+      - {series: 'carom_engine_up{engine="store",instance="a"}', values: 0x30}
+      - {series: 'carom_engine_up{engine="store_writes",instance="a"}', values: 0x30}
+      - {series: 'carom_engine_up{engine="store",instance="b"}', values: 1x30}
+      - {series: 'carom_engine_up{engine="store_writes",instance="b"}', values: 0x30}
+      - {series: 'carom_engine_up{engine="kafka",instance="b"}', values: 0x30}
+      - {series: carom_webhook_backlog, values: 0+200x30}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 30m
@@ -60,6 +70,10 @@ tests:
           - {labels: '{alertname="CaromCreatesFailing"}', value: 1}
           - {labels: '{alertname="CaromCreatesDegraded"}', value: 1}
           - {labels: '{alertname="CaromDown"}', value: 1}
+          - {labels: '{alertname="CaromStoreDown"}', value: 1}
+          - {labels: '{alertname="CaromStandbyAbsent"}', value: 1}
+          - {labels: '{alertname="CaromEngineDown"}', value: 1}
+          - {labels: '{alertname="CaromWebhooksBehind"}', value: 1}
           - {labels: '{alertname="CaromEdgeStale"}', value: 1}
           - {labels: '{alertname="CaromEdgePending"}', value: 1}
           - {labels: '{alertname="CaromSnapshotsFailing"}', value: 1}

@@ -57,6 +57,26 @@ groups:
         for: 2m
         labels: {severity: page}
         annotations: {summary: "A process does not answer, so its failures are in no ratio."}
+      - alert: CaromStoreDown
+        expr: carom_engine_up{engine="store"} == 0
+        for: 1m
+        labels: {severity: page}
+        annotations: {summary: "The store does not answer, so no link can be made or revoked."}
+      - alert: CaromStandbyAbsent
+        expr: carom_engine_up{engine="store_writes"} == 0 and ignoring (engine) carom_engine_up{engine="store"} == 1
+        for: 1m
+        labels: {severity: page}
+        annotations: {summary: "Commits wait for PostgreSQL's synchronous standby, so no link can be made or revoked."}
+      - alert: CaromEngineDown
+        expr: carom_engine_up{engine!~"store|store_writes"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The engine {{ $labels.engine }} does not answer."}
+      - alert: CaromWebhooksBehind
+        expr: carom_webhook_backlog > 1000
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "Webhooks are not taking their messages, which are dropped once a queue is full."}
       - alert: CaromEdgeStale
         expr: carom_feed_lag_seconds > 30
         for: 2m

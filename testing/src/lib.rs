@@ -2,6 +2,8 @@
 
 #![forbid(unsafe_code)]
 
+mod proxy;
+
 use std::fs::File;
 use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
@@ -10,14 +12,18 @@ use std::process::{Child, Command, Output, Stdio};
 use std::sync::atomic::{AtomicU16, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+
+pub use self::proxy::{Fault, FaultyProxy};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/engine");
+const SECURE_SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/secure-engine");
 const PATIENCE: Duration = Duration::from_secs(90);
 
 /// A server in a temporary folder, which is killed when this is dropped.
 pub struct Engine {
     name: &'static str,
+    script: &'static str,
     /// Its own, and then its peers'.
     ports: Vec<u16>,
     directory: tempfile::TempDir,
@@ -30,11 +36,29 @@ impl Engine {
         engine
     }
 
+    /// With TLS and passwords. Its `url` is that of a user who has only the rights that docs/rights.md lists.
+    pub fn start_secure(name: &'static str) -> Self {
+        let mut engine = Self::new(name, SECURE_SCRIPT, vec![two_free_ports()]);
+        engine.restart();
+        engine
+    }
+
+    /// A standby of this PostgreSQL, which it then waits for at every commit.
+    pub fn synchronous_standby(&self) -> Self {
+        let mut standby = Self::new("standby", SCRIPT, vec![two_free_ports(), self.port()]);
+        standby.restart();
+        standby
+    }
+
+    fn new(name: &'static str, script: &'static str, ports: Vec<u16>) -> Self {
+        Self { name, script, ports, directory: tempfile::tempdir().unwrap(), child: None }
+    }
+
     pub fn cluster<const NODES: usize>(name: &'static str) -> [Self; NODES] {
         let ports = [(); NODES].map(|()| two_free_ports());
         let mut nodes: [Self; NODES] = std::array::from_fn(|node| {
             let ports = ports.iter().cycle().skip(node).take(NODES).copied().collect();
-            Self { name, ports, directory: tempfile::tempdir().unwrap(), child: None }
+            Self::new(name, SCRIPT, ports)
         });
         nodes.iter_mut().for_each(Self::spawn);
         nodes[0].await_ready();
@@ -67,6 +91,30 @@ impl Engine {
         self.end(Signal::KILL);
     }
 
+    /// SIGINT, which PostgreSQL takes as `pg_ctl stop -m fast`.
+    pub fn stop(&mut self) {
+        self.end(Signal::INT);
+    }
+
+    /// SIGSTOP, so that connections are accepted and never answered.
+    pub fn freeze(&self) {
+        self.signal_all(Signal::STOP);
+    }
+
+    pub fn thaw(&self) {
+        self.signal_all(Signal::CONT);
+    }
+
+    /// Each of PostgreSQL's children has a process group of its own.
+    fn signal_all(&self, signal: Signal) {
+        let Some(child) = &self.child else { return };
+        let _ = kill_process_group(Pid::from_child(child), signal);
+        let children = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", child.id())).unwrap_or_default();
+        for pid in children.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)) {
+            let _ = kill_process(pid, signal);
+        }
+    }
+
     /// With the data that it had.
     pub fn restart(&mut self) {
         self.spawn();
@@ -75,7 +123,7 @@ impl Engine {
 
     fn spawn(&mut self) {
         let log = File::create(self.path("log")).unwrap();
-        let mut command = Command::new(SCRIPT);
+        let mut command = Command::new(self.script);
         command.arg(self.name).arg(self.directory.path()).args(self.ports.iter().map(u16::to_string));
         self.child = Some(
             command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).process_group(0).spawn().unwrap(),
@@ -98,7 +146,8 @@ impl Engine {
     }
 
     fn ask(&self, question: &str, argument: &str) -> Output {
-        Command::new(SCRIPT).args([question, self.name, &self.port().to_string(), argument]).output().unwrap()
+        let arguments = [question, self.name, &self.port().to_string(), argument];
+        Command::new(self.script).args(arguments).current_dir(&self.directory).output().unwrap()
     }
 
     fn end(&mut self, signal: Signal) {
@@ -111,8 +160,9 @@ impl Engine {
 
 impl Drop for Engine {
     fn drop(&mut self) {
+        self.thaw();
         // PostgreSQL would leave its shared memory behind.
-        self.end(if self.name == "postgres" { Signal::QUIT } else { Signal::KILL });
+        self.end(if matches!(self.name, "postgres" | "standby") { Signal::QUIT } else { Signal::KILL });
     }
 }
 

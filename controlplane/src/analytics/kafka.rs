@@ -13,14 +13,14 @@ use jiff::Timestamp;
 use rskafka::BackoffConfig;
 use rskafka::client::error::{Error, ProtocolError};
 use rskafka::client::partition::{Compression, OffsetAt, PartitionClient, UnknownTopicHandling};
-use rskafka::client::{ClientBuilder, Credentials, SaslConfig};
+use rskafka::client::{Client, ClientBuilder, Credentials, SaslConfig};
 use rskafka::record::Record;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use crate::background::repeat_alone;
 use crate::control::App;
-use crate::engines::Address;
+use crate::engines::{Address, Health};
 use crate::limits::{KAFKA_FETCH_BYTES, KAFKA_PARTITIONS, KAFKA_REQUEST_BYTES, QUEUE_TIMEOUT};
 use crate::store::{Result, Store, StoreError};
 
@@ -28,6 +28,9 @@ const FORMAT: (&str, &[u8]) = ("carom-format", b"1");
 
 /// A partition that has nothing would hold up the others, so the broker is not asked to wait.
 const POLL: Duration = Duration::from_millis(200);
+
+/// As errors name it.
+const KAFKA: &str = "Kafka";
 
 type Partitions = Arc<Vec<PartitionClient>>;
 
@@ -53,6 +56,22 @@ impl Topic {
         };
         let tls = (address.scheme == "kafkas").then(|| address.tls()).transpose()?;
         Ok(Self { address: address.clone(), tls, sasl: credentials.map(sasl), store, partitions: Mutex::default() })
+    }
+
+    /// It is up if every partition's leader answers. Before the topic has been used, any broker will do.
+    pub fn health(self: &Arc<Self>) -> Health {
+        Health::new(KAFKA, self.clone(), async |topic: Arc<Self>| {
+            let is_connected = topic.partitions.try_lock().is_ok_and(|held| held.is_some());
+            if !is_connected {
+                let client = timeout(QUEUE_TIMEOUT, topic.client()).await;
+                return client.map_err(|_| StoreError::silent(KAFKA))?.map(drop);
+            }
+            let ask_leaders = |partitions: Partitions| async move {
+                let ends = partitions.iter().map(|partition| partition.get_offset(OffsetAt::Latest));
+                try_join_all(ends).await.map(drop).map_err(failed)
+            };
+            topic.with_partitions(ask_leaders).await
+        })
     }
 
     /// Returns once all replicas that are in sync have the batches.
@@ -108,14 +127,14 @@ impl Topic {
             drop(held);
             work(partitions).await
         };
-        let outcome = timeout(QUEUE_TIMEOUT, attempt).await.unwrap_or_else(|_| Err(failed("it does not answer")));
+        let outcome = timeout(QUEUE_TIMEOUT, attempt).await.unwrap_or_else(|_| Err(StoreError::silent(KAFKA)));
         if let (Err(_), Ok(mut held)) = (&outcome, self.partitions.try_lock()) {
             *held = None;
         }
         outcome
     }
 
-    async fn connect(&self) -> Result<Partitions> {
+    async fn client(&self) -> Result<Client> {
         let backoff = BackoffConfig {
             max_backoff: Duration::from_millis(500),
             deadline: Some(Duration::from_secs(2)),
@@ -127,7 +146,11 @@ impl Topic {
             builder = self.tls.clone().into_iter().fold(builder, ClientBuilder::tls_config);
             Box::pin(self.sasl.clone().into_iter().fold(builder, ClientBuilder::sasl_config).build())
         };
-        let (client, name) = (select_ok(self.address.hosts.iter().map(ask)).await.map_err(failed)?.0, self.name());
+        Ok(select_ok(self.address.hosts.iter().map(ask)).await.map_err(|error| StoreError::down(KAFKA, error))?.0)
+    }
+
+    async fn connect(&self) -> Result<Partitions> {
+        let (client, name) = (self.client().await?, self.name());
         let listed = client.list_topics().await.map_err(failed)?.into_iter().find(|topic| topic.name == name);
         if listed.is_none() {
             let controller = client.controller_client().map_err(failed)?;
@@ -233,5 +256,5 @@ async fn fetch(partition: &PartitionClient, offset: &mut i64) -> Result<(Vec<Cli
 }
 
 fn failed(cause: impl std::fmt::Display) -> StoreError {
-    StoreError::Engine(format!("Kafka failed: {cause}"))
+    StoreError::Engine(format!("{KAFKA} failed: {cause}"))
 }

@@ -15,7 +15,7 @@ use tokio::time::timeout_at;
 pub use self::stub::MARK;
 use self::stub::{Contents, OBJECT_HEAD, Stub, object_name};
 pub use self::sweep::start;
-use crate::engines::Objects;
+use crate::engines::{Health, OBJECT_STORE, Objects};
 use crate::limits::{ARCHIVE_READ_BYTES, ARCHIVE_READS, RECALL_TIMEOUT};
 use crate::links::Link;
 use crate::metrics::Metrics;
@@ -26,15 +26,32 @@ use crate::store::{Result, Store, StoreError};
 const REST: Duration = Duration::from_secs(2);
 
 pub struct Archive {
-    objects: Option<Arc<Objects>>,
+    bucket: Option<Bucket>,
     store: Arc<dyn Store>,
     failed_at: Mutex<Option<Instant>>,
     metrics: Arc<Metrics>,
 }
 
+struct Bucket {
+    objects: Arc<Objects>,
+    health: Arc<Health>,
+}
+
 impl Archive {
     pub fn new(objects: Option<Objects>, store: Arc<dyn Store>, metrics: Arc<Metrics>) -> Self {
-        Self { objects: objects.map(Arc::new), store, failed_at: Mutex::default(), metrics }
+        let probe = async |objects: Arc<Objects>| {
+            // No object has this name. To be told so is answer enough.
+            spawn_blocking(move || objects.get_if_visible("archive/probe").map(drop)).await.map_err(|_| damaged())?
+        };
+        let bucket = objects
+            .map(Arc::new)
+            .map(|objects| Bucket { health: Arc::new(Health::new(OBJECT_STORE, objects.clone(), probe)), objects });
+        Self { bucket, store, failed_at: Mutex::default(), metrics }
+    }
+
+    /// Of the object store, if there is one.
+    pub fn health(&self) -> Option<Arc<Health>> {
+        Some(self.bucket.as_ref()?.health.clone())
     }
 
     /// Fills in those that are archived, and leaves them there.
@@ -104,8 +121,7 @@ impl Archive {
             .filter_map(|link| Stub::seal(&link, object, &mut bytes).map(|stub| (link, stub)))
             .collect();
         if !changes.is_empty() {
-            let objects = self.objects()?;
-            spawn_blocking(move || objects.put(&object_name(object), &bytes)).await.map_err(|_| damaged())??;
+            self.with_objects(move |objects| objects.put(&object_name(object), &bytes)).await?;
             self.metrics.links_archived.inc_by(self.store.swap_contents(changes).await?);
         }
         Ok(())
@@ -119,17 +135,18 @@ impl Archive {
         let place_of = |stub: &Stub| (stub.object, stub.range.start / ARCHIVE_READ_BYTES);
         let groups: Vec<Vec<(Stub, usize)>> =
             stubs.chunk_by(|a, b| place_of(&a.0) == place_of(&b.0)).map(<[_]>::to_vec).collect();
-        let reads = stream::iter(groups).map(|group| {
-            let objects = self.objects();
-            async move { spawn_blocking(move || read_group(&*objects?, group)).await.map_err(|_| damaged())? }
-        });
+        let reads = stream::iter(groups).map(|group| self.with_objects(move |objects| read_group(objects, group)));
         reads.buffer_unordered(ARCHIVE_READS).try_concat().await
     }
 
-    fn objects(&self) -> Result<Arc<Objects>> {
-        self.objects
-            .clone()
-            .ok_or_else(|| StoreError::Engine("a link is in the archive, which needs --object-store".into()))
+    async fn with_objects<T: Send + 'static>(
+        &self,
+        call: impl FnOnce(&Objects) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let missing = || StoreError::Engine("a link is in the archive, which needs --object-store".into());
+        let Bucket { objects, health } = self.bucket.as_ref().ok_or_else(missing)?;
+        let objects = objects.clone();
+        health.guard(async { spawn_blocking(move || call(&objects)).await.map_err(|_| damaged())? }).await
     }
 }
 

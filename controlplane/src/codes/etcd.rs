@@ -11,14 +11,18 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 use super::{Leases, Ledger};
-use crate::engines::Address;
+use crate::engines::{Address, Health};
 use crate::limits::ENGINE_CONNECT_TIMEOUT;
 use crate::store::{Result, StoreError};
 
 const FORMAT: u64 = 1;
 
+/// As errors name it.
+const ETCD: &str = "etcd";
+
 pub struct EtcdLeases {
     gateway: Arc<Gateway>,
+    pub health: Arc<Health>,
     prefix: String,
     floor: Arc<dyn Leases>,
 }
@@ -34,7 +38,13 @@ impl EtcdLeases {
     pub fn new(address: &Address, origin: u64, floor: Arc<dyn Leases>) -> std::result::Result<Self, String> {
         let gateway =
             Arc::new(Gateway { agent: address.agent()?, address: address.clone(), preferred: AtomicUsize::new(0) });
-        Ok(Self { gateway, prefix: format!("/{}/{origin:016x}/ledgers", address.path_or("carom")), floor })
+        let prefix = format!("/{}/{origin:016x}/ledgers", address.path_or("carom"));
+        let read = json!({ "key": STANDARD.encode(&prefix) });
+        let health = Health::new(ETCD, gateway.clone(), move |gateway| {
+            let reply = gateway.ask("kv/range", read.clone());
+            async { reply.await.map(drop) }
+        });
+        Ok(Self { gateway, health: Arc::new(health), prefix, floor })
     }
 
     fn key(&self, region: u8) -> String {
@@ -54,12 +64,15 @@ impl EtcdLeases {
     }
 
     async fn call(&self, method: &'static str, request: Value) -> Result<Value> {
-        let gateway = self.gateway.clone();
-        tokio::task::spawn_blocking(move || gateway.call(method, &request)).await.map_err(failed)?
+        self.health.guard(self.gateway.clone().ask(method, request)).await
     }
 }
 
 impl Gateway {
+    async fn ask(self: Arc<Self>, method: &'static str, request: Value) -> Result<Value> {
+        tokio::task::spawn_blocking(move || self.call(method, &request)).await.map_err(failed)?
+    }
+
     /// A swap that is repeated at another member finds its own change and fails, which only wastes a block.
     fn call(&self, method: &str, request: &Value) -> Result<Value> {
         let (hosts, first, mut failure) = (&self.address.hosts, self.preferred.load(Relaxed), StoreError::Busy);
@@ -95,7 +108,7 @@ impl Gateway {
             .timeout_global(Some(ENGINE_CONNECT_TIMEOUT))
             .build();
         let request = token.as_str().into_iter().fold(request, |request, token| request.header("authorization", token));
-        let mut response = request.send(body.to_string()).map_err(failed)?;
+        let mut response = request.send(body.to_string()).map_err(|error| StoreError::down(ETCD, error))?;
         let reply: Value =
             serde_json::from_slice(&response.body_mut().read_to_vec().map_err(failed)?).unwrap_or_default();
         if reply["header"].is_object() {

@@ -27,33 +27,75 @@ pub struct Form {
     /// Each with its usual port.
     schemes: &'static [(&'static str, Option<u16>)],
     options: &'static [&'static str],
+    /// Options that are accepted, and change nothing.
+    ignored: &'static [&'static str],
 }
 
 impl Form {
     pub const STORE: Self = Self {
         example: "postgres://user:password@host:5432/carom",
         schemes: &[("postgres", Some(5432)), ("postgresql", Some(5432))],
-        options: &["sslmode", "sslrootcert", "sslcert", "sslkey", "options"],
+        options: &[
+            "sslmode",
+            "sslrootcert",
+            "sslcert",
+            "sslkey",
+            "ssl",
+            "channel_binding",
+            "options",
+            "application_name",
+            "connect_timeout",
+            "target_session_attrs",
+            "user",
+            "password",
+            "dbname",
+            "schema",
+        ],
+        // Hosted providers hand out addresses with these. They tune other drivers, or what Carom settles by itself.
+        ignored: &[
+            "sslnegotiation",
+            "sslsni",
+            "sslaccept",
+            "gssencmode",
+            "client_encoding",
+            "fallback_application_name",
+            "load_balance_hosts",
+            "keepalives",
+            "keepalives_idle",
+            "keepalives_interval",
+            "keepalives_count",
+            "tcp_user_timeout",
+            "pgbouncer",
+            "connection_limit",
+            "pool_timeout",
+            "uselibpqcompat",
+            "supa",
+            "workaround",
+        ],
     };
     pub const ETCD: Self = Self {
         example: "etcd://host:2379,other:2379",
         schemes: &[("etcd", Some(2379)), ("etcds", Some(2379))],
         options: &["sslrootcert", "sslcert", "sslkey"],
+        ignored: &[],
     };
     pub const KAFKA: Self = Self {
         example: "kafka://host:9092,other:9092/carom-clicks",
         schemes: &[("kafka", Some(9092)), ("kafkas", Some(9093))],
         options: &["sasl", "sslrootcert", "sslcert", "sslkey"],
+        ignored: &[],
     };
     pub const CLICKHOUSE: Self = Self {
         example: "http://user:password@host:8123/carom",
         schemes: &[("http", Some(8123)), ("https", Some(8443))],
         options: &["sslrootcert", "sslcert", "sslkey"],
+        ignored: &[],
     };
     pub const OBJECTS: Self = Self {
         example: "s3://bucket/folder?endpoint=https://host&region=eu-west-1",
         schemes: &[("s3", None)],
         options: &["endpoint", "region", "sslrootcert"],
+        ignored: &[],
     };
 
     /// The error never repeats `text`, which may hold a password.
@@ -71,7 +113,14 @@ impl Form {
             let host = url.host_str().filter(|host| !host.is_empty() && url.fragment().is_none())?;
             Some(url.port().or(port).map_or_else(|| host.to_owned(), |port| format!("{host}:{port}")))
         };
-        let options: Vec<(String, String)> = form_urlencoded::parse(query.as_bytes()).into_owned().collect();
+        // A `+` stands for a space, as in a form, except in a password.
+        let pairs = query.split('&').map(|pair| match pair.starts_with("password=") {
+            true => pair.replace('+', "%2B"),
+            false => pair.to_owned(),
+        });
+        let query = pairs.collect::<Vec<_>>().join("&");
+        let mut options: Vec<(String, String)> = form_urlencoded::parse(query.as_bytes()).into_owned().collect();
+        options.retain(|option| !self.ignored.contains(&option.0.as_str()));
         if options.iter().any(|option| !self.options.contains(&option.0.as_str())) {
             return Err(format!("only {} may follow its `?`", self.options.join(", ")));
         }
@@ -98,7 +147,7 @@ impl Address {
     /// Checks the server's name and certificate, against `sslrootcert` or else the public roots.
     pub(crate) fn tls(&self) -> Result<Arc<ClientConfig>, String> {
         let mut roots = RootCertStore::empty();
-        match self.certificates("sslrootcert")? {
+        match self.roots()? {
             Some(own) => _ = roots.add_parsable_certificates(own),
             None => roots.extend(webpki_roots::TLS_SERVER_ROOTS.iter().cloned()),
         }
@@ -119,7 +168,7 @@ impl Address {
         let convert = |chain: Vec<CertificateDer<'_>>| -> Vec<_> {
             chain.iter().map(|one| Certificate::from_der(one).to_owned()).collect()
         };
-        let roots = self.certificates("sslrootcert")?.map(|own| RootCerts::new_with_certs(&convert(own)));
+        let roots = self.roots()?.map(|own| RootCerts::new_with_certs(&convert(own)));
         let identity = |(chain, _)| {
             let pem = std::fs::read(self.option("sslkey")?).ok()?;
             Some(ClientCert::new_with_certs(&convert(chain), PrivateKey::from_pem(&pem).ok()?))
@@ -136,6 +185,18 @@ impl Address {
             .max_idle_age(std::time::Duration::from_secs(2))
             .timeout_connect(Some(crate::limits::ENGINE_CONNECT_TIMEOUT));
         Ok(config.build().into())
+    }
+
+    /// `None` stands for the public roots that are built in. As in libpq, `system` is the operating system's store.
+    fn roots(&self) -> Result<Option<Vec<CertificateDer<'static>>>, String> {
+        if self.option("sslrootcert") != Some("system") {
+            return self.certificates("sslrootcert");
+        }
+        let roots = rustls_native_certs::load_native_certs().certs;
+        if roots.is_empty() {
+            return Err("sslrootcert=system: this system has no root certificates; install ca-certificates".into());
+        }
+        Ok(Some(roots))
     }
 
     fn certificates(&self, option: &str) -> Result<Option<Vec<CertificateDer<'static>>>, String> {
@@ -174,6 +235,8 @@ mod tests {
         let address = Form::STORE.parse("postgres://ann:p%40s/s@a,[::1]:26257/links?sslmode=disable").unwrap();
         assert_eq!(address.to_string(), "postgres://a:5432,[::1]:26257/links");
         assert_eq!((address.password.as_deref(), address.option("sslmode")), (Some("p@s/s"), Some("disable")));
+        let hosted = Form::STORE.parse("postgres://a/b?pgbouncer=true&password=x+y%26&options=-c+jit%3Doff").unwrap();
+        assert_eq!((hosted.option("password"), hosted.option("options")), (Some("x+y&"), Some("-c jit=off")));
         for wrong in
             ["mysql://a/b", "postgres:///b", "postgres://a:port/b", "postgres://a,/b", "postgres://a?secret=1", "a"]
         {

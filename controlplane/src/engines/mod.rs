@@ -1,6 +1,8 @@
 //! The servers that take the place of the embedded parts, and the choice between the two.
 
 mod address;
+mod health;
+mod monitor;
 mod objects;
 mod postgres;
 
@@ -8,8 +10,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use self::address::{Address, Form};
-pub use self::objects::Objects;
-pub use self::postgres::{Column, Db, Part, Postgres, in_one_view};
+pub use self::health::{HEALTH_TIMEOUT, Health};
+pub use self::monitor::Monitor;
+pub use self::objects::{OBJECT_STORE, Objects};
+pub use self::postgres::{Column, Db, Part, Postgres, Standby, answer_when_replicated, in_one_view};
 use crate::analytics::{self, ClickHouseStats, PostgresStats, SqliteStats, Stats, Unavailable};
 use crate::store::{self, PostgresStore, SqliteStore, Store, StoreError};
 

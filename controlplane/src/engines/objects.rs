@@ -21,6 +21,12 @@ const SIGNED_FOR: Duration = Duration::from_secs(3600);
 /// For one part of an upload.
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(300);
 
+/// The pauses before each further try of one request of an upload.
+const RETRY_AFTER: [Duration; 3] = [Duration::from_millis(100), Duration::from_millis(500), Duration::from_secs(2)];
+
+/// As errors name it.
+pub const OBJECT_STORE: &str = "the object store";
+
 pub struct Objects {
     agent: ureq::Agent,
     bucket: Bucket,
@@ -63,18 +69,27 @@ impl Objects {
 
     /// `None` if there is no such object. Without a range, it reads up to 1 MiB.
     pub fn get(&self, name: &str, range: Option<Range<u64>>) -> Result<Option<Vec<u8>>> {
+        self.read(name, range, &["NoSuchKey"])
+    }
+
+    /// `None` also if it may not be read. Without `s3:ListBucket`, AWS says that of an object which does not exist.
+    pub fn get_if_visible(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        self.read(name, None, &["NoSuchKey", "AccessDenied"])
+    }
+
+    fn read(&self, name: &str, range: Option<Range<u64>>, codes_of_absence: &[&str]) -> Result<Option<Vec<u8>>> {
         let mut request = self.agent.get(self.signed_url(name)).config().timeout_global(Some(QUEUE_TIMEOUT)).build();
         if let Some(range) = &range {
             request = request.header("range", format!("bytes={}-{}", range.start, range.end - 1));
         }
         let most_bytes = range.map_or(1 << 20, |range| range.end - range.start);
-        let mut response = request.call().map_err(failed)?;
+        let mut response = request.call().map_err(out_of_reach)?;
         match refusal(&mut response) {
             None => {
                 response.into_body().into_with_config().limit(most_bytes + 1).read_to_vec().map(Some).map_err(failed)
             }
-            Some((_, code)) if code == "NoSuchKey" => Ok(None),
-            Some((status, code)) => Err(failed(format_args!("{status} {code}"))),
+            Some((_, code)) if codes_of_absence.contains(&code.as_str()) => Ok(None),
+            Some((status, code)) => Err(refused(status, &code)),
         }
     }
 
@@ -102,8 +117,15 @@ impl Objects {
             return self.put(name, &next_part()?);
         }
         let post = |url: url::Url, body: String| {
-            let request = self.agent.post(url.as_str()).config().timeout_global(Some(UPLOAD_TIMEOUT)).build();
-            checked(request.send(body))?.body_mut().read_to_string().map_err(failed)
+            retried(|| {
+                let request = self.agent.post(url.as_str()).config().timeout_global(Some(UPLOAD_TIMEOUT)).build();
+                let reply = checked(request.send(body.as_str()))?.body_mut().read_to_string().map_err(out_of_reach)?;
+                // Completing an upload can fail after it has answered 200.
+                match error_code(&reply) {
+                    Some(code) => Err(refused(200, code)),
+                    None => Ok(reply),
+                }
+            })
         };
         let begun = post(self.bucket.create_multipart_upload(credentials, &key).sign(SIGNED_FOR), String::new())?;
         let begun = CreateMultipartUpload::parse_response(&begun).map_err(failed)?;
@@ -122,8 +144,7 @@ impl Objects {
                 begun.upload_id(),
                 tags.iter().map(String::as_str),
             );
-            // This one can fail after it has answered 200.
-            error_code(&post(complete.sign(SIGNED_FOR), complete.body())?).map_or(Ok(()), |code| Err(failed(code)))
+            post(complete.sign(SIGNED_FOR), complete.body()).map(drop)
         };
         finish().inspect_err(|_| {
             _ = self.remove(self.bucket.abort_multipart_upload(credentials, &key, begun.upload_id()).sign(SIGNED_FOR))
@@ -139,13 +160,10 @@ impl Objects {
     }
 
     fn send(&self, url: &str, bytes: &[u8]) -> Result<Response<Body>> {
-        let request = self
-            .agent
-            .put(url)
-            .config()
-            .timeout_global(Some(UPLOAD_TIMEOUT))
-            .timeout_recv_response(Some(QUEUE_TIMEOUT));
-        checked(request.build().send(bytes))
+        retried(|| {
+            let request = self.agent.put(url).config().timeout_global(Some(UPLOAD_TIMEOUT));
+            checked(request.timeout_recv_response(Some(QUEUE_TIMEOUT)).build().send(bytes))
+        })
     }
 
     fn key(&self, name: &str) -> String {
@@ -153,9 +171,30 @@ impl Objects {
     }
 }
 
+/// Tries again after what may pass: a broken connection, or an error that S3 tells its clients to retry.
+fn retried<T>(request: impl Fn() -> Result<T>) -> Result<T> {
+    for pause in RETRY_AFTER {
+        match request() {
+            Err(StoreError::Down { .. }) => std::thread::sleep(pause),
+            outcome => return outcome,
+        }
+    }
+    request()
+}
+
 fn checked(response: std::result::Result<Response<Body>, ureq::Error>) -> Result<Response<Body>> {
-    let mut response = response.map_err(failed)?;
-    refusal(&mut response).map_or(Ok(response), |(status, code)| Err(failed(format_args!("{status} {code}"))))
+    let mut response = response.map_err(out_of_reach)?;
+    refusal(&mut response).map_or(Ok(response), |(status, code)| Err(refused(status, &code)))
+}
+
+fn refused(status: u16, code: &str) -> StoreError {
+    let may_pass = status >= 500 || status == 429 || matches!(code, "InternalError" | "RequestTimeout" | "SlowDown");
+    let cause = format!("{status} {code}");
+    if may_pass { out_of_reach(cause) } else { failed(cause) }
+}
+
+fn out_of_reach(cause: impl std::fmt::Display) -> StoreError {
+    StoreError::down(OBJECT_STORE, cause)
 }
 
 /// The status, and S3's name for the error.
@@ -170,13 +209,37 @@ fn error_code(body: &str) -> Option<&str> {
 }
 
 fn failed(cause: impl std::fmt::Display) -> StoreError {
-    StoreError::Engine(format!("the object store failed: {cause}"))
+    StoreError::Engine(format!("{OBJECT_STORE} failed: {cause}"))
 }
 
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
     use super::*;
     use crate::engines::Form;
+
+    #[test]
+    #[ignore = "make test-cluster"]
+    fn parts_that_fail_are_sent_again() {
+        use carom_testing::{Engine, Fault, FaultyProxy};
+        let (minio, directory, parts) = (Engine::start("minio"), tempfile::tempdir().unwrap(), AtomicUsize::new(0));
+        let proxy = FaultyProxy::start(minio.port(), move |chunk| {
+            match chunk.starts_with(b"PUT ").then(|| parts.fetch_add(1, SeqCst)) {
+                Some(1) => Some(Fault::Close),
+                Some(3) => Some(Fault::S3Error(503, "SlowDown")),
+                _ => None,
+            }
+        });
+        let url = minio.url().replace(&format!(":{}", minio.port()), &format!(":{}", proxy.port()));
+        let objects = Objects::new(&Form::OBJECTS.parse(&url).unwrap()).unwrap();
+        let bytes: Vec<_> = (0..3_000_000u32).flat_map(u32::to_le_bytes).collect();
+        let sent = directory.path().join("sent");
+        std::fs::write(&sent, &bytes).unwrap();
+        objects.upload("a", &sent).unwrap();
+        assert_eq!(proxy.faults(), 2);
+        assert!(objects.get("a", Some(0..bytes.len() as u64)).unwrap().unwrap() == bytes);
+    }
 
     #[test]
     #[ignore = "make test-cluster"]

@@ -45,7 +45,7 @@ impl Shelf {
     /// Makes `path` the newest snapshot, unless it is that already or none has been published. True if it did.
     pub fn mirror(&self, path: &Path) -> std::result::Result<bool, String> {
         let held = Snapshot::open(path).ok().map(|snapshot| *snapshot.summary());
-        let fetch = || match self.latest()? {
+        let fetch = || match parse(self.0.get(LATEST, None)?)? {
             Some(latest)
                 if !held.is_some_and(|held| {
                     latest.is(held.id)
@@ -59,10 +59,9 @@ impl Shelf {
         fetch().map_err(|error| error.to_string())
     }
 
+    /// `None` also if it may not be read, which `publish` rules out before it replaces anything.
     pub(crate) fn latest(&self) -> Result<Option<Latest>> {
-        let Some(bytes) = self.0.get(LATEST, None)? else { return Ok(None) };
-        let latest = serde_json::from_slice(&bytes).ok().filter(|latest: &Latest| latest.format <= FORMAT);
-        latest.map(Some).ok_or_else(|| StoreError::Engine(format!("{LATEST} is damaged, or from a newer Carom")))
+        parse(self.0.get_if_visible(LATEST)?)
     }
 
     /// `path` is replaced only by a file that has been verified.
@@ -93,6 +92,10 @@ impl Shelf {
         self.0.upload(&name(&id), path)?;
         // Another control plane may have been quicker.
         let before = self.latest()?;
+        if before.is_none() {
+            // If this object can be read, then so could `latest.json`, and it is really missing.
+            self.0.get(&name(&id), Some(0..1)).inspect_err(|_| _ = self.0.delete(&name(&id)))?;
+        }
         if before.as_ref().is_some_and(|other| other.epoch == epoch && other.sequence > lineage.sequence) {
             return self.0.delete(&name(&id)).map(|()| false);
         }
@@ -118,6 +121,12 @@ impl Shelf {
     pub(crate) fn signed_url(&self, id: u64) -> String {
         self.0.signed_url(&name(&hex(id)))
     }
+}
+
+fn parse(bytes: Option<Vec<u8>>) -> Result<Option<Latest>> {
+    let Some(bytes) = bytes else { return Ok(None) };
+    let latest = serde_json::from_slice(&bytes).ok().filter(|latest: &Latest| latest.format <= FORMAT);
+    latest.map(Some).ok_or_else(|| StoreError::Engine(format!("{LATEST} is damaged, or from a newer Carom")))
 }
 
 fn hex(number: u64) -> String {

@@ -1,6 +1,7 @@
 //! Statements over ClickHouse's HTTP interface. Rows travel in its RowBinary format.
 
 use std::fmt::Write;
+use std::sync::Arc;
 use std::time::Duration;
 
 use carom_link::varint;
@@ -8,9 +9,11 @@ use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::timeout;
 
 use crate::analytics::rollup::damaged;
-use crate::engines::Address;
+use crate::engines::{Address, Health};
 use crate::error::{Result, StoreError};
-use crate::limits::{CLICKHOUSE_QUERIES, CLICKHOUSE_REPLY_BYTES, QUEUE_TIMEOUT, STATEMENT_TIMEOUT};
+use crate::limits::{
+    CLICKHOUSE_QUERIES, CLICKHOUSE_REPLY_BYTES, ENGINE_CONNECT_TIMEOUT, QUEUE_TIMEOUT, STATEMENT_TIMEOUT,
+};
 use crate::secrets::random_u64;
 
 /// Each takes the schema one version on, and does no harm when it is repeated. One that has been released never changes.
@@ -30,12 +33,16 @@ const SETTINGS: [(&str, &str); 6] = [
 const NEWER_SETTINGS: [(&str, &str); 2] = [("max_insert_threads", "1"), ("async_insert", "0")];
 const NEWER_FROM: u64 = 22;
 
+/// As errors name it.
+const CLICKHOUSE: &str = "ClickHouse";
+
 pub struct Client {
     agent: ureq::Agent,
     address: Address,
     /// Whether the server is a newer one. It is set once the tables are there, so a server that is away stops no start.
     prepared: OnceCell<bool>,
     places: Semaphore,
+    health: Health,
 }
 
 #[derive(Default)]
@@ -55,8 +62,17 @@ impl Client {
         } else if !address.path.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
             return Err("the database's name may hold letters, digits and '_'".into());
         }
+        let (agent, url) = (address.agent()?, format!("{}://{}/ping", address.scheme, address.hosts[0]));
+        let health = Health::new(CLICKHOUSE, Arc::new(agent.clone()), move |agent| {
+            let ping = agent.get(&url).config().timeout_global(Some(ENGINE_CONNECT_TIMEOUT)).build();
+            async move {
+                let reply = tokio::task::spawn_blocking(move || ping.call()).await.map_err(failed)?;
+                reply.map(drop).map_err(|error| StoreError::down(CLICKHOUSE, error))
+            }
+        });
         Ok(Self {
-            agent: address.agent()?,
+            agent,
+            health,
             address: address.clone(),
             prepared: OnceCell::new(),
             places: Semaphore::new(CLICKHOUSE_QUERIES),
@@ -96,7 +112,11 @@ impl Client {
 
     /// `None` if another statement has its lock.
     pub async fn send(&self, statement: Statement<'_>) -> Result<Option<Vec<u8>>> {
-        let _place = timeout(QUEUE_TIMEOUT, self.places.acquire()).await.map_err(|_| StoreError::Busy)?;
+        self.health.guard(self.send_in_turn(statement)).await
+    }
+
+    async fn send_in_turn(&self, statement: Statement<'_>) -> Result<Option<Vec<u8>>> {
+        let _place = timeout(QUEUE_TIMEOUT, self.places.acquire()).await.map_err(|_| overloaded())?;
         let prepared =
             timeout(statement.patience.unwrap_or(STATEMENT_TIMEOUT), self.prepared.get_or_try_init(|| self.prepare()))
                 .await;
@@ -166,7 +186,13 @@ impl Client {
                 response.body_mut().with_config().limit(CLICKHOUSE_REPLY_BYTES).read_to_vec()?,
             ))
         };
-        match tokio::task::spawn_blocking(exchange).await.map_err(failed)?.map_err(failed)? {
+        let broken = |error| match error {
+            ureq::Error::Io(_) | ureq::Error::HostNotFound | ureq::Error::ConnectionFailed => {
+                StoreError::down(CLICKHOUSE, error)
+            }
+            _ => failed(error),
+        };
+        match tokio::task::spawn_blocking(exchange).await.map_err(failed)?.map_err(broken)? {
             (status, reply) if status.is_success() => Ok(Some(reply)),
             (_, reply) if reply.starts_with(b"Code: 216") => Ok(None),
             (status, reply) => Err(failed(format_args!("{status}: {:.400}", String::from_utf8_lossy(&reply).trim()))),
@@ -174,8 +200,12 @@ impl Client {
     }
 }
 
+pub fn overloaded() -> StoreError {
+    failed("it is overloaded, so nothing was done")
+}
+
 fn failed(cause: impl std::fmt::Display) -> StoreError {
-    StoreError::Engine(format!("ClickHouse failed: {cause}"))
+    StoreError::Engine(format!("{CLICKHOUSE} failed: {cause}"))
 }
 
 /// Any bytes as a string in a statement.

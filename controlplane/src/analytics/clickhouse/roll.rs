@@ -14,6 +14,10 @@ use crate::error::{Result, StoreError};
 use crate::limits::{CDN_MARK_DAYS, ROLL_AGE, ROLL_CLICKS, ROLL_TIMEOUT};
 
 const LOCK: &str = "roll";
+
+/// The first and the longest pause between two looks at an erasure. Each look scans a column.
+const ERASURE_PAUSE: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(5));
+
 pub const ROLLED_THROUGH: &str = "SELECT sum(total) FROM days WHERE scope = ''";
 
 /// True if it did anything.
@@ -107,10 +111,14 @@ pub async fn expire(client: &Client, old: [i64; 3], [minutes, hours, days]: [i64
 }
 
 pub async fn erase(client: &Client, owner: OwnerId) -> Result<()> {
-    let (theirs, deadline) = (format!("owner = {}", owner.0), Instant::now() + ROLL_TIMEOUT);
+    let (theirs, began) = (format!("owner = {}", owner.0), Instant::now());
     let pause = async || {
-        sleep(Duration::from_millis(50)).await;
-        if Instant::now() < deadline { Ok(()) } else { Err(StoreError::Engine("ClickHouse is still deleting".into())) }
+        sleep((began.elapsed() / 4).clamp(ERASURE_PAUSE.0, ERASURE_PAUSE.1)).await;
+        if began.elapsed() < ROLL_TIMEOUT {
+            Ok(())
+        } else {
+            Err(StoreError::Engine("ClickHouse is still deleting".into()))
+        }
     };
     // An insert that is under way may hold some, and a roll-up may have read the clicks before they went.
     for (lock, tables) in [(turns::LOCK, &["clicks"][..]), (LOCK, &["days", "visitors", "carried"])] {
@@ -120,10 +128,11 @@ pub async fn erase(client: &Client, owner: OwnerId) -> Result<()> {
         for table in tables {
             delete(client, table, &theirs).await?;
         }
-        let pending =
-            format!("SELECT count() FROM system.mutations WHERE database = '{}' AND NOT is_done", client.database());
-        while client.select(&pending).await?.number::<8>()? > 0 {
-            pause().await?;
+        // The rows themselves say when they are gone. `system.mutations` would, too, but it needs a grant of its own.
+        for table in tables {
+            while has_any(client, table, &theirs).await? {
+                pause().await?;
+            }
         }
     }
     Ok(())
@@ -131,6 +140,12 @@ pub async fn erase(client: &Client, owner: OwnerId) -> Result<()> {
 
 /// The server goes on with it by itself.
 async fn delete(client: &Client, table: &str, condition: &str) -> Result<()> {
-    let has_any = client.select(&format!("SELECT 1 FROM {table} WHERE {condition} LIMIT 1")).await?.has_more();
-    if has_any { client.run(&format!("ALTER TABLE {table} DELETE WHERE {condition}")).await } else { Ok(()) }
+    if has_any(client, table, condition).await? {
+        client.run(&format!("ALTER TABLE {table} DELETE WHERE {condition}")).await?;
+    }
+    Ok(())
+}
+
+async fn has_any(client: &Client, table: &str, condition: &str) -> Result<bool> {
+    Ok(client.select(&format!("SELECT 1 FROM {table} WHERE {condition} LIMIT 1")).await?.has_more())
 }

@@ -12,12 +12,12 @@ use jiff::Timestamp;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::client::{Client, Statement, Writer, quoted};
+use super::client::{Client, Statement, Writer, overloaded, quoted};
 use super::roll::ROLLED_THROUGH;
 use super::rows::{CLICKS, rows};
 use crate::analytics::once::{Arrival, Fresh, Mark};
 use crate::analytics::rollup::damaged;
-use crate::error::{Result, StoreError};
+use crate::error::Result;
 use crate::limits::QUEUE_TIMEOUT;
 use crate::secrets::random_u64;
 
@@ -72,7 +72,7 @@ impl Turns {
             }
             sleep(Duration::from_millis(random_u64() % 50)).await;
         }
-        Err(StoreError::Busy)
+        Err(overloaded())
     }
 
     pub async fn last(&self, client: &Client) -> Result<Turn> {

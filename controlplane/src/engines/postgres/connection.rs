@@ -1,105 +1,29 @@
-//! Connections to PostgreSQL or CockroachDB, and the statements that run on one.
+//! One connection to PostgreSQL or CockroachDB, and the statements that run on it.
 
 use std::collections::HashMap;
+use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::AbortHandle;
-use tokio::time::timeout;
-use tokio_postgres::config::SslMode;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{FromSqlOwned, ToSql};
-use tokio_postgres::{Client, Config, Row, Statement};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_postgres::{AsyncMessage, Client, Connection, Row, Socket, Statement};
 
-use crate::engines::Address;
 use crate::error::{Result, StoreError};
-use crate::limits::{ENGINE_CONNECT_TIMEOUT, QUEUE_TIMEOUT};
 
-/// Every statement here has an index to go by, and a plan that was made while a table was empty is kept as it fills.
-/// A control plane that freezes in a transaction must not hold up the others for long. A commit must be durable.
-const POSTGRESQL_SESSION: &str =
-    "SET enable_seqscan = off; SET jit = off; SET idle_in_transaction_session_timeout = 5000;
-    SET client_min_messages = error;
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+/// The function of PostgreSQL that waits for the synchronous standby. If the wait is cancelled, it sends a warning and the
+/// commit reports success. That warning has no code of its own, and its text is translated, but it names its source.
+const STANDBY_WAIT: &str = "SyncRepWaitForLSN";
 
 pub type Values<'a> = [&'a (dyn ToSql + Sync)];
-
-pub struct Connector {
-    /// One for each host.
-    configs: Vec<Config>,
-    tls: MakeRustlsConnect,
-    /// The host that answered last.
-    preferred: AtomicUsize,
-}
-
-impl Connector {
-    pub fn new(address: &Address) -> std::result::Result<Self, String> {
-        let config = |host: &String| {
-            let (name, port) = host.rsplit_once(':').unwrap_or((host, ""));
-            let (name, mut config) = (name.trim_matches(['[', ']']), Config::new());
-            let is_local = name == "localhost" || name.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
-            config.ssl_mode(match address.option("sslmode") {
-                None if is_local && address.option("sslrootcert").is_none() => SslMode::Disable,
-                Some("disable") => SslMode::Disable,
-                None | Some("require" | "verify-ca" | "verify-full") => SslMode::Require,
-                Some(_) => return Err("sslmode must be verify-full or disable".to_owned()),
-            });
-            config.host(name).port(port.parse().unwrap_or_default()).dbname(address.path_or("carom"));
-            config.user(address.user.as_deref().unwrap_or("carom")).application_name("carom");
-            config.keepalives_idle(QUEUE_TIMEOUT).tcp_user_timeout(QUEUE_TIMEOUT);
-            address
-                .password
-                .clone()
-                .or(std::env::var("PGPASSWORD").ok())
-                .into_iter()
-                .for_each(|text| _ = config.password(text));
-            address.option("options").into_iter().for_each(|text| _ = config.options(text));
-            Ok(config)
-        };
-        let configs = address.hosts.iter().map(config).collect::<std::result::Result<_, _>>()?;
-        Ok(Self { configs, tls: MakeRustlsConnect::new((*address.tls()?).clone()), preferred: AtomicUsize::new(0) })
-    }
-
-    /// To the first host that answers and is no standby.
-    pub async fn connect(&self) -> Result<Db> {
-        let (first, mut failure) = (self.preferred.load(Relaxed), StoreError::Busy);
-        for index in (first..first + self.configs.len()).map(|index| index % self.configs.len()) {
-            let attempt = timeout(ENGINE_CONNECT_TIMEOUT, self.connect_to(&self.configs[index])).await;
-            match attempt.unwrap_or_else(|_| Err(StoreError::Interrupted("it does not answer".into()))) {
-                Ok(db) => {
-                    self.preferred.store(index, Relaxed);
-                    return Ok(db);
-                }
-                Err(error) => failure = error,
-            }
-        }
-        Err(failure)
-    }
-
-    async fn connect_to(&self, config: &Config) -> Result<Db> {
-        let (client, connection) = config.connect(self.tls.clone()).await?;
-        let task = tokio::spawn(connection).abort_handle();
-        let db = Db(Arc::new(Session { client, statements: Mutex::default(), task }));
-        if db.one::<String>("SELECT version()", &[]).await?.is_some_and(|version| version.starts_with("PostgreSQL")) {
-            db.script(POSTGRESQL_SESSION).await?;
-            // Otherwise a statement that waits for a lock outlives its socket. It needs version 14, and not Windows.
-            let _ = db.script("SET client_connection_check_interval = 1000").await;
-            if db.one("SELECT pg_is_in_recovery()", &[]).await? == Some(true) {
-                return Err(StoreError::Interrupted("it is a standby".into()));
-            }
-        } else {
-            // CockroachDB 19 lacks it.
-            let _ = db.script("SET idle_in_transaction_session_timeout = '5s'").await;
-        }
-        Ok(db)
-    }
-}
 
 struct Session {
     client: Client,
     statements: Mutex<HashMap<String, Statement>>,
+    has_unconfirmed_commit: Arc<AtomicBool>,
     task: AbortHandle,
 }
 
@@ -122,6 +46,33 @@ pub enum Column {
 }
 
 impl Db {
+    pub(super) fn new<T>(client: Client, mut connection: Connection<Socket, T>) -> Self
+    where
+        T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        let has_unconfirmed_commit = Arc::new(AtomicBool::new(false));
+        let noted = has_unconfirmed_commit.clone();
+        // A warning comes before the end of its statement, so it has been noted by the time that the statement returns.
+        let task = tokio::spawn(async move {
+            while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await {
+                if matches!(message, AsyncMessage::Notice(notice) if notice.routine() == Some(STANDBY_WAIT)) {
+                    noted.store(true, SeqCst);
+                }
+            }
+        });
+        Self(Arc::new(Session {
+            client,
+            statements: Mutex::default(),
+            has_unconfirmed_commit,
+            task: task.abort_handle(),
+        }))
+    }
+
+    /// Whether a commit on this connection has reported success without the synchronous standby.
+    pub(super) fn has_unconfirmed_commit(&self) -> bool {
+        self.0.has_unconfirmed_commit.load(SeqCst)
+    }
+
     pub fn is_closed(&self) -> bool {
         self.0.client.is_closed()
     }
@@ -202,7 +153,13 @@ impl From<tokio_postgres::Error> for StoreError {
             let io = source.and_then(|source| source.downcast_ref::<std::io::Error>());
             // A certificate that is refused comes as invalid data.
             let is_network = error.is_closed() || io.is_some_and(|io| io.kind() != std::io::ErrorKind::InvalidData);
-            return if is_network { Self::Interrupted(cause) } else { Self::Failed(cause) };
+            return match is_network {
+                true => Self::Interrupted(cause),
+                false if cause.contains("UnknownIssuer") => {
+                    Self::Failed(format!("{cause}; give its authority's certificate as sslrootcert=FILE"))
+                }
+                false => Self::Failed(cause),
+            };
         };
         let (code, cause) = (said.code().code(), said.message().to_owned());
         // The classes: connection, transaction state, rollback, shutdown, and two that CockroachDB gives for a lost node.

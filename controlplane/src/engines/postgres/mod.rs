@@ -3,22 +3,34 @@
 //! Writers take turns by updating a row of `turns` first. A change log without gaps needs that anyway, and it gives a
 //! transaction the same meaning at every level of isolation. Each transaction also notes its own number in `commits`. So
 //! a writer that has lost the answer to a commit takes the turn again, and reads there whether the commit happened.
+//! If it did, the writer commits once more, for the reason that `standby` gives.
 
 mod connection;
+mod connector;
+mod pool;
+mod replies;
+mod standby;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
-use self::connection::Connector;
 pub use self::connection::{Column, Db};
-use super::Address;
+use self::pool::{Pool, RETRY_FOR};
+pub use self::replies::answer_when_replicated;
+pub use self::standby::Standby;
+use self::standby::{STANDBY, health_of_writes};
+use super::{Address, Health};
 use crate::error::{Result, StoreError};
 use crate::limits::{QUEUE_TIMEOUT, SHARED_CONNECTIONS, STATEMENT_TIMEOUT};
 use crate::secrets::{random_id, random_u64};
+
+/// Connections for the statements that write without the turn. They are heartbeats, for the most part.
+const ROW_WRITERS: usize = 2;
 
 const FOUNDATION: &str = "CREATE TABLE IF NOT EXISTS versions (part TEXT PRIMARY KEY, version INT8 NOT NULL);
     CREATE TABLE IF NOT EXISTS turns (part TEXT PRIMARY KEY, taken INT8 NOT NULL);
@@ -37,11 +49,14 @@ pub struct Part {
 
 pub struct Postgres {
     part: &'static str,
-    connector: Connector,
-    idle: Mutex<Vec<Db>>,
-    /// Apart, so that searches and scans never hold up the feed.
+    pool: Arc<Pool>,
+    /// Apart, since reads go on while a synchronous standby is absent.
+    reads: Health,
+    writes: Health,
+    /// Apart, so that searches, scans and commits that wait never hold up the feed.
     quick: Semaphore,
     slow: Semaphore,
+    row_writers: Semaphore,
     writer: i64,
     /// The number of this writer's last transaction. Held through one, so that only one connection waits for the turn.
     attempt: tokio::sync::Mutex<i64>,
@@ -50,44 +65,77 @@ pub struct Postgres {
 impl Postgres {
     /// Brings the part's tables up to date. Any number of processes may do so at once.
     pub async fn open(address: &Address, part: &Part) -> Result<Self> {
-        let database = Self {
+        let pool = Pool::open(address).await?;
+        let migration = pool.once(async |db: Db| migrate(&db, part).await);
+        timeout(STATEMENT_TIMEOUT, migration).await.map_err(|_| silent())??;
+        let ping = async |pool: Arc<Pool>| pool.probe("SELECT 0::INT8").await.map(drop);
+        Ok(Self {
             part: part.name,
-            connector: Connector::new(address).map_err(StoreError::Failed)?,
-            idle: Mutex::default(),
+            reads: Health::new(pool.product.engine(), pool.clone(), ping),
+            writes: health_of_writes(&pool),
+            pool,
             quick: Semaphore::new(SHARED_CONNECTIONS / 2),
             slow: Semaphore::new(SHARED_CONNECTIONS / 2),
+            row_writers: Semaphore::new(ROW_WRITERS),
             writer: random_id().cast_signed(),
             attempt: tokio::sync::Mutex::new(0),
-        };
-        let db = database.connector.connect().await?;
-        timeout(STATEMENT_TIMEOUT, migrate(&db, part)).await.map_err(|_| silent())??;
-        Ok(database)
+        })
     }
 
     /// Statements that each stand by themselves, and may be repeated.
     pub async fn quick<T, F: Future<Output = Result<T>>>(&self, work: impl Fn(Db) -> F) -> Result<T> {
-        let _place = timeout(QUEUE_TIMEOUT, self.quick.acquire()).await.map_err(|_| StoreError::Busy)?;
-        self.persist(QUEUE_TIMEOUT, work).await
+        in_lane(&self.reads, &self.quick, self.pool.persist(QUEUE_TIMEOUT, work)).await
     }
 
     pub async fn slow<T, F: Future<Output = Result<T>>>(&self, work: impl Fn(Db) -> F) -> Result<T> {
-        let _place = timeout(QUEUE_TIMEOUT, self.slow.acquire()).await.map_err(|_| StoreError::Busy)?;
-        self.persist(STATEMENT_TIMEOUT, work).await
+        in_lane(&self.reads, &self.slow, self.pool.persist(STATEMENT_TIMEOUT, work)).await
+    }
+
+    /// One statement that writes, needs no turn, and may be repeated.
+    pub async fn write_row<T, F: Future<Output = Result<T>>>(&self, work: impl Fn(Db) -> F) -> Result<T> {
+        in_lane(&self.writes, &self.row_writers, self.pool.persist(QUEUE_TIMEOUT, work)).await
     }
 
     /// Runs `work` atomically and alone, and returns once it is durable. It may be rolled back and run again first.
     pub async fn write<T, F: Future<Output = Result<T>>>(&self, work: impl Fn(Db) -> F) -> Result<T> {
-        let mut attempt = timeout(QUEUE_TIMEOUT, self.attempt.lock()).await.map_err(|_| StoreError::Busy)?;
-        *attempt += 1;
-        let (writer, attempt, part) = (self.writer, *attempt, self.part);
+        self.writes.fail_if_still_down().await?;
         // What the last run gave, from when its commit is sent until the outcome is known.
-        let (unsure, work) = (&Mutex::new(None), &work);
-        let transact = |db: Db| async move {
+        let unsure = Mutex::new(None);
+        let outage = async {
+            let error = self.writes.outage().await;
+            if unsure.lock().is_none() || matches!(error, StoreError::Down { engine: STANDBY, .. }) {
+                return error;
+            }
+            // After a short restart or failover, the caller can still be told what became of the commit.
+            sleep(RETRY_FOR).await;
+            self.writes.outage().await
+        };
+        let outcome = tokio::select! {
+            biased;
+            outcome = self.transact(&work, &unsure) => outcome,
+            error = outage => Err(error),
+        };
+        match (outcome, unsure.into_inner()) {
+            (Err(error), Some(_)) => Err(error.of_unsure_commit()),
+            (outcome, value) => outcome.and(value.ok_or_else(silent)),
+        }
+    }
+
+    /// Leaves what `work` gave in `unsure`. That has been committed if this succeeds, and may have been if it fails.
+    async fn transact<T, F>(&self, work: &impl Fn(Db) -> F, unsure: &Mutex<Option<T>>) -> Result<()>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let mut last_attempt = timeout(QUEUE_TIMEOUT, self.attempt.lock()).await.map_err(|_| StoreError::Busy)?;
+        *last_attempt += 1;
+        let (writer, attempt, part) = (self.writer, *last_attempt, self.part);
+        let transaction = |db: Db| async move {
             db.script(&format!("BEGIN; UPDATE turns SET taken = taken + 1 WHERE part = '{part}'")).await?;
             let is_unsure = unsure.lock().is_some();
             if is_unsure && db.one("SELECT attempt FROM commits WHERE writer = $1", &[&writer]).await? == Some(attempt)
             {
-                return db.script("ROLLBACK").await;
+                // Taking the turn was a write, so this waits until the standby has the earlier commit, too.
+                return db.script("COMMIT").await;
             }
             *unsure.lock() = None;
             let value = work(db.clone()).await?;
@@ -99,38 +147,17 @@ impl Postgres {
             ))
             .await
         };
-        match (self.persist(STATEMENT_TIMEOUT, transact).await, unsure.lock().take()) {
-            (Err(error), Some(_)) => Err(StoreError::Engine(format!("{error}; the change may have been stored"))),
-            (outcome, value) => outcome.and(value.ok_or_else(silent)),
-        }
+        self.pool.persist(STATEMENT_TIMEOUT, transaction).await
     }
+}
 
-    /// Tries again after an interruption. A connection is kept only after a success, so none is left in a transaction.
-    async fn persist<T, F: Future<Output = Result<T>>>(&self, patience: Duration, work: impl Fn(Db) -> F) -> Result<T> {
-        let (mut interrupted_at, mut pause_ms) = (None, 2);
-        loop {
-            let once = async {
-                let kept = std::iter::from_fn(|| self.idle.lock().pop()).find(|db| !db.is_closed());
-                let db = match kept {
-                    Some(db) => db,
-                    None => self.connector.connect().await?,
-                };
-                work(db.clone()).await.inspect(|_| self.idle.lock().push(db))
-            };
-            match timeout(patience, once).await {
-                Ok(Err(StoreError::Interrupted(_)))
-                    if interrupted_at.get_or_insert_with(Instant::now).elapsed() < QUEUE_TIMEOUT / 2 => {}
-                Ok(outcome) => return outcome,
-                Err(_) => {
-                    // The others lead to the same silent host.
-                    self.idle.lock().clear();
-                    return Err(silent());
-                }
-            }
-            sleep(Duration::from_millis(random_u64() % pause_ms)).await;
-            pause_ms = (pause_ms * 3).min(500);
-        }
-    }
+/// Runs `work` once `lane` has a place for it, unless the database is down.
+async fn in_lane<T>(health: &Health, lane: &Semaphore, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let in_turn = async {
+        let _place = timeout(QUEUE_TIMEOUT, lane.acquire()).await.map_err(|_| StoreError::Busy)?;
+        work.await
+    };
+    health.guard(in_turn).await
 }
 
 /// Runs `work` on one consistent view.

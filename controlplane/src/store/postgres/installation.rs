@@ -73,8 +73,8 @@ impl Board for PostgresStore {
 
     async fn take_job(&self, job: &str, holder: u64, now_ms: i64, until_ms: i64) -> Result<bool> {
         let sql = "INSERT INTO jobs VALUES ($1, $2, $3) ON CONFLICT (name) DO UPDATE SET holder = $2, until_ms = $3
-            WHERE jobs.holder = $2 OR jobs.until_ms <= $4 RETURNING name";
-        Ok(!self.rows(sql, &[&job, &holder.cast_signed(), &until_ms, &now_ms]).await?.is_empty())
+            WHERE jobs.holder = $2 OR jobs.until_ms <= $4";
+        Ok(self.write_row(sql, &[&job, &holder.cast_signed(), &until_ms, &now_ms]).await? > 0)
     }
 
     async fn note(&self, name: &str) -> Result<Option<String>> {
@@ -83,6 +83,6 @@ impl Board for PostgresStore {
 
     async fn save_note(&self, name: &str, value: &str) -> Result<()> {
         let sql = "INSERT INTO notes VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = $2";
-        self.rows(sql, &[&name, &value]).await.map(drop)
+        self.write_row(sql, &[&name, &value]).await.map(drop)
     }
 }

@@ -67,7 +67,12 @@ impl PostgresStore {
         self.database.write(work).await.inspect(|_| self.hints.send_replace(()))
     }
 
-    /// One statement, which takes no turn and may be repeated.
+    /// One statement that writes, takes no turn and may be repeated. Gives the number of rows that it changed.
+    async fn write_row(&self, sql: &str, values: &[&(dyn ToSql + Sync)]) -> Result<u64> {
+        self.database.write_row(|db| async move { db.run(sql, values).await }).await
+    }
+
+    /// One statement that only reads.
     async fn rows(&self, sql: &str, values: &[&(dyn ToSql + Sync)]) -> Result<Vec<Row>> {
         self.database.quick(|db| async move { db.rows(sql, values).await }).await
     }
@@ -235,7 +240,7 @@ impl Store for PostgresStore {
     }
 
     async fn remove_key(&self, id: String) -> Result<bool> {
-        Ok(!self.rows("DELETE FROM api_keys WHERE id = $1 RETURNING id", &[&id]).await?.is_empty())
+        Ok(self.write(async |db: Db| db.run("DELETE FROM api_keys WHERE id = $1", &[&id]).await).await? > 0)
     }
 
     async fn site(&self) -> Result<Site> {
@@ -262,11 +267,11 @@ impl Store for PostgresStore {
 
     async fn save_acme_account(&self, directory: String, credentials: String) -> Result<()> {
         let sql = "INSERT INTO acme_accounts VALUES ($1, $2) ON CONFLICT (directory) DO UPDATE SET credentials = $2";
-        self.rows(sql, &[&directory, &credentials]).await.map(drop)
+        self.write_row(sql, &[&directory, &credentials]).await.map(drop)
     }
 
     async fn save_edge(&self, edge: KnownEdge, is_new: bool) -> Result<bool> {
-        self.database.quick(|db| registry::save_edge(db, &edge, is_new)).await
+        self.database.write_row(|db| registry::save_edge(db, &edge, is_new)).await
     }
 
     async fn edges(&self) -> Result<Vec<KnownEdge>> {
@@ -278,7 +283,7 @@ impl Store for PostgresStore {
     }
 
     async fn remove_edge(&self, name: String) -> Result<bool> {
-        Ok(!self.rows("DELETE FROM edges WHERE name = $1 RETURNING name", &[&name]).await?.is_empty())
+        Ok(self.write(async |db: Db| db.run("DELETE FROM edges WHERE name = $1", &[&name]).await).await? > 0)
     }
 }
 
