@@ -20,6 +20,8 @@ pub struct Pool {
     pub product: Product,
     connector: Connector,
     idle: Mutex<Vec<Db>>,
+    /// Kept open for probes alone. Signing in can take a busy server seconds, which would pass for an outage.
+    probing: Mutex<Option<Db>>,
 }
 
 impl Pool {
@@ -27,7 +29,8 @@ impl Pool {
     pub async fn open(address: &Address) -> Result<Arc<Self>> {
         let connector = Connector::new(address).map_err(StoreError::Engine)?;
         let (db, product) = connector.connect().await?;
-        Ok(Arc::new(Self { product, connector, idle: Mutex::new(vec![db]) }))
+        let probing = Mutex::new(Some(connector.connect().await?.0));
+        Ok(Arc::new(Self { product, connector, idle: Mutex::new(vec![db]), probing }))
     }
 
     /// Tries again after an interruption, and gives each try `patience`.
@@ -51,18 +54,19 @@ impl Pool {
     /// Runs a statement that takes no time, to learn whether the database is there. It gives a number.
     pub async fn probe(&self, sql: &str) -> Result<i64> {
         let ask = async |db: Db| Ok::<i64, StoreError>(db.one(sql, &[]).await?.unwrap_or_default());
-        let kept = self.take_idle();
+        let kept = self.probing.lock().clone();
         if let Some(db) = kept {
-            match timeout(ENGINE_CONNECT_TIMEOUT, ask(db.clone())).await {
+            match timeout(ENGINE_CONNECT_TIMEOUT, ask(db)).await {
                 // Only this connection may have ended, or another host may answer.
                 Ok(Err(StoreError::Interrupted(_))) => {}
-                Ok(outcome) => return outcome.inspect(|_| self.idle.lock().push(db)),
+                Ok(outcome) => return outcome,
                 Err(_) => return Err(self.give_up()),
             }
         }
         let (db, _) = self.connector.connect().await.map_err(|error| self.named(error))?;
-        let outcome = timeout(ENGINE_CONNECT_TIMEOUT, ask(db.clone())).await.map_err(|_| self.give_up())?;
-        outcome.inspect(|_| self.idle.lock().push(db)).map_err(|error| self.named(error))
+        *self.probing.lock() = Some(db.clone());
+        let outcome = timeout(ENGINE_CONNECT_TIMEOUT, ask(db)).await.map_err(|_| self.give_up())?;
+        outcome.map_err(|error| self.named(error))
     }
 
     /// A connection is kept only after a success, so none is left in a transaction.
@@ -86,6 +90,7 @@ impl Pool {
     /// For a connection that does not answer. The others lead to the same silent host.
     fn give_up(&self) -> StoreError {
         self.idle.lock().clear();
+        *self.probing.lock() = None;
         self.named(silent())
     }
 
