@@ -251,7 +251,7 @@ pub const WEBHOOK_RETRY_SECONDS: [i64; 9] = [5, 300, 1800, 7200, 18_000, 36_000,
 /// Changes that one transaction trims, so that creates never wait long behind it.
 pub const TRIM_STEP: u64 = 5000;
 
-/// The readers that a control plane has in a shared database, for the store and again for the stats. Each has one writer more.
+/// The readers that a control plane has in a shared database, for the store and again for the stats. Writers and probes have their own.
 pub const SHARED_CONNECTIONS: usize = 8;
 
 /// How long one host of an engine gets to accept a connection, and how long a write or a scan may take there.
