@@ -5,7 +5,7 @@ import { api, browse, EDGE, KEY, press, see } from "./support.js";
 
 const PAGES = [
   "/",
-  "/link?code=menu",
+  "/link?code=menu&tab=edit",
   "/link?code=gone",
   "/stats",
   "/import",
@@ -64,5 +64,5 @@ await browse(async (page) => {
 
   await page.goto((await api("POST /v1/sign-in-links")).path);
   for (const path of PAGES) await sendEach(page, path);
-  assert.ok(sent.size >= 18, [...sent].join("\n"));
+  assert.ok(sent.size >= 21, [...sent].join("\n"));
 });
