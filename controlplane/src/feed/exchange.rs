@@ -30,7 +30,8 @@ pub async fn answer(app: &App, request: &FeedRequest) -> std::result::Result<Fee
         let Some(Changes { log, entries, fills, .. }) = read_unless_rewound(app, request).await? else { continue };
         let needs_snapshot = request.epoch != log.head.epoch || request.applied < log.trimmed;
         if let Some(report) = unconfirmed.take() {
-            app.fleet.confirm(report, (request.epoch == log.head.epoch).then_some(log.head));
+            // The log cannot show whose history an edge has followed that is from before its start.
+            app.fleet.confirm(report, (!needs_snapshot).then_some(log.head));
         }
         let withheld = request.lookups.iter().zip(&fills).filter(|(_, fill)| fill.is_withheld);
         let withheld: Vec<_> = withheld.map(|(key, _)| key.to_vec()).collect();

@@ -85,7 +85,7 @@ impl Edge {
             self.replica.lock().set_turned_away(false);
             let request = self.replica.lock().request([], NOW.uptime);
             let (reply, position) = (store.reply(&request, most_entries), self.journal.synced());
-            if [request.epoch, position.epoch] == [store.epoch; 2] {
+            if position.epoch == store.epoch && !reply.needs_snapshot {
                 self.confirmed = Confirmation { position, checked_at: store.log.head() };
             }
             self.exchanges.push((request, reply));
