@@ -7,6 +7,9 @@ use crate::pasted::trim_pasted;
 
 pub const MAX_TARGET_BYTES: usize = 32 * 1024;
 
+/// Room for a target to grow in, once its origin is known.
+const USUAL_TARGET_BYTES: usize = 128;
+
 /// Schemes that run code or read files on the visitor's machine. No setting allows them.
 const FORBIDDEN_SCHEMES: [&str; 4] = ["javascript", "data", "vbscript", "file"];
 
@@ -54,11 +57,13 @@ pub enum TargetError {
 impl Target {
     pub fn parse(text: &str, rules: &TargetRules) -> Result<Self, TargetError> {
         let text = trim_pasted(text);
+        // Without an early exit, the compiler checks many bytes at once.
+        let is_graphic = text.bytes().fold(true, |all, byte| all & byte.is_ascii_graphic());
         if text.is_empty() {
             return Err(TargetError::Empty);
         } else if text.len() > MAX_TARGET_BYTES {
             return Err(TargetError::TooLong);
-        } else if text.chars().any(char::is_control) {
+        } else if !is_graphic && text.chars().any(char::is_control) {
             return Err(TargetError::Control);
         }
 
@@ -86,7 +91,11 @@ impl Target {
             }
             Some((scheme, _)) => return Err(TargetError::SchemeNotAllowed(scheme)),
         };
-        target.extend(utf8_percent_encode(tail, SPACES));
+        if is_graphic {
+            target.push_str(tail);
+        } else {
+            target.extend(utf8_percent_encode(tail, SPACES));
+        }
         if target.len() > MAX_TARGET_BYTES { Err(TargetError::TooLong) } else { Ok(Self(target)) }
     }
 
@@ -131,6 +140,11 @@ fn refuse_disguises(authority: &str) -> Result<(), TargetError> {
 /// `scheme://host[:port]`, with the host in lower case or punycode and the port as it was written.
 fn origin(scheme: &str, authority: &str, rules: &TargetRules) -> Result<String, TargetError> {
     refuse_disguises(authority)?;
+    if is_plain_name(authority) && !rules.own.iter().any(|own| own.as_str().contains(authority)) {
+        let mut origin = String::with_capacity(USUAL_TARGET_BYTES);
+        origin.extend([scheme, "://", authority]);
+        return Ok(origin);
+    }
     let url = Url::parse(&format!("{scheme}://{authority}/")).map_err(TargetError::BadHost)?;
     // A scheme that was pasted twice, however it is spelt.
     if authority.ends_with(':') && matches!(url.host_str(), Some("http" | "https")) {
@@ -144,6 +158,14 @@ fn origin(scheme: &str, authority: &str, rules: &TargetRules) -> Result<String, 
         let port = authority.rfind(':').map_or("", |colon| &authority[colon..]);
         format!("{scheme}://{}{port}", url.host_str().unwrap_or_default())
     })
+}
+
+/// Whether it is a host name that the URL parser is sure to take as it is, which spares most targets that parser's time.
+fn is_plain_name(authority: &str) -> bool {
+    let top_level = authority.rsplit('.').next().unwrap_or_default();
+    top_level.starts_with(|c: char| c.is_ascii_lowercase())
+        && authority.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'-'))
+        && !authority.contains("xn--")
 }
 
 /// A domain is ours on every port. An IP address or `localhost` is shared with other programs, so its port counts.
@@ -243,6 +265,17 @@ mod tests {
             assert_eq!(parse(text), Err(expected), "{text}");
         }
         assert!(matches!(parse("https://exa mple.org/"), Err(BadHost(_))));
+    }
+
+    #[test]
+    fn the_url_parser_takes_every_plain_name_as_it_is() {
+        let (pieces, mut rng) = (["a", "0x", "1", ".", "-", "xn--", "f", "A", ":"], fastrand::Rng::with_seed(3));
+        let names = (0..20_000).map(|_| (0..rng.usize(1..7)).map(|_| pieces[rng.usize(..pieces.len())]).collect());
+        let plain: Vec<String> = names.filter(|name: &String| is_plain_name(name)).collect();
+        for name in &plain {
+            assert_eq!(Url::parse(&format!("https://{name}/")).unwrap().domain(), Some(name.as_str()));
+        }
+        assert!(plain.len() > 1000);
     }
 
     #[test]

@@ -4,11 +4,12 @@ use std::fmt::Display;
 
 use carom_link::{Code, DomainId, MAX_CACHE_SECONDS, MAX_PREFIX_SEGMENTS, RedirectStatus, Target, TargetRules};
 use jiff::Timestamp;
+use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::TimeZone;
 
 use super::dates::{self, DateOrder};
 use super::record::{Field, Record};
-use super::{paths, rules, values};
+use super::{ImportError, ImportOptions, paths, rules, values};
 use crate::limits::{OWNER_CHARS, REASON_CHARS, TITLE_CHARS};
 use crate::links::{Link, Source, is_affordable_hash};
 
@@ -27,6 +28,26 @@ pub struct Converter {
 }
 
 impl Converter {
+    /// With what the options say, for a file that has nothing to add to that.
+    pub fn new(options: &ImportOptions, targets: TargetRules) -> Result<Self, ImportError> {
+        let zone = options.tz.as_deref().map_or(Ok(TimeZone::UTC), |name| DateTimeParser::new().parse_time_zone(name));
+        Ok(Self {
+            targets,
+            zone: zone
+                .map_err(|_| ImportError::Unreadable("--tz: must be a zone like Europe/Berlin or +05:30".into()))?,
+            date_order: options.date_order.unwrap_or(DateOrder::Mdy),
+            ignore_case: options.ignore_case.unwrap_or(false),
+            new_codes: options.new_codes,
+            owner: options.owner.clone().unwrap_or(crate::keys::ADMIN_OWNER.into()),
+            takes_owners: options.owner.is_none(),
+        })
+    }
+
+    /// Whether two converters with the same options agree in what a file can change.
+    pub fn reads_like(&self, other: &Self) -> bool {
+        (self.date_order, self.ignore_case, self.new_codes) == (other.date_order, other.ignore_case, other.new_codes)
+    }
+
     /// A link without a code has a placeholder, and one without a date has zero.
     pub fn link(&self, record: &Record, domain: DomainId) -> Result<Link, String> {
         if let Some(cause) = record.get(Field::Fault) {
@@ -197,7 +218,7 @@ fn apply_status(record: &Record, link: &mut Link) -> Result<(), String> {
     link.revoked |= cell(record, Field::Revoked, values::switch)? == Some(true)
         || cell(record, Field::Enabled, values::switch)? == Some(false)
         || record.get(Field::DisabledAt).is_some_and(|time| !dates::is_none(time));
-    match record.get(Field::Status).unwrap_or("active").to_lowercase().as_str() {
+    match record.get(Field::Status).map(str::to_lowercase).as_deref().unwrap_or("active") {
         // An archived link is only hidden from its owner's list.
         "active" | "enabled" | "live" | "archived" | "hidden" | "true" => {}
         "scheduled" if link.behaviour.starts_at.is_some() => {}

@@ -65,7 +65,7 @@ pub fn load(
         super::formats::check_unpacked_size(file, MEMBER_WORKBOOK_BYTES)?;
     }
     let (survey, mut converter) =
-        Survey::take(file, options, targets, emit, |record, created| staging.add(record, created))?;
+        Survey::take(file, options, targets, emit, |record, created| staging.add(&record, created))?;
     converter.owner = options.owner.clone().unwrap_or(caller.owner.clone());
     converter.takes_owners &= caller.role == Role::Admin;
     if caller.role != Role::Admin && survey.rows > BATCH_LINKS as u64 {

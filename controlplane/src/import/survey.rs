@@ -43,21 +43,17 @@ impl Survey {
         options: &ImportOptions,
         targets: TargetRules,
         emit: &mut Emit<'_>,
-        mut each: impl FnMut(&Record, Readings) -> Result<(), ImportError>,
+        mut each: impl FnMut(Record, Readings) -> Result<(), ImportError>,
     ) -> Result<(Self, Converter), ImportError> {
         options.named_columns().try_for_each(|column| column.map(drop))?;
-        let zone = options
-            .tz
-            .as_deref()
-            .map_or(Ok(TimeZone::UTC), |name| jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(name));
-        let zone =
-            zone.map_err(|_| ImportError::Unreadable("--tz: must be a zone like Europe/Berlin or +05:30".into()))?;
+        let converter = Converter::new(options, targets)?;
         let mut survey = Self::default();
         let traits = formats::read(file, options, &mut |record| {
             if survey.rows % PROGRESS_ROWS == 0 {
                 emit(Event::Progress { done: survey.rows, total: None })?;
             }
-            each(&record, survey.note(&record, &zone)?)
+            let created = survey.note(&record, &converter.zone)?;
+            each(record, created)
         })?;
         survey.format = traits.format;
         traits.notes.into_iter().try_for_each(|text| emit(Event::Note { text }))?;
@@ -98,9 +94,7 @@ impl Survey {
             })?;
         }
         let new_codes = options.new_codes || !survey.has_codes;
-        let (owner, takes_owners) =
-            (options.owner.clone().unwrap_or(crate::keys::ADMIN_OWNER.into()), options.owner.is_none());
-        Ok((survey, Converter { targets, zone, date_order, ignore_case, new_codes, owner, takes_owners }))
+        Ok((survey, Converter { date_order, ignore_case, new_codes, ..converter }))
     }
 
     fn note(&mut self, record: &Record, zone: &TimeZone) -> Result<Readings, ImportError> {

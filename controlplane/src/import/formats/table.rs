@@ -78,7 +78,7 @@ pub fn read(mut input: impl BufRead, header: Header, pass: &mut Pass<'_>) -> Res
         let first_line = header.line + table.position().line();
         let has_row = table.read_record(&mut cells);
         // The reader skips empty lines before a record, so its first line is found by counting back from its end.
-        let breaks_within = cells.as_slice().matches('\n').count() as u64;
+        let breaks_within = cells.as_slice().bytes().filter(|&byte| byte == b'\n').count() as u64;
         let line = header.line + table.position().line().saturating_sub(1 + breaks_within);
         if table.get_ref().limit() == 0 || cells.as_slice().ends_with(&END_MARK[1..]) {
             return Err(ImportError::Unreadable(format!(
