@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use ureq::http::Method;
 
 use super::api::{Connection, encoded};
-use super::output::{print_json, print_record, print_table};
+use super::output::{print_json, print_line, print_record, print_table};
 use crate::data_dir::DataDir;
 use crate::settings::UsageError;
 
@@ -100,6 +100,16 @@ impl Settings {
     }
 }
 
+fn print_https_records(domains: &Value) -> Result<()> {
+    let records: Vec<_> =
+        domains.as_array().into_iter().flatten().filter_map(|domain| domain["https_record"].as_str()).collect();
+    if !records.is_empty() {
+        let heading = "If visitors reach the edges directly, these DNS records let their first visit use HTTP/3:";
+        print_line(format_args!("\n{heading}\n{}", records.join("\n")))?;
+    }
+    Ok(())
+}
+
 impl Domains {
     pub fn run(self, data_dir: &DataDir) -> Result<()> {
         let (api, as_json) = (self.connection.open(data_dir)?, self.connection.json);
@@ -113,7 +123,9 @@ impl Domains {
                     ("ROOT", "/root_url"),
                     ("NOT FOUND", "/not_found_url"),
                 ];
-                return print_table(&api.get("/v1/domains")?["domains"], &columns, "No domains.");
+                let domains = api.get("/v1/domains")?["domains"].take();
+                print_table(&domains, &columns, "No domains.")?;
+                return print_https_records(&domains);
             }
             Action::Get { host } => return print_record(&api.get(&path(&host))?, as_json),
             Action::Add(settings) => {

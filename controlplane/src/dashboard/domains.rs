@@ -16,6 +16,7 @@ struct Domains {
 struct Domain {
     host: String,
     default: bool,
+    https_record: Option<String>,
     root_url: Option<String>,
     not_found_url: Option<String>,
     expired_url: Option<String>,
@@ -60,6 +61,9 @@ fn card(domain: &Domain, is_open: bool) -> Markup {
                 }
                 (alert())
                 button.primary { "Save" }
+            }
+            @if let Some(record) = &domain.https_record {
+                label { "If visitors reach the edges directly, this DNS record lets their first visit use HTTP/3" input readonly value=(record); }
             }
             @if !domain.default { div.aside { (action("Delete", &format!("DELETE {route}"), "Deleted.", Some("Delete this domain? That works only while it has no links."))) } }
         }

@@ -130,6 +130,15 @@ impl Site {
         format!("{}://{}{port}/{}", self.base_url.scheme(), self.host_of(domain), utf8_percent_encode(code, PATH))
     }
 
+    /// The DNS record (RFC 9460) that lets a browser use HTTP/3 for its first visit. `None` unless links use HTTPS and a name.
+    pub fn https_record(&self, host: &str) -> Option<String> {
+        let has_name = matches!(url::Host::parse(host), Ok(url::Host::Domain(_)));
+        (has_name && self.base_url.scheme() == "https").then(|| match self.base_url.port() {
+            None => format!("{host}. 3600 IN HTTPS 1 . alpn=\"h3,h2\""),
+            Some(port) => format!("_{port}._https.{host}. 3600 IN HTTPS 1 {host}. alpn=\"h3,h2\""),
+        })
+    }
+
     /// A registered domain wins over a default one that has come to have its host, as it does on the edges.
     fn find(&self, name: &str) -> Option<Domain> {
         let url = Url::parse(&format!("http://{name}")).ok()?;

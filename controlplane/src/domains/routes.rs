@@ -32,6 +32,8 @@ struct DomainView {
     host: String,
     /// It is the host of `--base-url`, and takes the requests for every host that is no domain.
     default: bool,
+    /// The DNS record that lets a browser use HTTP/3 for its first visit. It is null unless `--base-url` has HTTPS.
+    https_record: Option<String>,
     root_url: Option<String>,
     not_found_url: Option<String>,
     expired_url: Option<String>,
@@ -47,11 +49,12 @@ struct DomainList {
     domains: Vec<DomainView>,
 }
 
-impl From<Domain> for DomainView {
-    fn from(domain: Domain) -> Self {
+impl DomainView {
+    fn new(app: &App, domain: Domain) -> Self {
         let parsed = |text: Option<String>| serde_json::from_str(&text?).ok();
         Self {
             default: domain.id == DomainId::DEFAULT.0,
+            https_record: app.site.https_record(&domain.host),
             host: domain.host,
             root_url: domain.root_url,
             not_found_url: domain.not_found_url,
@@ -78,19 +81,21 @@ async fn add_domain(
 ) -> Result<Response, Problem> {
     caller.require_admin()?;
     let (domain, position) = add(&app, body?.0).await?;
-    Ok((StatusCode::CREATED, app.fleet.receipt(position).await?, Json(DomainView::from(domain))).into_response())
+    Ok((StatusCode::CREATED, app.fleet.receipt(position).await?, Json(DomainView::new(&app, domain))).into_response())
 }
 
 /// List the domains
 #[utoipa::path(get, path = "/v1/domains", tag = "domains", responses((status = 200, description = "The default one first.", body = DomainList)))]
 async fn list_domains(State(app): State<App>, _: Caller) -> Json<DomainList> {
-    Json(DomainList { domains: app.site.current().domains.iter().cloned().map(Into::into).collect() })
+    Json(DomainList {
+        domains: app.site.current().domains.iter().map(|domain| DomainView::new(&app, domain.clone())).collect(),
+    })
 }
 
 /// Get a domain
 #[utoipa::path(get, path = "/v1/domains/{host}", tag = "domains", params(("host" = String, Path)), responses((status = 200, description = "The domain.", body = DomainView)))]
 async fn get_domain(State(app): State<App>, _: Caller, PathText(host): PathText) -> Result<Json<DomainView>, Problem> {
-    Ok(Json(named(&app, &host)?.into()))
+    Ok(Json(DomainView::new(&app, named(&app, &host)?)))
 }
 
 /// Edit a domain (admin)
@@ -113,7 +118,7 @@ async fn edit_domain(
     input.apply(&app, &mut domain).await?;
     let position = store(&app, domain.id, Some(&domain)).await?;
     drop(turn);
-    Ok((app.fleet.receipt(position).await?, Json(DomainView::from(domain))).into_response())
+    Ok((app.fleet.receipt(position).await?, Json(DomainView::new(&app, domain))).into_response())
 }
 
 /// Delete a domain (admin)
