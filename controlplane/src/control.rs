@@ -18,7 +18,7 @@ use crate::background::{repeat, repeat_alone};
 use crate::codes::{AllocationError, Allocator, EtcdLeases, Leases};
 use crate::domains::Site;
 use crate::engines::{Address, Engines, Monitor, Objects, Standby, answer_when_replicated};
-use crate::feed::{self, Fleet, Publisher, PublisherSettings, Shelf};
+use crate::feed::{self, Fleet, Publisher, PublisherSettings, Shelf, TicketKeys};
 use crate::http::{self, HandedOver, HttpServer, Monitored, Problem, Tls};
 use crate::keys::Keyring;
 use crate::limits::{BATCH_BODY_BYTES, BATCHES, IMPORTS, QUEUE_TIMEOUT, REPORTS_PER_MINUTE};
@@ -86,6 +86,7 @@ pub(crate) struct Parts {
     pub visitor_key: carom_wire::VisitorKey,
     pub edge_token: TokenHash,
     pub fleet: Arc<Fleet>,
+    pub ticket_keys: TicketKeys,
     pub publisher: Arc<Publisher>,
     pub directory: PathBuf,
     pub members_may_import: bool,
@@ -207,6 +208,7 @@ impl Control {
             keyring: Keyring::new(&settings.admin_key),
             oidc: settings.oidc.map(Oidc::new),
             edge_token: hash_token(settings.edge_token.as_bytes()),
+            ticket_keys: TicketKeys::default(),
             fleet: Arc::new(Fleet::new(store.clone(), settings.has_predecessor, metrics.clone())),
             batches: Semaphore::new(BATCHES),
             replies: http::Replies::new(&directory),
@@ -226,6 +228,9 @@ impl Control {
         // Another process may change them.
         repeat(&app, "reading the domains", Duration::from_secs(1), async |app| {
             app.site.refresh(&*app.store).await.map(|()| false)
+        });
+        repeat(&app, "rotating ticket keys", TicketKeys::PERIOD, async |app| {
+            app.ticket_keys.refresh(&*app.store, jiff::Timestamp::now()).await.map(|()| false)
         });
         webhooks::start(&app, settings.webhooks.purge).await.map_err(in_store)?;
         repeat_alone(&app, "indexing words", Duration::from_secs(1), async |app| {

@@ -11,13 +11,16 @@ use parking_lot::Mutex;
 
 use crate::clicks::{self, Batcher, ClickLog, Outlet, RingWriter, Sender, Shipper, SpoolWriter};
 use crate::client::{GeoWatch, Ranges};
-use crate::clock::Uptime;
+use crate::clock::{Clock, Uptime};
 use crate::cores::{self, Doorbell, Listener, Listeners, Parts, Secure};
-use crate::feed::{self, Courier, FileWatch, Follower, Identity, Lanes, Misses, Replica, Resolver, Signal, Uplink};
+use crate::feed::{
+    self, Courier, FileWatch, FleetTicketKeys, Follower, Identity, Lanes, Misses, Replica, Resolver, Signal, Uplink,
+};
 use crate::limits::{CONTROL_TIMEOUT, FEED_WAIT, RESERVED_DESCRIPTORS, TICK};
 use crate::links::Links;
 use crate::metrics::Metrics;
 use crate::responder::{Policy, Responder};
+use crate::tls::Configs;
 use crate::worker::Worker;
 use crate::{Certificates, ClickLogSettings, ControlSettings, Error, Position, Settings, Source};
 
@@ -100,10 +103,13 @@ impl Edge {
             }
         }
         let (links, metrics, doorbells) = (edge.links.clone(), edge.metrics.clone(), edge.doorbells.clone());
+        let unix_seconds = || Clock::synchronised().now().unix_ms / 1000;
+        links.ticket_keys.rotate(unix_seconds());
         Worker::spawn("ticker", edge.stop.clone(), move |stop| {
             while !stop.wait(TICK) {
                 metrics.collect_latencies(Uptime::read());
                 links.free_retired();
+                links.ticket_keys.rotate(unix_seconds());
                 doorbells.iter().for_each(|doorbell| doorbell.ring());
             }
         })?;
@@ -142,6 +148,7 @@ impl Edge {
             directory: directory.clone(),
             replica: feed.replica.clone(),
             uplink: uplink.clone(),
+            ticket_keys: FleetTicketKeys::load(directory, self.links.ticket_keys.clone()),
             metrics: metrics.clone(),
             predecessor: control.predecessor.clone(),
             released: feed.released.clone(),
@@ -205,11 +212,19 @@ impl Edge {
     pub fn serve(&self, listeners: Listeners) -> Result<String, Error> {
         let threads = self.settings.threads;
         let max_connections = self.connection_limit().div_ceil(threads);
-        let config = (!listeners.secure.is_empty())
-            .then(|| self.links.certificates.server_config(&["h2", "http/1.1", "http/1.0"]));
-        let secure = config.transpose()?.map(|config| Secure { config, admin: self.settings.tls.admin.clone() });
+        let (certificates, tickets) = (&self.links.certificates, &self.links.ticket_keys);
+        let configs = (!listeners.secure.is_empty())
+            .then(|| Configs::new(certificates, tickets, &["h2", "http/1.1", "http/1.0"]));
+        let secure = configs
+            .transpose()?
+            .map(|configs| Secure { configs: Arc::new(configs), admin: self.settings.tls.admin.clone() });
         #[cfg(feature = "http3")]
-        let (quic, shared) = (listeners.quic.map(Arc::new), Arc::new(crate::http3::Shared::new(self.certificates())?));
+        let (shared, quic) = {
+            let lasting = listeners.quic.as_ref().map(|quic| self.lasting_secret(quic)).unwrap_or_default();
+            let shared =
+                crate::http3::Shared::new(certificates.clone(), tickets.clone(), &lasting, std::process::id())?;
+            (Arc::new(shared), listeners.quic.map(Arc::new))
+        };
         let mut description = String::new();
         for (index, (chime, clicks)) in self.unstarted.lock().drain(..).enumerate() {
             let mut own = Vec::new();
@@ -243,6 +258,20 @@ impl Edge {
             self.cores.lock().push(thread);
         }
         Ok(description)
+    }
+
+    /// A secret that is the same after a restart, and differs on every other edge. An edge that could work out another's
+    /// stateless resets could be made to end that one's connections (RFC 9000, section 21.11).
+    #[cfg(feature = "http3")]
+    fn lasting_secret(&self, quic: &crate::QuicSockets) -> Vec<u8> {
+        let read = |path: &std::path::Path| std::fs::read(path).unwrap_or_default();
+        let secret = match &self.settings.source {
+            Source::Control(control) => control.token.clone().into_bytes(),
+            Source::File { .. } => self.settings.tls.files.iter().flat_map(|(_, key)| read(key)).collect(),
+        };
+        let address = quic.sockets.first().and_then(|socket| socket.local_addr().ok());
+        let place = format!("{:?} {address:?} {:?}", self.name(), rustix::system::uname().nodename());
+        [secret, read("/proc/sys/kernel/random/boot_id".as_ref()), place.into_bytes()].concat()
     }
 
     fn connection_limit(&self) -> usize {

@@ -40,6 +40,11 @@ pub const CREDIT_PER_SECOND: u64 = 10;
 pub const CREDIT_PER_REPLY: u64 = 3;
 pub const RESET_PRICE: u64 = 8;
 
+/// The fields of an HTTP/3 request, decoded. It is a little over [`HEAD_BYTES`], so that a list that is just too long is
+/// told so. Beyond it, the connection ends.
+#[cfg(feature = "http3")]
+pub const QUIC_FIELDS_BYTES: usize = HEAD_BYTES + 4096;
+
 /// Requests on one HTTP/3 connection, after which the client is asked to make a new one: quiche remembers every stream.
 #[cfg(feature = "http3")]
 pub const QUIC_REQUESTS: u64 = 10_000;
@@ -51,9 +56,31 @@ pub const QUIC_ABANDONED: u64 = 64;
 #[cfg(feature = "http3")]
 pub const QUIC_PARTIAL_HEADS: usize = 32;
 
-/// With this many unfinished QUIC handshakes on a core, a new client must first prove its address with a Retry.
+/// Unfinished QUIC handshakes on a core, at about 50 KiB each, beyond as many as were finished in the last second or so.
+/// Further clients wait for a place, or must first prove their address with a Retry if handshakes are being abandoned.
 #[cfg(feature = "http3")]
-pub const QUIC_HANDSHAKES: usize = 64;
+pub const QUIC_HANDSHAKES: usize = 192;
+
+/// Packets of new QUIC clients that may wait for their turn on a core, 11 MiB at most. Further clients get a Retry.
+#[cfg(feature = "http3")]
+pub const QUIC_WAITING_PACKETS: usize = 8192;
+
+/// Stateless resets that a core sends in one tick.
+#[cfg(feature = "http3")]
+pub const QUIC_RESETS: u32 = 1024;
+
+/// What handshakes may take of one of a core's rounds: at least, and at most when the rest of the round took as long.
+pub const HANDSHAKE_SHARE: (Duration, Duration) = (Duration::from_micros(500), Duration::from_millis(4));
+
+/// Certificate chains that one thread keeps compressed, at 2 to 4 KiB each. With this many, it starts afresh.
+pub const COMPRESSED_CHAINS: usize = 2048;
+
+/// At `--max-connections`, a connection that has kept the edge waiting for this long makes way for a newcomer.
+pub const STALLED_AFTER: Duration = Duration::from_secs(1);
+
+/// The same when one address keeps it waiting on an eighth of the connections, and on at least this many.
+pub const CROWD_CONNECTIONS: usize = 16;
+pub const CROWD_STALLED_AFTER: Duration = Duration::from_millis(100);
 
 /// How many reads a connection, or accepts a listener, may have in a row before the rest of its core gets a turn.
 pub const TURNS: u32 = 16;

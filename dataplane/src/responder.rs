@@ -12,7 +12,7 @@ use carom_snapshot::Hint;
 use carom_wire::Petition;
 use ipnet::IpNet;
 
-use crate::clicks::RingWriter;
+use crate::clicks::{HeldClicks, RingWriter};
 use crate::client::MissLimit;
 use crate::clock::Now;
 use crate::decide::{Decider, Decision, Heard, Knowledge, Method, Need, Page, Reply, Request};
@@ -72,6 +72,8 @@ pub struct Responder {
     /// What the last decision needs to have asked.
     pub petition: Option<Ticket>,
     pub glimpses: Glimpses,
+    /// The requests that are being answered came as early data, and may be replays.
+    pub is_early: bool,
     links: Arc<Links>,
     /// This core's own reference, so that reading the generation changes no shared count.
     generation: arc_swap::Cache<Current, Option<Arc<Generation>>>,
@@ -102,6 +104,7 @@ impl Responder {
             control: None,
             petition: None,
             glimpses: Glimpses::default(),
+            is_early: false,
             site: arc_swap::Cache::new(links.site.clone()),
             links,
             generation,
@@ -140,10 +143,7 @@ impl Responder {
         match reply {
             Reply::Redirect { destination, .. } if request.method != Method::Head => {
                 if let Some(clicks) = &mut self.clicks {
-                    self.metrics.clicks_served.increment();
-                    if !clicks.push(self.decider.key(), destination, request, now.unix_ms) {
-                        self.metrics.clicks_dropped.increment();
-                    }
+                    clicks.push(self.decider.key(), destination, request, now.unix_ms, &self.metrics);
                 }
             }
             Reply::Page(Page::NotFound)
@@ -152,7 +152,7 @@ impl Responder {
                 reply = Reply::Page(Page::TooManyMisses);
             }
             Reply::Page(Page::NotFound) if !request.path.is_empty() => {
-                self.clicks.iter_mut().for_each(|clicks| clicks.push_unknown(request, now.unix_ms));
+                self.clicks.iter_mut().for_each(|clicks| clicks.push_unknown(request, now.unix_ms, &self.metrics));
             }
             _ => {}
         }
@@ -165,6 +165,25 @@ impl Responder {
         }
         self.metrics.count_reply(reply.status());
         Decision::Reply(reply)
+    }
+
+    /// Has `serve` answer requests that came as early data. Their clicks go to `held`.
+    #[cfg_attr(not(feature = "http3"), expect(dead_code))]
+    pub fn early<T>(&mut self, held: &mut HeldClicks, serve: impl FnOnce(&mut Self) -> T) -> T {
+        self.clicks.iter_mut().for_each(|clicks| clicks.held = Some(std::mem::take(held)));
+        self.is_early = true;
+        let result = serve(self);
+        self.is_early = false;
+        *held = self.clicks.as_mut().and_then(|clicks| clicks.held.take()).unwrap_or_default();
+        result
+    }
+
+    /// Counts clicks that were held until their handshake was complete.
+    #[cfg_attr(not(feature = "http3"), expect(dead_code))]
+    pub fn release(&mut self, held: HeldClicks) {
+        if let Some(clicks) = &mut self.clicks {
+            clicks.release(held, &self.metrics);
+        }
     }
 
     /// Keeps what a petition needs of the request, which is gone by the time that it is asked.

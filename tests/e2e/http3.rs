@@ -12,7 +12,7 @@ const NO_ERROR: u64 = 0x100;
 const EXCESSIVE_LOAD: u64 = 0x107;
 
 #[test]
-fn a_connection_outlives_changes_of_its_address_and_resumes_on_any_core_without_early_data() {
+fn a_connection_outlives_changes_of_its_address_and_resumes_on_any_core() {
     let (secure, _files) = secure_options();
     let server = Carom::serve(&secure);
     server.alias("a");
@@ -23,7 +23,7 @@ fn a_connection_outlives_changes_of_its_address_and_resumes_on_any_core_without_
             client.quic.set_session(&session).unwrap();
         }
         client.flush();
-        assert!(!client.quic.is_in_early_data());
+        assert_eq!(client.quic.is_in_early_data(), connection > 0);
         let mut client = client.finish();
         assert_eq!((client.ask("GET /a", &[], b"").status, client.quic.is_resumed()), (302, connection > 0));
         for _ in 0..2 {
@@ -145,4 +145,36 @@ fn a_reply_that_is_cancelled_on_its_way_gives_its_stream_back() {
     }
     client.until(|client| client.quic.peer_streams_left_bidi() > 0);
     assert_eq!(client.ask("GET /a", &[], b"").status, 302);
+}
+
+#[test]
+fn a_client_that_breaks_the_rules_of_frames_and_streams_is_told_which() {
+    let (secure, _files) = secure_options();
+    let edge = Carom::standalone("code,url\na,example.org\n", &secure);
+    const SETTINGS: &[u8] = b"\0\x04\0";
+    /// A stream's id, its bytes, and whether it ends with them.
+    type Sent = (u64, &'static [u8], bool);
+    let table: [(&[Sent], u64); 13] = [
+        (&[(2, b"\0\x07\x01\0", false)], 0x10a),
+        (&[(2, b"\0\x04\0\x04\0", false)], 0x105),
+        (&[(2, b"\0\x04\0\0\x01a", false)], 0x105),
+        (&[(2, b"\0\x04\x02\x02\0", false)], 0x109),
+        (&[(2, b"\0\x04\x01\x06", false)], 0x106),
+        (&[(2, SETTINGS, true)], 0x104),
+        (&[(2, SETTINGS, false), (6, SETTINGS, false)], 0x103),
+        (&[(2, b"\x01", false)], 0x103),
+        (&[(2, b"\x02\x3f\x01", false)], 0x201),
+        (&[(0, b"\0\x01a", false)], 0x105),
+        (&[(0, b"\x06\0", false)], 0x105),
+        (&[(0, b"\x01\x05\0\0", true)], 0x106),
+        // A stream and a frame of unknown types are passed over, so it gets as far as the dynamic table.
+        (&[(2, b"\x21junk", true), (0, b"\x21\x01?\x01\x03\0\0\x80", true)], 0x200),
+    ];
+    let mut config = Client::config();
+    for (streams, code) in table {
+        let mut client = Client::begin_with(edge.tls_address(), &mut config);
+        client.until(|client| client.quic.is_established());
+        streams.iter().for_each(|&(id, bytes, ends)| _ = client.quic.stream_send(id, bytes, ends).unwrap());
+        assert_eq!(client.close_code(|_| {}), code, "{streams:x?}");
+    }
 }

@@ -13,6 +13,9 @@ mod costs;
 mod dashboard;
 mod domains;
 mod durability;
+#[cfg(feature = "http3")]
+mod early_data;
+mod first_visits;
 mod fleet;
 mod gates;
 mod hot_set;

@@ -235,9 +235,7 @@ asyncio.run(main())
     let report = Output::of(&mut tool("gtlsclient", &moving)).expect(0);
     assert!(report.stderr.contains(&format!("[location: {target}]")), "{}", report.stderr);
 
-    let cache = std::env::var("XDG_CACHE_HOME").unwrap_or(format!("{}/.cache", std::env::var("HOME").unwrap()));
-    let mut python = tool("python3", &["-c", AIOQUIC, &port]);
-    assert_eq!(run_tool(python.env("PYTHONPATH", format!("{cache}/carom/python")).current_dir(&files)).trim(), target);
+    assert_eq!(run_tool(python(AIOQUIC).arg(&port).current_dir(&files)).trim(), target);
 
     let pin = "openssl pkey -in site.key -pubout -outform der | openssl dgst -sha256 -binary | base64";
     let pin = run_tool(tool("sh", &["-c", pin]).current_dir(&files));

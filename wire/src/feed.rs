@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::{Site, SiteIndex};
+use crate::{Site, SiteIndex, TicketKeyList};
 
 /// The most keys that one request may look up.
 pub const MAX_LOOKUP_KEYS: usize = 1024;
@@ -44,6 +44,9 @@ pub struct FeedRequest {
     /// The digests of the site items that the edge lacks.
     #[prost(fixed64, repeated, tag = "9")]
     pub wanted_items: Vec<u64>,
+    /// The [`TicketKeyList::id`] that the edge has, or zero. Barriers leave it out.
+    #[prost(fixed64, optional, tag = "10")]
+    pub ticket_keys: Option<u64>,
 }
 
 /// Names one commit of the store, and with it all the changes before.
@@ -132,6 +135,9 @@ pub struct FeedReply {
     /// As many of the request's `wanted_items` as fit its budget.
     #[prost(bytes = "bytes", repeated, tag = "12")]
     pub site_items: Vec<Bytes>,
+    /// If they are not the ones that the edge has.
+    #[prost(message, optional, tag = "13")]
+    pub ticket_keys: Option<TicketKeyList>,
 }
 
 /// One change: the whole new value under a key.

@@ -11,6 +11,7 @@ mod feed;
 mod forwarded;
 mod petition;
 mod site;
+mod tickets;
 mod visitor;
 
 pub use click_log::{CLICK_LOG_VERSION, LoggedClick};
@@ -23,6 +24,7 @@ pub use forwarded::forwarded_client;
 pub use petition::{MAX_PETITIONS, Petition, Petitions, REPEAT_WINDOW, Ruling, Verdict, Verdicts};
 pub use prost::Message;
 pub use site::{Certificate, Challenge, Domain, ItemizedSite, Site, SiteIndex, item_digest};
+pub use tickets::{TICKET_KEY_PERIOD, TICKET_LIFETIME, TicketKey, TicketKeyList};
 pub use visitor::{VisitorKey, as_ipv6, referrer_host};
 
 /// Raised only for a change that a peer of the previous version would misread.

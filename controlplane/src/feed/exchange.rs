@@ -112,7 +112,10 @@ async fn read_unless_rewound(app: &App, request: &FeedRequest) -> Result<Option<
 fn reply_head(app: &App, request: &FeedRequest, log: Log, needs_snapshot: bool) -> FeedReply {
     let (snapshot, snapshot_url) = app.publisher.offer(log, needs_snapshot).unzip();
     let is_new = request.report.as_ref().zip(snapshot).is_some_and(|(report, offer)| report.snapshot_id != offer.id);
+    let keys = Some(app.ticket_keys.current())
+        .filter(|keys| keys.id != 0 && request.ticket_keys.is_some_and(|id| id != keys.id));
     FeedReply {
+        ticket_keys: keys.as_deref().cloned(),
         origin: app.origin,
         epoch: log.head.epoch,
         head: log.head.sequence,

@@ -10,7 +10,7 @@ mod tally;
 
 pub use batcher::Batcher;
 pub use log::ClickLog;
-pub use ring::{RingReader, RingWriter, ring};
+pub use ring::{HeldClicks, RingReader, RingWriter, ring};
 pub use sender::Sender;
 pub use shipper::{Outlet, Shipper};
 #[cfg(feature = "fuzz")]

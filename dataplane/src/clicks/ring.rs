@@ -7,10 +7,12 @@ use ringbuf::{HeapCons, HeapProd, HeapRb};
 use crate::client::Country;
 use crate::decide::Request;
 use crate::limits::{AGENT_BYTES, CLICK_RING_BYTES, REFERRER_BYTES, UNKNOWN_PATH_BYTES};
+use crate::metrics::CoreMetrics;
 
 /// Time (8 bytes), address (16), three lengths (2 each), country (2), flags and destination (2). Key, agent and
 /// referrer follow.
 const FIXED_BYTES: usize = 35;
+const FLAGS_AT: usize = 32;
 
 const PREFETCH: u8 = 1;
 const UNKNOWN: u8 = 2;
@@ -21,7 +23,14 @@ const READ_BYTES: usize = 32 * 1024;
 pub struct RingWriter {
     producer: HeapProd<u8>,
     record: Vec<u8>,
+    /// While this is set, records go here and not into the ring.
+    pub held: Option<HeldClicks>,
 }
+
+/// The clicks of requests that came as early data. Anyone who has recorded such a request can send it again, so they
+/// count only once their handshake is complete, which a replay cannot bring about.
+#[derive(Default)]
+pub struct HeldClicks(Vec<Vec<u8>>);
 
 pub struct RingReader {
     consumer: HeapCons<u8>,
@@ -48,28 +57,51 @@ pub fn ring() -> (RingWriter, RingReader) {
     while producer.push_slice(&[0; 4096]) > 0 {}
     consumer.clear();
     (
-        RingWriter { producer, record: Vec::with_capacity(4096) },
+        RingWriter { producer, record: Vec::with_capacity(4096), held: None },
         RingReader { consumer, buffer: vec![0; READ_BYTES].into() },
     )
 }
 
 impl RingWriter {
-    /// False if the ring is full.
     #[inline]
-    pub fn push(&mut self, key: Key<'_>, destination: u16, request: &Request<'_>, time_ms: i64) -> bool {
-        self.write(key.as_bytes(), request, time_ms, request.prefetch.into(), destination)
+    pub fn push(&mut self, key: Key<'_>, destination: u16, request: &Request<'_>, time_ms: i64, metrics: &CoreMetrics) {
+        self.write(key.as_bytes(), request, time_ms, request.prefetch.into(), destination);
+        self.hand_in(metrics);
+    }
+
+    pub fn release(&mut self, held: HeldClicks, metrics: &CoreMetrics) {
+        for record in held.0 {
+            self.record.clone_from(&record);
+            self.hand_in(metrics);
+        }
+    }
+
+    /// Puts the record that was last written into the ring. A click that finds no room there is counted as dropped.
+    #[inline]
+    fn hand_in(&mut self, metrics: &CoreMetrics) {
+        if let Some(held) = &mut self.held {
+            return held.0.push(self.record.clone());
+        }
+        let fits = self.producer.vacant_len() >= self.record.len() && self.producer.push_slice(&self.record) > 0;
+        if self.record[FLAGS_AT] & UNKNOWN == 0 {
+            metrics.clicks_served.increment();
+            if !fits {
+                metrics.clicks_dropped.increment();
+            }
+        }
     }
 
     /// Notes a 404. It gets only the first half of the ring, so that a scanner displaces no click.
-    pub fn push_unknown(&mut self, request: &Request<'_>, time_ms: i64) {
+    pub fn push_unknown(&mut self, request: &Request<'_>, time_ms: i64, metrics: &CoreMetrics) {
         if self.producer.vacant_len() > CLICK_RING_BYTES / 2 {
             let path = &request.path[..request.path.len().min(UNKNOWN_PATH_BYTES)];
             self.write(path, &Request { user_agent: &[], referrer: &[], ..*request }, time_ms, UNKNOWN, 0);
+            self.hand_in(metrics);
         }
     }
 
     #[inline]
-    fn write(&mut self, key: &[u8], request: &Request<'_>, time_ms: i64, flags: u8, destination: u16) -> bool {
+    fn write(&mut self, key: &[u8], request: &Request<'_>, time_ms: i64, flags: u8, destination: u16) {
         let agent = &request.user_agent[..request.user_agent.len().min(AGENT_BYTES)];
         let referrer = &request.referrer[..request.referrer.len().min(REFERRER_BYTES)];
         let mut fixed = [0; FIXED_BYTES];
@@ -79,7 +111,7 @@ impl RingWriter {
         fixed[26..28].copy_from_slice(&(agent.len() as u16).to_le_bytes());
         fixed[28..30].copy_from_slice(&(referrer.len() as u16).to_le_bytes());
         fixed[30..32].copy_from_slice(&request.country);
-        fixed[32] = flags;
+        fixed[FLAGS_AT] = flags;
         fixed[33..].copy_from_slice(&destination.to_le_bytes());
 
         self.record.clear();
@@ -87,7 +119,6 @@ impl RingWriter {
         for text in [key, agent, referrer] {
             self.record.extend_from_slice(text);
         }
-        self.producer.vacant_len() >= self.record.len() && self.producer.push_slice(&self.record) > 0
     }
 }
 
@@ -116,8 +147,8 @@ fn parse(bytes: &[u8]) -> Option<(RawClick<'_>, &[u8])> {
         referrer: text(28)?,
         country: [fixed[30], fixed[31]],
         destination: u16::from_le_bytes([fixed[33], fixed[34]]),
-        prefetch: fixed[32] & PREFETCH != 0,
-        is_unknown: fixed[32] & UNKNOWN != 0,
+        prefetch: fixed[FLAGS_AT] & PREFETCH != 0,
+        is_unknown: fixed[FLAGS_AT] & UNKNOWN != 0,
     };
     Some((click, rest))
 }

@@ -7,17 +7,19 @@ use monoio::net::TcpStream;
 
 use super::drive_http1::Ended;
 use super::socket::Socket;
+use super::timeouts::Phase;
 use super::{Core, Secure, drive_http1, drive_http2};
 use crate::client::{Peer, ProxyHeader, parse_proxy_header};
+use crate::clock::Uptime;
 use crate::http2::PREFACE;
-use crate::limits::INPUT_START_BYTES;
-use crate::tls::{Hello, Session, read_hello};
+use crate::limits::{INPUT_BYTES, INPUT_START_BYTES};
+use crate::tls::{Hello, Session};
 use crate::{http1, http2};
 
 /// The first line of the preface, which is no request of HTTP/1.1.
 const HTTP2_LINE_BYTES: usize = 16;
 
-/// A hello is read afresh each time that more of it has come. One that takes more reads than this is not the admin's.
+/// A hello is read afresh each time that more of it has come. One that takes more reads than this gets the defaults.
 const HELLO_READS: usize = 16;
 
 /// How far a connection without TLS has come.
@@ -34,7 +36,7 @@ pub enum Stage {
 
 pub fn start(core: &Rc<Core>, stream: TcpStream, address: IpAddr, secure: Option<Secure>) {
     let peer = Peer::new(address, secure.is_some(), &core.responder.borrow().policy);
-    let socket = Box::new(Socket::new(core.clone(), stream));
+    let socket = Box::new(Socket::new(core.clone(), stream, peer));
     match &mut *core.express.borrow_mut() {
         Some(express) if !peer.is_proxy && !peer.is_secure => express.admit(socket, peer, Stage::New),
         _ => drop(monoio::spawn(run(socket, peer, Stage::New, secure))),
@@ -111,27 +113,46 @@ async fn shake_hands(socket: &mut Socket, secure: Secure) -> Option<bool> {
     if socket.input[0].is_ascii_uppercase() {
         return refuse(socket, "this port speaks HTTPS").await;
     }
-    for admin in secure.admin.iter().cycle().take(HELLO_READS) {
-        match read_hello(&socket.input) {
-            Hello::Partial => socket.read().await.then_some(())?,
-            Hello::Whole(Some(host)) if host.eq_ignore_ascii_case(&admin.host) => {
-                (admin.take_over)(socket.duplicate().ok()?, std::mem::take(&mut socket.input));
+    let mut reads = 1;
+    let hello = loop {
+        match Hello::read(&socket.input) {
+            Some(hello) => break hello,
+            None if reads == HELLO_READS || socket.input.len() >= INPUT_BYTES => break Hello::default(),
+            None if socket.read().await => reads += 1,
+            None => {
+                socket.core.metrics.handshakes_failed.increment();
                 return None;
             }
-            Hello::Whole(_) => break,
         }
+    };
+    if let Some((admin, host)) = secure.admin.as_ref().zip(hello.host.as_ref())
+        && host.eq_ignore_ascii_case(admin.host.as_bytes())
+    {
+        (admin.take_over)(socket.duplicate().ok()?, std::mem::take(&mut socket.input));
+        return None;
     }
 
-    let received = std::mem::replace(&mut socket.input, Vec::with_capacity(INPUT_START_BYTES));
-    socket.tls = Some(Box::new(Session::new(secure.config, received)?));
-    while socket.tls.as_ref()?.is_handshaking() {
-        if !socket.read().await {
-            socket.core.metrics.handshakes_failed.increment();
-            socket.finish().await;
-            return None;
-        }
+    let (core, began) = (socket.core.clone(), socket.enter_keeping_time(Phase::Waiting));
+    let answer_hello = || {
+        let received = std::mem::replace(&mut socket.input, Vec::with_capacity(INPUT_START_BYTES));
+        let session = socket.tls.insert(Box::new(Session::new(secure.configs.for_hello(&hello), received)?));
+        Some(session.decrypt(&mut socket.input))
+    };
+    let queued_at = Uptime::read();
+    let mut is_open = core.handshakes.in_turn(&core.doorbell, answer_hello).await?;
+    // The wait in line is not the client's time.
+    socket.enter(Phase::Reading, began.after(Uptime::read().since(queued_at)));
+    while is_open && socket.tls.as_ref()?.is_handshaking() {
+        is_open = socket.read().await;
     }
-    Some(socket.tls.as_ref()?.speaks_http2())
+    if !is_open {
+        core.metrics.handshakes_failed.increment();
+        socket.finish().await;
+        return None;
+    }
+    let session = socket.tls.as_ref()?;
+    core.metrics.handshakes_resumed.add(session.is_resumed().into());
+    Some(session.speaks_http2())
 }
 
 async fn refuse<T>(socket: &mut Socket, cause: &str) -> Option<T> {

@@ -23,6 +23,9 @@ use crate::limits::TURNS;
 const BATCH: usize = 32;
 const DATAGRAM_BYTES: usize = 64 << 10;
 
+/// After this many full batches in a row, new clients get a turn although the socket is not empty.
+const FULL_BATCHES: usize = 32;
+
 /// One core's share of HTTP/3.
 pub struct Quic {
     pub index: usize,
@@ -40,12 +43,13 @@ struct Driver {
     address: SocketAddr,
     timer: OwnedFd,
     timer_set_for: Cell<Option<Instant>>,
+    is_behind: Cell<bool>,
     drain: Arc<OnceLock<Drain>>,
 }
 
 pub fn start(core: &Rc<Core>, quic: Quic, drain: Arc<OnceLock<Drain>>) -> io::Result<()> {
     let limits = Limits { connections: core.max_connections, idle: core.idle_timeout, request: core.request_timeout };
-    let endpoint = Endpoint::new(quic.shared.clone(), quic.index as u16, limits).map_err(io::Error::other)?;
+    let endpoint = Endpoint::new(quic.shared.clone(), quic.index as u16, limits)?;
     let (first, sockets) = (&quic.sockets.sockets[quic.index], quic.sockets.clone());
     let driver = Rc::new(Driver {
         core: core.clone(),
@@ -54,6 +58,7 @@ pub fn start(core: &Rc<Core>, quic: Quic, drain: Arc<OnceLock<Drain>>) -> io::Re
         address: first.local_addr()?,
         timer: timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)?,
         timer_set_for: Cell::new(None),
+        is_behind: Cell::new(false),
         drain,
         quic,
     });
@@ -76,6 +81,7 @@ impl Driver {
         watched: monoio::net::udp::UdpSocket,
     ) {
         let (mut memory, mut metas, mut in_a_row) = (vec![0; BATCH * DATAGRAM_BYTES], [RecvMeta::default(); BATCH], 0);
+        let mut full_batches = 0;
         // A successor reads the sockets from then on, and passes on what is ours.
         while !self.drain.get().is_some_and(|drain| drain.listeners_live_on) {
             let mut parts = memory.chunks_mut(DATAGRAM_BYTES);
@@ -87,14 +93,18 @@ impl Driver {
                     self.receive(packet, Path { peer: meta.addr, local });
                 }
             }
+            // What is still in the socket may be for an open connection, so new clients wait until it is empty.
+            full_batches = if count == BATCH { (full_batches + 1) % FULL_BATCHES } else { 0 };
+            self.is_behind.set(full_batches > 0);
             self.proceed();
             // On io_uring this wait lets the rest of the core run. On epoll, with a socket that is readable, it does not.
-            let _ = watched.readable(false).await;
+            let _ = if count == BATCH { watched.writable(false).await } else { watched.readable(false).await };
             in_a_row = (in_a_row + 1) % TURNS;
             if self.core.uses_epoll && (in_a_row == 0 || count == BATCH) {
                 self.core.take_turns().await;
             }
         }
+        self.is_behind.set(false);
     }
 
     async fn read_mailbox(self: Rc<Self>, mailbox: UnixDatagram, watched: monoio::net::udp::UdpSocket) {
@@ -143,7 +153,15 @@ impl Driver {
                     .receive(packet, path, &self.core.metrics, &mut |transmit| self.send(transmit));
             }
             Route::Core(core) => self.quic.sockets.mailboxes.get(usize::from(core)),
-            Route::Sibling(core) => self.quic.sockets.sibling_mailboxes.get(usize::from(core)),
+            Route::Sibling { process, core } => {
+                // A process of version 0.1 names itself at random, and so may seem to be gone. Its clients ignore the reset.
+                if !is_running(process) {
+                    self.endpoint
+                        .borrow_mut()
+                        .reset(packet, path, &self.core.metrics, &mut |transmit| self.send(transmit));
+                }
+                self.quic.sockets.sibling_mailboxes.get(usize::from(core))
+            }
         };
         // A packet that finds the mailbox full is lost, and sent again like any other.
         if let Some((mailbox, _)) = mailbox {
@@ -157,9 +175,21 @@ impl Driver {
     fn proceed(&self) {
         let (mut endpoint, arrived) = (self.endpoint.borrow_mut(), self.core.now());
         let send = &mut |transmit: &Transmit<'_>| self.send(transmit);
-        let replies =
-            endpoint.proceed(&mut self.core.responder.borrow_mut(), arrived, self.state.max_gso_segments(), send);
+        let (responder, segments) = (&mut *self.core.responder.borrow_mut(), self.state.max_gso_segments());
+        let replies = endpoint.proceed(responder, arrived, segments, send);
         self.core.record_latency(arrived.uptime, self.core.now().uptime, replies);
+        while endpoint.can_admit() {
+            if self.is_behind.get() || !self.core.handshakes.has_room() {
+                self.core.doorbell.ring();
+                break;
+            }
+            self.core.handshakes.charge(|| {
+                let began = self.core.now();
+                endpoint.admit_next(&self.core.metrics, send);
+                let replies = endpoint.proceed(responder, began, segments, send);
+                self.core.record_latency(began.uptime, self.core.now().uptime, replies);
+            });
+        }
         if let Some(due) = endpoint.next_timer().filter(|&due| self.timer_set_for.get().is_none_or(|set| due < set)) {
             // Zero would turn the timer off.
             let wait = due.saturating_duration_since(Instant::now()) + std::time::Duration::from_micros(200);
@@ -174,6 +204,11 @@ impl Driver {
     fn send(&self, transmit: &Transmit<'_>) {
         let _ = self.state.try_send((&self.quic.sockets.sockets[self.quic.index]).into(), transmit);
     }
+}
+
+fn is_running(process: u32) -> bool {
+    let pid = rustix::process::Pid::from_raw(process.cast_signed());
+    pid.is_some_and(|pid| rustix::process::test_kill_process(pid).is_ok())
 }
 
 /// The client's address and ours: each its family, 16 bytes and a port. This passes between releases in an upgrade.

@@ -8,6 +8,7 @@ mod drive_http2;
 #[cfg(feature = "http3")]
 mod drive_http3;
 mod express;
+mod handshakes;
 mod listen;
 mod ring;
 mod runtime;
@@ -31,6 +32,7 @@ use self::doorbell::Sleepers;
 #[cfg(feature = "http3")]
 pub use self::drive_http3::Quic;
 use self::express::Express;
+use self::handshakes::HandshakeShare;
 pub use self::listen::{Listeners, Mailbox, QuicSockets, bind, bind_quic};
 pub use self::runtime::spawn;
 use self::timeouts::Timeouts;
@@ -38,6 +40,7 @@ use crate::clock::{Clock, Now, Uptime};
 use crate::limits::TICK;
 use crate::metrics::{CoreMetrics, Latencies};
 use crate::responder::Responder;
+use crate::tls::Configs;
 use crate::{AdminHost, Drain};
 
 /// What a core is given. It is made before the core's thread, so that others can ring the core.
@@ -62,7 +65,7 @@ pub struct Listener {
 /// What a listener with TLS needs.
 #[derive(Clone)]
 pub struct Secure {
-    pub config: Arc<rustls::ServerConfig>,
+    pub configs: Arc<Configs>,
     pub admin: Option<Arc<AdminHost>>,
 }
 
@@ -76,6 +79,7 @@ struct Core {
     express: RefCell<Option<Express>>,
     clock: Cell<Clock>,
     sleepers: Sleepers,
+    handshakes: HandshakeShare,
     draining: Cell<bool>,
     /// An acceptor waits for a connection to end.
     full: Cell<bool>,
@@ -121,6 +125,7 @@ async fn serve(parts: Parts, uses_epoll: bool) -> std::io::Result<()> {
         express: RefCell::default(),
         clock: Cell::new(Clock::synchronised()),
         sleepers: Sleepers::default(),
+        handshakes: HandshakeShare::default(),
         draining: Cell::new(false),
         full: Cell::new(false),
         uses_epoll,
@@ -158,6 +163,7 @@ async fn serve(parts: Parts, uses_epoll: bool) -> std::io::Result<()> {
         core.sleepers.wake_all();
 
         let now = Uptime::read();
+        core.handshakes.begin_round(now);
         let mut idle_limit = None;
         if let Some(drain) = parts.drain.get() {
             let began = *drain_began.get_or_insert_with(|| {
@@ -178,7 +184,11 @@ async fn serve(parts: Parts, uses_epoll: bool) -> std::io::Result<()> {
             next_tick = now.after(TICK / 2);
             core.tick();
             let idle_limit = idle_limit.or(core.full.get().then_some(TICK));
-            let closed = core.timeouts.borrow_mut().sweep(now, idle_limit, core.idle_timeout, core.request_timeout);
+            let mut timeouts = core.timeouts.borrow_mut();
+            let mut closed = timeouts.sweep(now, idle_limit, core.idle_timeout, core.request_timeout);
+            if core.full.get() && closed < timeouts.len().div_ceil(8) as u64 {
+                closed += timeouts.make_way(now);
+            }
             core.metrics.connections_timed_out.add(closed);
         }
     }

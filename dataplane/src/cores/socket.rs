@@ -12,6 +12,7 @@ use monoio::net::TcpStream;
 
 use super::Core;
 use super::timeouts::Phase;
+use crate::client::Peer;
 use crate::clock::{Now, Uptime};
 use crate::limits::{INPUT_BYTES, INPUT_START_BYTES, LINGER, SHARED_BUFFER_BYTES, TURNS};
 use crate::tls::Session;
@@ -30,8 +31,9 @@ pub struct Socket {
 }
 
 impl Socket {
-    pub fn new(core: Rc<Core>, stream: TcpStream) -> Self {
-        let slot = core.timeouts.borrow_mut().add(stream.as_raw_fd(), Uptime::read());
+    pub fn new(core: Rc<Core>, stream: TcpStream, peer: Peer) -> Self {
+        let client = (!peer.is_proxy).then_some(peer.address);
+        let slot = core.timeouts.borrow_mut().add(stream.as_raw_fd(), client, Uptime::read());
         core.metrics.connections_accepted.increment();
         core.metrics.connections_open.increment();
         Self { core, stream, slot, tls: None, input: Vec::new(), output: Vec::new(), turns: 0, is_being_polled: false }
@@ -149,6 +151,13 @@ impl Socket {
     #[inline]
     pub fn enter(&self, phase: Phase, since: Uptime) {
         self.core.timeouts.borrow_mut().enter(self.slot, phase, since);
+    }
+
+    /// Gives the time at which the phase before began.
+    pub fn enter_keeping_time(&self, phase: Phase) -> Uptime {
+        let since = self.core.timeouts.borrow().since(self.slot);
+        self.enter(phase, since);
+        since
     }
 
     pub fn has_timed_out(&self) -> bool {

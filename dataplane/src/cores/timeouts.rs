@@ -2,13 +2,15 @@
 //!
 //! A request sets no timer. A sweep shuts down the sockets that have waited too long, which ends their pending I/O.
 
+use std::collections::HashMap;
+use std::net::IpAddr;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::time::Duration;
 
 use rustix::net::Shutdown;
 
 use crate::clock::Uptime;
-use crate::limits::LINGER;
+use crate::limits::{CROWD_CONNECTIONS, CROWD_STALLED_AFTER, LINGER, STALLED_AFTER};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
@@ -16,7 +18,7 @@ pub enum Phase {
     Reading,
     Idle,
     Writing,
-    /// For the control plane, which has a time limit of its own.
+    /// For the control plane, which has a time limit of its own, or for a turn at a handshake.
     Waiting,
     Lingering,
     /// For the connection to end. A TLS session may be stuck in a write of its own.
@@ -28,6 +30,21 @@ struct Watch {
     socket: RawFd,
     phase: Phase,
     since: Uptime,
+    /// Stands for the client's address, or its IPv6 /64. Zero for a trusted proxy, which speaks for many.
+    client: u32,
+}
+
+impl Watch {
+    fn shut_down(&mut self, direction: Shutdown, now: Uptime) {
+        #[allow(unsafe_code)]
+        // SAFETY: a connection removes its slot before it closes its socket, on this same thread.
+        let _ = rustix::net::shutdown(unsafe { BorrowedFd::borrow_raw(self.socket) }, direction);
+        (self.phase, self.since) = (Phase::TimedOut, now);
+    }
+
+    fn has_ended(&self) -> bool {
+        matches!(self.phase, Phase::Lingering | Phase::TimedOut)
+    }
 }
 
 #[derive(Default)]
@@ -38,12 +55,17 @@ pub struct Timeouts {
 
 impl Timeouts {
     /// The caller must [`remove`](Self::remove) the slot before it closes `socket`.
-    pub fn add(&mut self, socket: RawFd, now: Uptime) -> usize {
+    pub fn add(&mut self, socket: RawFd, client: Option<IpAddr>, now: Uptime) -> usize {
+        let client = match client.map(|address| address.to_canonical()) {
+            Some(IpAddr::V4(address)) => address.to_bits(),
+            Some(IpAddr::V6(address)) => xxhash_rust::xxh3::xxh3_64(&address.octets()[..8]) as u32,
+            None => 0,
+        };
         let slot = self.free.pop().unwrap_or_else(|| {
             self.watches.push(None);
             self.watches.len() - 1
         });
-        self.watches[slot] = Some(Watch { socket, phase: Phase::Reading, since: now });
+        self.watches[slot] = Some(Watch { socket, phase: Phase::Reading, since: now, client });
         slot
     }
 
@@ -75,6 +97,10 @@ impl Timeouts {
         }
     }
 
+    pub fn since(&self, slot: usize) -> Uptime {
+        self.watches[slot].map(|watch| watch.since).unwrap_or_default()
+    }
+
     pub fn has_timed_out(&self, slot: usize) -> bool {
         self.watches[slot].is_some_and(|watch| watch.phase == Phase::TimedOut)
     }
@@ -92,11 +118,33 @@ impl Timeouts {
                 Phase::Waiting => continue,
             };
             if now.since(watch.since) >= limit {
-                #[allow(unsafe_code)]
-                // SAFETY: a connection removes its slot before it closes its socket, on this same thread.
-                let _ = rustix::net::shutdown(unsafe { BorrowedFd::borrow_raw(watch.socket) }, direction);
-                ended += u64::from(!matches!(watch.phase, Phase::Lingering | Phase::TimedOut));
-                (watch.phase, watch.since) = (Phase::TimedOut, now);
+                ended += u64::from(!watch.has_ended());
+                watch.shut_down(direction, now);
+            }
+        }
+        ended
+    }
+
+    /// For a newcomer who finds no room: ends connections whose clients have stalled, and counts them.
+    ///
+    /// All go of an address that has many such. Of the others the oldest eighth go, as they may be mere slow visitors.
+    pub fn make_way(&mut self, now: Uptime) -> u64 {
+        let (crowd, mut by_client) = (CROWD_CONNECTIONS.max(self.len() / 8), HashMap::<u32, usize>::new());
+        let is_stalled = |watch: &&mut Watch| {
+            !matches!(watch.phase, Phase::Idle | Phase::Waiting) && now.since(watch.since) >= CROWD_STALLED_AFTER
+        };
+        let mut stalled: Vec<_> = self.watches.iter_mut().flatten().filter(is_stalled).collect();
+        stalled
+            .iter()
+            .filter(|watch| watch.client != 0)
+            .for_each(|watch| *by_client.entry(watch.client).or_default() += 1);
+        stalled.sort_unstable_by_key(|watch| watch.since);
+        let (most, mut ended) = (stalled.len().div_ceil(8), 0);
+        for (place, watch) in stalled.into_iter().enumerate() {
+            let is_of_crowd = by_client.get(&watch.client).is_some_and(|&count| count >= crowd);
+            if is_of_crowd || place < most && now.since(watch.since) >= STALLED_AFTER {
+                ended += u64::from(!watch.has_ended());
+                watch.shut_down(Shutdown::Both, now);
             }
         }
         ended

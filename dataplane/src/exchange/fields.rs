@@ -44,34 +44,41 @@ enum Role {
     None,
 }
 
+impl Role {
+    #[inline]
+    fn of(name: &[u8], policy: &Policy) -> Self {
+        match name {
+            b":method" => Self::Kept(Kept::Method),
+            b":scheme" => Self::Kept(Kept::Scheme),
+            b":path" => Self::Kept(Kept::Path),
+            b":authority" => Self::Kept(Kept::Authority),
+            b"host" => Self::Kept(Kept::Host),
+            b"user-agent" => Self::Kept(Kept::UserAgent),
+            b"referer" => Self::Kept(Kept::Referrer),
+            b"accept-language" => Self::Kept(Kept::AcceptLanguage),
+            b"content-length" => Self::Kept(Kept::ContentLength),
+            b"purpose" | b"sec-purpose" | b"x-purpose" | b"x-moz" => Self::Prefetch,
+            b"x-forwarded-for" => Self::Forwarded,
+            _ if policy.country_header.as_ref().is_some_and(|header| header.as_bytes() == name) => {
+                Self::Kept(Kept::Country)
+            }
+            _ => Self::None,
+        }
+    }
+}
+
 impl Judged {
     #[inline]
     pub fn of(name: &[u8], value: &[u8], policy: &Policy) -> Self {
         let is_pseudo = name.first() == Some(&b':');
-        let role = match name {
-            b":method" => Role::Kept(Kept::Method),
-            b":scheme" => Role::Kept(Kept::Scheme),
-            b":path" => Role::Kept(Kept::Path),
-            b":authority" => Role::Kept(Kept::Authority),
-            b"host" => Role::Kept(Kept::Host),
-            b"user-agent" => Role::Kept(Kept::UserAgent),
-            b"referer" => Role::Kept(Kept::Referrer),
-            b"accept-language" => Role::Kept(Kept::AcceptLanguage),
-            b"content-length" => Role::Kept(Kept::ContentLength),
-            b"purpose" | b"sec-purpose" | b"x-purpose" | b"x-moz" => Role::Prefetch,
-            b"x-forwarded-for" => Role::Forwarded,
-            _ if policy.country_header.as_ref().is_some_and(|header| header.as_bytes() == name) => {
-                Role::Kept(Kept::Country)
-            }
-            _ => Role::None,
-        };
+        let role = Role::of(name, policy);
         let is_allowed = match name {
             b"connection" | b"proxy-connection" | b"keep-alive" | b"transfer-encoding" | b"upgrade" => false,
             b"te" => value.eq_ignore_ascii_case(b"trailers"),
             _ if is_pseudo => !matches!(role, Role::None),
             _ => is_name(name),
         };
-        let size_bytes = u16::try_from(name.len() + value.len() + FIELD_OVERHEAD_BYTES).unwrap_or(u16::MAX);
+        let size_bytes = u16::try_from(Fields::measure(name, value)).unwrap_or(u16::MAX);
         Self { size_bytes, is_pseudo, is_malformed: !is_allowed || !is_value(value), role }
     }
 }
@@ -89,6 +96,19 @@ pub struct Fields {
 }
 
 impl Fields {
+    /// What a field counts towards the size of its list.
+    #[inline]
+    pub fn measure(name: &[u8], value: &[u8]) -> usize {
+        name.len() + value.len() + FIELD_OVERHEAD_BYTES
+    }
+
+    /// Whether the value of a field with this name can change the reply.
+    #[cfg(feature = "http3")]
+    #[inline]
+    pub fn reads_value_of(name: &[u8], policy: &Policy) -> bool {
+        name == b"te" || matches!(Role::of(name, policy), Role::Kept(_) | Role::Forwarded)
+    }
+
     #[inline]
     pub fn clear(&mut self) {
         self.text.clear();

@@ -7,7 +7,7 @@ pub use self::fields::{Fields, Judged};
 pub use self::response::describe;
 use crate::client::Peer;
 use crate::clock::Now;
-use crate::decide::{Decision, Page, Reply};
+use crate::decide::{Decision, Need, Page, Reply};
 use crate::limits::BODY_BYTES;
 use crate::responder::Responder;
 use crate::wait::Wait;
@@ -65,6 +65,8 @@ impl Exchange {
         while !self.wait.is_pending() {
             match responder.respond(&request, self.wait.heard(responder), now) {
                 Decision::Reply(reply) => return Some(reply),
+                // A replay must spend no visit, try no password and file no report, so these wait for the handshake.
+                Decision::Need(need) if responder.is_early && need != Need::Origin => return None,
                 Decision::Need(need) => self.wait.ask(need, responder),
             }
         }

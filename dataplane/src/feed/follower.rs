@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use super::download::{Downloaded, download};
 use super::journal::Journal;
 use super::replica::FeedError;
-use super::{Backoff, Identity, Predecessor, Replica, Signal, Uplink};
+use super::{Backoff, FleetTicketKeys, Identity, Predecessor, Replica, Signal, Uplink};
 use crate::Error;
 use crate::clock::Uptime;
 use crate::frames::rename_durably;
@@ -60,6 +60,7 @@ pub struct Follower {
     pub directory: PathBuf,
     pub replica: Arc<Mutex<Replica>>,
     pub uplink: Arc<Uplink>,
+    pub ticket_keys: FleetTicketKeys,
     pub metrics: Arc<Metrics>,
     pub predecessor: Arc<Predecessor>,
     /// While set, a successor owns the files and the name: this thread only applies changes in memory.
@@ -86,7 +87,7 @@ struct State {
 }
 
 impl Follower {
-    pub fn run(self, unverified: Option<Arc<Snapshot>>, stop: &Signal) {
+    pub fn run(mut self, unverified: Option<Arc<Snapshot>>, stop: &Signal) {
         let mut state = State {
             journal: Journal::new(&self.directory.join(JOURNAL_FILE)),
             journal_retry: None,
@@ -100,7 +101,8 @@ impl Follower {
         let mut last_failure = None;
         while !stop.is_raised() {
             // The first request after a start or a failure returns at once, to make the edge fresh.
-            let outcome = self.exchange(&mut state, self.metrics.feed_connected.get() == 1);
+            let may_wait = self.metrics.feed_connected.get() == 1;
+            let outcome = self.exchange(&mut state, may_wait);
             self.metrics.feed_connected.set(outcome.is_ok().into());
             match outcome {
                 Ok(()) => {
@@ -124,7 +126,7 @@ impl Follower {
         }
     }
 
-    fn exchange(&self, state: &mut State, may_wait: bool) -> Result<(), String> {
+    fn exchange(&mut self, state: &mut State, may_wait: bool) -> Result<(), String> {
         let report = self.tend_files(state);
         let mut request = self.replica.lock().request([], Uptime::default());
         let expects_more = state.downloading.is_some()
@@ -132,11 +134,11 @@ impl Follower {
                 && report.as_ref().is_some_and(|report| report.confirmed < request.applied);
         let wait = if expects_more { SHORT_WAIT } else { self.wait };
         request.wait_ms = if may_wait { wait.as_millis() as u32 } else { 0 };
-        request.report = report;
+        (request.report, request.ticket_keys) = (report, Some(self.ticket_keys.id));
 
         self.uplink.look_for_home();
         let asked_at = Uptime::read();
-        let reply = self.uplink.follow(&mut request).map_err(|error| {
+        let mut reply = self.uplink.follow(&mut request).map_err(|error| {
             if error.is_turned_away {
                 self.replica.lock().set_turned_away(true);
             }
@@ -144,6 +146,10 @@ impl Follower {
         })?;
         if request.report.is_some() {
             self.replica.lock().set_turned_away(false);
+        }
+        if let Some(list) = reply.ticket_keys.take() {
+            let _files = self.files.lock();
+            self.ticket_keys.take(list, !self.released.load(Ordering::SeqCst));
         }
         let applied = self.replica.lock().apply(&request, &reply, asked_at);
         if applied != Err(FeedError::OtherInstallation) {

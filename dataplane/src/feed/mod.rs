@@ -13,6 +13,7 @@ mod replica;
 mod simulation;
 mod site_items;
 mod throughput;
+mod ticket_keys;
 mod uplink;
 mod watch;
 
@@ -25,6 +26,7 @@ pub use misses::{Misses, Origin, Resolver};
 pub use pacing::{Backoff, Signal};
 pub use petitions::{Courier, Lanes, Ticket};
 pub use replica::Replica;
+pub use ticket_keys::FleetTicketKeys;
 pub use uplink::Uplink;
 pub use watch::FileWatch;
 

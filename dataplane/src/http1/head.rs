@@ -2,6 +2,9 @@
 //!
 //! Where the RFC lets a server either mend or refuse, this refuses: a proxy in front might mend differently.
 
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
 use memchr::{memchr, memchr2, memchr3};
 
 use super::scan::{PlainField, byte_set, find_control, find_token_end};
@@ -59,6 +62,13 @@ pub fn parse(input: &[u8]) -> Result<Head<'_>, Stop> {
 pub fn glimpse_path(input: &[u8]) -> Option<&[u8]> {
     let rest = input.strip_prefix(b"GET /")?;
     Some(&rest[..rest.iter().take(32).position(|&byte| byte == b' ' || byte == b'?')?])
+}
+
+/// The same for each of several requests that follow one another.
+#[inline]
+pub fn glimpse_pipelined_paths(input: &[u8]) -> impl Iterator<Item = &[u8]> {
+    static START: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new("GET /"));
+    START.find_iter(input).filter_map(|at| glimpse_path(&input[at..]))
 }
 
 /// The value of each field called `name`, which is in lower case, in a head that has been parsed.

@@ -16,6 +16,9 @@ use crate::decide::{Decision, Heard, Method, Need, Request};
 use crate::limits::OUTPUT_BYTES;
 use crate::responder::Responder;
 
+/// Pipelined requests whose look-ups are prefetched together.
+const FORESEEN_REQUESTS: u32 = 32;
+
 /// The state of one connection.
 pub struct Engine {
     peer: Peer,
@@ -84,6 +87,9 @@ impl Engine {
             step = self.answer(&mut rest, output, responder, heard, now);
             heard.verdict = None;
             replies += u32::from(output.len() > before_bytes);
+            if replies % FORESEEN_REQUESTS == 1 && !rest.is_empty() {
+                responder.foresee(head::glimpse_pipelined_paths(rest).take(FORESEEN_REQUESTS as usize));
+            }
         };
         Progress { consumed_bytes: input.len() - rest.len(), replies, next }
     }

@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use quiche::h3::WireErrorCode;
 use quiche::{ConnectionId, PathEvent, RecvInfo};
 
+use super::frames::Code;
 use super::ids::Ids;
-use super::requests::Requests;
+use super::requests::{Requests, Scratch};
 use super::{Limits, PACKET_BYTES, Path, Send, transmit};
+use crate::clicks::HeldClicks;
 use crate::client::Peer;
 use crate::clock::{Now, Uptime};
 use crate::responder::Responder;
@@ -24,28 +25,60 @@ pub struct Connection {
     pub ids: Vec<Vec<u8>>,
     pub timer: Option<Instant>,
     pub is_stirred: bool,
-    /// Empty during the handshake.
+    /// The client has had a Retry.
+    pub is_validated: bool,
+    /// Empty until the client may send requests, which with early data is before the handshake is complete.
     requests: Option<Requests>,
+    /// Empty once the handshake is complete.
+    early_clicks: Option<HeldClicks>,
+    /// The handshake has taken too long. quiche cannot close for itself while it may send no more to an unproved address.
+    is_given_up: bool,
     address: IpAddr,
     opened: Uptime,
 }
 
 impl Connection {
-    pub fn new(quic: quiche::Connection, ids: Vec<Vec<u8>>, address: IpAddr, now: Uptime) -> Self {
-        Self { quic, ids, timer: None, is_stirred: false, requests: None, address, opened: now }
+    pub fn new(quic: quiche::Connection, ids: Vec<Vec<u8>>, address: IpAddr, is_validated: bool, now: Uptime) -> Self {
+        let early_clicks = Some(HeldClicks::default());
+        Self {
+            quic,
+            ids,
+            timer: None,
+            is_stirred: false,
+            is_validated,
+            requests: None,
+            early_clicks,
+            is_given_up: false,
+            address,
+            opened: now,
+        }
     }
 
     pub fn is_handshaking(&self) -> bool {
-        self.requests.is_none()
+        self.early_clicks.is_some()
+    }
+
+    /// Whether the rest of the client's hello is yet to come, and with it the costly part of the handshake.
+    pub fn awaits_hello(&self) -> bool {
+        self.quic.peer_transport_params().is_none()
+    }
+
+    /// How long a client that has had no Retry has been at its handshake.
+    pub fn unproved_for(&self, now: Uptime) -> Option<Duration> {
+        (self.is_handshaking() && !self.is_validated).then(|| now.since(self.opened))
+    }
+
+    pub fn idle_for(&self, now: Uptime) -> Option<Duration> {
+        Some(now.since(self.requests.as_ref().filter(|_| !self.is_handshaking())?.idle_since()?))
     }
 
     pub fn needs_origin(&self) -> bool {
-        self.requests.as_ref().is_some_and(Requests::needs_origin)
+        self.requests.as_ref().is_some_and(|requests| requests.needs_origin(self.is_handshaking()))
     }
 
-    /// A closed connection is kept for a moment to absorb late packets, unless the process is waiting to end.
-    pub fn is_over(&self, draining: bool) -> bool {
-        self.quic.is_closed() || self.quic.is_draining() && (draining || self.is_handshaking())
+    /// A closed connection is not kept to absorb late packets. They get a stateless reset.
+    pub fn is_over(&self) -> bool {
+        self.is_given_up || self.quic.is_closed() || self.quic.is_draining()
     }
 
     /// quiche drops a packet that is damaged, and closes the connection for one that breaks the rules.
@@ -54,25 +87,25 @@ impl Connection {
         let _ = self.quic.recv(packet, RecvInfo { from: path.peer, to: path.local });
     }
 
-    /// Begins HTTP/3 once the handshake is done. If that fails, the connection closes.
-    pub fn establish(&mut self, config: &quiche::h3::Config, now: Uptime) -> bool {
-        match quiche::h3::Connection::with_transport(&mut self.quic, config) {
-            Ok(http) => self.requests = Some(Requests::new(http, now)),
-            Err(_) => self.close(WireErrorCode::StreamCreationError),
-        }
-        self.requests.is_some()
+    /// True the first time that it finds the handshake complete. The clicks of early requests count from then.
+    #[inline]
+    pub fn finish_handshake(&mut self, responder: &mut Responder) -> bool {
+        self.early_clicks.take_if(|_| self.quic.is_established()).map(|held| responder.release(held)).is_some()
     }
 
     /// Keeps the client supplied with ids, since it needs a fresh one to move to another address.
     #[inline]
     pub fn renew_ids(&mut self, ids: &Ids, slot: usize, by_id: &mut HashMap<Vec<u8>, usize>) {
         while let Some(retired) = self.quic.retired_scid_next() {
-            by_id.remove(retired.as_ref());
-            self.ids.retain(|id| id != retired.as_ref());
+            // The first id stays, as a late packet would get a stateless reset, which some clients obey even then.
+            if retired.as_ref() != self.ids[0] {
+                by_id.remove(retired.as_ref());
+                self.ids.retain(|id| id != retired.as_ref());
+            }
         }
         while !self.is_handshaking() && self.quic.scids_left() > 0 {
             let id = ids.generate();
-            if self.quic.new_scid(&ConnectionId::from_ref(&id), ids.secret(), false).is_err() {
+            if self.quic.new_scid(&ConnectionId::from_ref(&id), ids.reset_token(&id), false).is_err() {
                 break;
             }
             by_id.insert(id.into(), slot);
@@ -82,14 +115,26 @@ impl Connection {
 
     /// Gives the number of replies.
     #[inline]
-    pub fn serve(&mut self, responder: &mut Responder, now: Now) -> u32 {
+    pub fn serve(&mut self, responder: &mut Responder, scratch: &mut Scratch, now: Now) -> u32 {
         while let Some(event) = self.quic.path_event_next() {
             if let PathEvent::PeerMigrated(_, peer) = event {
                 self.address = peer.ip();
             }
         }
         let peer = Peer::new(self.address, true, &responder.policy);
-        self.requests.as_mut().map_or(0, |requests| requests.serve(&mut self.quic, peer, responder, now))
+        if self.requests.is_none() && !self.quic.is_established() && !self.quic.is_in_early_data() {
+            return 0;
+        }
+        let requests = self.requests.get_or_insert_with(|| Requests::new(now.uptime));
+        let mut serve = |responder: &mut Responder| requests.serve(&mut self.quic, peer, responder, scratch, now);
+        match &mut self.early_clicks {
+            Some(held) => {
+                let replies = responder.early(held, serve);
+                responder.metrics.quic_early_requests.add(replies.into());
+                replies
+            }
+            None => serve(responder),
+        }
     }
 
     /// Packets of full size that take the same path go to the kernel together, and one shorter may end them.
@@ -115,14 +160,14 @@ impl Connection {
         last_path.filter(|_| filled_bytes > 0).into_iter().for_each(|path| emit(&buffer[..filled_bytes], path));
     }
 
-    /// Ends what has taken too long. True if there is something to send.
-    pub fn sweep(&mut self, now: Uptime, limits: Limits, draining: bool) -> bool {
-        let Some(requests) = &mut self.requests else {
-            let is_late = now.since(self.opened) >= limits.request;
-            if is_late {
-                self.close(WireErrorCode::NoError);
+    /// Ends what has taken too long. True if there is something to send. The client may keep us waiting for `patience`.
+    pub fn sweep(&mut self, now: Uptime, limits: Limits, patience: Duration, draining: bool) -> bool {
+        let Some(requests) = self.requests.as_mut().filter(|_| self.early_clicks.is_none()) else {
+            self.is_given_up = now.since(self.opened) >= patience;
+            if self.is_given_up {
+                self.close(Code::NoError);
             }
-            return is_late;
+            return self.is_given_up;
         };
         let is_late = |since: Option<Uptime>, limit| since.is_some_and(|since| now.since(since) >= limit);
         // Packets keep QUIC's own idle timer from running out. Only requests keep this one.
@@ -131,19 +176,19 @@ impl Connection {
             Some(_) if requests.has_replies_in_flight(&mut self.quic) => ACKNOWLEDGEMENT_GRACE,
             Some(_) => CLOSING_GRACE,
         };
-        if is_late(requests.owed_since(), limits.request) || is_late(requests.left_at(), limits.request) {
-            self.close(WireErrorCode::ExcessiveLoad);
+        if is_late(requests.owed_since(), patience) || is_late(requests.left_at(), limits.request) {
+            self.close(Code::ExcessiveLoad);
         } else if is_late(requests.idle_since(), idle_limit) {
-            self.close(WireErrorCode::NoError);
+            self.close(Code::NoError);
         } else if draining && requests.left_at().is_none() {
-            requests.take_leave(&mut self.quic, now);
+            requests.take_leave(now);
         } else {
             return false;
         }
         true
     }
 
-    fn close(&mut self, code: WireErrorCode) {
+    fn close(&mut self, code: Code) {
         let _ = self.quic.close(true, code as u64, b"");
     }
 }

@@ -1,4 +1,5 @@
-//! Connection ids, which say where their connection lives, and the tokens with which a client proves its address.
+//! Connection ids, which say where their connection lives, the tokens with which a client proves its address, and
+//! the resets that tell a client that its connection is gone.
 //!
 //! An id is a mark (3 bytes), the process (3), the core (2) and 10 random bytes. Two releases read each other's ids
 //! during an upgrade, so this layout stays.
@@ -17,12 +18,18 @@ pub const ID_BYTES: usize = 18;
 /// Tells our ids from the ones that clients make up for their first packets.
 const MARK: [u8; 3] = [0xca, 0x20, 0x01];
 
+/// The least that a stateless reset may have, and enough to pass for any other packet.
+const RESET_BYTES: (usize, usize) = (21, 43);
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Route {
     Here,
     Core(u16),
-    /// A core of the other process, during an upgrade.
-    Sibling(u16),
+    /// A core of another process: the other one during an upgrade, or one that has ended.
+    Sibling {
+        process: u32,
+        core: u16,
+    },
 }
 
 pub struct Ids {
@@ -38,23 +45,44 @@ impl Ids {
 
     pub fn generate(&self) -> [u8; ID_BYTES] {
         let mut id = [0; ID_BYTES];
-        id.copy_from_slice(
-            &[&MARK[..], &self.shared.process, &self.core.to_be_bytes(), &self.secret().to_le_bytes()[..10]].concat(),
-        );
+        id[..3].copy_from_slice(&MARK);
+        id[3..6].copy_from_slice(&(self.shared.process ^ self.shared.process_mask).to_be_bytes()[1..]);
+        id[6..8].copy_from_slice(&self.core.to_be_bytes());
+        id[8..].copy_from_slice(&self.secret().to_le_bytes()[..10]);
         id
     }
 
+    /// What a client is told to expect in a stateless reset of `id` (RFC 9000, section 10.3).
+    pub fn reset_token(&self, id: &[u8]) -> u128 {
+        SipHasher24::new_with_key(&self.shared.reset_key).hash(id).as_u128()
+    }
+
+    /// The answer to a packet for a connection that is gone. It is shorter than the packet, so that two servers cannot
+    /// be made to answer each other for ever.
+    pub fn reset_for(&self, packet: &[u8]) -> Option<Vec<u8>> {
+        let id = destination(packet).filter(|id| packet[0] < 0x80 && id.starts_with(&MARK))?;
+        let noise_bytes =
+            (packet.len() - 1).min(RESET_BYTES.1).checked_sub(16).filter(|noise| noise + 16 >= RESET_BYTES.0)?;
+        let mut reset: Vec<_> =
+            [self.secret(), self.secret()].iter().flat_map(|noise| noise.to_le_bytes()).take(noise_bytes).collect();
+        reset[0] = reset[0] & 0x3f | 0x40;
+        reset.extend(self.reset_token(id).to_be_bytes());
+        Some(reset)
+    }
+
     /// A number that nobody can foresee.
-    pub fn secret(&self) -> u128 {
+    fn secret(&self) -> u128 {
         self.sign(("secret", self.core, self.generated.replace(self.generated.get() + 1)))
     }
 
     #[inline]
     pub fn route(&self, packet: &[u8]) -> Route {
         let ours = destination(packet).filter(|id| id.len() == ID_BYTES).and_then(|id| id.strip_prefix(&MARK));
-        let Some(&[process @ .., high, low]) = ours.and_then(<[u8]>::first_chunk::<5>) else { return Route::Here };
+        let Some(&[a, b, c, high, low]) = ours.and_then(<[u8]>::first_chunk) else { return Route::Here };
+        // Linux's process ids have at most 22 bits.
+        let process = (u32::from_be_bytes([0, a, b, c]) ^ self.shared.process_mask) & 0xff_ffff;
         match u16::from_be_bytes([high, low]) {
-            core if process != self.shared.process => Route::Sibling(core),
+            core if process != self.shared.process => Route::Sibling { process, core },
             core if core != self.core => Route::Core(core),
             _ => Route::Here,
         }
@@ -96,7 +124,28 @@ mod tests {
     use super::*;
 
     fn process() -> Arc<Shared> {
-        Arc::new(Shared::new(Arc::default()).unwrap())
+        edge_process("one edge", 7)
+    }
+
+    fn edge_process(lasting_secret: &str, process: u32) -> Arc<Shared> {
+        Arc::new(Shared::new(Arc::default(), Arc::default(), lasting_secret.as_bytes(), process).unwrap())
+    }
+
+    #[test]
+    fn only_the_same_edge_can_reset_a_connection_and_never_with_more_bytes_than_it_got() {
+        let ids = Ids::new(process(), 0);
+        let (id, restarted, other) =
+            (ids.generate(), Ids::new(edge_process("one edge", 8), 1), Ids::new(edge_process("other", 7), 0));
+        for size_bytes in 1..100 {
+            let packet = &[&[0x40][..], &id, &[0; 100]].concat()[..size_bytes];
+            assert_eq!(restarted.reset_for(packet).is_some(), size_bytes > RESET_BYTES.0);
+            for (edge, is_right) in [(&restarted, true), (&other, false)] {
+                let is_as_expected = |reset: Vec<u8>| {
+                    reset.len() < size_bytes && reset.ends_with(&ids.reset_token(&id).to_be_bytes()) == is_right
+                };
+                assert!(edge.reset_for(packet).is_none_or(is_as_expected));
+            }
+        }
     }
 
     #[test]
@@ -104,8 +153,8 @@ mod tests {
         let shared = process();
         let (own, other) = (Ids::new(shared.clone(), 300), Ids::new(shared, 1));
         let packet = [&[0x40][..], &own.generate(), b"payload"].concat();
-        let routes = [&own, &other, &Ids::new(process(), 300)].map(|ids| ids.route(&packet));
-        assert_eq!(routes, [Route::Here, Route::Core(300), Route::Sibling(300)]);
+        let routes = [&own, &other, &Ids::new(edge_process("one edge", 8), 300)].map(|ids| ids.route(&packet));
+        assert_eq!(routes, [Route::Here, Route::Core(300), Route::Sibling { process: 7, core: 300 }]);
         assert_eq!(other.route(&[&[0xc0, 0, 0, 0, 1, 18][..], &[7; 40]].concat()), Route::Here);
         assert_ne!(own.generate(), own.generate());
     }

@@ -1,31 +1,43 @@
-//! HTTP/3, with quiche. An endpoint takes packets and gives packets, and owns no socket.
+//! HTTP/3, on quiche's QUIC. An endpoint takes packets and gives packets, and owns no socket.
 
+mod admission;
 mod config;
 mod connection;
+mod control;
+mod frames;
+mod huffman;
 mod ids;
+mod newcomers;
+mod qpack;
 mod requests;
+mod stream;
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap, HashSet};
+use std::collections::{BinaryHeap, HashMap, HashSet, VecDeque};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use quiche::{ConnectionId, Header, Type};
 use quinn_udp::Transmit;
 use slab::Slab;
 
+use self::admission::Admission;
 pub use self::config::Shared;
 use self::connection::Connection;
+use self::ids::Ids;
 pub use self::ids::Route;
-use self::ids::{ID_BYTES, Ids};
+use self::newcomers::Waiting;
+use self::requests::Scratch;
 use crate::clock::{Now, Uptime};
-use crate::limits::{QUIC_HANDSHAKES, TICK};
+use crate::limits::{QUIC_RESETS, STALLED_AFTER, TICK};
 use crate::metrics::CoreMetrics;
 use crate::responder::Responder;
 
 /// What fits any path that matters, through tunnels too.
 const PACKET_BYTES: usize = 1350;
+
+/// The bit of a packet's first byte that is set until the handshake is complete.
+const LONG_HEADER: u8 = 0x80;
 
 /// Packets in one call to the kernel, which takes at most 64 KiB.
 const SEGMENTS: usize = 44;
@@ -49,7 +61,7 @@ pub struct Limits {
 pub struct Endpoint {
     ids: Ids,
     config: quiche::Config,
-    http_config: quiche::h3::Config,
+    scratch: Scratch,
     limits: Limits,
     connections: Slab<Box<Connection>>,
     /// Clients choose their first ids, so this map needs the standard library's keyed hash.
@@ -60,26 +72,35 @@ pub struct Endpoint {
     waiting: HashSet<usize>,
     /// An entry is out of date if its connection's `timer` says otherwise.
     timers: BinaryHeap<Reverse<(Instant, usize)>>,
-    handshakes: usize,
+    admission: Admission,
+    /// Packets that may begin a connection, in the order in which they came.
+    newcomers: VecDeque<Waiting>,
+    /// A newcomer has found no room since the last sweep.
+    has_refused: bool,
+    /// Until the next sweep.
+    resets_left: u32,
     next_sweep: Uptime,
     draining: bool,
     packets: Vec<u8>,
 }
 
 impl Endpoint {
-    pub fn new(shared: Arc<Shared>, core: u16, limits: Limits) -> Result<Self, String> {
-        let (config, http_config) = shared.configs(limits)?;
+    pub fn new(shared: Arc<Shared>, core: u16, limits: Limits) -> std::io::Result<Self> {
+        let config = shared.config(limits).map_err(std::io::Error::other)?;
         Ok(Self {
             ids: Ids::new(shared, core),
             config,
-            http_config,
+            scratch: Scratch::default(),
             limits,
             connections: Slab::new(),
             by_id: HashMap::new(),
             stirred: Vec::new(),
             waiting: HashSet::new(),
             timers: BinaryHeap::new(),
-            handshakes: 0,
+            admission: Admission::new(limits.connections),
+            newcomers: VecDeque::new(),
+            has_refused: false,
+            resets_left: QUIC_RESETS,
             next_sweep: Uptime::default(),
             draining: false,
             packets: vec![0; SEGMENTS * PACKET_BYTES],
@@ -90,12 +111,39 @@ impl Endpoint {
         self.ids.route(packet)
     }
 
+    /// A packet that may begin a connection only gets in line. [`admit_next`](Self::admit_next) does the costly part.
     pub fn receive(&mut self, packet: &mut [u8], path: Path, metrics: &CoreMetrics, send: Send<'_>) {
-        let known = ids::destination(packet).and_then(|id| self.by_id.get(id).copied());
-        if let Some(slot) = known.or_else(|| self.accept(packet, path, metrics, send)) {
-            self.connections[slot].receive(packet, path);
-            self.stir(slot);
+        if let Some(slot) = self.slot_for(packet) {
+            if !(self.connections[slot].awaits_hello() && self.put_first(packet, path, None)) {
+                self.deliver(slot, packet, path);
+            }
+        } else if packet.first().is_some_and(|first| first & LONG_HEADER != 0) {
+            self.get_in_line(packet, path, metrics, send);
+        } else {
+            self.reset(packet, path, metrics, send);
         }
+    }
+
+    /// Tells the sender of `packet` that its connection is gone, so that it makes a new one without waiting for a timeout.
+    pub fn reset(&mut self, packet: &[u8], path: Path, metrics: &CoreMetrics, send: Send<'_>) {
+        if self.resets_left > 0
+            && let Some(reset) = self.ids.reset_for(packet)
+        {
+            self.resets_left -= 1;
+            metrics.quic_resets.increment();
+            send(&transmit(&reset, path, None));
+        }
+    }
+
+    #[inline]
+    fn slot_for(&self, packet: &[u8]) -> Option<usize> {
+        self.by_id.get(ids::destination(packet)?).copied()
+    }
+
+    #[inline]
+    fn deliver(&mut self, slot: usize, packet: &mut [u8], path: Path) {
+        self.connections[slot].receive(packet, path);
+        self.stir(slot);
     }
 
     pub fn next_timer(&self) -> Option<Instant> {
@@ -119,13 +167,21 @@ impl Endpoint {
         std::mem::take(&mut self.waiting).into_iter().for_each(|slot| self.stir(slot));
         if now >= self.next_sweep || draining != self.draining {
             (self.next_sweep, self.draining) = (now.after(TICK / 2), draining);
-            // As on TCP, idle connections make room when there is none.
+            // As on TCP, idle and stalled connections make room when there is none.
             let is_full = self.connections.len() >= self.limits.connections;
-            let limits = Limits { idle: if is_full { 4 * TICK } else { self.limits.idle }, ..self.limits };
+            let needs_more = std::mem::take(&mut self.has_refused)
+                && is_full
+                && self.connections.iter().all(|(_, connection)| connection.idle_for(now) < Some(STALLED_AFTER));
+            let cut = |limit: Duration, is_cut: bool| if is_cut { limit.min(STALLED_AFTER) } else { limit };
+            let limits = Limits { idle: cut(self.limits.idle, is_full), ..self.limits };
+            let patience = cut(limits.request, needs_more);
+            let ages = self.connections.iter().filter_map(|(_, connection)| connection.unproved_for(now));
+            self.admission.review(ages.filter(|&age| age >= STALLED_AFTER).count(), now);
+            self.resets_left = QUIC_RESETS;
             let due = self
                 .connections
                 .iter_mut()
-                .filter_map(|(slot, connection)| connection.sweep(now, limits, draining).then_some(slot));
+                .filter_map(|(slot, connection)| connection.sweep(now, limits, patience, draining).then_some(slot));
             due.collect::<Vec<_>>().into_iter().for_each(|slot| self.stir(slot));
         }
     }
@@ -136,13 +192,16 @@ impl Endpoint {
         while let Some(slot) = self.stirred.pop() {
             let connection = &mut self.connections[slot];
             connection.is_stirred = false;
-            if connection.is_handshaking() && connection.quic.is_established() {
-                self.handshakes -= usize::from(connection.establish(&self.http_config, now.uptime));
+            if connection.finish_handshake(responder) {
+                responder.metrics.handshakes_resumed.add(connection.quic.is_resumed().into());
+                if !connection.is_validated {
+                    self.admission.note_finished();
+                }
             }
             connection.renew_ids(&self.ids, slot, &mut self.by_id);
-            replies += connection.serve(responder, now);
+            replies += connection.serve(responder, &mut self.scratch, now);
             connection.flush(&mut self.packets[..segments.clamp(1, SEGMENTS) * PACKET_BYTES], send);
-            if connection.is_over(self.draining) {
+            if connection.is_over() {
                 self.remove(slot, &responder.metrics);
                 continue;
             } else if connection.needs_origin() {
@@ -172,59 +231,15 @@ impl Endpoint {
         }
     }
 
-    /// Nothing is sent for a packet that is smaller than a client's first must be, so nothing is amplified.
-    #[cold]
-    fn accept(&mut self, packet: &mut [u8], path: Path, metrics: &CoreMetrics, send: Send<'_>) -> Option<usize> {
-        let is_large_enough = packet.len() >= quiche::MIN_CLIENT_INITIAL_LEN;
-        let header = Header::from_slice(packet, ID_BYTES).ok()?;
-        if !is_large_enough || matches!(header.ty, Type::Short | Type::VersionNegotiation) {
-            return None;
-        } else if !quiche::version_is_supported(header.version) {
-            let size_bytes = quiche::negotiate_version(&header.scid, &header.dcid, &mut self.packets).ok()?;
-            send(&transmit(&self.packets[..size_bytes], path, None));
-            return None;
-        } else if header.ty != Type::Initial || self.connections.len() >= self.limits.connections {
-            return None;
-        }
-
-        let now = Uptime::read();
-        let original = self.ids.redeem(header.token.as_deref().unwrap_or_default(), &header.dcid, path.peer.ip(), now);
-        // A client that has had a Retry from this process has no other to turn to.
-        if self.draining && original.is_none() {
-            return None;
-        }
-        let id = if original.is_some() { header.dcid.to_vec() } else { self.ids.generate().to_vec() };
-        if original.is_none() && self.handshakes >= QUIC_HANDSHAKES.min(self.limits.connections.div_ceil(2)) {
-            let token = self.ids.token(&header.dcid, &id, path.peer.ip(), now.after(self.limits.request));
-            let retry = quiche::retry(
-                &header.scid,
-                &header.dcid,
-                &ConnectionId::from_ref(&id),
-                &token,
-                header.version,
-                &mut self.packets,
-            );
-            send(&transmit(&self.packets[..retry.ok()?], path, None));
-            metrics.quic_retries.increment();
-            return None;
-        }
-        let original = original.map(ConnectionId::from_ref);
-        let quic =
-            quiche::accept(&ConnectionId::from_ref(&id), original.as_ref(), path.local, path.peer, &mut self.config)
-                .ok()?;
-        let ids = vec![id, header.dcid.to_vec()];
-        self.by_id.extend(ids.iter().map(|id| (id.clone(), self.connections.vacant_key())));
-        self.handshakes += 1;
-        metrics.quic_accepted.increment();
-        metrics.quic_open.increment();
-        Some(self.connections.insert(Box::new(Connection::new(quic, ids, path.peer.ip(), now))))
-    }
-
     fn remove(&mut self, slot: usize, metrics: &CoreMetrics) {
         let connection = self.connections.remove(slot);
         connection.ids.iter().for_each(|id| _ = self.by_id.remove(id));
-        self.handshakes -= usize::from(connection.is_handshaking());
-        metrics.handshakes_failed.add(connection.is_handshaking().into());
+        if connection.is_handshaking() {
+            metrics.handshakes_failed.increment();
+            if !connection.is_validated {
+                self.admission.note_failed();
+            }
+        }
         metrics.quic_open.set(self.connections.len() as u64);
     }
 }

@@ -3,24 +3,36 @@
 use std::collections::BTreeMap;
 
 use quiche::Shutdown;
-use quiche::h3::{self, Event, Header, NameValue, WireErrorCode};
 
+use super::control::Control;
+use super::frames::{Code, Violation};
+use super::qpack;
+use super::stream::{Stage, Stream};
 use crate::client::Peer;
 use crate::clock::{Now, Uptime};
-use crate::decide::{Method, Reply};
-use crate::exchange::{Exchange, describe};
 use crate::limits::{HELD_BYTES, QUIC_ABANDONED, QUIC_PARTIAL_HEADS, QUIC_REQUESTS, STREAMS};
 use crate::responder::Responder;
 
 /// A client's requests have every fourth number.
 const STREAM_STEP: u64 = 4;
 
+/// The memory that all connections of a core use in turn, so that a request which arrives whole needs none of its own.
+pub struct Scratch {
+    input: Box<[u8]>,
+    decoder: qpack::Decoder,
+    stream: Stream,
+}
+
+impl Default for Scratch {
+    fn default() -> Self {
+        Self { input: vec![0; 4096].into(), decoder: qpack::Decoder::default(), stream: Stream::default() }
+    }
+}
+
 pub struct Requests {
-    http: h3::Connection,
-    incoming: Exchange,
-    streams: BTreeMap<u64, (State, Uptime)>,
-    /// Streams whose fields have begun to arrive. quiche holds those, and says nothing until they are whole.
-    partial: Vec<(u64, Uptime)>,
+    control: Control,
+    /// Each with the time since which it has been in its stage.
+    streams: BTreeMap<u64, (Box<Stream>, Uptime)>,
     /// Streams that have been answered, and perhaps not acknowledged.
     answered: Vec<u64>,
     /// Streams that ended without a reply. quiche never lets go of their buffers.
@@ -31,15 +43,7 @@ pub struct Requests {
     leave: Option<(u64, Uptime)>,
 }
 
-enum State {
-    Receiving(Exchange),
-    /// For the control plane.
-    Waiting(Exchange),
-    /// The fields, unless they are sent, and the content that the client has no room for.
-    Sending(Vec<Header>, Vec<u8>),
-}
-
-struct Turn<'a> {
+struct Context<'a> {
     quic: &'a mut quiche::Connection,
     peer: Peer,
     responder: &'a mut Responder,
@@ -48,12 +52,10 @@ struct Turn<'a> {
 }
 
 impl Requests {
-    pub fn new(http: h3::Connection, now: Uptime) -> Self {
+    pub fn new(now: Uptime) -> Self {
         Self {
-            http,
-            incoming: Exchange::default(),
+            control: Control::default(),
             streams: BTreeMap::new(),
-            partial: Vec::new(),
             answered: Vec::new(),
             abandoned: 0,
             last_stream: 0,
@@ -62,14 +64,17 @@ impl Requests {
         }
     }
 
-    pub fn needs_origin(&self) -> bool {
-        self.streams.values().any(|(state, _)| matches!(state, State::Waiting(_)))
+    /// An early request may wait for the handshake instead, whose last packet takes it up again.
+    pub fn needs_origin(&self, is_early: bool) -> bool {
+        let mut unanswered =
+            self.streams.values().filter(|(stream, _)| matches!(stream.stage, Stage::Answering { .. }));
+        unanswered.any(|(stream, _)| !is_early || stream.has_asked_origin())
     }
 
     /// Since when the client has owed us the rest of a request, or room for a reply.
     pub fn owed_since(&self) -> Option<Uptime> {
-        let stalled = self.streams.values().filter(|(state, _)| !matches!(state, State::Waiting(_)));
-        stalled.map(|(_, since)| *since).chain(self.partial.iter().map(|(_, since)| *since)).min()
+        let stalled = self.streams.values().filter(|(stream, _)| !matches!(stream.stage, Stage::Answering { .. }));
+        stalled.map(|(_, since)| *since).min()
     }
 
     /// quiche forgets a stream once the client has acknowledged all of it.
@@ -87,171 +92,166 @@ impl Requests {
     }
 
     /// Sends GOAWAY with room for all the requests that may be on their way, so that none has to be sent again.
-    pub fn take_leave(&mut self, quic: &mut quiche::Connection, now: Uptime) {
+    pub fn take_leave(&mut self, now: Uptime) {
         let refused_from = self.last_stream + STREAM_STEP * (STREAMS as u64 + 1);
-        let _ = self.http.send_goaway(quic, refused_from);
+        self.control.go_away(refused_from);
         self.leave = Some((refused_from, now));
     }
 
     /// Gives the number of replies.
-    pub fn serve(&mut self, quic: &mut quiche::Connection, peer: Peer, responder: &mut Responder, now: Now) -> u32 {
-        let turn = &mut Turn { quic, peer, responder, now, replies: 0 };
-        for id in turn.quic.readable().filter(|id| id.is_multiple_of(STREAM_STEP) && !self.streams.contains_key(id)) {
-            self.last_stream = self.last_stream.max(id);
-            if self.partial.iter().all(|partial| partial.0 != id) {
-                self.partial.push((id, now.uptime));
-            }
+    pub fn serve(
+        &mut self,
+        quic: &mut quiche::Connection,
+        peer: Peer,
+        responder: &mut Responder,
+        scratch: &mut Scratch,
+        now: Now,
+    ) -> u32 {
+        let context = &mut Context { quic, peer, responder, now, replies: 0 };
+        if let Err(Violation(code)) = self.advance(scratch, context) {
+            self.streams.clear();
+            let closed = context.quic.close(true, code, b"");
+            context
+                .responder
+                .metrics
+                .connections_cut_off
+                .add((closed.is_ok() && code == Code::ExcessiveLoad as u64).into());
         }
-        // On any error but `Done`, quiche has closed the connection.
-        while let Ok((id, event)) = self.http.poll(turn.quic) {
-            let is_request = matches!(event, Event::Headers { .. } | Event::Finished | Event::Reset(_));
-            let had_no_fields = is_request && self.partial.extract_if(.., |partial| partial.0 == id).count() > 0;
-            match event {
-                Event::Headers { list, more_frames } => self.headers(id, &list, more_frames, turn),
-                Event::Data => self.data(id, turn),
-                Event::Finished if had_no_fields => self.reset(id, WireErrorCode::RequestIncomplete, turn),
-                Event::Finished => self.finish(id, turn),
-                Event::Reset(_) => self.reset(id, WireErrorCode::RequestCancelled, turn),
-                Event::PriorityUpdate => _ = self.http.take_last_priority_update(id),
-                Event::GoAway => {}
-            }
+        context.replies
+    }
+
+    fn advance(&mut self, scratch: &mut Scratch, context: &mut Context<'_>) -> Result<(), Violation> {
+        if context.quic.local_error().is_some() {
+            return Ok(());
         }
-        for id in self.streams.keys().copied().collect::<Vec<_>>() {
-            self.streams.remove(&id).into_iter().for_each(|(state, since)| self.proceed(id, state, since, turn));
+        self.control.flush(context.quic)?;
+        let mut kept = std::mem::take(&mut self.streams);
+        kept.retain(|&id, (stream, since)| self.proceed(id, stream, since, context));
+        self.streams = kept;
+        while let Some(id) = context.quic.stream_readable_next() {
+            if id.is_multiple_of(STREAM_STEP) {
+                self.read_request(id, scratch, context)?;
+            } else {
+                while let Some((size_bytes, has_ended)) = read(context.quic, id, &mut scratch.input).map(Read::or_end) {
+                    self.control.receive(id, &scratch.input[..size_bytes], has_ended, context.quic)?;
+                    if has_ended {
+                        break;
+                    }
+                }
+            }
         }
         // Until this is asked of a stream that the client has stopped, quiche does not give its place back.
-        while let Some(id) = turn.quic.stream_writable_next() {
-            let _ = turn.quic.stream_capacity(id);
+        while let Some(id) = context.quic.stream_writable_next() {
+            let _ = context.quic.stream_capacity(id);
         }
         if self.answered.len() > 2 * STREAMS {
-            self.has_replies_in_flight(turn.quic);
+            self.has_replies_in_flight(context.quic);
         }
-        if self.partial.len() > QUIC_PARTIAL_HEADS
-            || self.abandoned > 2 * QUIC_ABANDONED
-            || self.streams.values().map(|(state, _)| state.size_bytes()).sum::<usize>() > HELD_BYTES
-            || self
-                .leave
-                .is_some_and(|(refused_from, _)| self.last_stream > refused_from + STREAM_STEP * STREAMS as u64)
-        {
-            self.streams.clear();
-            let closed = turn.quic.close(true, WireErrorCode::ExcessiveLoad as u64, b"");
-            turn.responder.metrics.connections_cut_off.add(closed.is_ok().into());
+        if self.is_excessive() {
+            return Err(Code::ExcessiveLoad.into());
         } else if self.leave.is_none()
             && (self.last_stream >= STREAM_STEP * QUIC_REQUESTS || self.abandoned >= QUIC_ABANDONED)
         {
-            self.take_leave(turn.quic, now.uptime);
+            self.take_leave(context.now.uptime);
         }
-        turn.replies
+        self.control.flush(context.quic)
     }
 
-    fn headers(&mut self, id: u64, list: &[Header], more_frames: bool, turn: &mut Turn<'_>) {
-        self.incoming.clear();
-        let fields = &mut self.incoming.fields;
-        list.iter().for_each(|field| fields.add(field.name(), field.value(), &turn.responder.policy));
-        let state = match self.streams.contains_key(&id) {
-            true if fields.is_trailer() => return,
-            false if self.leave.is_some_and(|(refused_from, _)| id >= refused_from) => {
-                return self.reset(id, WireErrorCode::RequestRejected, turn);
-            }
-            false if fields.is_request() && more_frames => State::Receiving(std::mem::take(&mut self.incoming)),
-            false if fields.is_request() && self.incoming.is_whole() => {
-                match self.incoming.answer(turn.peer, turn.responder, turn.now) {
-                    Some(reply) => self.reply(reply, self.incoming.fields.method(), turn),
-                    None => State::Waiting(std::mem::take(&mut self.incoming)),
-                }
-            }
-            _ => return self.reset(id, WireErrorCode::MessageError, turn),
-        };
-        self.proceed(id, state, turn.now.uptime, turn);
+    fn is_excessive(&self) -> bool {
+        let streams = || self.streams.values().map(|(stream, _)| stream);
+        streams().filter(|stream| stream.stage == Stage::Head).count() > QUIC_PARTIAL_HEADS
+            || self.abandoned > 2 * QUIC_ABANDONED
+            || streams().map(|stream| stream.size_bytes()).sum::<usize>() > HELD_BYTES
+            || self
+                .leave
+                .is_some_and(|(refused_from, _)| self.last_stream > refused_from + STREAM_STEP * STREAMS as u64)
     }
 
-    fn data(&mut self, id: u64, turn: &mut Turn<'_>) {
-        let mut buffer = [0; 2048];
-        while let Ok(size_bytes) = self.http.recv_body(turn.quic, id, &mut buffer) {
-            if let Some((state, _)) = self.streams.get_mut(&id)
-                && let State::Receiving(exchange) = state
-                && !exchange.add_body(&buffer[..size_bytes])
-            {
-                *state = State::Waiting(std::mem::take(exchange));
-                let _ = turn.quic.stream_shutdown(id, Shutdown::Read, WireErrorCode::NoError as u64);
-            }
-        }
-    }
-
-    fn finish(&mut self, id: u64, turn: &mut Turn<'_>) {
-        if let Some((state, _)) = self.streams.get_mut(&id)
-            && let State::Receiving(exchange) = state
-        {
-            if exchange.is_whole() {
-                *state = State::Waiting(std::mem::take(exchange));
-            } else {
-                self.reset(id, WireErrorCode::MessageError, turn);
-            }
-        }
-    }
-
-    fn reset(&mut self, id: u64, code: WireErrorCode, turn: &mut Turn<'_>) {
-        self.streams.remove(&id);
-        self.abandoned += 1;
-        for direction in [Shutdown::Read, Shutdown::Write] {
-            let _ = turn.quic.stream_shutdown(id, direction, code as u64);
-        }
-    }
-
-    fn reply(&mut self, reply: Reply, method: Method, turn: &mut Turn<'_>) -> State {
-        let mut fields = Vec::with_capacity(8);
-        let content = describe(reply, method, turn.peer, turn.responder, turn.now, |name, value| {
-            fields.push(Header::new(name.as_bytes(), value))
+    #[inline]
+    fn read_request(&mut self, id: u64, scratch: &mut Scratch, context: &mut Context<'_>) -> Result<(), Violation> {
+        let Scratch { input, decoder, stream: fresh } = scratch;
+        let (mut kept, mut since) =
+            self.streams.remove(&id).map_or((None, context.now.uptime), |(kept, since)| (Some(kept), since));
+        let stream = kept.as_deref_mut().unwrap_or_else(|| {
+            fresh.clear();
+            &mut *fresh
         });
-        (self.replied_at, turn.replies) = (turn.now.uptime, turn.replies + 1);
-        State::Sending(fields, content.to_vec())
-    }
-
-    /// Takes a stream as far as it can go, and keeps it if that is not all the way.
-    fn proceed(&mut self, id: u64, mut state: State, mut since: Uptime, turn: &mut Turn<'_>) {
-        if let State::Waiting(exchange) = &mut state
-            && let Some(reply) = exchange.answer(turn.peer, turn.responder, turn.now)
-        {
-            (state, since) = (self.reply(reply, exchange.fields.method(), turn), turn.now.uptime);
+        self.last_stream = self.last_stream.max(id);
+        if self.leave.is_some_and(|(refused_from, _)| id >= refused_from) {
+            stream.stage = Stage::Failed(Code::RequestRejected);
         }
-        if let State::Sending(fields, content) = &mut state {
-            match self.send(id, fields, content, turn.quic) {
-                Ok(()) | Err(h3::Error::StreamBlocked | h3::Error::Done)
-                    if !fields.is_empty() || !content.is_empty() => {}
-                Ok(()) => return self.answered.push(id),
-                // The client has stopped the stream.
-                Err(_) => return self.abandoned += 1,
+        let mut has_read = false;
+        while stream.is_receiving() || !has_read {
+            match read(context.quic, id, input) {
+                Some(Read::Bytes { size_bytes, is_last }) => {
+                    stream.receive(&input[..size_bytes], is_last, decoder, &context.responder.policy)?
+                }
+                Some(Read::Reset) => stream.stage = Stage::Failed(Code::RequestCancelled),
+                None => break,
             }
+            has_read = true;
         }
-        self.streams.insert(id, (state, since));
-    }
-
-    fn send(
-        &mut self,
-        id: u64,
-        fields: &mut Vec<Header>,
-        content: &mut Vec<u8>,
-        quic: &mut quiche::Connection,
-    ) -> h3::Result<()> {
-        if !fields.is_empty() {
-            self.http.send_response(quic, id, fields, content.is_empty())?;
-            fields.clear();
+        if stream.stage == (Stage::Answering { is_cut: true }) {
+            let _ = context.quic.stream_shutdown(id, Shutdown::Read, Code::NoError as u64);
         }
-        if !content.is_empty() {
-            let sent_bytes = self.http.send_body(quic, id, content, true)?;
-            content.drain(..sent_bytes);
+        if self.proceed(id, stream, &mut since, context) {
+            self.streams.insert(id, (kept.unwrap_or_else(|| Box::new(std::mem::take(fresh))), since));
         }
         Ok(())
     }
+
+    /// Takes a stream as far as it can go. True if that is not all the way.
+    #[inline]
+    fn proceed(&mut self, id: u64, stream: &mut Stream, since: &mut Uptime, context: &mut Context<'_>) -> bool {
+        let Context { quic, peer, responder, now, replies } = context;
+        // quiche has nothing to read for a reset that follows the stream's end, nor for an end that comes with old bytes.
+        if stream.is_receiving() && quic.stream_finished(id) && !quic.stream_readable(id) {
+            stream.end();
+        }
+        if matches!(stream.stage, Stage::Answering { .. }) && stream.answer(*peer, responder, *now) {
+            (*since, self.replied_at, *replies) = (now.uptime, now.uptime, *replies + 1);
+        }
+        match stream.stage {
+            Stage::Sending => match quic.stream_send(id, &stream.unsent, true) {
+                Ok(sent_bytes) if sent_bytes == stream.unsent.len() => self.answered.push(id),
+                Ok(sent_bytes) => {
+                    stream.unsent.drain(..sent_bytes);
+                    return true;
+                }
+                Err(quiche::Error::Done) => return true,
+                // The client has stopped the stream.
+                Err(_) => self.abandoned += 1,
+            },
+            Stage::Failed(code) => {
+                self.abandoned += 1;
+                for direction in [Shutdown::Read, Shutdown::Write] {
+                    let _ = quic.stream_shutdown(id, direction, code as u64);
+                }
+            }
+            _ => return true,
+        }
+        false
+    }
 }
 
-impl State {
-    fn size_bytes(&self) -> usize {
-        match self {
-            Self::Receiving(exchange) | Self::Waiting(exchange) => exchange.size_bytes(),
-            Self::Sending(fields, content) => {
-                fields.iter().map(|field| field.value().len()).sum::<usize>() + content.len()
-            }
-        }
+enum Read {
+    Bytes { size_bytes: usize, is_last: bool },
+    Reset,
+}
+
+impl Read {
+    /// How many bytes came, and whether the stream is over, in either way.
+    fn or_end(self) -> (usize, bool) {
+        if let Self::Bytes { size_bytes, is_last } = self { (size_bytes, is_last) } else { (0, true) }
+    }
+}
+
+/// `None` if nothing more has arrived.
+#[inline]
+fn read(quic: &mut quiche::Connection, id: u64, buffer: &mut [u8]) -> Option<Read> {
+    match quic.stream_recv(id, buffer) {
+        Ok((size_bytes, is_last)) => Some(Read::Bytes { size_bytes, is_last }),
+        Err(quiche::Error::StreamReset(_)) => Some(Read::Reset),
+        Err(_) => None,
     }
 }

@@ -21,7 +21,7 @@ pub use unanswered::{UnansweredVisits, VisitorOfLink};
 
 use crate::client::Geography;
 use crate::clock::Uptime;
-use crate::tls::Certificates;
+use crate::tls::{Certificates, TicketKeys};
 
 /// A snapshot and the changes since. They are published together, so no reader pairs an old one with a pruned overlay.
 pub struct Generation {
@@ -71,6 +71,7 @@ pub struct Links {
     pub site: Arc<ArcSwap<Site>>,
     pub geography: Arc<Geography>,
     pub certificates: Arc<Certificates>,
+    pub ticket_keys: Arc<TicketKeys>,
     pub unanswered: UnansweredVisits,
     /// When the edge asked for the last head that it has applied. Zero if it never has.
     fresh_at_ns: AtomicU64,

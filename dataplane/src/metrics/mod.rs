@@ -58,9 +58,12 @@ pub struct CoreMetrics {
     pub connections_cut_off: Tally,
     pub connections_http2: Tally,
     pub handshakes_failed: Tally,
+    pub handshakes_resumed: Tally,
+    pub quic_early_requests: Tally,
     pub quic_open: Tally,
     pub quic_accepted: Tally,
     pub quic_retries: Tally,
+    pub quic_resets: Tally,
     pub quic_forwarded: Tally,
     pub accept_pauses: Tally,
     /// An empty sketch for the core to take, or a used one that it has left.

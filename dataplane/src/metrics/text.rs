@@ -68,8 +68,19 @@ impl Metrics {
             "Handshakes that did not finish.",
             sum(|core| &core.handshakes_failed),
         );
+        text.counter(
+            "tls_handshakes_resumed_total",
+            "TLS and QUIC handshakes that resumed a session.",
+            sum(|core| &core.handshakes_resumed),
+        );
+        text.counter(
+            "quic_early_requests_total",
+            "Requests answered before their handshake was complete.",
+            sum(|core| &core.quic_early_requests),
+        );
         text.gauge("quic_connections_open", "QUIC connections now.", sum(|core| &core.quic_open));
         text.counter("quic_connections_total", "QUIC connections accepted.", sum(|core| &core.quic_accepted));
+        text.counter("quic_resets_total", "Clients told that their connection is gone.", sum(|core| &core.quic_resets));
         text.counter("quic_retries_total", "Clients asked to prove their address.", sum(|core| &core.quic_retries));
         text.counter(
             "quic_packets_forwarded_total",

@@ -8,7 +8,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs::{Ticketer, default_provider};
-use rustls::server::{ClientHello, NoServerSessionStorage, ResolvesServerCert};
+use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
 use super::credential::{Credential, Flaw};
@@ -53,14 +53,7 @@ impl Certificates {
 
     /// TLS 1.3 and 1.2 with these certificates. All that share the result can resume each other's sessions.
     pub fn server_config(self: &Arc<Self>, protocols: &[&str]) -> Result<Arc<ServerConfig>, Error> {
-        let builder =
-            ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions()?;
-        let mut config = builder.with_no_client_auth().with_cert_resolver(self.clone());
-        config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
-        // Tickets need no table that the cores would share. Their key changes every six hours.
-        (config.ticketer, config.session_storage) = (Ticketer::new()?, Arc::new(NoServerSessionStorage {}));
-        config.send_tls13_tickets = 1;
-        Ok(Arc::new(config))
+        Ok(Arc::new(super::configs::server_config(default_provider(), self.clone(), Ticketer::new()?, protocols)?))
     }
 
     /// A bad one is logged, and the host keeps the one that it had.

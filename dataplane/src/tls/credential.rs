@@ -18,7 +18,7 @@ pub struct Credential {
     pub certified: Arc<CertifiedKey>,
     /// quiche has a TLS library of its own.
     #[cfg(feature = "http3")]
-    pub for_quic: (Vec<boring::x509::X509>, boring::pkey::PKey<boring::pkey::Private>),
+    pub for_quic: super::quic::QuicCredential,
 }
 
 /// Which of the two is at fault, and why.
@@ -64,14 +64,8 @@ impl Credential {
         })?;
         Ok(Self {
             #[cfg(feature = "http3")]
-            for_quic: {
-                let chain: Result<_, _> = certified.cert.iter().map(|der| boring::x509::X509::from_der(der)).collect();
-                let key = boring::pkey::PKey::private_key_from_der(key.secret_der());
-                (
-                    chain.map_err(|error| Flaw::Chain(error.to_string()))?,
-                    key.map_err(|error| Flaw::Key(error.to_string()))?,
-                )
-            },
+            for_quic: super::quic::QuicCredential::new(&certified.cert, key.secret_der())
+                .map_err(|error| Flaw::Key(format!("it cannot be used for HTTP/3 ({error})")))?,
             names,
             expires_at,
             certified: Arc::new(certified),

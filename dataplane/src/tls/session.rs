@@ -3,7 +3,6 @@
 use std::io::{BufRead, ErrorKind, Write};
 use std::sync::Arc;
 
-use rustls::server::Acceptor;
 use rustls::{ServerConfig, ServerConnection};
 
 pub struct Session {
@@ -27,8 +26,17 @@ impl Session {
         self.connection.alpn_protocol() == Some(b"h2")
     }
 
+    pub fn is_resumed(&self) -> bool {
+        self.connection.handshake_kind() == Some(rustls::HandshakeKind::Resumed)
+    }
+
     pub fn is_handshaking(&self) -> bool {
         self.connection.is_handshaking()
+    }
+
+    /// After a failure, it has an alert to send.
+    pub fn wants_to_send(&self) -> bool {
+        self.connection.wants_write()
     }
 
     /// Appends to `plain` within its capacity. False if the session has failed, or has ended with nothing to add.
@@ -73,23 +81,4 @@ impl Session {
         }
         while self.connection.wants_write() && self.connection.write_tls(&mut self.to_send).is_ok() {}
     }
-}
-
-pub enum Hello {
-    Partial,
-    /// With the host that it names. One that cannot be read names none.
-    Whole(Option<String>),
-}
-
-/// Looks at the start of a connection without taking anything from it.
-pub fn read_hello(mut received: &[u8]) -> Hello {
-    let mut acceptor = Acceptor::default();
-    while !received.is_empty() && acceptor.read_tls(&mut received).is_ok() {
-        match acceptor.accept() {
-            Ok(None) => {}
-            Ok(Some(accepted)) => return Hello::Whole(accepted.client_hello().server_name().map(String::from)),
-            Err(_) => return Hello::Whole(None),
-        }
-    }
-    if received.is_empty() { Hello::Partial } else { Hello::Whole(None) }
 }

@@ -14,7 +14,11 @@ pub struct Client {
     socket: UdpSocket,
     /// What quiche believes it to be. A NAT changes the real one unbeknown to it.
     local: SocketAddr,
+    /// Packets that have been made and not sent.
+    hello: Vec<Vec<u8>>,
     pub has_goaway: bool,
+    /// While this is set, it sends nothing.
+    pub is_mute: bool,
 }
 
 impl Client {
@@ -52,11 +56,20 @@ impl Client {
         );
         let quic =
             quiche::connect(Some("s.example"), &quiche::ConnectionId::from_ref(&id), local, address, config).unwrap();
-        Self { quic, http: None, socket, local, has_goaway: false }
+        Self { quic, http: None, socket, local, hello: Vec::new(), has_goaway: false, is_mute: false }
+    }
+
+    /// It has sent nothing yet, and what it asks before its next flush goes out as early data.
+    pub fn returning(address: SocketAddr, ticket: &[u8]) -> Self {
+        let mut client = Self::begin(address, |_| {});
+        client.quic.set_session(ticket).unwrap();
+        client.hello = client.packets();
+        assert!(client.quic.is_in_early_data());
+        client.finish()
     }
 
     pub fn finish(mut self) -> Self {
-        self.until(|client| client.quic.is_established());
+        self.until(|client| client.quic.is_established() || client.quic.is_in_early_data());
         let mut config = h3::Config::new().unwrap();
         config.set_max_field_section_size(1 << 20);
         self.http = Some(h3::Connection::with_transport(&mut self.quic, &config).unwrap());
@@ -69,11 +82,22 @@ impl Client {
         self.socket.connect(server).unwrap();
     }
 
-    pub fn flush(&mut self) {
+    /// Gives the packets that it has sent.
+    pub fn flush(&mut self) -> Vec<Vec<u8>> {
+        let packets =
+            if self.is_mute { Vec::new() } else { [std::mem::take(&mut self.hello), self.packets()].concat() };
+        packets.iter().for_each(|packet| _ = self.socket.send(packet));
+        packets
+    }
+
+    fn packets(&mut self) -> Vec<Vec<u8>> {
         let mut packet = [0; 1350];
-        while let Ok((size_bytes, _)) = self.quic.send(&mut packet) {
-            let _ = self.socket.send(&packet[..size_bytes]);
-        }
+        std::iter::from_fn(|| self.quic.send(&mut packet).ok().map(|(size_bytes, _)| packet[..size_bytes].to_vec()))
+            .collect()
+    }
+
+    pub fn receive(&mut self, packet: &mut [u8], from: SocketAddr) {
+        let _ = self.quic.recv(packet, quiche::RecvInfo { from, to: self.local });
     }
 
     /// Exchanges packets until `is_done`.
@@ -85,7 +109,7 @@ impl Client {
             self.flush();
             self.socket.set_read_timeout(Some(Duration::from_millis(10))).unwrap();
             if let Ok((size_bytes, from)) = self.socket.recv_from(&mut packet) {
-                let _ = self.quic.recv(&mut packet[..size_bytes], quiche::RecvInfo { from, to: self.local });
+                self.receive(&mut packet[..size_bytes], from);
             }
             self.quic.on_timeout();
         }
@@ -94,6 +118,17 @@ impl Client {
     /// `line` is the method and the target. Gives the stream.
     pub fn request(&mut self, line: &str, ends: bool) -> h3::Result<u64> {
         self.send(&request_fields(line, &[]), ends)
+    }
+
+    pub fn request_with_body(&mut self, line: &str, body: &[u8]) {
+        self.send_with_body(&request_fields(line, &[]), body);
+    }
+
+    fn send_with_body(&mut self, fields: Fields<'_>, body: &[u8]) {
+        let stream = self.send(fields, body.is_empty()).unwrap();
+        if !body.is_empty() {
+            assert_eq!(self.http.as_mut().unwrap().send_body(&mut self.quic, stream, body, true), Ok(body.len()));
+        }
     }
 
     pub fn send(&mut self, fields: Fields<'_>, ends: bool) -> h3::Result<u64> {
@@ -139,10 +174,7 @@ impl Client {
 
 impl Visitor for Client {
     fn try_ask(&mut self, fields: Fields<'_>, body: &[u8]) -> Option<Reply> {
-        let stream = self.send(fields, body.is_empty()).unwrap();
-        if !body.is_empty() {
-            assert_eq!(self.http.as_mut().unwrap().send_body(&mut self.quic, stream, body, true), Ok(body.len()));
-        }
+        self.send_with_body(fields, body);
         Some(self.reply().unwrap_or_else(|| panic!("{:?} was lost: {:?}", fields[2], self.quic.peer_error())).1)
     }
 

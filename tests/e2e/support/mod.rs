@@ -81,6 +81,15 @@ pub fn tool(program: &str, arguments: &[&str]) -> std::process::Command {
     command
 }
 
+/// Runs a script with the packages that `make test` has installed.
+#[cfg(feature = "http3")]
+pub fn python(script: &str) -> std::process::Command {
+    let cache = std::env::var("XDG_CACHE_HOME").unwrap_or(format!("{}/.cache", std::env::var("HOME").unwrap()));
+    let mut command = tool("python3", &["-c", script]);
+    command.env("PYTHONPATH", format!("{cache}/carom/python"));
+    command
+}
+
 #[track_caller]
 pub fn run_tool(command: &mut std::process::Command) -> String {
     let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}; `make test` installs it"));

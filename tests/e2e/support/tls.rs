@@ -55,6 +55,7 @@ pub struct Handshake {
     pub certificate: Vec<u8>,
     pub protocol: String,
     pub is_resumed: bool,
+    pub group: Option<rustls::NamedGroup>,
 }
 
 impl Tls {
@@ -82,6 +83,7 @@ impl Tls {
         let handshake = Handshake {
             certificate: connection.peer_certificates().ok_or(io::ErrorKind::UnexpectedEof)?[0].to_vec(),
             protocol: String::from_utf8_lossy(connection.alpn_protocol().unwrap_or_default()).into(),
+            group: connection.negotiated_key_exchange_group().map(|group| group.name()),
             is_resumed: connection.handshake_kind() == Some(HandshakeKind::Resumed),
         };
         Ok((client.wrapped(|socket| Ok(StreamOwned::new(connection, socket)))?, handshake))

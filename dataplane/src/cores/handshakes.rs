@@ -1,0 +1,79 @@
+//! Gives handshakes a bounded share of each of a core's rounds, so that a burst of them delays no open connection.
+//!
+//! A handshake costs a hundred times what a request does. Those that do not fit into a round wait in line, while the
+//! core polls for I/O and serves what has come.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use super::Doorbell;
+use crate::clock::Uptime;
+use crate::limits::HANDSHAKE_SHARE;
+
+#[derive(Default)]
+pub struct HandshakeShare {
+    /// What handshakes have taken in this round, and what they may take beyond the least share.
+    spent: Cell<Duration>,
+    extra: Cell<Duration>,
+    /// When the last one ended.
+    rested_since: Cell<Uptime>,
+    waiting: RefCell<VecDeque<Waker>>,
+}
+
+impl HandshakeShare {
+    pub fn has_room(&self) -> bool {
+        self.spent.get() < HANDSHAKE_SHARE.0 + self.extra.get()
+    }
+
+    /// Runs the costly part of a handshake, and counts it against this round.
+    pub fn charge<T>(&self, work: impl FnOnce() -> T) -> T {
+        let began = Uptime::read();
+        let (result, ended) = (work(), Uptime::read());
+        // After so long a pause the core has been idle, or the others have had their share.
+        let is_new_round = began.since(self.rested_since.replace(ended)) >= HANDSHAKE_SHARE.0;
+        self.spent.set(ended.since(began) + if is_new_round { Duration::ZERO } else { self.spent.get() });
+        result
+    }
+
+    /// The same, once there is room and all who came earlier are through.
+    pub async fn in_turn<T>(&self, doorbell: &Doorbell, work: impl FnOnce() -> T) -> T {
+        let mut must_wait = !self.has_room() || !self.waiting.borrow().is_empty();
+        poll_fn(|context| {
+            if !std::mem::take(&mut must_wait) {
+                return Poll::Ready(());
+            }
+            self.waiting.borrow_mut().push_back(context.waker().clone());
+            doorbell.ring();
+            Poll::Pending
+        })
+        .await;
+        let result = self.charge(work);
+        if self.has_room() {
+            self.wake_next();
+        } else if !self.waiting.borrow().is_empty() {
+            doorbell.ring();
+        }
+        result
+    }
+
+    /// The core has polled for I/O. Handshakes that had to wait get as long as the rest took, so that a busy core does
+    /// not starve them.
+    pub fn begin_round(&self, now: Uptime) {
+        let rest = if self.has_room() { Duration::ZERO } else { now.since(self.rested_since.get()) };
+        let is_backlogged = rest < 4 * HANDSHAKE_SHARE.1 || !self.waiting.borrow().is_empty();
+        self.extra.set(if is_backlogged {
+            rest.min(HANDSHAKE_SHARE.1).saturating_sub(HANDSHAKE_SHARE.0)
+        } else {
+            Duration::ZERO
+        });
+        self.spent.set(Duration::ZERO);
+        self.wake_next();
+    }
+
+    fn wake_next(&self) {
+        self.waiting.borrow_mut().pop_front().into_iter().for_each(Waker::wake);
+    }
+}

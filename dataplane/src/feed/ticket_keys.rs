@@ -1,0 +1,54 @@
+//! Takes the fleet's ticket keys from the feed, and keeps them on disk for a restart without the control plane.
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use carom_wire::{Message, TicketKeyList};
+
+use crate::clock::Clock;
+use crate::frames::{self, Format};
+use crate::tls::TicketKeys;
+
+const FORMAT: Format = Format { name: "file of ticket keys", magic: *b"CAROMTKT", version: 1 };
+
+pub struct FleetTicketKeys {
+    path: PathBuf,
+    keys: Arc<TicketKeys>,
+    /// The [`TicketKeyList::id`] of those in service, or zero.
+    pub id: u64,
+}
+
+impl FleetTicketKeys {
+    /// A file that cannot be read costs visitors no more than a full handshake, so it is only logged.
+    pub fn load(directory: &Path, keys: Arc<TicketKeys>) -> Self {
+        let mut this = Self { path: directory.join("ticket-keys"), keys, id: 0 };
+        match this.read() {
+            Ok(list) => this.put_in_service(list),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => tracing::warn!("{}: {error}; the control plane will send them again", this.path.display()),
+        }
+        this
+    }
+
+    pub fn take(&mut self, list: TicketKeyList, may_write: bool) {
+        let content = [FORMAT.header(), frames::frame(&list.encode_to_vec())].concat();
+        self.put_in_service(list);
+        if may_write && let Err(error) = frames::replace_file(&self.path, |file| file.write_all(&content)) {
+            tracing::warn!("{}: {error}", self.path.display());
+        }
+    }
+
+    fn read(&self) -> io::Result<TicketKeyList> {
+        let (file, mut offset) = (File::open(&self.path)?, frames::HEADER_BYTES);
+        FORMAT.check(&file)?;
+        let frame = frames::read(&file, &mut offset)?.ok_or_else(|| io::Error::other("it is cut short"))?;
+        Ok(TicketKeyList::decode(&frame[..])?)
+    }
+
+    fn put_in_service(&mut self, list: TicketKeyList) {
+        self.id = list.id;
+        self.keys.set_fleet_keys(list.keys, Clock::synchronised().now().unix_ms / 1000);
+    }
+}

@@ -1,0 +1,126 @@
+//! Decides when a new QUIC client gets its handshake: at once, after a wait, or after it has proved its address.
+//!
+//! A first packet can come from a forged address, and makes the edge hold memory until the handshake times out. A Retry
+//! rules that out, but costs a real visitor a round trip. So it is sent only while handshakes are being abandoned.
+
+use std::time::Duration;
+
+use crate::clock::Uptime;
+use crate::limits::{QUIC_HANDSHAKES, STALLED_AFTER};
+
+/// With every place taken, so long without a finished handshake shows that they are being abandoned.
+const STANDSTILL: Duration = Duration::from_millis(500);
+
+/// How long that finding holds, so that a flood which goes on need not prove itself again.
+const DISTRUST: Duration = Duration::from_secs(10);
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Accept,
+    Wait,
+    Retry,
+}
+
+/// It counts only the clients that have had no Retry. The others have proved their addresses, and show nothing about these.
+pub struct Admission {
+    /// Half of the core's connections.
+    most: usize,
+    unfinished: usize,
+    /// Handshakes that were finished lately. It halves every [`STALLED_AFTER`].
+    finished: f64,
+    reviewed_at: Uptime,
+    /// Since when clients have been waiting, with no handshake finished.
+    blocked_since: Option<Uptime>,
+    distrusts_until: Uptime,
+}
+
+impl Admission {
+    pub fn new(connections: usize) -> Self {
+        let never = Uptime::default();
+        Self {
+            most: connections.div_ceil(2),
+            unfinished: 0,
+            finished: 0.0,
+            reviewed_at: never,
+            blocked_since: None,
+            distrusts_until: never,
+        }
+    }
+
+    /// For a client that has not proved its address.
+    pub fn verdict(&mut self, now: Uptime) -> Verdict {
+        // Each finished handshake makes a further place, so a real crowd doubles the places with every round trip.
+        if self.unfinished < self.most.min(QUIC_HANDSHAKES + self.finished as usize) {
+            self.blocked_since = None;
+            return Verdict::Accept;
+        } else if now.since(*self.blocked_since.get_or_insert(now)) >= STANDSTILL {
+            self.distrusts_until = now.after(DISTRUST);
+        }
+        if now < self.distrusts_until { Verdict::Retry } else { Verdict::Wait }
+    }
+
+    pub fn note_begun(&mut self) {
+        self.unfinished += 1;
+    }
+
+    pub fn note_finished(&mut self) {
+        self.unfinished -= 1;
+        (self.finished, self.blocked_since) = (self.finished + 1.0, None);
+    }
+
+    pub fn note_failed(&mut self) {
+        self.unfinished -= 1;
+    }
+
+    /// `stalled` is how many of the unfinished handshakes are older than [`STALLED_AFTER`].
+    pub fn review(&mut self, stalled: usize, now: Uptime) {
+        self.finished *= 0.5_f64.powf(now.since(self.reviewed_at).div_duration_f64(STALLED_AFTER));
+        self.reviewed_at = now;
+        if stalled > 0 && 2 * stalled >= self.unfinished && self.blocked_since.is_some() {
+            self.distrusts_until = now.after(DISTRUST);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use super::*;
+
+    /// Clients come at a steady rate for five seconds. Gives the Retries, and the longest line of those who waited.
+    fn crowd(per_ms: usize, round_trip_ms: u64, finishes: impl Fn(usize) -> bool) -> (usize, usize) {
+        let (mut admission, mut begun, mut abandoned) = (Admission::new(16_384), VecDeque::new(), Vec::new());
+        let (mut waiting, mut accepted, mut retries, mut longest) = (0, 0, 0, 0);
+        for ms in 0..5000 {
+            let now = Uptime(0).after(Duration::from_millis(100_000 + ms));
+            while begun.pop_front_if(|at| *at + round_trip_ms <= ms).is_some() {
+                admission.note_finished();
+            }
+            admission.review(abandoned.iter().filter(|&&at| at + 1000 <= ms).count(), now);
+            waiting += per_ms;
+            while waiting > 0 {
+                match admission.verdict(now) {
+                    Verdict::Wait => break,
+                    Verdict::Retry => retries += 1,
+                    Verdict::Accept => {
+                        admission.note_begun();
+                        accepted += 1;
+                        if finishes(accepted) { begun.push_back(ms) } else { abandoned.push(ms) }
+                    }
+                }
+                waiting -= 1;
+            }
+            longest = longest.max(waiting);
+        }
+        (retries, longest)
+    }
+
+    #[test]
+    fn only_abandoned_handshakes_bring_retries() {
+        assert!(matches!(crowd(2, 100, |_| true), (0, ..20)));
+        assert_eq!(crowd(5, 300, |client| client % 20 != 0).0, 0);
+        assert_eq!(crowd(2, 100, |_| false).0, 10_000 - QUIC_HANDSHAKES);
+        assert!(crowd(2, 100, |client| client % 20 == 0).0 > 5000);
+    }
+}
