@@ -10,6 +10,7 @@ use anyhow::Result;
 use io_uring::types::Fd;
 use io_uring::{IoUring, opcode, squeue};
 
+use crate::first_visit::Cryptography;
 use crate::processors::Processors;
 
 /// As long as an average target.
@@ -29,12 +30,12 @@ const SEND: u64 = 1 << 33;
 /// `MSG_WAITALL`, with which the kernel finishes a partial send by itself.
 const WHOLE: i32 = 0x100;
 
-pub fn serve(port: u16, cores: u16) -> Result<()> {
+pub fn serve(port: u16, cores: u16, handshake: Option<&Cryptography>) -> Result<()> {
     let listeners = carom_dataplane::bind((Ipv4Addr::LOCALHOST, port).into(), cores.into(), Vec::new())?;
-    Processors::of_servers(cores).on_each(|index| serve_one(&listeners[index as usize])).map(drop)
+    Processors::of_servers(cores).on_each(|index| serve_one(&listeners[index as usize], handshake)).map(drop)
 }
 
-fn serve_one(listener: &TcpListener) -> Result<()> {
+fn serve_one(listener: &TcpListener, handshake: Option<&Cryptography>) -> Result<()> {
     let reply = format!(
         "HTTP/1.1 302 Found\r\nDate: Thu, 01 Jan 2026 00:00:00 GMT\r\nLocation: {LOCATION}\r\n\
          Cache-Control: private, max-age=60\r\nContent-Length: 0\r\n\r\n"
@@ -65,6 +66,7 @@ fn serve_one(listener: &TcpListener) -> Result<()> {
             if data == ACCEPT {
                 next.push(accept());
                 if let Ok(index) = usize::try_from(result) {
+                    handshake.into_iter().try_for_each(Cryptography::perform)?;
                     buffers.resize_with(buffers.len().max(index + 1), || vec![0; BUFFER_BYTES].into());
                     buffers[index][..CARRIED_BYTES].fill(0);
                     next.push(receive(result, &mut buffers[index]));

@@ -25,15 +25,8 @@ struct Connection {
 
 pub fn run(shape: &Shape, mut visits: Visits) -> Result<Outcome> {
     let mut config = quiche::Config::new(quiche::PROTOCOL_VERSION)?;
-    config.set_application_protos(h3::APPLICATION_PROTOCOL)?;
-    config.verify_peer(false);
     config.set_curves_list("X25519")?;
-    config.set_max_send_udp_payload_size(1350);
-    config.set_initial_max_data(1 << 30);
-    config.set_initial_max_stream_data_bidi_local(1 << 20);
-    config.set_initial_max_stream_data_uni(1 << 20);
-    config.set_initial_max_streams_uni(8);
-    config.grease(false);
+    configure(&mut config)?;
     let mut connect = || Connection::new(shape.ports[0], &mut config);
     let mut connections = (0..shape.connections).map(|_| connect()).collect::<Result<Vec<_>>>()?;
     let (fields, mut outcome, began) = (browser_field_list(), Outcome::default(), Instant::now());
@@ -63,6 +56,32 @@ pub fn run(shape: &Shape, mut visits: Visits) -> Result<Outcome> {
     Ok(Outcome { seconds: began.elapsed().as_secs_f64(), ..outcome })
 }
 
+pub fn configure(config: &mut quiche::Config) -> Result<()> {
+    config.set_application_protos(h3::APPLICATION_PROTOCOL)?;
+    config.verify_peer(false);
+    config.set_max_send_udp_payload_size(1350);
+    config.set_initial_max_data(1 << 30);
+    config.set_initial_max_stream_data_bidi_local(1 << 20);
+    config.set_initial_max_stream_data_uni(1 << 20);
+    config.set_initial_max_streams_uni(8);
+    config.grease(false);
+    Ok(())
+}
+
+/// Gives the stream. `fields` are all but the path.
+pub fn send_request(
+    http: &mut h3::Connection,
+    quic: &mut quiche::Connection,
+    fields: &[(String, String)],
+    code: &str,
+) -> h3::Result<u64> {
+    let path = format!("/{code}");
+    let mut list: Vec<_> =
+        fields.iter().map(|(name, value)| HeaderRef::new(name.as_bytes(), value.as_bytes())).collect();
+    list.insert(3, HeaderRef::new(b":path", path.as_bytes()));
+    http.send_request(quic, &list, true)
+}
+
 impl Connection {
     fn new(port: u16, config: &mut quiche::Config) -> Result<Self> {
         let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
@@ -79,11 +98,7 @@ impl Connection {
         self.sent = Instant::now();
         for _ in 0..depth {
             let (link, code) = visits.draw();
-            let path = format!("/{code}");
-            let mut list: Vec<_> =
-                fields.iter().map(|(name, value)| HeaderRef::new(name.as_bytes(), value.as_bytes())).collect();
-            list.insert(3, HeaderRef::new(b":path", path.as_bytes()));
-            match http.send_request(&mut self.quic, &list, true) {
+            match send_request(http, &mut self.quic, fields, code) {
                 Ok(stream) => self.asked.push((stream, link)),
                 Err(h3::Error::StreamBlocked | h3::Error::TransportError(quiche::Error::StreamLimit)) => break,
                 Err(error) => bail!("a request cannot be sent: {error}"),

@@ -73,6 +73,8 @@ pub struct Shape {
 #[derive(Clone)]
 pub struct Outcome {
     pub replies: u64,
+    /// Those of them that came on a resumed TLS session.
+    pub resumed: u64,
     pub seconds: f64,
     /// From when a request, or a pipeline of them, was due, to its last reply.
     pub latencies: DDSketch,
@@ -80,7 +82,7 @@ pub struct Outcome {
 
 impl Default for Outcome {
     fn default() -> Self {
-        Self { replies: 0, seconds: 0.0, latencies: DDSketch::new(Config::defaults()) }
+        Self { replies: 0, resumed: 0, seconds: 0.0, latencies: DDSketch::new(Config::defaults()) }
     }
 }
 
@@ -89,7 +91,8 @@ impl Outcome {
     pub fn sum(outcomes: Vec<Self>) -> Result<Self> {
         outcomes.into_iter().try_fold(Self::default(), |mut sum, outcome| {
             sum.latencies.merge(&outcome.latencies)?;
-            Ok(Self { replies: sum.replies + outcome.replies, seconds: sum.seconds.max(outcome.seconds), ..sum })
+            let (replies, resumed) = (sum.replies + outcome.replies, sum.resumed + outcome.resumed);
+            Ok(Self { replies, resumed, seconds: sum.seconds.max(outcome.seconds), ..sum })
         })
     }
 }
@@ -164,7 +167,7 @@ impl<S: Script> Run<S> {
                 }
                 input.drain(..input.len() - rest.len());
             }
-            self.record(due);
+            self.record(due, stream.is_resumed());
             if closes {
                 session = S::Session::default();
                 input.clear();
@@ -175,9 +178,10 @@ impl<S: Script> Run<S> {
         Ok(())
     }
 
-    fn record(&self, due: Instant) {
+    fn record(&self, due: Instant, is_resumed: bool) {
         let mut outcome = self.outcome.borrow_mut();
         outcome.replies += self.shape.depth as u64;
+        outcome.resumed += self.shape.depth as u64 * u64::from(is_resumed);
         outcome.latencies.add(due.elapsed().as_secs_f64());
     }
 }

@@ -6,6 +6,7 @@ mod clicks;
 mod contest;
 mod creates;
 mod engines;
+mod first_visit;
 mod fleet;
 mod floor;
 mod http2;
@@ -38,7 +39,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 #[derive(Parser)]
 struct Options {
     /// What to measure
-    #[arg(default_values = ["redirects", "protocols", "plot", "huge", "creates", "fleet", "blocklist", "clicks", "stats", "import", "large", "postgres", "clickhouse"])]
+    #[arg(default_values = ["first-visits", "redirects", "protocols", "plot", "huge", "creates", "fleet", "blocklist", "clicks", "stats", "import", "large", "postgres", "clickhouse"])]
     runs: Vec<Run>,
     /// A release build of Carom
     #[arg(long, default_value = "target/release/carom")]
@@ -76,6 +77,14 @@ struct Options {
     /// Only the contests whose titles hold this text
     #[arg(long, value_name = "TEXT")]
     only: Option<String>,
+    /// Give the servers an RSA key in place of one on P-256
+    #[arg(long)]
+    rsa: bool,
+    /// Have the floor do this client's key exchange for each connection, and sign with this key
+    #[arg(long, hide = true)]
+    floor_hello: Option<first_visit::Hello>,
+    #[arg(long, hide = true)]
+    floor_key: Option<PathBuf>,
     /// The first of twenty ports on 127.0.0.1
     #[arg(long, default_value_t = 19_080)]
     port: u16,
@@ -89,6 +98,7 @@ impl Options {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Run {
+    FirstVisits,
     Redirects,
     Protocols,
     Plot,
@@ -111,7 +121,9 @@ enum Run {
 fn main() -> Result<()> {
     let mut options = Options::parse();
     if let [Run::Floor] = options.runs[..] {
-        return floor::serve(options.port, options.cores);
+        let handshake =
+            options.floor_hello.map(|hello| first_visit::Cryptography::new(hello, options.floor_key.as_deref()));
+        return floor::serve(options.port, options.cores, handshake.transpose()?.as_ref());
     }
     ensure!(!cfg!(debug_assertions), "measure with a release build: `make perf`");
     if std::thread::available_parallelism()?.get() < 2 * usize::from(options.cores) {
@@ -124,6 +136,7 @@ fn main() -> Result<()> {
     report::print_machine()?;
     for run in &options.runs {
         match run {
+            Run::FirstVisits => first_visit::run(&options)?,
             Run::Redirects => redirects::run(&options)?,
             Run::Protocols => protocols::run(&options)?,
             Run::Creates => creates::run(&options)?,

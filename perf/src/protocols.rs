@@ -4,21 +4,76 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
+use rustls::pki_types::CertificateDer;
 
 use crate::carom::Control;
 use crate::contest::{Contender, Contest, OTHER, Turn};
 use crate::links::Links;
 use crate::load::{self, Shape, Visits};
-use crate::process::words;
+use crate::process::{Server, words};
 use crate::transport::{tls_config, write_certificate};
 use crate::{Options, floor, http2, peers};
 
 /// Each server's port for TLS is this far above its plain one.
 pub const TLS_ABOVE: u16 = 10;
 
+/// The running servers, each with the same certificate.
+pub struct Servers<'a> {
+    pub options: &'a Options,
+    pub links: Arc<Links>,
+    root: CertificateDer<'static>,
+    all: Vec<(&'a Contender<'a>, &'a Server)>,
+}
+
+impl<'a> Servers<'a> {
+    /// Those of them that are running.
+    pub fn among(&self, names: &[&str]) -> Contest<'a> {
+        let named = |name: &&str| self.all.iter().find(|(contender, _)| contender.name == *name).copied();
+        Contest { options: self.options, entrants: names.iter().filter_map(named).collect() }
+    }
+
+    pub fn visits(&self, contender: &Contender<'_>, turn: Turn) -> Visits {
+        Visits::new(self.links.clone(), turn.seed, contender.constant)
+    }
+}
+
 pub fn run(options: &Options) -> Result<()> {
+    with_servers(options, compare)
+}
+
+fn compare(servers: &Servers<'_>) -> Result<()> {
+    let shape = |contender: &Contender<'_>, turn: Turn, connections, depth| Shape {
+        ports: vec![contender.port + TLS_ABOVE],
+        connections,
+        depth,
+        duration: turn.duration,
+        ..Shape::default()
+    };
+
+    let (for_http1, for_http2) = (tls_config(&servers.root, "http/1.1")?, tls_config(&servers.root, "h2")?);
+    servers.among(&["Carom", "nginx", OTHER, "h2o"]).compare(
+        "HTTP/2, 64 connections of 16 streams",
+        |contender, turn| {
+            let shape = Shape { tls: Some(for_http2.clone()), ..shape(contender, turn, 64, 16) };
+            load::run(&shape, http2::Streams::new(servers.visits(contender, turn)), &load::NEVER)
+        },
+    )?;
+    servers.among(&["Carom", "nginx", OTHER]).compare("HTTP/1.1 over TLS, keep-alive", |contender, turn| {
+        let shape = Shape { tls: Some(for_http1.clone()), ..shape(contender, turn, 256, 1) };
+        load::run(&shape, servers.visits(contender, turn), &load::NEVER)
+    })?;
+    #[cfg(feature = "http3")]
+    servers
+        .among(&["Carom", "nginx 1.26", OTHER, "Caddy"])
+        .compare("HTTP/3, 64 connections of 16 streams", |contender, turn| {
+            crate::http3::run(&shape(contender, turn, 64, 16), servers.visits(contender, turn))
+        })?;
+    Ok(())
+}
+
+pub fn with_servers(options: &Options, work: impl FnOnce(&Servers<'_>) -> Result<()>) -> Result<()> {
     let links = Arc::new(Links::prepare(options, options.links)?);
-    let (scratch, certificate, cores) = (links.scratch()?, write_certificate(&links.directory)?, options.cores);
+    let (scratch, root, cores) = (links.scratch()?, write_certificate(&links.directory, options.rsa)?, options.cores);
     let control = Control::start_beside_load(options.port, options, &scratch.join("control"), "")?;
     let [edge, _, other, _, nginx, h2o, caddy, new_nginx] =
         std::array::from_fn(|index| options.port + 1 + index as u16);
@@ -42,8 +97,8 @@ pub fn run(options: &Options) -> Result<()> {
         Contender::new(options, "Caddy", caddy, caddy_command).sending(floor::LOCATION),
     ]);
     match &options.debian13 {
-        Some(root) => {
-            let command = nginx_with(new_nginx, nginx_in(root), "quic reuseport rcvbuf=4m; quic_gso on")?;
+        Some(system) => {
+            let command = nginx_with(new_nginx, nginx_in(system), "quic reuseport rcvbuf=4m; quic_gso on")?;
             contenders.push(Contender::new(options, "nginx 1.26", new_nginx, command));
         }
         None => eprintln!("Without --debian13 there is no nginx with HTTP/3 to compare with."),
@@ -52,38 +107,7 @@ pub fn run(options: &Options) -> Result<()> {
         .iter()
         .map(|contender| Ok(contender.start(&links, &options.directory)?.0))
         .collect::<Result<Vec<_>>>()?;
-    let among = |names: &[&str]| {
-        let named = |name: &&str| contenders.iter().zip(&servers).find(|(contender, _)| contender.name == *name);
-        Contest { options, entrants: names.iter().filter_map(named).collect() }
-    };
-    let visits = |contender: &Contender<'_>, turn: Turn| Visits::new(links.clone(), turn.seed, contender.constant);
-    let shape = |contender: &Contender<'_>, turn: Turn, connections, depth| Shape {
-        ports: vec![contender.port + TLS_ABOVE],
-        connections,
-        depth,
-        duration: turn.duration,
-        ..Shape::default()
-    };
-
-    let (for_http1, for_http2) = (tls_config(&certificate, "http/1.1")?, tls_config(&certificate, "h2")?);
-    among(&["Carom", "nginx", OTHER, "h2o"]).compare("HTTP/2, 64 connections of 16 streams", |contender, turn| {
-        let shape = Shape { tls: Some(for_http2.clone()), ..shape(contender, turn, 64, 16) };
-        load::run(&shape, http2::Streams::new(visits(contender, turn)), &load::NEVER)
-    })?;
-    for (title, connections, reconnects) in
-        [("HTTP/1.1 over TLS, keep-alive", 256, false), ("A full handshake for each request", 32, true)]
-    {
-        among(&["Carom", "nginx", OTHER]).compare(title, |contender, turn| {
-            let shape = Shape { tls: Some(for_http1.clone()), reconnects, ..shape(contender, turn, connections, 1) };
-            load::run(&shape, visits(contender, turn), &load::NEVER)
-        })?;
-    }
-    #[cfg(feature = "http3")]
-    among(&["Carom", "nginx 1.26", OTHER, "Caddy"])
-        .compare("HTTP/3, 64 connections of 16 streams", |contender, turn| {
-            crate::http3::run(&shape(contender, turn, 64, 16), visits(contender, turn))
-        })?;
-    Ok(())
+    work(&Servers { options, links: links.clone(), root, all: contenders.iter().zip(&servers).collect() })
 }
 
 /// Runs a Debian 13's nginx with that system's own libraries, which needs no privilege.

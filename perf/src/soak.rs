@@ -85,7 +85,7 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// Each kind asks one edge for one spell.
 fn traffic(directory: &Path) -> Result<Vec<Traffic<'_>>> {
-    let certificate = write_certificate(directory)?;
+    let certificate = write_certificate(directory, false)?;
     let (for_http1, for_http2) = (tls_config(&certificate, "http/1.1")?, tls_config(&certificate, "h2")?);
     let shape = |connections, depth, per_second| Shape {
         connections,

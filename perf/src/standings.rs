@@ -27,13 +27,14 @@ pub struct Row {
 pub struct Sample {
     pub per_second: f64,
     pub cpu_us: f64,
+    /// Zero if the load does not time its requests.
     pub p50_ms: f64,
     pub p99_ms: f64,
 }
 
 impl Sample {
     pub fn new(outcome: &Outcome, cpu_seconds: f64) -> Self {
-        let [p50_ms, p99_ms] = [0.5, 0.99].map(|fraction| milliseconds(&outcome.latencies, fraction));
+        let [p50_ms, p99_ms] = [0.5, 0.99].map(|fraction| milliseconds(&outcome.latencies, fraction).max(0.0));
         let replies = outcome.replies as f64;
         Self { per_second: replies / outcome.seconds, cpu_us: cpu_seconds * 1e6 / replies, p50_ms, p99_ms }
     }
@@ -65,7 +66,11 @@ impl Standings {
     }
 
     pub fn print_costs(&self) {
-        let (second, last) = (&self.rows[1], self.rows[2..].last().filter(|last| last.is_constant));
+        self.print_costs_beside_last(self.rows.last().is_some_and(|last| last.is_constant));
+    }
+
+    pub fn print_costs_beside_last(&self, compares_with_last: bool) {
+        let (second, last) = (&self.rows[1], self.rows[2..].last().filter(|_| compares_with_last));
         let cells = |row: &Row| {
             let start = [
                 row.name.clone(),
@@ -75,7 +80,11 @@ impl Standings {
             ];
             let latencies = [row.median(|sample| sample.p50_ms), row.median(|sample| sample.p99_ms)];
             let to_last = last.map(|last| spread(row.ratios(last, |sample| sample.cpu_us), 2));
-            start.into_iter().chain(to_last).chain(latencies.map(|ms| format!("{ms:.2}"))).collect()
+            start
+                .into_iter()
+                .chain(to_last)
+                .chain(latencies.map(|ms| if ms > 0.0 { format!("{ms:.2}") } else { String::new() }))
+                .collect()
         };
         let to_second = format!("Requests per CPU second, {} = 1", second.name);
         let to_last = last.map(|last| format!("CPU per request, {} = 1", last.name));

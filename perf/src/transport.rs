@@ -10,6 +10,7 @@ use anyhow::{Result, ensure};
 use monoio::buf::IoBufMut;
 use monoio::io::{AsyncReadRent, AsyncWriteRentExt};
 use monoio::net::TcpStream;
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, CustomExtension, DnType, IsCa, KeyPair, RsaKeySize};
 use rustls::client::Resumption;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::CertificateDer;
@@ -18,12 +19,29 @@ use socket2::{Domain, Socket, Type};
 
 pub const HOST: &str = "s.example";
 
-/// Writes `site.pem` and `site.key`, with a P-256 key as authorities issue them.
-pub fn write_certificate(directory: &Path) -> Result<CertificateDer<'static>> {
-    let made = rcgen::generate_simple_self_signed([HOST.to_owned()])?;
-    std::fs::write(directory.join("site.pem"), made.cert.pem())?;
-    std::fs::write(directory.join("site.key"), made.signing_key.serialize_pem())?;
-    Ok(made.cert.der().clone())
+/// Writes `site.pem` and `site.key`, and gives the root. The chain has the keys and about the size of one from Let's
+/// Encrypt: a P-256 leaf under a P-384 intermediate, or RSA-2048 for both, under an RSA-4096 root.
+pub fn write_certificate(directory: &Path, is_rsa: bool) -> Result<CertificateDer<'static>> {
+    let rsa = |size| KeyPair::generate_rsa_for(&rcgen::PKCS_RSA_SHA256, size);
+    let key = |curve| if is_rsa { rsa(RsaKeySize::_2048) } else { KeyPair::generate_for(curve) };
+    let parameters = |name: &str, random_bytes: usize| {
+        let mut parameters = CertificateParams::new((name == HOST).then(|| name.to_owned()).as_slice())?;
+        parameters.distinguished_name.push(DnType::CommonName, name);
+        parameters.is_ca = if name == HOST { IsCa::ExplicitNoCa } else { IsCa::Ca(BasicConstraints::Unconstrained) };
+        // In place of the addresses, policies and signed timestamps that a real certificate has.
+        let text = "http://e7.issuers.authority.example/ http://e7.revocations.authority.example/42.crl 2.23.140.1.2.1";
+        let filler = text.bytes().chain(std::iter::repeat_with(|| fastrand::u8(..)).take(random_bytes)).collect();
+        parameters.custom_extensions.push(CustomExtension::from_oid_content(&[2, 999, 1], filler));
+        anyhow::Ok(parameters)
+    };
+    let root = CertifiedIssuer::self_signed(parameters("Root", 0)?, rsa(RsaKeySize::_4096)?)?;
+    let issuer = CertifiedIssuer::signed_by(parameters("Issuer", 80)?, key(&rcgen::PKCS_ECDSA_P384_SHA384)?, &root)?;
+    let site_key = key(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+    let site = parameters(HOST, 360)?.signed_by(&site_key, &issuer)?;
+    eprintln!("The chain has {} bytes.", site.der().len() + issuer.der().len());
+    std::fs::write(directory.join("site.pem"), site.pem() + &issuer.pem())?;
+    std::fs::write(directory.join("site.key"), site_key.serialize_pem())?;
+    Ok(root.der().clone())
 }
 
 /// Leaves a server no choice, so that all do the same work: TLS 1.3, X25519, AES-128-GCM, and no resumption.
@@ -71,6 +89,10 @@ impl Transport {
             transport.receive(Vec::new()).await?;
         }
         Ok(transport)
+    }
+
+    pub fn is_resumed(&self) -> bool {
+        self.tls.as_ref().is_some_and(|(session, _)| session.handshake_kind() == Some(rustls::HandshakeKind::Resumed))
     }
 
     /// Gives the buffer back.

@@ -1,0 +1,248 @@
+//! First visits: a new connection, a handshake and one request, with the hellos that real clients send.
+
+mod burst;
+mod cryptography;
+mod hellos;
+#[cfg(feature = "http3")]
+mod quic;
+mod relay;
+
+use std::process::Command;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+
+pub use self::cryptography::Cryptography;
+pub use self::hellos::Hello;
+use self::relay::{ROUND_TRIP, Relay};
+use crate::contest::{Contender, OTHER, Turn};
+use crate::load::{self, Outcome, Shape};
+use crate::process::words;
+use crate::protocols::{Servers, TLS_ABOVE};
+use crate::report::{milliseconds, print_table};
+use crate::{Options, floor, http2};
+
+const AT_ONCE: usize = 32;
+const FLOOR: &str = "floor";
+
+/// The name of the Carom that is visited over TCP in a contest over QUIC.
+#[cfg(feature = "http3")]
+const OVER_TCP: &str = "Carom over TCP";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Transport {
+    Tcp,
+    #[cfg(feature = "http3")]
+    Quic,
+}
+
+/// Each transport, with the hellos that clients send over it and the nginx that speaks it.
+const KINDS: &[(Transport, &str, &[Hello], &str)] = &[
+    (Transport::Tcp, "TCP", &[Hello::Chrome, Hello::Phone, Hello::Openssl], "nginx"),
+    #[cfg(feature = "http3")]
+    (Transport::Quic, "QUIC", &[Hello::Chrome, Hello::Phone], "nginx 1.26"),
+];
+
+pub fn run(options: &Options) -> Result<()> {
+    crate::protocols::with_servers(options, |servers| {
+        let h2load = |contender: &Contender<'_>, turn: Turn| with_h2load(contender, turn, servers);
+        servers.among(&["Carom", "nginx", OTHER]).compare("First visits of h2load", h2load)?;
+        for &(transport, name, hellos, nginx) in KINDS {
+            for (resumes, &hello) in
+                [false, true].into_iter().flat_map(|resumes| hellos.iter().map(move |hello| (resumes, hello)))
+            {
+                let title =
+                    format!("{} visits of {} over {name}", if resumes { "Return" } else { "First" }, hello.name());
+                if options.wants(&title) {
+                    compare(servers, &title, nginx, Visit { transport, hello, resumes })?;
+                }
+            }
+        }
+        let title = format!("An open connection during a burst of {} hellos", burst::HELLOS);
+        let burst = |contender: &Contender<'_>, turn: Turn| {
+            burst::run(contender.port + TLS_ABOVE, servers.visits(contender, turn))
+        };
+        servers
+            .among(&["Carom", "nginx", OTHER])
+            .run(&title, burst)?
+            .iter()
+            .for_each(|standings| standings.print_latencies());
+        #[cfg(feature = "http3")]
+        count_retries(servers)?;
+        count_round_trips(servers)
+    })
+}
+
+#[derive(Clone, Copy)]
+struct Visit {
+    transport: Transport,
+    hello: Hello,
+    resumes: bool,
+}
+
+fn compare(servers: &Servers<'_>, title: &str, nginx: &str, visit: Visit) -> Result<()> {
+    let (options, key) = (servers.options, servers.links.directory.join("site.key"));
+    let (port, hello) = (options.port + 9, visit.hello.to_possible_value().unwrap_or_default());
+    let flags = format!("--port {port} --cores {} --floor-hello {}", options.cores, hello.get_name());
+    let signing = if visit.resumes { "" } else { "--floor-key {}" };
+    let command = words(&format!("{{}} floor {flags} {signing}"), &[&std::env::current_exe()?, &key]);
+    let floor = Contender::new(options, FLOOR, port, command).sending(floor::LOCATION);
+    let (floor_server, mut contest) =
+        (floor.start(&servers.links, &options.directory)?.0, servers.among(&["Carom", nginx, OTHER]));
+    #[cfg(feature = "http3")]
+    let over_tcp = Contender { name: OVER_TCP, command: Vec::new(), ..*contest.entrants[0].0 };
+    contest.entrants.push(match visit.transport {
+        Transport::Tcp => (&floor, &floor_server),
+        #[cfg(feature = "http3")]
+        Transport::Quic => (&over_tcp, contest.entrants[0].1),
+    });
+    let standings = contest.run(title, |contender, turn| {
+        let transport = if contender.name == contest.entrants[contest.entrants.len() - 1].0.name {
+            Transport::Tcp
+        } else {
+            visit.transport
+        };
+        let outcome = Visit { transport, ..visit }.repeat(contender, turn, servers)?;
+        let has_resumed = outcome.resumed + 2 * AT_ONCE as u64 >= outcome.replies;
+        ensure!(
+            !visit.resumes || has_resumed || contender.name == FLOOR,
+            "{} resumed {} of {}",
+            contender.name,
+            outcome.resumed,
+            outcome.replies
+        );
+        Ok(outcome)
+    })?;
+    standings.iter().for_each(|standings| standings.print_costs_beside_last(true));
+    Ok(())
+}
+
+impl Visit {
+    fn repeat(self, contender: &Contender<'_>, turn: Turn, servers: &Servers<'_>) -> Result<Outcome> {
+        let (port, visits) = (contender.port + TLS_ABOVE, servers.visits(contender, turn));
+        let shape =
+            Shape { connections: AT_ONCE, depth: 1, duration: turn.duration, reconnects: true, ..Shape::default() };
+        match self.transport {
+            _ if contender.name == FLOOR => {
+                load::run(&Shape { ports: vec![contender.port], ..shape }, visits, &load::NEVER)
+            }
+            Transport::Tcp => {
+                let tls = Some(Arc::new(self.hello.tcp_config(self.resumes)?));
+                load::run(&Shape { ports: vec![port], tls, ..shape }, http2::Streams::new(visits), &load::NEVER)
+            }
+            #[cfg(feature = "http3")]
+            Transport::Quic => quic::Visitors::new(self.hello)?.run(
+                port,
+                quic::Arrivals::AtOnce(AT_ONCE),
+                self.resumes,
+                turn.duration,
+                &mut { visits },
+            ),
+        }
+    }
+
+    /// A first visit and a return, each as its round trips, its bytes to the server, and those from it.
+    fn trace(self, contender: &Contender<'_>, servers: &Servers<'_>) -> Result<Vec<String>> {
+        let (port, turn) = (contender.port + TLS_ABOVE, Turn { seed: 0, duration: Duration::ZERO });
+        let cells = |relay: &Relay, seconds: f64| {
+            let [sent, received] = relay.take_bytes();
+            [format!("{:.0}", seconds / ROUND_TRIP.as_secs_f64()), format!("{sent}; {received}")]
+        };
+        let both: Result<Vec<_>> = match self.transport {
+            Transport::Tcp => {
+                let (relay, tls) = (Relay::tcp(port)?, Some(Arc::new(self.hello.tcp_config(true)?)));
+                let shape = Shape {
+                    ports: vec![relay.port],
+                    connections: 1,
+                    depth: 1,
+                    duration: ROUND_TRIP / 2,
+                    tls,
+                    ..Shape::default()
+                };
+                let visit = |_| {
+                    let began = Instant::now();
+                    load::run(&shape, http2::Streams::new(servers.visits(contender, turn)), &load::NEVER)?;
+                    Ok(cells(&relay, (began.elapsed() + ROUND_TRIP).as_secs_f64()))
+                };
+                (0..2).map(visit).collect()
+            }
+            #[cfg(feature = "http3")]
+            Transport::Quic => {
+                let (relay, mut visitors) = (Relay::udp(port)?, quic::Visitors::new(self.hello)?);
+                let visit = |_| {
+                    let outcome = visitors.run(
+                        relay.port,
+                        quic::Arrivals::One,
+                        true,
+                        turn.duration,
+                        &mut servers.visits(contender, turn),
+                    )?;
+                    Ok(cells(&relay, milliseconds(&outcome.latencies, 0.5) / 1e3))
+                };
+                (0..2).map(visit).collect()
+            }
+        };
+        Ok(both?.concat())
+    }
+}
+
+/// With its default settings. It checks only the status.
+fn with_h2load(contender: &Contender<'_>, turn: Turn, servers: &Servers<'_>) -> Result<Outcome> {
+    const CLIENTS: u64 = 400;
+    let (mut visits, mut outcome, began) = (servers.visits(contender, turn), Outcome::default(), Instant::now());
+    while outcome.replies == 0 || began.elapsed() < turn.duration {
+        let url = format!("https://127.0.0.1:{}/{}", contender.port + TLS_ABOVE, visits.draw().1);
+        let output = Command::new("h2load").args([format!("-n{CLIENTS}"), format!("-c{CLIENTS}"), url]).output()?;
+        let said = String::from_utf8_lossy(&output.stdout);
+        ensure!(said.contains(&format!(" {CLIENTS} 3xx")), "h2load did not get its redirects: {said}");
+        outcome.replies += CLIENTS;
+    }
+    Ok(Outcome { seconds: began.elapsed().as_secs_f64(), ..outcome })
+}
+
+#[cfg(feature = "http3")]
+fn count_retries(servers: &Servers<'_>) -> Result<()> {
+    const TITLE: &str = "Retries for a crowd that is 100 ms away";
+    let (contest, mut rows) = (servers.among(&["Carom", OTHER]), Vec::new());
+    for (index, (contender, _)) in contest.entrants.iter().enumerate().filter(|_| servers.options.wants(TITLE)) {
+        let Some((control, port)) = contender.counted_by else { continue };
+        let retries = || control.http.metric(port, "carom_quic_retries_total");
+        let before = retries()?;
+        let sample = contest.measure(index, 0, Duration::from_secs(5), |contender, turn| {
+            let (relay, arrivals) = (Relay::udp(contender.port + TLS_ABOVE)?, quic::Arrivals::PerSecond(2000.0));
+            quic::Visitors::new(Hello::Phone)?.run(
+                relay.port,
+                arrivals,
+                false,
+                turn.duration,
+                &mut servers.visits(contender, turn),
+            )
+        })?;
+        let figures = [sample.per_second, (retries()? - before) as f64, sample.p50_ms, sample.p99_ms];
+        rows.push([contender.name.into()].into_iter().chain(figures.map(|figure| format!("{figure:.0}"))).collect());
+    }
+    if !rows.is_empty() {
+        print_table(TITLE, &["Server", "Visits/s", "Retries", "p50, ms", "p99, ms"], &rows);
+    }
+    Ok(())
+}
+
+fn count_round_trips(servers: &Servers<'_>) -> Result<()> {
+    const TITLE: &str = "Round trips to the redirect, and bytes sent and received";
+    if !servers.options.wants(TITLE) {
+        return Ok(());
+    }
+    let mut rows = Vec::new();
+    for &(transport, name, hellos, nginx) in KINDS {
+        for &hello in hellos {
+            for (contender, _) in servers.among(&["Carom", nginx, OTHER]).entrants {
+                let start = vec![format!("{} over {name}", hello.name()), contender.name.into()];
+                rows.push([start, Visit { transport, hello, resumes: true }.trace(contender, servers)?].concat());
+            }
+        }
+    }
+    print_table(TITLE, &["Client", "Server", "First visit", "Bytes", "Return", "Bytes"], &rows);
+    Ok(())
+}
