@@ -7,12 +7,12 @@ import { chromium } from "playwright-core";
 export const { SERVER, EDGE, KEY, SIGN_IN_LINK } = process.env;
 export const MARKUP = '"><img src=x onerror=alert(1)>';
 
-const executablePath = execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
-const args = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"];
+export const executablePath = execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
+export const QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"];
 
 /** Fails on any script error, dialog, broken policy, or request to another host. */
 export async function browse(work, options = {}) {
-  const browser = await chromium.launch({ executablePath, args });
+  const browser = await chromium.launch({ executablePath, args: [...QUIET, "--disable-quic"] });
   const context = await browser.newContext({
     baseURL: SERVER,
     timezoneId: "Asia/Kolkata",

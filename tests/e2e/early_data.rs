@@ -161,3 +161,28 @@ for port in sys.argv[1:]:
     let stats = || control.read("/v1/links/a/stats");
     eventually("all four are counted", || stats()["clicks"].as_u64().unwrap() + stats()["bots"].as_u64().unwrap() == 4);
 }
+
+#[test]
+fn chromium_gets_a_compressed_certificate_and_returns_with_a_ticket_and_early_data() {
+    const COMPRESSED_CERTIFICATE: u64 = 25;
+    let (secure, files) = secure_options();
+    let server = Carom::serve(&format!("{secure} --idle-timeout 2s"));
+    server.create(json!({ "url": format!("http://{}/readyz", server.api_address()), "alias": "a" }));
+    let host = format!("localhost:{}", server.tls_address().port());
+    let visit_twice = |flag: &str| {
+        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/browser/returning.js");
+        let flags = [flag, &chromium_trust(files.path()), "--log-net-log=net.json"];
+        run_tool(tool("node", &[script, &format!("https://{host}/a")]).args(flags).current_dir(&files));
+    };
+
+    visit_twice("--disable-quic");
+    let log: Value = serde_json::from_slice(&std::fs::read(files.path().join("net.json")).unwrap()).unwrap();
+    let received = &log["constants"]["logEventTypes"]["SSL_HANDSHAKE_MESSAGE_RECEIVED"];
+    let mut messages = log["events"].as_array().unwrap().iter().filter(|event| event["type"] == *received);
+    assert!(messages.any(|message| message["params"]["type"] == COMPRESSED_CERTIFICATE));
+    assert!(server.metric("tls_handshakes_resumed_total") >= 1.0);
+
+    visit_twice(&format!("--origin-to-force-quic-on={host}"));
+    assert_eq!([server.metric("quic_connections_total"), server.metric("quic_early_requests_total")], [2.0, 1.0]);
+    assert_eq!(server.metric("clicks_served_total"), 4.0);
+}

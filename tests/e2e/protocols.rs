@@ -237,11 +237,10 @@ asyncio.run(main())
 
     assert_eq!(run_tool(python(AIOQUIC).arg(&port).current_dir(&files)).trim(), target);
 
-    let pin = "openssl pkey -in site.key -pubout -outform der | openssl dgst -sha256 -binary | base64";
-    let pin = run_tool(tool("sh", &["-c", pin]).current_dir(&files));
+    let trust = chromium_trust(files.path());
     let flags = format!(
         "--headless --disable-gpu --no-first-run --disable-background-networking --disable-component-update --disable-sync \
-         --no-proxy-server --user-data-dir=profile --origin-to-force-quic-on=localhost:{port} --ignore-certificate-errors-spki-list={pin} \
+         --no-proxy-server --user-data-dir=profile --origin-to-force-quic-on=localhost:{port} {trust} \
          --dump-dom {url}"
     );
     let mut chromium = tool("chromium", &flags.split_whitespace().collect::<Vec<_>>());

@@ -34,6 +34,23 @@ fn a_csv_with_optional_columns_is_built_examined_and_served() {
 }
 
 #[test]
+fn what_a_late_row_settles_holds_for_the_earlier_ones_and_every_reject_is_told_once() {
+    let directory = tempfile::tempdir().unwrap();
+    let [source, output] = ["in.csv", "out"].map(|name| text(directory.path().join(name)));
+    let build = |rows: &str| {
+        fs::write(&source, format!("code,url,expires_at\n{rows}")).unwrap();
+        carom(&["snapshot", "build", "--from", &source, "--output", &output])
+    };
+    for (late, expires_at) in [("13/01/2099", "2099-02-01T00:00:00Z"), ("01/13/2099", "2099-01-02T00:00:00Z")] {
+        build(&format!("a,example.org,01/02/2099\nb,example.org,{late}\n")).expect(0);
+        assert_eq!(carom(&["snapshot", "get", &output, "a", "--json"]).json()["expires_at"], expires_at);
+    }
+    let row = |n: u32| format!("c{n},{},\n", if n.is_multiple_of(20) { "nonsense" } else { "example.org" });
+    let said = build(&(0..10_000).map(row).collect::<String>()).expect(1).says("500 of the rows").says("9500 links");
+    assert_eq!(said.stderr.matches("line 2: url:").count(), 1);
+}
+
+#[test]
 fn bad_rows_are_reported_by_line_and_the_rest_goes_in() {
     let directory = tempfile::tempdir().unwrap();
     let [source, output] = ["in.csv", "out"].map(|name| text(directory.path().join(name)));

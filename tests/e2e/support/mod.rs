@@ -19,6 +19,8 @@ pub use process::{BINARY, Carom, KEY, Output, TOKEN, carom, command, free_port};
 pub use receiver::{Call, Receiver};
 pub use relay::Relay;
 pub use serde_json::{Value, json};
+#[cfg(feature = "http3")]
+pub use tls::chromium_trust;
 pub use tls::{AUTHORITY, Tls, secure_options};
 pub use visitor::{PROTOCOLS, Visitor};
 

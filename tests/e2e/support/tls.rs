@@ -46,6 +46,14 @@ pub fn secure_options() -> (String, tempfile::TempDir) {
     (format!("--tls-listen 127.0.0.1:0 --tls-cert {0}.pem --tls-key {0}.key", path.display()), folder)
 }
 
+/// The flag with which Chromium accepts the certificate of [`secure_options`].
+#[cfg(feature = "http3")]
+pub fn chromium_trust(folder: &Path) -> String {
+    let pin = "openssl pkey -in site.key -pubout -outform der | openssl dgst -sha256 -binary | base64";
+    let pin = super::run_tool(super::tool("sh", &["-c", pin]).current_dir(folder));
+    format!("--ignore-certificate-errors-spki-list={}", pin.trim())
+}
+
 /// A client's settings. Connections that share them resume each other's sessions.
 #[derive(Clone)]
 pub struct Tls(Arc<ClientConfig>);
