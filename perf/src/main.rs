@@ -26,6 +26,7 @@ mod redirects;
 mod report;
 mod soak;
 mod standings;
+mod stock;
 mod targets;
 mod traffic;
 mod transport;
@@ -39,7 +40,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 #[derive(Parser)]
 struct Options {
     /// What to measure
-    #[arg(default_values = ["first-visits", "redirects", "protocols", "plot", "huge", "creates", "fleet", "blocklist", "clicks", "stats", "import", "large", "postgres", "clickhouse"])]
+    #[arg(default_values = ["stock", "first-visits", "redirects", "protocols", "plot", "huge", "creates", "fleet", "blocklist", "clicks", "stats", "import", "large", "postgres", "clickhouse"])]
     runs: Vec<Run>,
     /// A release build of Carom
     #[arg(long, default_value = "target/release/carom")]
@@ -98,6 +99,7 @@ impl Options {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Run {
+    Stock,
     FirstVisits,
     Redirects,
     Protocols,
@@ -136,6 +138,7 @@ fn main() -> Result<()> {
     report::print_machine()?;
     for run in &options.runs {
         match run {
+            Run::Stock => stock::run(&options)?,
             Run::FirstVisits => first_visit::run(&options)?,
             Run::Redirects => redirects::run(&options)?,
             Run::Protocols => protocols::run(&options)?,

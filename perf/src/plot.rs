@@ -1,4 +1,4 @@
-//! Draws the contests that `redirects` and `protocols` have left in the directory.
+//! Draws the contests that `stock`, `first-visits`, `redirects` and `protocols` have left in the directory.
 
 use anyhow::{Result, ensure};
 use plotters::prelude::*;
@@ -11,8 +11,11 @@ const WIDTH: i32 = 760;
 const LINE: i32 = 22;
 
 /// Where the bars begin, and the longest one of each contest.
-const LEFT: i32 = 110;
-const BAR: f64 = 520.0;
+const LEFT: i32 = 140;
+const BAR: f64 = 490.0;
+
+/// Parts of the titles of contests that are about latency, or that would only repeat another's picture.
+const LEFT_OUT: [&str; 6] = ["fixed rate", "burst", "Return", "a phone", "OpenSSL", "with h2load"];
 
 const OURS: RGBColor = RGBColor(0, 114, 178);
 const PEER: RGBColor = RGBColor(140, 140, 140);
@@ -20,7 +23,8 @@ const CONSTANT: RGBColor = RGBColor(205, 205, 205);
 
 pub fn run(options: &Options) -> Result<()> {
     let mut contests = Standings::load_all(&options.directory)?;
-    contests.retain(|contest| contest.rows[1].name.starts_with("nginx") && !contest.title.contains("fixed rate"));
+    let is_shown = |title: &str| !LEFT_OUT.iter().any(|part| title.contains(part));
+    contests.retain(|contest| contest.rows[1].name.starts_with("nginx") && is_shown(&contest.title));
     ensure!(!contests.is_empty(), "there is nothing to plot: run `redirects` or `protocols` first");
     let lines: usize = contests.iter().map(|contest| contest.rows.len() + 2).sum();
     let path = options.directory.join("performance.svg");

@@ -7,7 +7,6 @@ mod hellos;
 mod quic;
 mod relay;
 
-use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -47,8 +46,6 @@ const KINDS: &[(Transport, &str, &[Hello], &str)] = &[
 
 pub fn run(options: &Options) -> Result<()> {
     crate::protocols::with_servers(options, |servers| {
-        let h2load = |contender: &Contender<'_>, turn: Turn| with_h2load(contender, turn, servers);
-        servers.among(&["Carom", "nginx", OTHER]).compare("First visits of h2load", h2load)?;
         for &(transport, name, hellos, nginx) in KINDS {
             for (resumes, &hello) in
                 [false, true].into_iter().flat_map(|resumes| hellos.iter().map(move |hello| (resumes, hello)))
@@ -186,20 +183,6 @@ impl Visit {
         };
         Ok(both?.concat())
     }
-}
-
-/// With its default settings. It checks only the status.
-fn with_h2load(contender: &Contender<'_>, turn: Turn, servers: &Servers<'_>) -> Result<Outcome> {
-    const CLIENTS: u64 = 400;
-    let (mut visits, mut outcome, began) = (servers.visits(contender, turn), Outcome::default(), Instant::now());
-    while outcome.replies == 0 || began.elapsed() < turn.duration {
-        let url = format!("https://127.0.0.1:{}/{}", contender.port + TLS_ABOVE, visits.draw().1);
-        let output = Command::new("h2load").args([format!("-n{CLIENTS}"), format!("-c{CLIENTS}"), url]).output()?;
-        let said = String::from_utf8_lossy(&output.stdout);
-        ensure!(said.contains(&format!(" {CLIENTS} 3xx")), "h2load did not get its redirects: {said}");
-        outcome.replies += CLIENTS;
-    }
-    Ok(Outcome { seconds: began.elapsed().as_secs_f64(), ..outcome })
 }
 
 #[cfg(feature = "http3")]
