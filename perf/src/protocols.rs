@@ -98,7 +98,9 @@ pub fn with_servers(options: &Options, work: impl FnOnce(&Servers<'_>) -> Result
     ]);
     match &options.debian13 {
         Some(system) => {
-            let command = nginx_with(new_nginx, nginx_in(system), "quic reuseport rcvbuf=4m; quic_gso on")?;
+            // A system whose OpenSSL prefers P-384 would have it ask for another key share.
+            let kind = "quic reuseport rcvbuf=4m; quic_gso on; ssl_ecdh_curve X25519MLKEM768:X25519";
+            let command = nginx_with(new_nginx, nginx_in(system), kind)?;
             contenders.push(Contender::new(options, "nginx 1.26", new_nginx, command));
         }
         None => eprintln!("Without --debian13 there is no nginx with HTTP/3 to compare with."),
