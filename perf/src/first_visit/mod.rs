@@ -20,7 +20,7 @@ use crate::contest::{Contender, OTHER, Turn};
 use crate::load::{self, Outcome, Shape};
 use crate::process::words;
 use crate::protocols::{Servers, TLS_ABOVE};
-use crate::report::{milliseconds, print_table};
+use crate::report::print_table;
 use crate::{Options, floor, http2};
 
 const AT_ONCE: usize = 32;
@@ -176,7 +176,7 @@ impl Visit {
                         turn.duration,
                         &mut servers.visits(contender, turn),
                     )?;
-                    Ok(cells(&relay, milliseconds(&outcome.latencies, 0.5) / 1e3))
+                    Ok(cells(&relay, crate::report::milliseconds(&outcome.latencies, 0.5) / 1e3))
                 };
                 (0..2).map(visit).collect()
             }
