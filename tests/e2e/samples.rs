@@ -148,7 +148,10 @@ fn what_the_engines_kept_goes_on_where_it_stopped() {
         let mut control = Carom::control(&links);
         assert_exported(&control, sample, 3);
         let edge = control.edge("edge", "");
-        assert_eq!(edge.ask("HEAD /wn3M15t", &[BROWSER], "").location(), "https://example.com/generated");
+        let links = fs::read_to_string(sample.join("links.jsonl")).unwrap();
+        let generated: Value = serde_json::from_str(links.lines().next().unwrap()).unwrap();
+        let request = format!("HEAD /{}", generated["code"].as_str().unwrap());
+        assert_eq!(edge.ask(&request, &[BROWSER], "").location(), "https://example.com/generated");
         assert_eq!([edge.status_of("gone"), edge.status_of(&control.create_many(1)[0])], [410, 302]);
         assert_eq!(listed(&control.read("/v1/links/menu/stats")["referrers"]), "news.example=1");
         control.stop();
