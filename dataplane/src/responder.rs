@@ -9,7 +9,7 @@ use arc_swap::{ArcSwap, ArcSwapOption};
 use bytes::Bytes;
 use carom_link::DomainId;
 use carom_snapshot::Hint;
-use carom_wire::Petition;
+use carom_wire::VisitCheck;
 use ipnet::IpNet;
 
 use crate::clicks::{HeldClicks, RingWriter};
@@ -191,7 +191,7 @@ impl Responder {
     fn note(&mut self, need: Need, request: &Request<'_>) -> Decision {
         let field = |wanted: Need, name| (need == wanted).then(|| request.form_field(name));
         let agent = &request.user_agent[..request.user_agent.len().min(AGENT_BYTES)];
-        let petition = || Petition {
+        let petition = || VisitCheck {
             key: Bytes::copy_from_slice(self.decider.key().as_bytes()),
             password: field(Need::Password, "password"),
             report: field(Need::Report, "reason"),

@@ -3,8 +3,8 @@
 use carom_dataplane::fuzz::visit_after_reply;
 use carom_link::{Agent, Behaviour, Key, Record, State};
 use carom_wire::{
-    Click, ClickBatch, ClickDelivery, Domain, Entry, FeedReply, FeedRequest, Message, Petition, Petitions, Ruling,
-    Site, Verdicts, referrer_host,
+    Click, ClickBatch, ClickDelivery, Domain, Entry, FeedReply, FeedRequest, Message, Ruling, Site, Verdicts,
+    VisitCheck, VisitChecks, referrer_host,
 };
 
 pub fn check(data: &[u8]) -> bool {
@@ -16,7 +16,7 @@ pub fn check(data: &[u8]) -> bool {
         2 => read::<FeedRequest>(bytes)
             .map(|request| request.lookups.iter().for_each(|key| examine(Key::from_bytes(key))))
             .is_some(),
-        3 => read::<Petitions>(bytes)
+        3 => read::<VisitChecks>(bytes)
             .map(|all| all.petitions.iter().for_each(|one| examine(Key::from_bytes(&one.key))))
             .is_some(),
         _ => read::<Verdicts>(bytes).is_some_and(|all| {
@@ -93,8 +93,10 @@ pub fn seeds() -> Vec<Vec<u8>> {
         ClickDelivery { batches: vec![click_batch().encode_to_vec().into()] }.encode_to_vec(),
         FeedRequest { epoch: 1, lookups: vec![key.into()], report: Some(Default::default()), ..FeedRequest::default() }
             .encode_to_vec(),
-        Petitions { petitions: vec![Petition { key: key.into(), password: Some("a".into()), ..Petition::default() }] }
-            .encode_to_vec(),
+        VisitChecks {
+            petitions: vec![VisitCheck { key: key.into(), password: Some("a".into()), ..VisitCheck::default() }],
+        }
+        .encode_to_vec(),
         Verdicts { verdicts: vec![Ruling::Granted.into()] }.encode_to_vec(),
     ];
     (0..).zip(messages).map(|(kind, message)| [vec![kind], message].concat()).collect()

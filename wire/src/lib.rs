@@ -9,9 +9,10 @@ mod click_log;
 mod clicks;
 mod feed;
 mod forwarded;
-mod petition;
+mod sequence;
 mod site;
 mod tickets;
+mod visit_check;
 mod visitor;
 
 pub use click_log::{CLICK_LOG_VERSION, LoggedClick};
@@ -21,10 +22,11 @@ pub use feed::{
     SnapshotOffer,
 };
 pub use forwarded::forwarded_client;
-pub use petition::{MAX_PETITIONS, Petition, Petitions, REPEAT_WINDOW, Ruling, Verdict, Verdicts};
 pub use prost::Message;
+pub use sequence::Sequence;
 pub use site::{Certificate, Challenge, Domain, ItemizedSite, Site, SiteIndex, item_digest};
 pub use tickets::{TICKET_KEY_PERIOD, TICKET_LIFETIME, TicketKey, TicketKeyList};
+pub use visit_check::{MAX_VISIT_CHECKS, REPEAT_WINDOW, Ruling, Verdict, Verdicts, VisitCheck, VisitChecks};
 pub use visitor::{VisitorKey, as_ipv6, referrer_host};
 
 /// Raised only for a change that a peer of the previous version would misread.
@@ -44,7 +46,7 @@ pub const CONTENT_TYPE: &str = "application/x-protobuf";
 /// The largest request that a control plane reads.
 pub const MAX_REQUEST_BYTES: usize = 48 << 20;
 
-/// The largest reply that an edge reads: the longest record for each look-up or petition, the changes, and the domains
+/// The largest reply that an edge reads: the longest record for each look-up or visit check, the changes, and the domains
 /// with their certificates.
 pub const MAX_REPLY_BYTES: usize = 128 << 20;
 
@@ -54,8 +56,24 @@ pub const FEED_PATH: &str = "/feed/changes";
 /// `POST` a [`ClickDelivery`]; 204 says that it is counted and durable.
 pub const CLICKS_PATH: &str = "/feed/clicks";
 
-/// `POST` [`Petitions`], get [`Verdicts`].
-pub const PETITIONS_PATH: &str = "/feed/petitions";
+/// `POST` [`VisitChecks`], get [`Verdicts`].
+pub const VISIT_CHECKS_PATH: &str = "/feed/petitions";
 
 /// `GET` this, a slash and a snapshot's id in 16 hexadecimal digits. `Range: bytes=N-` resumes.
 pub const SNAPSHOTS_PATH: &str = "/feed/snapshots";
+
+#[doc(hidden)]
+#[deprecated = "use `VisitCheck`"]
+pub type Petition = VisitCheck;
+
+#[doc(hidden)]
+#[deprecated = "use `VisitChecks`"]
+pub type Petitions = VisitChecks;
+
+#[doc(hidden)]
+#[deprecated = "use `MAX_VISIT_CHECKS`"]
+pub const MAX_PETITIONS: usize = MAX_VISIT_CHECKS;
+
+#[doc(hidden)]
+#[deprecated = "use `VISIT_CHECKS_PATH`"]
+pub const PETITIONS_PATH: &str = VISIT_CHECKS_PATH;

@@ -12,8 +12,8 @@ use axum::routing::{get, post};
 use bytes::BytesMut;
 use carom_wire::{
     CLICKS_PATH, CONTENT_TYPE, ClickBatch, ClickDelivery, FEED_PATH, FeedRequest, MAX_COMMITS, MAX_LOOKUP_KEYS,
-    MAX_PETITIONS, MAX_REQUEST_BYTES, Message, PETITIONS_PATH, PROTOCOL_HEADER, PROTOCOL_VERSION, Petitions,
-    REGION_HEADER, SNAPSHOTS_PATH, Verdicts,
+    MAX_REQUEST_BYTES, MAX_VISIT_CHECKS, Message, PROTOCOL_HEADER, PROTOCOL_VERSION, REGION_HEADER, SNAPSHOTS_PATH,
+    VISIT_CHECKS_PATH, Verdicts, VisitChecks,
 };
 use futures_util::StreamExt;
 use tokio::io::AsyncSeekExt;
@@ -30,7 +30,7 @@ pub fn edge_router(app: App) -> Router {
     Router::new()
         .route(FEED_PATH, post(changes))
         .route(CLICKS_PATH, post(clicks))
-        .route(PETITIONS_PATH, post(petitions))
+        .route(VISIT_CHECKS_PATH, post(petitions))
         .route(&format!("{SNAPSHOTS_PATH}/{{id}}"), get(snapshot))
         .route_layer(middleware::from_fn_with_state(app.clone(), admit))
         .with_state(app)
@@ -94,8 +94,8 @@ async fn clicks(State(app): State<App>, body: Body) -> Result<StatusCode, Proble
 }
 
 async fn petitions(State(app): State<App>, body: Body) -> Result<impl IntoResponse, Problem> {
-    let Petitions { petitions } = read_message(body).await?;
-    if petitions.len() > MAX_PETITIONS {
+    let VisitChecks { petitions } = read_message(body).await?;
+    if petitions.len() > MAX_VISIT_CHECKS {
         return Err(malformed("it has too many petitions"));
     }
     let verdicts = crate::links::decide_petitions(&app, &petitions).await?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use argon2::Argon2;
 use argon2::password_hash::phc::PasswordHash;
 use argon2::password_hash::{PasswordHasher, PasswordVerifier};
-use carom_wire::{Petition, Ruling, Verdict};
+use carom_wire::{Ruling, Verdict, VisitCheck};
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use tokio::sync::Semaphore;
@@ -46,7 +46,7 @@ impl Gatekeeper {
     }
 
     /// An attempt is paid for first and refunded if it is right, so that many at once get no further than one by one.
-    async fn check(&self, link: &Link, petition: &Petition) -> Ruling {
+    async fn check(&self, link: &Link, petition: &VisitCheck) -> Ruling {
         let Some(hash) = link.password_hash.clone() else { return Ruling::Granted };
         // The edge has yet to hear of the password.
         let Some(password) = petition.password.clone() else { return Ruling::Unavailable };
@@ -85,7 +85,7 @@ pub fn is_affordable_hash(hash: &str) -> bool {
 }
 
 /// One verdict for each petition. The visits that are granted are durably spent.
-pub async fn decide_petitions(app: &App, petitions: &[Petition]) -> Result<Vec<Verdict>> {
+pub async fn decide_petitions(app: &App, petitions: &[VisitCheck]) -> Result<Vec<Verdict>> {
     let links = app.store.links_by_key(petitions.iter().map(|petition| petition.key.to_vec()).collect()).await?;
     let now = Timestamp::now().as_second();
     let rulings =
@@ -123,7 +123,7 @@ pub async fn decide_petitions(app: &App, petitions: &[Petition]) -> Result<Vec<V
     Ok(verdicts)
 }
 
-async fn judge(app: &App, petition: &Petition, link: Option<&Link>, now: i64) -> Ruling {
+async fn judge(app: &App, petition: &VisitCheck, link: Option<&Link>, now: i64) -> Ruling {
     if let Some(reason) = &petition.report {
         return take_report_once(app, petition, link, reason).await;
     }
@@ -138,7 +138,7 @@ async fn judge(app: &App, petition: &Petition, link: Option<&Link>, now: i64) ->
     }
 }
 
-async fn take_report_once(app: &App, petition: &Petition, link: Option<&Link>, reason: &str) -> Ruling {
+async fn take_report_once(app: &App, petition: &VisitCheck, link: Option<&Link>, reason: &str) -> Ruling {
     let filed = &app.gatekeeper.filed_reports;
     if petition.id != 0 && filed.take(petition.id, 1.0).is_err() {
         return Ruling::Granted;

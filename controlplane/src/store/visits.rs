@@ -11,7 +11,7 @@ use crate::links::{Link, Status};
 pub struct VisitRequest {
     /// As it was when their passwords were checked.
     pub link: Link,
-    /// The [`carom_wire::Petition::id`] of each.
+    /// The [`carom_wire::VisitCheck::id`] of each.
     pub ids: Vec<u64>,
 }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use carom_link::Agent;
-use carom_wire::{MAX_PETITIONS, Petition, Petitions, Ruling, Verdict, VisitorKey};
+use carom_wire::{MAX_VISIT_CHECKS, Ruling, Verdict, VisitCheck, VisitChecks, VisitorKey};
 use fastrand::Rng;
 use parking_lot::{Condvar, Mutex};
 
@@ -18,7 +18,7 @@ use crate::links::{Links, VisitorOfLink};
 
 /// A petition on its way.
 pub struct Ticket {
-    petition: Petition,
+    petition: VisitCheck,
     address: IpAddr,
     /// Of a visit, which is not spent on a chat's preview.
     user_agent: Vec<u8>,
@@ -28,7 +28,7 @@ pub struct Ticket {
 
 impl Ticket {
     /// `petition.id` is the token of the password form that was sent, or zero.
-    pub fn new(petition: Petition, address: IpAddr, user_agent: &[u8]) -> Self {
+    pub fn new(petition: VisitCheck, address: IpAddr, user_agent: &[u8]) -> Self {
         Self { petition, address, user_agent: user_agent.to_vec(), opened: Uptime::read(), verdict: OnceLock::new() }
     }
 
@@ -83,7 +83,7 @@ impl Courier {
     pub fn run(self, seed: u64, stop: &Signal) {
         let mut ids = Rng::with_seed(seed);
         let ((queue, joined), most) =
-            (&self.lanes.0[usize::from(self.is_slow)], if self.is_slow { SLOW_PETITIONS } else { MAX_PETITIONS });
+            (&self.lanes.0[usize::from(self.is_slow)], if self.is_slow { SLOW_PETITIONS } else { MAX_VISIT_CHECKS });
         while !stop.is_raised() {
             let tickets: Vec<_> = {
                 let mut queue = queue.lock();
@@ -112,7 +112,8 @@ impl Courier {
         if tickets.is_empty() {
             return;
         }
-        let petitions = Petitions { petitions: tickets.iter().map(|ticket| self.petition_for(ticket, ids)).collect() };
+        let petitions =
+            VisitChecks { petitions: tickets.iter().map(|ticket| self.petition_for(ticket, ids)).collect() };
         let answered = self.uplink.petition(&petitions).inspect_err(|error| {
             tracing::debug!("{} visitors get 503, as their petitions failed: {error}", tickets.len());
         });
@@ -128,7 +129,7 @@ impl Courier {
         }
     }
 
-    fn petition_for(&self, ticket: &Ticket, ids: &mut Rng) -> Petition {
+    fn petition_for(&self, ticket: &Ticket, ids: &mut Rng) -> VisitCheck {
         let client = self.key.client(ticket.address);
         let id = match ticket.petition.id {
             0 if self.is_slow => ids.u64(1..),
@@ -136,6 +137,6 @@ impl Courier {
             // A form that is passed on to someone at another address is another visit.
             token => (token ^ client).max(1),
         };
-        Petition { client, id, ..ticket.petition.clone() }
+        VisitCheck { client, id, ..ticket.petition.clone() }
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use carom_wire::{
     CLICKS_PATH, CONTENT_TYPE, ClickDelivery, FEED_PATH, FeedReply, FeedRequest, MAX_REPLY_BYTES, Message,
-    PETITIONS_PATH, PROTOCOL_HEADER, PROTOCOL_VERSION, Petitions, REGION_HEADER, SNAPSHOTS_PATH, Verdicts,
+    PROTOCOL_HEADER, PROTOCOL_VERSION, REGION_HEADER, SNAPSHOTS_PATH, VISIT_CHECKS_PATH, Verdicts, VisitChecks,
 };
 use parking_lot::Mutex;
 use ureq::http::Response;
@@ -158,12 +158,12 @@ impl Uplink {
     }
 
     /// The petitions' ids make it safe to send them again, also to another control plane.
-    pub fn petition(&self, petitions: &Petitions) -> Result<Verdicts, UplinkError> {
+    pub fn petition(&self, petitions: &VisitChecks) -> Result<Verdicts, UplinkError> {
         let (body, deadline) = (petitions.encode_to_vec(), Instant::now() + PETITION_PATIENCE);
         self.with_failover(|index| {
             let left =
                 deadline.checked_duration_since(Instant::now()).ok_or_else(|| failed("there is no time left"))?;
-            Verdicts::decode(self.post(index, PETITIONS_PATH, &body, Timeout::Total(left))?.body).map_err(failed)
+            Verdicts::decode(self.post(index, VISIT_CHECKS_PATH, &body, Timeout::Total(left))?.body).map_err(failed)
         })
     }
 

@@ -1,22 +1,24 @@
-//! What a visitor asks for that only the control plane can decide: a password, one of a link's visits, or a report.
+//! What an edge cannot decide by itself, and so asks the control plane: whether a visitor's password is right, and whether
+//! a link has a visit left. A visitor's abuse report travels the same way.
 
 use bytes::Bytes;
 
-/// The most petitions in one request.
-pub const MAX_PETITIONS: usize = 1024;
+/// The most checks in one request.
+pub const MAX_VISIT_CHECKS: usize = 1024;
 
-/// How long after a visit was granted a petition with the same `id` gets it again.
+/// A check that is sent again within this time of being granted is granted again, and spends no second visit.
 pub const REPEAT_WINDOW: std::time::Duration = std::time::Duration::from_secs(60);
 
 #[derive(Clone, PartialEq, prost::Message)]
-pub struct Petitions {
+pub struct VisitChecks {
+    /// The checks. The field keeps the name that it was released with.
     #[prost(message, repeated, tag = "1")]
-    pub petitions: Vec<Petition>,
+    pub petitions: Vec<VisitCheck>,
 }
 
-/// To follow a link or, with `report`, to complain about it.
+/// A visitor wants to follow a link or, with `report`, to complain about it.
 #[derive(Clone, PartialEq, prost::Message)]
-pub struct Petition {
+pub struct VisitCheck {
     #[prost(bytes = "bytes", tag = "1")]
     pub key: Bytes,
     /// A keyed hash of the visitor's address, by which attempts are limited.
@@ -26,13 +28,13 @@ pub struct Petition {
     pub password: Option<String>,
     #[prost(string, optional, tag = "4")]
     pub report: Option<String>,
-    /// The same in a petition that is repeated, which then spends no second visit and files no second report. An edge of
+    /// The same in a check that is repeated, which then spends no second visit and files no second report. An edge of
     /// version 0.1 leaves it zero.
     #[prost(fixed64, tag = "5")]
     pub id: u64,
 }
 
-/// One for each petition, in order.
+/// One for each check, in order.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Verdicts {
     #[prost(message, repeated, tag = "1")]
