@@ -1,0 +1,203 @@
+//! The hosts under which this installation's links live, and the checks on a change to one.
+
+use carom_link::{DomainId, TargetRules};
+use carom_wire::{Domain, Message};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
+use serde_json::Value;
+use url::Url;
+use utoipa::ToSchema;
+
+use crate::limits::{ALL_DOMAINS_BYTES, DOMAIN_FILE_BYTES, DOMAINS};
+use crate::refusal::{Refusal, present};
+use crate::reserved_words::ReservedWords;
+use crate::routing::check_url;
+
+/// The characters that are percent-encoded in a short address.
+const PATH: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'~')
+    .remove(b'+')
+    .remove(b'&')
+    .remove(b'@')
+    .remove(b'/');
+
+/// The domains at one moment, and what may be a code or a target there.
+#[derive(Clone)]
+pub struct Domains {
+    base_url: Url,
+    /// The default one first, with its host filled in.
+    pub all: Vec<Domain>,
+    pub target_rules: TargetRules,
+    pub reserved_words: ReservedWords,
+}
+
+impl Domains {
+    /// Only the default domain, whose host is that of `base_url`.
+    pub fn new(base_url: Url, extra_schemes: Vec<String>, reserved_words: ReservedWords) -> Self {
+        let target_rules = TargetRules { own: Vec::new(), extra_schemes };
+        Self { base_url, all: Vec::new(), target_rules, reserved_words }.with_stored(Vec::new())
+    }
+
+    pub fn with_stored(mut self, stored: Vec<Domain>) -> Self {
+        let (default, others): (Vec<_>, Vec<_>) =
+            stored.into_iter().partition(|domain| domain.id == DomainId::DEFAULT.0);
+        let host = self.base_url.host_str().unwrap_or_default().into();
+        self.all =
+            [Domain { host, ..default.into_iter().next().unwrap_or_default() }].into_iter().chain(others).collect();
+        self.target_rules.own = self.all.iter().map(|domain| self.url_at(&domain.host)).collect();
+        self
+    }
+
+    /// Finds a domain by its host, with or without a port. If `--base-url` has come to name the host of another domain,
+    /// that other one wins, as it does on the edges.
+    pub fn find(&self, name: &str) -> Option<&Domain> {
+        let url = Url::parse(&format!("http://{name}")).ok()?;
+        self.all.iter().rfind(|domain| url.host_str().map(|host| host.trim_end_matches('.')) == Some(&domain.host))
+    }
+
+    /// The domain that a request names, or else the default one.
+    pub fn id_of(&self, name: Option<&str>) -> Result<DomainId, Refusal> {
+        let unknown = || Refusal::invalid("domain", "is not a domain of this server; GET /v1/domains lists them");
+        name.map_or(Ok(DomainId::DEFAULT), |name| self.find(name).map(|domain| DomainId(domain.id)).ok_or_else(unknown))
+    }
+
+    pub fn ids(&self) -> Vec<DomainId> {
+        self.all.iter().map(|domain| DomainId(domain.id)).collect()
+    }
+
+    pub fn hosts(&self) -> Vec<String> {
+        self.all.iter().map(|domain| domain.host.clone()).collect()
+    }
+
+    pub fn host_of(&self, id: DomainId) -> String {
+        self.all.iter().find(|domain| domain.id == id.0).map(|domain| domain.host.clone()).unwrap_or_default()
+    }
+
+    /// Where the domains send the visitors of `/`, of unknown codes and of expired links.
+    pub fn pages(&self) -> Vec<String> {
+        let pages = self.all.iter().flat_map(|domain| [&domain.root_url, &domain.not_found_url, &domain.expired_url]);
+        pages.flatten().cloned().collect()
+    }
+
+    /// Every domain has the scheme and the port of the default one, as the same edges serve them all.
+    pub fn short_url(&self, domain: DomainId, code: &str) -> String {
+        let port = self.base_url.port().map(|port| format!(":{port}")).unwrap_or_default();
+        format!("{}://{}{port}/{}", self.base_url.scheme(), self.host_of(domain), utf8_percent_encode(code, PATH))
+    }
+
+    /// The DNS record (RFC 9460) that lets a browser use HTTP/3 for its first visit. `None` unless links use HTTPS and a name.
+    pub fn https_record(&self, host: &str) -> Option<String> {
+        let has_name = matches!(url::Host::parse(host), Ok(url::Host::Domain(_)));
+        (has_name && self.base_url.scheme() == "https").then(|| match self.base_url.port() {
+            None => format!("{host}. 3600 IN HTTPS 1 . alpn=\"h3,h2\""),
+            Some(port) => format!("_{port}._https.{host}. 3600 IN HTTPS 1 {host}. alpn=\"h3,h2\""),
+        })
+    }
+
+    /// Returns the host in lower case and punycode, if a domain can be added with it.
+    pub fn check_new_host(&self, text: &str, admin_host: Option<&str>) -> Result<String, Refusal> {
+        let is_label = |label: &str| {
+            (1..=63).contains(&label.len()) && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+        };
+        let host = match url::Host::parse(text.trim().trim_end_matches('.')) {
+            Ok(url::Host::Domain(host)) if host.len() <= 253 && host.split('.').all(is_label) => host,
+            _ => {
+                return Err(Refusal::invalid(
+                    "host",
+                    "must be a name like go.example, without https://, a port or a path",
+                ));
+            }
+        };
+        if self.find(&host).is_some() || admin_host == Some(&host) {
+            Err(Refusal::conflict("host: is in use already"))
+        } else if self.all.len() >= DOMAINS {
+            Err(Refusal::conflict(format_args!("there are {DOMAINS} domains already")))
+        } else {
+            Ok(host)
+        }
+    }
+
+    fn url_at(&self, host: &str) -> Url {
+        let mut url = self.base_url.clone();
+        let _ = url.set_host(Some(host));
+        url
+    }
+}
+
+/// A field that is left out stays as it is, and `null` removes it.
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DomainInput {
+    /// Only for a new domain.
+    pub host: Option<String>,
+    /// Where `/` leads.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<String>)]
+    root_url: Option<Option<String>>,
+    /// Where an unknown code leads, in place of 404.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<String>)]
+    not_found_url: Option<Option<String>>,
+    /// Where an expired link leads, in place of 410.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<String>)]
+    expired_url: Option<Option<String>>,
+    /// The content of `/robots.txt`, which otherwise allows everything.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<String>)]
+    robots_txt: Option<Option<String>>,
+    /// The JSON of `/.well-known/apple-app-site-association`.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<Object>)]
+    apple_app_site_association: Option<Option<serde_json::Map<String, Value>>>,
+    /// The JSON of `/.well-known/assetlinks.json`.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<Vec<Object>>)]
+    assetlinks: Option<Option<Vec<serde_json::Map<String, Value>>>>,
+}
+
+impl DomainInput {
+    pub fn for_host(host: &str) -> Self {
+        Self { host: Some(host.into()), ..Self::default() }
+    }
+
+    /// Changes `domain`. Returns the addresses that it has set, each with its field, which have yet to be screened.
+    pub fn apply(self, domain: &mut Domain, domains: &Domains) -> Result<Vec<(String, String)>, Refusal> {
+        let (mut targets, mut new_pages) = (domains.target_rules.clone(), Vec::new());
+        targets.own.push(domains.url_at(&domain.host));
+        let pages = [
+            ("root_url", self.root_url, &mut domain.root_url),
+            ("not_found_url", self.not_found_url, &mut domain.not_found_url),
+            ("expired_url", self.expired_url, &mut domain.expired_url),
+        ];
+        for (field, given, kept) in pages {
+            let Some(given) = given else { continue };
+            *kept = given.map(|url| check_url(field, &url, &targets)).transpose()?;
+            new_pages.extend(kept.clone().map(|url| (field.to_owned(), url)));
+        }
+        let association = self.apple_app_site_association.map(|json| json.map(|json| Value::Object(json).to_string()));
+        let assetlinks = self.assetlinks.map(|json| json.map(|json| Value::from(json).to_string()));
+        let files = [
+            ("robots_txt", self.robots_txt, &mut domain.robots_txt),
+            ("apple_app_site_association", association, &mut domain.apple_app_site_association),
+            ("assetlinks", assetlinks, &mut domain.assetlinks),
+        ];
+        for (field, given, kept) in files {
+            *kept = given.unwrap_or(kept.take());
+            if kept.as_ref().is_some_and(|text| text.len() > DOMAIN_FILE_BYTES) {
+                return Err(Refusal::invalid(field, format_args!("is longer than {} KiB", DOMAIN_FILE_BYTES >> 10)));
+            }
+        }
+        let others = domains.all.iter().filter(|other| other.host != domain.host);
+        if others.chain([&*domain]).map(Message::encoded_len).sum::<usize>() > ALL_DOMAINS_BYTES {
+            let most_mib = ALL_DOMAINS_BYTES >> 20;
+            return Err(Refusal::conflict(format!(
+                "the addresses and files of all domains may have {most_mib} MiB together"
+            )));
+        }
+        Ok(new_pages)
+    }
+}

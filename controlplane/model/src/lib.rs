@@ -1,0 +1,29 @@
+//! Links, owners, domains and keys, and every rule about them.
+//!
+//! Nothing here does I/O or reads a clock. A rule takes what has been read and the time, and returns what to write.
+
+#![forbid(unsafe_code)]
+
+pub mod access;
+pub mod change;
+pub mod claims;
+pub mod codes;
+pub mod complaints;
+pub mod domains;
+pub mod edit;
+pub mod feed;
+pub mod history;
+pub mod idempotency;
+pub mod input;
+pub mod limits;
+pub mod link;
+pub mod list;
+pub mod outbox;
+pub mod refusal;
+pub mod reserved_words;
+pub mod routing;
+#[cfg(test)]
+mod testing;
+pub mod time;
+pub mod visits;
+pub mod webhooks;
