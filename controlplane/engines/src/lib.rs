@@ -1,0 +1,22 @@
+//! How the control plane reaches the outside: SQLite files, PostgreSQL, S3, HTTP, the clock and random numbers.
+//!
+//! An *engine* is whatever keeps data for Carom, embedded or as a server. The store and the stats share the code here.
+//! It knows nothing of links or clicks.
+
+#![forbid(unsafe_code)]
+
+mod address;
+mod clock;
+mod error;
+mod health;
+pub mod http;
+pub mod objects;
+mod pool;
+pub mod postgres;
+pub mod random;
+pub mod sqlite;
+
+pub use self::address::{Address, Form};
+pub use self::clock::Clock;
+pub use self::error::{Cause, EngineError, Result};
+pub use self::health::{HEALTH_TIMEOUT, Health};
