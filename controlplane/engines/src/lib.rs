@@ -20,3 +20,18 @@ pub use self::address::{Address, Form};
 pub use self::clock::Clock;
 pub use self::error::{Cause, EngineError, Result};
 pub use self::health::{HEALTH_TIMEOUT, Health};
+
+/// What one step of a long piece of work returns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// Nothing is left to do for now.
+    Done,
+    /// The next step should follow at once.
+    More,
+}
+
+impl Progress {
+    pub fn more_if(has_more: bool) -> Self {
+        if has_more { Self::More } else { Self::Done }
+    }
+}
