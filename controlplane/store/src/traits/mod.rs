@@ -16,7 +16,20 @@ pub use self::outbox::Outbox;
 
 /// All the traits together. Only the wiring holds this.
 pub trait Store:
-    LinkWrites + WordIndex + ChangeLog + SiteItems + Edges + Keys + Sessions + Erasures + Complaints + Outbox + Ledgers + JobLeases + Peers + Notes
+    LinkWrites
+    + WordIndex
+    + ChangeLog
+    + SiteItems
+    + Edges
+    + Keys
+    + Sessions
+    + Erasures
+    + Complaints
+    + Outbox
+    + Ledgers
+    + JobLeases
+    + Peers
+    + Notes
 {
 }
 
