@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use bytesize::ByteSize;
 use carom_controlplane::{Blocklist, Status, build_snapshot};
 use carom_link::{Code, DomainId, KeyBuf};
-use carom_snapshot::{Snapshot, Summary};
+use carom_snapshot::{Reader, Snapshot, Summary};
 use carom_wire::{Message, Site};
 use jiff::Timestamp;
 use serde_json::json;
@@ -145,16 +145,17 @@ fn describe(summary: &Summary) -> serde_json::Value {
 }
 
 fn get(file: &Path, code: &str, host: Option<&str>, json: bool) -> Result<()> {
-    let snapshot = Snapshot::open(file).and_then(|snapshot| snapshot.verify().map(|()| snapshot));
-    let snapshot = snapshot.with_context(|| file.display().to_string())?;
+    let snapshot = Reader::open(file).and_then(|mut snapshot| snapshot.verify().map(|_| snapshot));
+    let mut snapshot = snapshot.with_context(|| file.display().to_string())?;
     let code = Code::parse(code).context("the code")?;
-    let domains = Site::decode(snapshot.domains()).context("its domains cannot be read")?.domains;
+    let domains = Site::decode(&snapshot.domains()?[..]).context("its domains cannot be read")?.domains;
     // As on an edge, a host that is no domain means the default one.
     let named = domains.iter().find(|domain| host.is_some_and(|host| domain.host.eq_ignore_ascii_case(host)));
     let domain = named.map_or(DomainId::DEFAULT, |domain| DomainId(domain.id));
-    let find = |ignore_case| Some((snapshot.get(KeyBuf::new(domain, &code, ignore_case).as_key())?, ignore_case));
-    let (record, ignore_case) =
-        find(false).or_else(|| find(true)).with_context(|| format!("'{code}' is not in the snapshot"))?;
+    let key = |ignore_case| KeyBuf::new(domain, &code, ignore_case);
+    let ignore_case = snapshot.get(key(false).as_key())?.is_none();
+    let record =
+        snapshot.get(key(ignore_case).as_key())?.with_context(|| format!("'{code}' is not in the snapshot"))?;
     let behaviour = record.behaviour().context("the link has settings that this Carom does not know: upgrade Carom")?;
     let mut target = Vec::new();
     record.write_target(&mut target);

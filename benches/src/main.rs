@@ -8,7 +8,7 @@ mod stages;
 use std::sync::Arc;
 
 use carom_link::{Behaviour, Code, DomainId, KeyBuf, Record, State};
-use carom_snapshot::{Builder, Lineage, Snapshot};
+use carom_snapshot::{Builder, ImmutableFile, Lineage, Snapshot};
 
 const LINKS: usize = 1_000_000;
 
@@ -37,11 +37,19 @@ impl Fixture {
             let record = Record::encode(1, State::Active, &Behaviour::default(), &target_of(code));
             builder.add(key_of(code).as_key(), &record, 0).expect("room on the disk");
         }
-        builder.finish(Lineage::default(), true, |_| {}).expect("room on the disk");
-        let snapshot = Snapshot::open(&path).expect("a good file");
+        let snapshot = finish_and_map(builder, &path);
         snapshot.verify().expect("a good file");
         Self { snapshot: Arc::new(snapshot), codes, _directory: directory }
     }
+}
+
+/// Finishes the snapshot at `path` and maps it, so that look-ups read the same kind of memory as on an edge.
+#[allow(unsafe_code)]
+fn finish_and_map(builder: Builder, path: &std::path::Path) -> Snapshot {
+    builder.finish(Lineage::default(), true, |_| {}).expect("room on the disk");
+    let file = std::fs::File::open(path).expect("the file");
+    // SAFETY: the file is in the benchmark's own temporary folder, and a builder replaces it only by renaming.
+    Snapshot::map(&unsafe { ImmutableFile::new(file) }).expect("a good file")
 }
 
 fn key_of(code: &str) -> KeyBuf {

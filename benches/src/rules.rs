@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use carom_dataplane::bench::Rig;
 use carom_link::{Behaviour, Gate, Record, Routing, Rule, State};
-use carom_snapshot::{Builder, Lineage, Snapshot};
+use carom_snapshot::Builder;
 
 use crate::stages::{HOT_LINKS, ROUNDS, timed};
-use crate::{Fixture, compare, key_of, request_for, target_of};
+use crate::{Fixture, compare, finish_and_map, key_of, request_for, target_of};
 
 pub fn run(fixture: &Fixture) {
     let directory = tempfile::tempdir().expect("a temporary folder");
@@ -39,8 +39,8 @@ pub fn run(fixture: &Fixture) {
             );
             builder.add(key_of(code).as_key(), &record, 0).expect("room on the disk");
         }
-        builder.finish(Lineage::default(), true, |_| {}).expect("room on the disk");
-        let (mut rig, mut output) = (Rig::new(Arc::new(Snapshot::open(&path).expect("a good file"))), Vec::new());
+
+        let (mut rig, mut output) = (Rig::new(Arc::new(finish_and_map(builder, &path))), Vec::new());
         rig.read_geoip(&geoip).expect("a good database");
         let requests: Vec<_> = codes.iter().map(|code| request_for(code)).collect();
         let mut answer = move |count: usize, output: &mut Vec<u8>| {

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use carom_snapshot::{Snapshot, give_lineage};
+use carom_snapshot::{Summary, give_lineage};
 
 use crate::Options;
 use crate::carom::Control;
@@ -99,7 +99,7 @@ impl Side {
         let built = scratch.join("built.snapshot");
         let command = words("{} snapshot build --from {} --output {}", &[&options.carom, &table, &built]);
         let (seconds, peak_bytes) = Server::start(&command, &options.directory.join("build.log"))?.finish()?;
-        let summary = *Snapshot::open(&built)?.summary();
+        let summary = Summary::read(&built)?;
         ensure!(summary.links == count, "the snapshot has {} links", summary.links);
         let row = vec![
             count.to_string(),
@@ -112,10 +112,7 @@ impl Side {
         let data = scratch.join("control");
         let start = || Control::start_beside_load(port, options, &data, FLAGS);
         let own = start()?.snapshot_file(&data)?;
-        let file = own.with_file_name(format!(
-            "{:016x}.snapshot",
-            give_lineage(&built, Snapshot::open(&own)?.summary().lineage)?
-        ));
+        let file = own.with_file_name(format!("{:016x}.snapshot", give_lineage(&built, Summary::read(&own)?.lineage)?));
         fs::remove_file(own)?;
         fs::rename(built, &file)?;
         let mut rng = fastrand::Rng::with_seed(5);

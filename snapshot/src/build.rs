@@ -13,14 +13,15 @@ use rkyv::rancor;
 use rkyv::util::AlignedVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use crate::error::Error;
 use crate::format::{
-    self, DOMAINS_SECTION, HEADER_BYTES, LINKS_SECTION, Manifest, READ_THROUGH_SECTION, SECTION_ALIGNMENT,
-    SYMBOLS_SECTION, Section,
+    self, DOMAINS_SECTION, HEADER_BYTES, LINKS_SECTION, Layout, Lineage, Manifest, READ_THROUGH_SECTION, ReadThrough,
+    SECTION_ALIGNMENT, SYMBOLS_SECTION, Section, Summary,
 };
 use crate::packing::{Packer, Sample};
+use crate::reader::Reader;
 use crate::segment::{Segment, Stored};
 use crate::spill::{Item, PARTITIONS, Spill};
-use crate::{Error, Lineage, ReadThrough, Snapshot, Summary};
 
 /// Segments stay about this small up to 16 GiB of links. The builder holds two copies of one.
 const SEGMENT_TARGET_BYTES: u64 = 16 << 20;
@@ -140,7 +141,7 @@ impl Builder {
 
         write_manifest(file.as_file(), file.as_file().stream_position()?, &manifest)?;
         file.as_file().sync_all()?;
-        let summary = Snapshot::verify_file(file.path())?;
+        let summary = Reader::open(file.path())?.verify()?;
         file.persist(&self.output).map_err(|error| error.error)?;
         File::open(directory)?.sync_all()?;
         Ok(summary)
@@ -197,14 +198,14 @@ impl Builder {
 /// Changes in place a file that nobody has open, so that a load test can have a control plane offer it. Gives its id.
 pub fn give_lineage(path: &Path, lineage: Lineage) -> Result<u64, Error> {
     let file = File::options().read(true).write(true).open(path)?;
-    let (manifest, summary) = format::read_manifest(&crate::map::share(&file)?)?;
+    let Layout { manifest, summary } = Layout::read(&file)?;
     let Lineage { origin, epoch, sequence } = lineage;
     write_manifest(
         &file,
         summary.size_bytes.next_multiple_of(SECTION_ALIGNMENT as u64),
         &Manifest { origin, epoch, sequence, ..manifest },
     )?;
-    Ok(Snapshot::open(path)?.summary().id)
+    Ok(Layout::read(&file)?.summary.id)
 }
 
 /// Ends the file, and fills in its header.

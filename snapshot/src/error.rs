@@ -1,6 +1,6 @@
 //! Why a snapshot cannot be built or used.
 
-use crate::format::FORMAT_VERSION;
+use crate::FORMAT_VERSION;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

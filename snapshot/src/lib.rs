@@ -7,18 +7,24 @@ mod error;
 mod format;
 mod map;
 mod packing;
-mod read;
+mod reader;
 mod segment;
 mod spill;
+mod table;
 
 #[doc(hidden)]
 pub use build::give_lineage;
 pub use build::{Builder, Duplicate};
 pub use error::Error;
-pub use format::{FORMAT_VERSION, Lineage, ReadThrough, Summary};
+pub use format::{Lineage, ReadThrough, Summary};
+pub use map::ImmutableFile;
 #[doc(hidden)]
 pub use map::{HUGE_PAGE_BYTES, prefetch};
-pub use read::{Hint, Snapshot};
+pub use reader::Reader;
+pub use table::{Hint, Snapshot};
+
+/// The format that this version writes, and the newest that it reads.
+pub const FORMAT_VERSION: u32 = 1;
 
 #[cfg(test)]
 mod tests;

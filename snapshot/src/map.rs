@@ -3,49 +3,51 @@
 #![allow(unsafe_code)]
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::fs::FileExt;
 
 use memmap2::{Advice, Mmap, MmapMut};
 
-use crate::Error;
-use crate::format::{HEADER_BYTES, check_header};
-
 /// A file that is written in whole pieces of this size can be cached, and so mapped, in huge pages.
 pub const HUGE_PAGE_BYTES: usize = 2 << 20;
 
-/// Maps a file that nothing will write to while the mapping lives.
-pub(crate) fn share(file: &File) -> Result<Mmap, Error> {
-    checked_size(file)?;
-    // SAFETY: snapshots are written once and replaced by rename, and callers map only files that they own.
-    let memory = unsafe { Mmap::map(file) }?;
-    // What is not cached yet is then read in huge pages, on the file systems that have them.
-    let _ = memory.advise(Advice::HugePage);
-    Ok(memory)
+/// A file whose content will not change, which is what [`Snapshot::map`](crate::Snapshot::map) requires.
+pub struct ImmutableFile(File);
+
+impl ImmutableFile {
+    /// Declares that `file` will not change.
+    ///
+    /// # Safety
+    ///
+    /// No process may write to the file or truncate it while this value, or a snapshot that was mapped from it, exists.
+    /// A write would change memory behind shared references, and a truncation kills the process with SIGBUS. Deleting the
+    /// file, or renaming another over it, is harmless.
+    ///
+    /// The caller can know this only of a file that it owns. For any other, use [`Snapshot::load`](crate::Snapshot::load).
+    pub unsafe fn new(file: File) -> Self {
+        Self(file)
+    }
+
+    pub(crate) fn as_file(&self) -> &File {
+        &self.0
+    }
+
+    pub(crate) fn map(&self) -> io::Result<Mmap> {
+        // SAFETY: the caller of `new` has promised that the file does not change while the mapping exists.
+        let memory = unsafe { Mmap::map(&self.0) }?;
+        // Pages that are not cached yet are then read as huge pages, on the file systems that support them.
+        let _ = memory.advise(Advice::HugePage);
+        Ok(memory)
+    }
 }
 
-/// Reads a file that someone else owns into private memory, so that nothing done to it later can reach us.
-pub(crate) fn copy(mut file: &File) -> Result<Mmap, Error> {
-    let mut memory = MmapMut::map_anon(checked_size(file)?)?;
+/// Reads a file into private memory, so that later changes to the file cannot affect this process.
+pub(crate) fn copy(file: &File, size_bytes: u64) -> io::Result<Mmap> {
+    let mut memory = MmapMut::map_anon(usize::try_from(size_bytes).map_err(io::Error::other)?)?;
     // Huge pages make both the copy and the look-ups faster, but a kernel may lack them.
     let _ = memory.advise(Advice::HugePage);
-    file.read_exact(&mut memory)?;
-    Ok(memory.make_read_only()?)
-}
-
-/// Reads the header first, so that a wrong file of any size is refused at once.
-fn checked_size(file: &File) -> Result<usize, Error> {
-    let size_bytes = file.metadata()?.len();
-    let mut header = [0; HEADER_BYTES];
-    let read_bytes = file.read_at(&mut header, 0)?;
-    check_header(&header[..read_bytes], size_bytes)?;
-    Ok(usize::try_from(size_bytes).map_err(io::Error::other)?)
-}
-
-/// Gives back the pages of a range of a mapped file, so that checking a large file does not hold all of it.
-pub(crate) fn release(shared: &Mmap, offset: usize, size_bytes: usize) {
-    // SAFETY: the mapping is of an unchanging file, so the pages read the same if they are touched again.
-    let _ = unsafe { shared.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, offset, size_bytes) };
+    file.read_exact_at(&mut memory, 0)?;
+    memory.make_read_only()
 }
 
 /// Starts to bring an item into the processor's cache, if there is one.

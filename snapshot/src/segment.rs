@@ -3,7 +3,11 @@
 //! A look-up reads one bucket and then one entry, which holds the key to compare and the record.
 //! The top bits of a key's hash choose the segment; the bits used here are the lower ones.
 
-use carom_link::varint;
+use carom_link::{Record, Symbols, varint};
+use rkyv::rancor;
+
+use crate::error::Error;
+use crate::spill::PARTITION_BITS;
 
 const SLOTS: usize = 12;
 
@@ -17,6 +21,19 @@ const PACKED: u32 = 1 << 31;
 pub(crate) struct Stored<'a> {
     pub record: &'a [u8],
     pub is_packed: bool,
+}
+
+impl<'a> Stored<'a> {
+    #[inline]
+    pub fn parse(self, symbols: &'a Symbols) -> Option<Record<'a>> {
+        Record::parse(self.record).map(|record| if self.is_packed { record.packed_with(symbols) } else { record })
+    }
+}
+
+/// Returns the number of the segment that holds the key with this hash. `segments` is a power of two.
+#[inline]
+pub(crate) fn number_of(hash: u64, segments: usize) -> usize {
+    ((hash >> (64 - PARTITION_BITS)) as usize * segments) >> PARTITION_BITS
 }
 
 #[derive(rkyv::Archive, rkyv::Serialize)]
@@ -89,6 +106,12 @@ impl Segment {
 }
 
 impl ArchivedSegment {
+    /// Views the bytes of section `index` as a segment, after checking that its index and entries lie within them.
+    pub fn access(index: usize, bytes: &[u8]) -> Result<&Self, Error> {
+        rkyv::access::<Self, rancor::Failure>(bytes)
+            .map_err(|_| Error::Malformed(format!("section {index} is no table of links")))
+    }
+
     /// The record under `key`. Safe on damaged bytes: every access is checked, and the probe ends.
     #[inline]
     pub fn get(&self, hash: u64, key: &[u8]) -> Option<Stored<'_>> {

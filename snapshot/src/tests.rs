@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use carom_link::{Behaviour, Code, DomainId, KeyBuf, Record, State};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::{Builder, Error, Lineage, Snapshot, format};
+use crate::{Builder, Error, ImmutableFile, Lineage, ReadThrough, Reader, Snapshot, Summary, format};
 
 fn key(code: &str) -> KeyBuf {
     KeyBuf::new(DomainId::DEFAULT, &Code::parse(code).unwrap(), false)
@@ -85,6 +85,70 @@ fn targets_are_packed_whatever_their_order_and_those_that_would_grow_are_not() {
 }
 
 #[test]
+fn an_opened_snapshot_outlives_the_truncation_of_its_file() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = build(directory.path(), 2000, 1);
+    let snapshot = Snapshot::open(&path).unwrap();
+    File::create(&path).unwrap();
+    snapshot.verify().unwrap();
+    assert_eq!(target(&snapshot, "c1999").unwrap(), "https://example.com/1999");
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn a_mapping_and_a_reader_find_the_same_links_in_every_segment() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = build(directory.path(), 10_000, 400);
+    // SAFETY: the file is in this test's own directory, and the test does not write to it again.
+    let mapped = Snapshot::map(&unsafe { ImmutableFile::new(File::open(&path).unwrap()) }).unwrap();
+    let mut reader = Reader::open(&path).unwrap();
+    assert!(mapped.summary().segments > 2);
+    for n in 0..40 {
+        let (code, mut read) = (format!("c{n}"), Vec::new());
+        reader.get(key(&code).as_key()).unwrap().unwrap().write_target(&mut read);
+        assert_eq!(read, format!("https://example.com/{n:0400}").into_bytes());
+        assert_eq!(target(&mapped, &code).unwrap().into_bytes(), read);
+    }
+    assert!(reader.get(key("absent").as_key()).unwrap().is_none());
+}
+
+#[test]
+fn a_summary_is_read_without_reading_the_links() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("s");
+    let mut builder = Builder::new(&path).unwrap();
+    let read_through = Some(ReadThrough { sequence: 4, stamp: 5 });
+    builder.read_through = read_through;
+    builder.add(key("a").as_key(), &record("https://example.com/"), 0).unwrap();
+    let built = builder.finish(Lineage::default(), true, |_| ()).unwrap();
+    assert_eq!(built.read_through, read_through);
+
+    let mut bytes = fs::read(&path).unwrap();
+    bytes[format::HEADER_BYTES] ^= 1;
+    fs::write(&path, bytes).unwrap();
+    assert_eq!(Summary::read(&path).unwrap(), built);
+    assert!(matches!(Snapshot::verify_file(&path), Err(Error::Checksum(_))));
+}
+
+#[test]
+fn a_section_that_ends_beyond_the_file_is_refused_before_it_is_read() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = build(directory.path(), 1, 1);
+    let good = fs::read(&path).unwrap();
+    let manifest_offset = u64::from_le_bytes(good[24..32].try_into().unwrap());
+    let mut manifest = format::Layout::read(&File::open(&path).unwrap()).unwrap().manifest;
+    for (offset_bytes, size_bytes) in [(64, 1 << 20), (64, u64::MAX), (u64::MAX, 0)] {
+        (manifest.sections[0].offset_bytes, manifest.sections[0].size_bytes) = (offset_bytes, size_bytes);
+        let encoded = rkyv::to_bytes::<rkyv::rancor::Failure>(&manifest).unwrap();
+        let header = format::header(manifest_offset, &encoded);
+        fs::write(&path, [&header, &good[64..manifest_offset as usize], &encoded].concat()).unwrap();
+        for error in [Snapshot::verify_file(&path).err(), Snapshot::open(&path).err()] {
+            assert!(matches!(error, Some(Error::Malformed(_))), "{error:?}");
+        }
+    }
+}
+
+#[test]
 fn an_empty_snapshot_opens_and_holds_nothing() {
     let directory = tempfile::tempdir().unwrap();
     assert_eq!(target(&Snapshot::open(&build(directory.path(), 0, 0)).unwrap(), "c0"), None);
@@ -153,7 +217,7 @@ fn an_unknown_section_is_skipped_unless_it_is_required() {
     let path = build(directory.path(), 1, 1);
     let mut bytes = fs::read(&path).unwrap();
     let offset = u64::from_le_bytes(bytes[24..32].try_into().unwrap());
-    let mut manifest = format::read_manifest(&fs::read(&path).unwrap()).unwrap().0;
+    let mut manifest = format::Layout::read(&File::open(&path).unwrap()).unwrap().manifest;
     let section =
         format::Section { offset_bytes: 64, size_bytes: 0, checksum: xxh3_64(&[]), kind: 99, required: false };
     manifest.sections.push(section);

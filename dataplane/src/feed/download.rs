@@ -4,10 +4,11 @@ use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use carom_snapshot::{HUGE_PAGE_BYTES, Snapshot};
+use carom_snapshot::{HUGE_PAGE_BYTES, ImmutableFile, Snapshot};
 use carom_wire::SnapshotOffer;
 
 use super::Uplink;
+use super::mapping::lock_in_memory;
 
 const PREFIX: &str = "download-";
 
@@ -68,12 +69,18 @@ fn fetch_rest(uplink: &Uplink, offer: SnapshotOffer, url: Option<&str>, mut file
     file.sync_all()
 }
 
+/// Maps a finished download and verifies it. The caller holds the file's lock.
+#[allow(unsafe_code)]
 fn verify(path: &Path, offer: SnapshotOffer) -> io::Result<Snapshot> {
-    let verified = Snapshot::open(path).and_then(|snapshot| snapshot.verify().map(|()| snapshot));
+    let file = File::open(path)?;
+    // SAFETY: only `download` writes to this file, under its lock. It writes to a file of full length again only after
+    // that has failed the checks below, and the mapping is dropped by then.
+    let file = unsafe { ImmutableFile::new(file) };
+    let verified = Snapshot::map(&file).and_then(|snapshot| snapshot.verify().map(|()| snapshot));
     let snapshot = verified.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
     if snapshot.summary().id != offer.id {
         return Err(io::Error::new(io::ErrorKind::InvalidData, "it is not the snapshot that was offered"));
     }
-    super::lock_in_memory(&snapshot);
+    lock_in_memory(&snapshot);
     Ok(snapshot)
 }

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 
 use super::download::{Downloaded, download};
 use super::journal::Journal;
+use super::mapping::{SNAPSHOT_FILE, lock_in_memory, map_installed};
 use super::replica::FeedError;
 use super::{Backoff, FleetTicketKeys, Identity, Predecessor, Replica, Signal, Uplink};
 use crate::Error;
@@ -21,7 +22,6 @@ use crate::frames::rename_durably;
 use crate::limits::{BACKOFF, CONTROL_TIMEOUT};
 use crate::metrics::Metrics;
 
-pub(super) const SNAPSHOT_FILE: &str = "snapshot";
 pub(super) const JOURNAL_FILE: &str = "journal";
 
 /// The wait between requests while something other than a change is expected: a download, or the predecessor.
@@ -34,7 +34,7 @@ const REFUSAL_PAUSE: Duration = Duration::from_secs(5);
 pub fn restore(directory: &Path, replica: &mut Replica) -> Result<Option<Arc<Snapshot>>, Error> {
     use carom_snapshot::Error::{Io, NewerFormat, UnknownSection};
     let path = directory.join(SNAPSHOT_FILE);
-    let snapshot = match Snapshot::open(&path) {
+    let snapshot = match map_installed(directory) {
         Ok(snapshot) => Arc::new(snapshot),
         Err(Io(error)) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         Err(cause @ (Io(_) | NewerFormat(_) | UnknownSection(_))) => return Err(Error::Snapshot { path, cause }),
@@ -276,7 +276,7 @@ fn needs_log_after(state: &mut State, replica: &Replica) -> Option<u64> {
 
 /// Gives the id of the snapshot if it is damaged.
 fn verify(snapshot: &Snapshot) -> Result<(), u64> {
-    snapshot.verify().map(|()| super::lock_in_memory(snapshot)).map_err(|damage| {
+    snapshot.verify().map(|()| lock_in_memory(snapshot)).map_err(|damage| {
         tracing::error!("{damage}; the edge stops serving it, and waits for a new one");
         snapshot.summary().id
     })

@@ -5,6 +5,7 @@ mod follower;
 mod handover;
 mod identity;
 mod journal;
+mod mapping;
 mod misses;
 mod pacing;
 mod petitions;
@@ -29,16 +30,3 @@ pub use replica::Replica;
 pub use ticket_keys::FleetTicketKeys;
 pub use uplink::Uplink;
 pub use watch::FileWatch;
-
-/// Pins a snapshot in memory, as a page fault would stall a whole core. The advice on failure is given once.
-fn lock_in_memory(snapshot: &carom_snapshot::Snapshot) {
-    static ADVISED: std::sync::Once = std::sync::Once::new();
-    if let Err(error) = snapshot.lock_in_memory() {
-        ADVISED.call_once(|| {
-            tracing::info!(
-                "the snapshot is not locked in memory ({error}), so the kernel may evict it when memory is short; \
-                 raise the limit with `ulimit -l` or LimitMEMLOCK= to prevent that"
-            );
-        });
-    }
-}

@@ -10,6 +10,7 @@ use carom_snapshot::{Snapshot, Summary};
 use carom_wire::{Message, Site};
 
 use super::Signal;
+use super::mapping::lock_in_memory;
 use crate::Error;
 use crate::limits::TICK;
 use crate::links::{Generation, Links};
@@ -77,6 +78,6 @@ impl FileWatch {
         self.links.publish_site(Arc::new(Site::decode(snapshot.domains()).unwrap_or_default()));
         self.links.publish(Some(Arc::new(Generation::new(snapshot.clone(), None))));
         self.metrics.snapshot_swaps.increment();
-        super::lock_in_memory(&snapshot);
+        lock_in_memory(&snapshot);
     }
 }

@@ -10,14 +10,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use carom_snapshot::Snapshot;
 use carom_wire::{Commit, Entry, FeedReply, FeedRequest};
 use fastrand::Rng;
 use parking_lot::Mutex;
 
 use self::store::{CODES, Store};
-use super::follower::{JOURNAL_FILE, SNAPSHOT_FILE};
+use super::follower::JOURNAL_FILE;
 use super::journal::Journal;
+use super::mapping::{SNAPSHOT_FILE, map_installed};
 use super::replica::FeedError;
 use super::{Position, Replica, restore};
 use crate::bench::get;
@@ -113,7 +113,7 @@ impl Edge {
         let (draft, path) = (self.directory.join("download"), self.directory.join(SNAPSHOT_FILE));
         if std::mem::take(&mut self.is_downloading) {
             std::fs::rename(draft, &path).unwrap();
-            self.replica.lock().install(Arc::new(Snapshot::open(&path).unwrap()));
+            self.replica.lock().install(Arc::new(map_installed(&self.directory).unwrap()));
             self.journal.rewrite_next_time();
         } else if !self.cut_off {
             store.check_snapshot();
