@@ -4,20 +4,19 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use clap::{Command, CommandFactory};
+use clap::Command;
 use clap_complete::Shell;
 
-use crate::Cli;
 use crate::client::OutputError;
 
-pub fn completions(shell: Shell) -> Result<()> {
+pub fn completions(mut command: Command, shell: Shell) -> Result<()> {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "carom", &mut script);
+    clap_complete::generate(shell, &mut command, "carom", &mut script);
     std::io::stdout().write_all(&script).context(OutputError)
 }
 
-pub fn man(directory: Option<&Path>) -> Result<()> {
-    let command: Command = Cli::command().disable_help_subcommand(true);
+pub fn man(command: Command, directory: Option<&Path>) -> Result<()> {
+    let command = command.disable_help_subcommand(true);
     match directory {
         Some(path) => std::fs::create_dir_all(path)
             .and_then(|()| clap_mangen::generate_to(command, path))

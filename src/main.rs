@@ -17,7 +17,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::data_dir::DataDir;
 use crate::server::Wanted;
@@ -161,8 +161,8 @@ fn run(cli: Cli) -> Result<()> {
         Command::Stats(command) => command.run(&data_dir),
         Command::Import(command) => command.run(&data_dir),
         Command::Export(command) => command.run(&data_dir),
-        Command::Completions { shell } => help::completions(shell),
-        Command::Man { output } => help::man(output.as_deref()),
+        Command::Completions { shell } => help::completions(Cli::command(), shell),
+        Command::Man { output } => help::man(Cli::command(), output.as_deref()),
         Command::Clicks(command) => command.run(&data_dir),
         Command::Keys(command) => command.run(&data_dir),
         Command::Domains(command) => command.run(&data_dir),

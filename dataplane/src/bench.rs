@@ -6,12 +6,14 @@ use std::sync::Arc;
 use carom_snapshot::Snapshot;
 
 use crate::clicks::{self, Batcher, RingReader};
-use crate::client::{Peer, UNKNOWN_COUNTRY};
+use crate::client::UNKNOWN_COUNTRY;
 use crate::clock::{Clock, Now};
-use crate::decide::{Decision, Knowledge, Learned, Method, Request};
+use crate::decide::{Decision, Knowledge, Learned};
 use crate::http1::{self, Engine};
 pub use crate::http2::FieldDecoder;
+use crate::http2::Glimpses;
 use crate::links::{Generation, Links, Site};
+use crate::request::{Method, Peer, Request};
 use crate::responder::Responder;
 
 const CLIENT: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
@@ -28,6 +30,7 @@ pub struct Rig {
     site: Site,
     responder: Responder,
     engine: Engine,
+    glimpses: Glimpses,
     ring: RingReader,
     batcher: Batcher,
     now: Now,
@@ -42,11 +45,21 @@ impl Rig {
         let engine = Engine::new(Peer::new(CLIENT, false, &responder.policy));
         let (batcher, now) =
             (Batcher::new("bench", 1, "secret", Arc::default(), Default::default()), Clock::synchronised().now());
-        Self { links, generation, site: Site::default(), responder, engine, ring, batcher, now }
+        Self {
+            links,
+            generation,
+            site: Site::default(),
+            responder,
+            engine,
+            glimpses: Glimpses::default(),
+            ring,
+            batcher,
+            now,
+        }
     }
 
     /// Places visitors with this MaxMind DB file.
-    pub fn read_geoip(&self, path: &std::path::Path) -> Result<(), crate::Error> {
+    pub fn read_geoip(&self, path: &std::path::Path) -> Result<(), crate::error::Error> {
         crate::client::GeoWatch::new(path, self.links.geography.clone()).map(drop)
     }
 
@@ -78,7 +91,7 @@ impl Rig {
         let mut replies = 0;
         while !input.is_empty() {
             output.clear();
-            let progress = engine.advance(input, output, &mut self.responder, self.now);
+            let progress = engine.advance(input, output, &mut self.responder, &mut self.glimpses, self.now);
             assert!(progress.consumed_bytes > 0, "the input ends within a frame");
             (input, replies) = (&input[progress.consumed_bytes..], replies + progress.replies);
         }

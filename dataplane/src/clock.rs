@@ -10,6 +10,13 @@ pub struct Now {
     pub unix_ms: i64,
 }
 
+impl Now {
+    #[inline]
+    pub fn unix_seconds(self) -> i64 {
+        self.unix_ms / 1000
+    }
+}
+
 /// Nanoseconds since the machine started. Unlike `Instant` it runs on through a suspend, so an edge that slept is stale.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Uptime(pub u64);

@@ -12,28 +12,21 @@ use parking_lot::Mutex;
 use crate::clicks::{self, Batcher, ClickLog, Outlet, RingWriter, Sender, Shipper, SpoolWriter};
 use crate::client::{GeoWatch, Ranges};
 use crate::clock::{Clock, Uptime};
-use crate::cores::{self, Doorbell, Listener, Listeners, Parts, Secure};
-use crate::feed::{
-    self, Courier, FileWatch, FleetTicketKeys, Follower, Identity, Lanes, Misses, Replica, Resolver, Signal, Uplink,
-};
+use crate::cores::{self, Listener, Listeners, Parts, Secure};
+use crate::doorbell::Doorbell;
+use crate::error::Error;
+use crate::feed::{self, FileWatch, FleetTicketKeys, Follower, Identity, Misses, Replica, Resolver};
+use crate::handover::Position;
 use crate::limits::{CONTROL_TIMEOUT, FEED_WAIT, RESERVED_DESCRIPTORS, TICK};
 use crate::links::Links;
 use crate::metrics::Metrics;
-use crate::responder::{Policy, Responder};
-use crate::tls::Configs;
-use crate::worker::Worker;
-use crate::{Certificates, ClickLogSettings, ControlSettings, Error, Position, Settings, Source};
-
-/// How an edge winds down.
-#[derive(Clone, Copy, Debug)]
-pub struct Drain {
-    /// A successor accepts on the same listeners, so they must not be closed.
-    pub listeners_live_on: bool,
-    /// A busy connection is told to close in its next reply. One that stays idle this long is closed unasked.
-    pub idle_grace: Duration,
-    /// Whatever is still open after this long is cut off.
-    pub timeout: Duration,
-}
+use crate::policy::Policy;
+use crate::responder::Responder;
+use crate::settings::{ClickLogSettings, ControlSettings, Drain, Settings, Source};
+use crate::tls::{Certificates, Configs};
+use crate::uplink::Uplink;
+use crate::visit_checks::{Courier, Lanes};
+use crate::worker::{Signal, Worker};
 
 pub struct Edge {
     settings: Settings,
@@ -103,13 +96,12 @@ impl Edge {
             }
         }
         let (links, metrics, doorbells) = (edge.links.clone(), edge.metrics.clone(), edge.doorbells.clone());
-        let unix_seconds = || Clock::synchronised().now().unix_ms / 1000;
-        links.ticket_keys.rotate(unix_seconds());
+        links.ticket_keys.rotate(Clock::synchronised().now().unix_seconds());
         Worker::spawn("ticker", edge.stop.clone(), move |stop| {
             while !stop.wait(TICK) {
                 metrics.collect_latencies(Uptime::read());
                 links.free_retired();
-                links.ticket_keys.rotate(unix_seconds());
+                links.ticket_keys.rotate(Clock::synchronised().now().unix_seconds());
                 doorbells.iter().for_each(|doorbell| doorbell.ring());
             }
         })?;
@@ -148,7 +140,7 @@ impl Edge {
             directory: directory.clone(),
             replica: feed.replica.clone(),
             uplink: uplink.clone(),
-            ticket_keys: FleetTicketKeys::load(directory, self.links.ticket_keys.clone()),
+            ticket_keys: FleetTicketKeys::load(directory, self.links.ticket_keys.clone(), Clock::synchronised().now()),
             metrics: metrics.clone(),
             predecessor: control.predecessor.clone(),
             released: feed.released.clone(),
@@ -220,7 +212,11 @@ impl Edge {
             .map(|configs| Secure { configs: Arc::new(configs), admin: self.settings.tls.admin.clone() });
         #[cfg(feature = "http3")]
         let (shared, quic) = {
-            let lasting = listeners.quic.as_ref().map(|quic| self.lasting_secret(quic)).unwrap_or_default();
+            let secret = |quic: &cores::QuicSockets| {
+                let address = quic.sockets.first().and_then(|socket| socket.local_addr().ok());
+                crate::http3::lasting_secret(&self.settings, self.name(), address)
+            };
+            let lasting = listeners.quic.as_ref().map(secret).unwrap_or_default();
             let shared =
                 crate::http3::Shared::new(certificates.clone(), tickets.clone(), &lasting, std::process::id())?;
             (Arc::new(shared), listeners.quic.map(Arc::new))
@@ -258,20 +254,6 @@ impl Edge {
             self.cores.lock().push(thread);
         }
         Ok(description)
-    }
-
-    /// A secret that is the same after a restart, and differs on every other edge. An edge that could work out another's
-    /// stateless resets could be made to end that one's connections (RFC 9000, section 21.11).
-    #[cfg(feature = "http3")]
-    fn lasting_secret(&self, quic: &crate::QuicSockets) -> Vec<u8> {
-        let read = |path: &std::path::Path| std::fs::read(path).unwrap_or_default();
-        let secret = match &self.settings.source {
-            Source::Control(control) => control.token.clone().into_bytes(),
-            Source::File { .. } => self.settings.tls.files.iter().flat_map(|(_, key)| read(key)).collect(),
-        };
-        let address = quic.sockets.first().and_then(|socket| socket.local_addr().ok());
-        let place = format!("{:?} {address:?} {:?}", self.name(), rustix::system::uname().nodename());
-        [secret, read("/proc/sys/kernel/random/boot_id".as_ref()), place.into_bytes()].concat()
     }
 
     fn connection_limit(&self) -> usize {

@@ -8,14 +8,14 @@ use carom_link::{Arm, Behaviour, Gate, Record, Routing, Rule, State};
 use carom_snapshot::{Lineage, Snapshot};
 use carom_wire::FeedReply;
 
-use crate::client::Peer;
 pub use crate::client::{ProxyHeader, parse_proxy_header};
 use crate::decide::Learned;
 use crate::feed::{Journal, Replica};
 pub use crate::frames::frame;
-use crate::http1::{Next, Progress};
 use crate::links::{Generation, Links};
-use crate::responder::{Policy, Responder};
+use crate::policy::Policy;
+use crate::request::Peer;
+use crate::responder::{Next, Progress, Responder};
 use crate::testing::{NOW, TestLink, dead, key, live, serving, with, write_snapshot};
 use crate::{frames, http1, http2};
 
@@ -60,14 +60,14 @@ fn converse_with(links: &Arc<Links>, is_http2: bool, input: &[u8], piece_bytes: 
     let mut responder = Responder::new(links.clone(), Arc::new(policy), Arc::default(), None);
     let peer = Peer::new([127, 0, 0, 1].into(), false, &responder.policy);
     let (mut first, mut second) = (http1::Engine::new(peer), is_http2.then(|| http2::Engine::new(peer, NOW.uptime)));
-    let (mut held, mut said) = (Vec::new(), Vec::new());
+    let (mut held, mut said, mut glimpses) = (Vec::new(), Vec::new(), http2::Glimpses::default());
     for piece in input.chunks(piece_bytes) {
         held.extend_from_slice(piece);
         responder.foresee(http1::head::glimpse_path(&held).into_iter());
         loop {
             let mut output = Vec::new();
             let Progress { consumed_bytes, next, .. } = match &mut second {
-                Some(engine) => engine.advance(&held, &mut output, &mut responder, NOW),
+                Some(engine) => engine.advance(&held, &mut output, &mut responder, &mut glimpses, NOW),
                 None => first.advance(&held, &mut output, &mut responder, Learned::Standalone, NOW),
             };
             held.drain(..consumed_bytes);

@@ -17,11 +17,14 @@ mod client;
 mod clock;
 mod cores;
 mod decide;
+mod doorbell;
 mod edge;
 mod error;
 mod exchange;
 mod feed;
 mod frames;
+mod handover;
+mod hasher;
 mod http1;
 mod http2;
 #[cfg(feature = "http3")]
@@ -29,13 +32,16 @@ mod http3;
 mod limits;
 mod links;
 mod metrics;
+mod policy;
 mod reload;
+mod request;
 mod responder;
 mod settings;
 #[cfg(any(test, feature = "fuzz"))]
 mod testing;
 mod tls;
-mod wait;
+mod uplink;
+mod visit_checks;
 mod worker;
 
 #[doc(hidden)]
@@ -45,8 +51,8 @@ pub mod bench;
 pub mod fuzz;
 
 pub use cores::{Listeners, Mailbox, QuicSockets, bind, bind_quic};
-pub use edge::{Drain, Edge};
+pub use edge::Edge;
 pub use error::Error;
-pub use feed::{Position, Predecessor};
-pub use settings::{AdminHost, ClickLogSettings, ControlSettings, Io, Settings, Source, TlsSettings};
+pub use handover::{Position, Predecessor};
+pub use settings::{AdminHost, ClickLogSettings, ControlSettings, Drain, Io, Settings, Source, TlsSettings};
 pub use tls::Certificates;

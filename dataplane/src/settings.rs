@@ -1,4 +1,4 @@
-//! What an edge is told when it starts.
+//! What an edge is told when it starts, and when it has to stop.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use crate::Predecessor;
+use crate::handover::Predecessor;
 
 #[derive(Clone)]
 pub struct Settings {
@@ -101,4 +101,15 @@ pub enum Io {
     Auto,
     Uring,
     Epoll,
+}
+
+/// How an edge winds down.
+#[derive(Clone, Copy, Debug)]
+pub struct Drain {
+    /// A successor accepts on the same listeners, so they must not be closed.
+    pub listeners_live_on: bool,
+    /// A busy connection is told to close in its next reply. One that stays idle this long is closed unasked.
+    pub idle_grace: Duration,
+    /// Whatever is still open after this long is cut off.
+    pub timeout: Duration,
 }

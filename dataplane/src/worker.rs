@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
-use crate::Error;
-use crate::feed::Signal;
+use parking_lot::{Condvar, Mutex};
+
+use crate::error::Error;
 
 /// A background thread that is told to stop, and then waited for.
 #[derive(Default)]
@@ -26,5 +28,34 @@ impl Worker {
         };
         thread::Builder::new().name(format!("carom-{name}")).spawn(run).map_err(Error::Thread)?;
         Ok(worker)
+    }
+}
+
+/// A flag that threads can sleep on.
+#[derive(Default)]
+pub struct Signal {
+    raised: Mutex<bool>,
+    changed: Condvar,
+}
+
+impl Signal {
+    pub fn raise(&self) {
+        *self.raised.lock() = true;
+        self.changed.notify_all();
+    }
+
+    pub fn lower(&self) {
+        *self.raised.lock() = false;
+    }
+
+    pub fn is_raised(&self) -> bool {
+        *self.raised.lock()
+    }
+
+    /// Sleeps until the flag is raised or `timeout` has passed, and gives the flag.
+    pub fn wait(&self, timeout: Duration) -> bool {
+        let mut raised = self.raised.lock();
+        self.changed.wait_while_for(&mut raised, |raised| !*raised, timeout);
+        *raised
     }
 }

@@ -11,10 +11,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::parser::ValueSource;
-use clap::{Arg, ArgMatches, Command, CommandFactory, Parser};
+use clap::{Arg, ArgMatches, Command, Parser};
 
 pub use self::options::{ControlOptions, EdgeOptions, Http3, Io, SchemeOptions, ServerOptions, SourceOptions};
-use crate::Cli;
 
 /// A mistake in how Carom was called, which ends it with exit code 2.
 #[derive(Debug)]
@@ -29,7 +28,7 @@ impl std::fmt::Display for UsageError {
 impl std::error::Error for UsageError {}
 
 /// Parses the command line. The file's keys become further flags, so one parser checks values from every source.
-pub fn parse() -> Result<Cli> {
+pub fn parse<Cli: Parser>() -> Result<Cli> {
     let mut arguments: Vec<OsString> = std::env::args_os().collect();
     let mut root = Cli::command();
     root.build();
@@ -117,7 +116,10 @@ fn is_known(command: &Command, name: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use clap::CommandFactory;
+
     use super::*;
+    use crate::Cli;
 
     #[test]
     fn every_variable_is_named_after_its_flag_and_is_in_the_manual() {

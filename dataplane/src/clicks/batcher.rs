@@ -8,8 +8,8 @@ use hashbrown::{HashMap, HashTable};
 
 use super::ring::RawClick;
 use crate::client::{Countries, Geography, Ranges, UNKNOWN_COUNTRY};
+use crate::hasher::KeyHasher;
 use crate::limits::UNKNOWN_PATHS;
-use crate::links::KeyHasher;
 
 /// Roughly what a click adds to an encoded batch, beyond its key.
 const CLICK_BYTES: usize = 16;

@@ -5,9 +5,9 @@ use ringbuf::traits::{Consumer, Observer, Producer, Split};
 use ringbuf::{HeapCons, HeapProd, HeapRb};
 
 use crate::client::Country;
-use crate::decide::Request;
 use crate::limits::{AGENT_BYTES, CLICK_RING_BYTES, REFERRER_BYTES, UNKNOWN_PATH_BYTES};
 use crate::metrics::CoreMetrics;
+use crate::request::Request;
 
 /// Time (8 bytes), address (16), three lengths (2 each), country (2), flags and destination (2). Key, agent and
 /// referrer follow.

@@ -11,11 +11,12 @@ use carom_wire::{ClickBatch, ClickDelivery, Message};
 
 use super::spool::{self, SpoolFile};
 use super::tally::Tally;
-use crate::Predecessor;
-use crate::feed::{Backoff, Signal, Uplink};
 use crate::frames;
+use crate::handover::Predecessor;
 use crate::limits::DELIVERY_BYTES;
 use crate::metrics::Metrics;
+use crate::uplink::{Backoff, Uplink};
+use crate::worker::Signal;
 
 pub struct Sender {
     pub directory: PathBuf,

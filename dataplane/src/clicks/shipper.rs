@@ -8,10 +8,10 @@ use carom_wire::Message;
 
 use super::{Batcher, ClickLog, RingReader, SpoolWriter};
 use crate::clock::Uptime;
-use crate::feed::Signal;
 use crate::limits::{BATCH_AGE, BATCH_BYTES, CLICK_RING_BYTES, SHIPPER_LAP_BYTES, SHIPPER_PAUSE};
 use crate::links::Links;
 use crate::metrics::Metrics;
+use crate::worker::Signal;
 
 /// Where batches go.
 pub enum Outlet {

@@ -9,10 +9,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use arc_swap::ArcSwapOption;
 use maxminddb::{LookupResult, PathElement, Reader};
 
-use crate::Error;
-use crate::feed::Signal;
+use crate::error::Error;
 use crate::limits::{GEOIP_BYTES, TICK};
 use crate::reload::Watched;
+use crate::worker::Signal;
 
 /// Two capital letters of ISO 3166-1, or [`UNKNOWN_COUNTRY`].
 pub type Country = [u8; 2];

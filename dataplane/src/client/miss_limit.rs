@@ -4,8 +4,8 @@ use std::net::IpAddr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::clock::Uptime;
+use crate::hasher::KeyHasher;
 use crate::limits::LIMITED_ADDRESSES;
-use crate::links::KeyHasher;
 
 const COUNT_BITS: u32 = 24;
 const COUNT_MAX: u64 = (1 << COUNT_BITS) - 1;

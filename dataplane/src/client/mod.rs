@@ -2,12 +2,10 @@
 
 mod geography;
 mod miss_limit;
-mod peer;
 mod proxy_header;
 mod ranges;
 
 pub use geography::{Countries, Country, GeoWatch, Geography, UNKNOWN_COUNTRY, parse_country};
 pub use miss_limit::MissLimit;
-pub use peer::Peer;
 pub use proxy_header::{ProxyHeader, parse_proxy_header};
 pub use ranges::Ranges;

@@ -9,10 +9,11 @@ use super::drive_http1::Ended;
 use super::socket::Socket;
 use super::timeouts::Phase;
 use super::{Core, Secure, drive_http1, drive_http2};
-use crate::client::{Peer, ProxyHeader, parse_proxy_header};
+use crate::client::{ProxyHeader, parse_proxy_header};
 use crate::clock::Uptime;
 use crate::http2::PREFACE;
 use crate::limits::{INPUT_BYTES, INPUT_START_BYTES};
+use crate::request::Peer;
 use crate::tls::{Hello, Session};
 use crate::{http1, http2};
 
@@ -28,7 +29,7 @@ pub enum Stage {
     New,
     /// It speaks HTTP/1.1.
     Open,
-    /// As in [`http1::Next::Close`].
+    /// As in [`Next::Close`](crate::responder::Next::Close).
     Closing {
         linger: bool,
     },

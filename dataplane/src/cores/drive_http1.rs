@@ -3,8 +3,8 @@
 use super::socket::Socket;
 use super::timeouts::Phase;
 use crate::clock::Now;
-use crate::http1::{self, Engine, Next};
-use crate::wait::Wait;
+use crate::http1::{self, Engine};
+use crate::responder::{Next, Wait};
 
 #[derive(PartialEq, Eq)]
 pub enum Ended {

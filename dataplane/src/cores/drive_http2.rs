@@ -2,8 +2,8 @@
 
 use super::socket::Socket;
 use super::timeouts::Phase;
-use crate::http1::Next;
 use crate::http2::Engine;
+use crate::responder::Next;
 
 pub async fn run(socket: &mut Socket, mut engine: Box<Engine>) {
     let mut asked_at = None;
@@ -11,7 +11,10 @@ pub async fn run(socket: &mut Socket, mut engine: Box<Engine>) {
         let now = socket.core.now();
         engine.draining = socket.core.draining.get();
         let resumed_from = asked_at.filter(|_| engine.can_resume());
-        let progress = engine.advance(&socket.input, &mut socket.output, &mut socket.core.responder.borrow_mut(), now);
+        let progress = {
+            let (mut responder, mut glimpses) = (socket.core.responder.borrow_mut(), socket.core.glimpses.borrow_mut());
+            engine.advance(&socket.input, &mut socket.output, &mut responder, &mut glimpses, now)
+        };
         socket.input.drain(..progress.consumed_bytes);
         if !socket.output.is_empty() {
             let Some(sent) = socket.write(now.uptime, matches!(progress.next, Next::Close { .. })).await else {

@@ -15,9 +15,9 @@ use rustix::time::{
 };
 
 use super::{Core, QuicSockets, watched};
-use crate::Drain;
 use crate::http3::{Endpoint, Limits, Path, Route, Shared};
 use crate::limits::TURNS;
+use crate::settings::Drain;
 
 /// Datagrams to one call. The kernel may join a client's packets into one of up to 64 KiB.
 const BATCH: usize = 32;

@@ -15,12 +15,11 @@ use super::ring::{Arrival, Parcel, Ring};
 use super::socket::Socket;
 use super::timeouts::Phase;
 use super::{Core, watched};
-use crate::client::Peer;
 use crate::clock::Now;
-use crate::http1::{Engine, Next, head};
+use crate::http1::{Engine, head};
 use crate::limits::{OUTPUT_BYTES, SHARED_BUFFERS};
-use crate::responder::Responder;
-use crate::wait::Wait;
+use crate::request::Peer;
+use crate::responder::{Next, Responder, Wait};
 
 /// Arrivals whose look-ups overlap, and whose replies go out in one call.
 const BATCH: usize = 64;

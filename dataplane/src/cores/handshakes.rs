@@ -9,8 +9,8 @@ use std::future::poll_fn;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use super::Doorbell;
 use crate::clock::Uptime;
+use crate::doorbell::Doorbell;
 use crate::limits::HANDSHAKE_SHARE;
 
 #[derive(Default)]

@@ -2,7 +2,6 @@
 
 mod accept;
 mod connection;
-mod doorbell;
 mod drive_http1;
 mod drive_http2;
 #[cfg(feature = "http3")]
@@ -27,8 +26,6 @@ use std::time::Duration;
 
 use monoio::io::AsyncReadRent;
 
-pub use self::doorbell::Doorbell;
-use self::doorbell::Sleepers;
 #[cfg(feature = "http3")]
 pub use self::drive_http3::Quic;
 use self::express::Express;
@@ -37,11 +34,13 @@ pub use self::listen::{Listeners, Mailbox, QuicSockets, bind, bind_quic};
 pub use self::runtime::spawn;
 use self::timeouts::Timeouts;
 use crate::clock::{Clock, Now, Uptime};
+use crate::doorbell::{Doorbell, Sleepers};
+use crate::http2::Glimpses;
 use crate::limits::TICK;
 use crate::metrics::{CoreMetrics, Latencies};
 use crate::responder::Responder;
+use crate::settings::{AdminHost, Drain};
 use crate::tls::Configs;
-use crate::{AdminHost, Drain};
 
 /// What a core is given. It is made before the core's thread, so that others can ring the core.
 pub struct Parts {
@@ -72,6 +71,7 @@ pub struct Secure {
 /// What the tasks of one core share. No borrow of its cells is held across an `await`.
 struct Core {
     responder: RefCell<Responder>,
+    glimpses: RefCell<Glimpses>,
     metrics: Arc<CoreMetrics>,
     latencies: RefCell<Latencies>,
     timeouts: RefCell<Timeouts>,
@@ -120,6 +120,7 @@ async fn serve(parts: Parts, uses_epoll: bool) -> std::io::Result<()> {
     let core = Rc::new(Core {
         metrics: parts.responder.metrics.clone(),
         responder: RefCell::new(parts.responder),
+        glimpses: RefCell::default(),
         latencies: RefCell::default(),
         timeouts: RefCell::default(),
         express: RefCell::default(),

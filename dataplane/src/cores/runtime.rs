@@ -9,7 +9,8 @@ use monoio::{FusionRuntime, IoUringDriver, LegacyDriver, RuntimeBuilder};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::Parts;
-use crate::{Error, Io};
+use crate::error::Error;
+use crate::settings::Io;
 
 /// Submissions beyond this are flushed early, and the kernel keeps completions that overflow.
 const RING_ENTRIES: u32 = 2048;

@@ -12,9 +12,9 @@ use monoio::net::TcpStream;
 
 use super::Core;
 use super::timeouts::Phase;
-use crate::client::Peer;
 use crate::clock::{Now, Uptime};
 use crate::limits::{INPUT_BYTES, INPUT_START_BYTES, LINGER, SHARED_BUFFER_BYTES, TURNS};
+use crate::request::Peer;
 use crate::tls::Session;
 
 pub struct Socket {

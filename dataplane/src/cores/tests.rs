@@ -10,8 +10,8 @@ use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::SeqCst};
 use carom_link::Behaviour;
 
 use super::*;
-use crate::Io;
 use crate::links::{Admission, Generation};
+use crate::settings::Io;
 use crate::testing::*;
 
 /// Counts the allocations of one thread.

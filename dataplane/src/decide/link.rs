@@ -3,11 +3,12 @@
 use carom_link::{Gate, Key, Match, Record, State, Terms, Visitor};
 use carom_wire::{Ruling, as_ipv6};
 
-use super::{Decision, Knowledge, Method, Need, Page, Reply, Request, location, pages};
+use super::{Decision, Knowledge, Need, Page, Reply, location, pages};
 use crate::client::UNKNOWN_COUNTRY;
 use crate::clock::Now;
 use crate::limits::STRICT_STALENESS;
 use crate::links::VisitorOfLink;
+use crate::request::{Method, Request};
 
 /// A request, and the link that it has matched.
 pub struct Visit<'a> {
@@ -16,13 +17,6 @@ pub struct Visit<'a> {
     pub request: &'a Request<'a>,
     pub knowledge: &'a Knowledge<'a>,
     pub now: Now,
-}
-
-impl Request<'_> {
-    /// The token of the password form in the body, if it is one that an edge has written.
-    pub fn form_token(&self) -> Option<u64> {
-        u64::from_str_radix(&self.form_field("visit"), 16).ok()
-    }
 }
 
 impl Visit<'_> {
@@ -158,7 +152,7 @@ impl Visit<'_> {
             user_agent: request.user_agent,
             accept_language: request.accept_language,
             query: request.query,
-            now: self.now.unix_ms / 1000,
+            now: self.now.unix_seconds(),
             country: move || if request.country == UNKNOWN_COUNTRY { of_address() } else { request.country },
             // With no secret in it, so that every edge agrees.
             steady_hash: move || {

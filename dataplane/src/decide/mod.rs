@@ -8,65 +8,23 @@ mod reply;
 mod tests;
 
 use std::collections::HashMap;
-use std::net::IpAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
-use carom_link::{DomainId, Key, MAX_TARGET_BYTES, Match, Matcher, Record, stray_query, varint};
+use carom_link::{DomainId, Key, MAX_TARGET_BYTES, Match, Matcher, Record, varint};
 use carom_wire::{Domain, Fill, Ruling, Verdict};
 
 pub use pages::{PAGE_POLICY, Page};
 pub use reply::{Reply, cache_control, format_in};
 
 use self::link::Visit;
-use crate::client::Country;
 use crate::clock::Now;
 use crate::limits;
 use crate::links::{Found, Generation, Links, Site};
+use crate::request::{Method, Request};
 
 /// Where visitors report a link. The query is its code.
 const REPORT_PATH: &[u8] = b".well-known/report";
-
-/// A request, as every HTTP version presents it. Absent fields are empty.
-#[derive(Clone, Copy, Debug)]
-pub struct Request<'a> {
-    pub method: Method,
-    pub host: &'a [u8],
-    /// Still encoded, and without the leading `/`.
-    pub path: &'a [u8],
-    pub query: &'a [u8],
-    pub user_agent: &'a [u8],
-    pub referrer: &'a [u8],
-    pub accept_language: &'a [u8],
-    pub prefetch: bool,
-    /// Empty, too, if it was longer than [`limits::BODY_BYTES`].
-    pub body: &'a [u8],
-    pub client: IpAddr,
-    /// It came over TLS.
-    pub is_secure: bool,
-    /// What a trusted proxy has said.
-    pub country: Country,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Method {
-    Get,
-    Head,
-    Post,
-    Other,
-}
-
-impl Method {
-    #[inline]
-    pub fn of(name: &[u8]) -> Self {
-        match name {
-            b"GET" => Self::Get,
-            b"HEAD" => Self::Head,
-            b"POST" => Self::Post,
-            _ => Self::Other,
-        }
-    }
-}
 
 /// What the edge knows as it decides.
 #[derive(Clone, Copy)]
@@ -292,32 +250,5 @@ impl Decider {
     pub fn missing_keys(&self) -> impl Iterator<Item = &[u8]> {
         let mut rest = self.missing.as_slice();
         std::iter::from_fn(move || varint::read_bytes(&mut rest))
-    }
-}
-
-impl Request<'_> {
-    #[inline]
-    fn is_read(&self) -> bool {
-        matches!(self.method, Method::Get | Method::Head)
-    }
-
-    /// The request as it was meant, if its query was joined with `&` to the code in `key`.
-    #[cold]
-    fn with_stray_query(&self, key: Key<'_>) -> Option<Self> {
-        let is_part_of_the_code = key.parts().is_some_and(|(_, code, _)| code.contains('='));
-        let query = stray_query(self.path).filter(|_| self.query.is_empty() && !is_part_of_the_code)?;
-        Some(Self { query, ..*self })
-    }
-
-    fn is_password_form(&self) -> bool {
-        self.method == Method::Post && self.body.starts_with(b"password=")
-    }
-
-    /// A field of the form in the body, or nothing.
-    pub fn form_field(&self, name: &str) -> String {
-        form_urlencoded::parse(self.body)
-            .find(|(known, _)| known == name)
-            .map(|(_, value)| value.into_owned())
-            .unwrap_or_default()
     }
 }

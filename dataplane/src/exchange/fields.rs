@@ -3,12 +3,10 @@
 
 use std::ops::Range;
 
-use crate::client::Peer;
-use crate::decide::{Method, Request};
-use crate::http1::head::is_host;
-use crate::http1::scan::find_control;
 use crate::limits::HEAD_BYTES;
-use crate::responder::Policy;
+use crate::policy::Policy;
+use crate::request::scan::find_control;
+use crate::request::{Method, Peer, Request, is_host};
 
 /// What both RFCs add to each field when they measure a list.
 const FIELD_OVERHEAD_BYTES: usize = 32;

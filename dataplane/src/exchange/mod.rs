@@ -5,12 +5,11 @@ mod response;
 
 pub use self::fields::{Fields, Judged};
 pub use self::response::describe;
-use crate::client::Peer;
 use crate::clock::Now;
 use crate::decide::{Decision, Need, Page, Reply};
 use crate::limits::BODY_BYTES;
-use crate::responder::Responder;
-use crate::wait::Wait;
+use crate::request::Peer;
+use crate::responder::{Responder, Wait};
 
 #[derive(Default)]
 pub struct Exchange {

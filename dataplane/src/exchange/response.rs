@@ -1,8 +1,8 @@
 //! A reply as a list of fields.
 
-use crate::client::Peer;
 use crate::clock::Now;
-use crate::decide::{Method, PAGE_POLICY, Reply, cache_control, format_in};
+use crate::decide::{PAGE_POLICY, Reply, cache_control, format_in};
+use crate::request::{Method, Peer};
 use crate::responder::Responder;
 
 /// Hands each field to `field`, `:status` first, and gives the content. `reply` is the last that `responder` decided.

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use carom_snapshot::{HUGE_PAGE_BYTES, ImmutableFile, Snapshot};
 use carom_wire::SnapshotOffer;
 
-use super::Uplink;
 use super::mapping::lock_in_memory;
+use crate::uplink::Uplink;
 
 const PREFIX: &str = "download-";
 

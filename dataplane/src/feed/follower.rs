@@ -15,12 +15,15 @@ use super::download::{Downloaded, download};
 use super::journal::Journal;
 use super::mapping::{SNAPSHOT_FILE, lock_in_memory, map_installed};
 use super::replica::FeedError;
-use super::{Backoff, FleetTicketKeys, Identity, Predecessor, Replica, Signal, Uplink};
-use crate::Error;
-use crate::clock::Uptime;
+use super::{FleetTicketKeys, Identity, Replica};
+use crate::clock::{Clock, Uptime};
+use crate::error::Error;
 use crate::frames::rename_durably;
+use crate::handover::Predecessor;
 use crate::limits::{BACKOFF, CONTROL_TIMEOUT};
 use crate::metrics::Metrics;
+use crate::uplink::{Backoff, Uplink};
+use crate::worker::Signal;
 
 pub(super) const JOURNAL_FILE: &str = "journal";
 
@@ -149,7 +152,7 @@ impl Follower {
         }
         if let Some(list) = reply.ticket_keys.take() {
             let _files = self.files.lock();
-            self.ticket_keys.take(list, !self.released.load(Ordering::SeqCst));
+            self.ticket_keys.take(list, !self.released.load(Ordering::SeqCst), Clock::synchronised().now());
         }
         let applied = self.replica.lock().apply(&request, &reply, asked_at);
         if applied != Err(FeedError::OtherInstallation) {

@@ -10,8 +10,9 @@ use bytes::Bytes;
 use carom_wire::{Commit, Entry, ItemizedSite, Message, Site, SiteIndex};
 use parking_lot::Mutex;
 
-use super::{Position, Replica};
+use super::Replica;
 use crate::frames::{self, Format};
+use crate::handover::Position;
 use crate::links::Overlay;
 
 const FORMAT: Format = Format { name: "journal", magic: *b"CAROMJNL", version: 2 };

@@ -9,12 +9,14 @@ use bytes::Bytes;
 use carom_wire::MAX_LOOKUP_KEYS;
 use parking_lot::{Condvar, Mutex};
 
-use super::{Replica, Signal, Uplink};
+use super::Replica;
 use crate::clock::Uptime;
-use crate::cores::Doorbell;
 use crate::decide::{Answers, Learned};
+use crate::doorbell::Doorbell;
 use crate::limits::{CONTROL_TIMEOUT, WAITING_KEYS};
 use crate::metrics::Metrics;
+use crate::uplink::Uplink;
+use crate::worker::Signal;
 
 /// The outcome of a round: empty while it waits, and `None` inside if it failed.
 type Outcome = Arc<OnceLock<Option<Answers>>>;

@@ -9,10 +9,10 @@ use carom_link::{Key, KeyBuf, Record};
 use carom_snapshot::Snapshot;
 use carom_wire::{Commit, Entry, EntryKind, FeedReply, FeedRequest, Fill, MAX_COMMITS, Message, Site};
 
-use super::Position;
 use super::site_items::SiteItems;
 use crate::clock::Uptime;
 use crate::decide::Answers;
+use crate::handover::Position;
 use crate::limits::{NEGATIVE_KEYS, NEGATIVE_TTL};
 use crate::links::{Admission, Generation, Links};
 

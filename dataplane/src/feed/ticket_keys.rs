@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use carom_wire::{Message, TicketKeyList};
 
-use crate::clock::Clock;
+use crate::clock::Now;
 use crate::frames::{self, Format};
 use crate::tls::TicketKeys;
 
@@ -22,19 +22,19 @@ pub struct FleetTicketKeys {
 
 impl FleetTicketKeys {
     /// A file that cannot be read costs visitors no more than a full handshake, so it is only logged.
-    pub fn load(directory: &Path, keys: Arc<TicketKeys>) -> Self {
+    pub fn load(directory: &Path, keys: Arc<TicketKeys>, now: Now) -> Self {
         let mut this = Self { path: directory.join("ticket-keys"), keys, id: 0 };
         match this.read() {
-            Ok(list) => this.put_in_service(list),
+            Ok(list) => this.put_in_service(list, now),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => tracing::warn!("{}: {error}; the control plane will send them again", this.path.display()),
         }
         this
     }
 
-    pub fn take(&mut self, list: TicketKeyList, may_write: bool) {
+    pub fn take(&mut self, list: TicketKeyList, may_write: bool, now: Now) {
         let content = [FORMAT.header(), frames::frame(&list.encode_to_vec())].concat();
-        self.put_in_service(list);
+        self.put_in_service(list, now);
         if may_write && let Err(error) = frames::replace_file(&self.path, |file| file.write_all(&content)) {
             tracing::warn!("{}: {error}", self.path.display());
         }
@@ -47,8 +47,8 @@ impl FleetTicketKeys {
         Ok(TicketKeyList::decode(&frame[..])?)
     }
 
-    fn put_in_service(&mut self, list: TicketKeyList) {
+    fn put_in_service(&mut self, list: TicketKeyList, now: Now) {
         self.id = list.id;
-        self.keys.set_fleet_keys(list.keys, Clock::synchronised().now().unix_ms / 1000);
+        self.keys.set_fleet_keys(list.keys, now.unix_seconds());
     }
 }

@@ -9,13 +9,13 @@ use carom_snapshot::{Snapshot, Summary};
 
 use carom_wire::{Message, Site};
 
-use super::Signal;
 use super::mapping::lock_in_memory;
-use crate::Error;
+use crate::error::Error;
 use crate::limits::TICK;
 use crate::links::{Generation, Links};
 use crate::metrics::Metrics;
 use crate::reload::Watched;
+use crate::worker::Signal;
 
 pub struct FileWatch {
     path: PathBuf,

@@ -7,9 +7,9 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 use memchr::{memchr, memchr2, memchr3};
 
-use super::scan::{PlainField, byte_set, find_control, find_token_end};
-use crate::decide::Method;
 use crate::limits::HEAD_BYTES;
+use crate::request::scan::{PlainField, find_control, find_token_end};
+use crate::request::{Method, is_host};
 
 #[derive(Debug)]
 pub struct Head<'a> {
@@ -177,7 +177,7 @@ fn fields<'a>(bytes: &'a [u8], head: &mut Head<'a>) -> Result<(), Stop> {
     if is_x86_feature_detected!("avx2") {
         #[target_feature(enable = "avx2")]
         fn wide<'a>(bytes: &'a [u8], head: &mut Head<'a>) -> Result<(), Stop> {
-            fields_with(bytes, head, |at| super::scan::find_plain_field(bytes, at))
+            fields_with(bytes, head, |at| crate::request::scan::find_plain_field(bytes, at))
         }
         #[allow(unsafe_code)]
         // SAFETY: the processor has AVX2.
@@ -264,27 +264,6 @@ pub fn field(bytes: &[u8], at: usize) -> Result<Option<Field<'_>>, Stop> {
 #[inline]
 fn set_once<'a>(slot: &mut Option<&'a [u8]>, value: &'a [u8], cause: &'static str) -> Result<(), Stop> {
     slot.replace(value.trim_ascii()).map_or(Ok(()), |_| Err(bad(cause)))
-}
-
-/// A name or a bracketed address, and perhaps a port (RFC 3986, section 3.2).
-#[inline]
-pub fn is_host(text: &[u8]) -> bool {
-    static NAME: [bool; 256] = byte_set(b"-._~!$&'()*+,;=");
-    let mut rest = text;
-    if let [b'[', inner @ ..] = text {
-        let address_bytes = inner.iter().take_while(|&&byte| byte.is_ascii_hexdigit() || b":.".contains(&byte)).count();
-        let Some(after) = inner[address_bytes..].strip_prefix(b"]") else { return false };
-        rest = after;
-    } else {
-        loop {
-            rest = match rest {
-                [byte, after @ ..] if NAME[usize::from(*byte)] => after,
-                [b'%', high, low, after @ ..] if high.is_ascii_hexdigit() && low.is_ascii_hexdigit() => after,
-                _ => break,
-            }
-        }
-    }
-    rest.split_first().is_none_or(|(&colon, port)| colon == b':' && port.iter().all(u8::is_ascii_digit))
 }
 
 #[cold]

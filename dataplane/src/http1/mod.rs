@@ -3,18 +3,17 @@
 mod body;
 mod encode;
 pub mod head;
-pub mod scan;
 #[cfg(test)]
 mod tests;
 
 use self::body::Body;
 use self::encode::{Envelope, Persistence};
 use self::head::Stop;
-use crate::client::Peer;
 use crate::clock::Now;
-use crate::decide::{Decision, Heard, Method, Need, Request};
+use crate::decide::{Decision, Heard};
 use crate::limits::OUTPUT_BYTES;
-use crate::responder::Responder;
+use crate::request::{Method, Peer, Request};
+use crate::responder::{Next, Progress, Responder};
 
 /// Pipelined requests whose look-ups are prefetched together.
 const FORESEEN_REQUESTS: u32 = 32;
@@ -24,28 +23,6 @@ pub struct Engine {
     peer: Peer,
     /// Close once the requests that have arrived are answered.
     pub draining: bool,
-}
-
-/// What one call to [`Engine::advance`] did.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Progress {
-    pub consumed_bytes: usize,
-    pub replies: u32,
-    pub next: Next,
-}
-
-/// What the driver does once it has sent the output.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Next {
-    Read,
-    /// The output was full: advance again.
-    Advance,
-    /// Fetch this, then advance again. The request that needs it is still in the input.
-    Wait(Need),
-    /// With `linger`, the client may still be sending.
-    Close {
-        linger: bool,
-    },
 }
 
 impl Engine {

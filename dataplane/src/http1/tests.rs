@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use super::*;
-use crate::decide::Learned;
+use crate::decide::{Learned, Need};
 use crate::limits::{BODY_BYTES, HEAD_BYTES};
 use crate::links::Links;
 use crate::testing::*;
@@ -194,4 +194,26 @@ fn whatever_head_is_accepted_httparse_ends_at_the_same_byte() {
         }
     }
     assert!((5000..45_000).contains(&accepted));
+}
+
+#[cfg(target_arch = "x86_64")]
+#[allow(unsafe_code)]
+#[test]
+fn a_plain_field_is_one_that_the_general_searches_find_too() {
+    use crate::request::scan::{PlainField, find_plain_field};
+
+    let mut plain = 0;
+    for (before, size_bytes) in [(0, 40), (40, 8), (5, 70)].into_iter().filter(|_| is_x86_feature_detected!("avx2")) {
+        for (at, byte) in (0..size_bytes + 2).flat_map(|at| (0..=255).map(move |byte| (at, byte))) {
+            let mut bytes = [&vec![b'\n'; before][..], b"a-b:", &vec![b'c'; size_bytes - 4], b"\r\n"].concat();
+            bytes[before + at] = byte;
+            // SAFETY: the processor has AVX2.
+            if let Some(PlainField { colon, end }) = unsafe { find_plain_field(&bytes, before) } {
+                let general = head::field(&bytes, before);
+                assert_eq!(general, Ok(Some((&bytes[before..colon], &bytes[colon + 1..end], end + 2))));
+                plain += 1;
+            }
+        }
+    }
+    assert_eq!(plain > 10_000, is_x86_feature_detected!("avx2"));
 }

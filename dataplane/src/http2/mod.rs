@@ -22,13 +22,12 @@ pub use self::hpack::FieldDecoder;
 use self::receive::Block;
 use self::repeats::RequestDecoder;
 use self::streams::Stream;
-use crate::client::Peer;
 use crate::clock::{Now, Uptime};
 use crate::decide::Need;
 use crate::exchange::Exchange;
-use crate::http1::{Next, Progress};
 use crate::limits::{HEAD_BYTES, OUTPUT_BYTES, STREAMS};
-use crate::responder::Responder;
+use crate::request::Peer;
+use crate::responder::{Next, Progress, Responder};
 
 const DRAIN_PING: [u8; 8] = *b"draining";
 
@@ -101,9 +100,16 @@ impl Engine {
     }
 
     /// Takes the whole frames in `input`. [`Next::Wait`] holds up only its own streams: more input is welcome meanwhile.
-    pub fn advance(&mut self, input: &[u8], output: &mut Vec<u8>, responder: &mut Responder, now: Now) -> Progress {
+    pub fn advance(
+        &mut self,
+        input: &[u8],
+        output: &mut Vec<u8>,
+        responder: &mut Responder,
+        glimpses: &mut Glimpses,
+        now: Now,
+    ) -> Progress {
         let (mut rest, mut turn) = (input, Turn { output, responder, now, replies: 0 });
-        let outcome = self.take_frames(&mut rest, &mut turn);
+        let outcome = self.take_frames(&mut rest, glimpses, &mut turn);
         let consumed_bytes = input.len() - rest.len();
         let since = self.partial_since.filter(|_| consumed_bytes == 0).unwrap_or(now.uptime);
         self.partial_since = (!rest.is_empty()).then_some(since);
@@ -151,7 +157,7 @@ impl Engine {
     }
 
     #[inline]
-    fn take_frames(&mut self, input: &mut &[u8], turn: &mut Turn<'_>) -> Result<(), Fault> {
+    fn take_frames(&mut self, input: &mut &[u8], glimpses: &mut Glimpses, turn: &mut Turn<'_>) -> Result<(), Fault> {
         if self.stage != Stage::Open && !self.take_preface(input, turn.output)? {
             return Ok(());
         }
@@ -160,9 +166,7 @@ impl Engine {
             frame::write_goaway(turn.output, LAST_STREAM, (Code::NoError, ""));
             frame::write(turn.output, frame::PING, 0, 0, &DRAIN_PING);
         }
-        let mut glimpses = std::mem::take(&mut turn.responder.glimpses);
         turn.responder.foresee(glimpses.of(input));
-        turn.responder.glimpses = glimpses;
         while turn.output.len() < OUTPUT_BYTES
             && let Some(frame) = Frame::take(input)?
         {

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::hpack::{FieldDecoder, Step};
 use crate::exchange::{Fields, Judged};
-use crate::responder::Policy;
+use crate::policy::Policy;
 
 /// The first bytes of the representations (RFC 7541, section 6). An index from 127 on takes further bytes.
 const INDEXED: Range<u8> = 0x80..0xff;

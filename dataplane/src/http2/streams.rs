@@ -3,9 +3,10 @@
 use super::frame::{self, Code, DATA, END_STREAM, Fault, PAYLOAD_BYTES, RST_STREAM};
 use super::{Engine, Turn, hpack};
 use crate::clock::Uptime;
-use crate::decide::{Method, Reply};
+use crate::decide::Reply;
 use crate::exchange::{Exchange, describe};
 use crate::limits::{HELD_BYTES, OUTPUT_BYTES, RESET_PRICE, STREAMS};
+use crate::request::Method;
 
 pub struct Stream {
     pub id: u32,

@@ -89,7 +89,8 @@ impl Client {
         let (mut heard, mut next) = (Vec::new(), Next::Advance);
         while next == Next::Advance {
             let mut output = Vec::new();
-            let progress = self.engine.advance(&self.input, &mut output, &mut self.responder, self.now);
+            let progress =
+                self.engine.advance(&self.input, &mut output, &mut self.responder, &mut Glimpses::default(), self.now);
             self.input.drain(..progress.consumed_bytes);
             next = progress.next;
             let mut rest = &output[..];
@@ -186,7 +187,13 @@ fn s4_3_a_block_is_contiguous_decodable_and_shares_its_table_with_later_ones() {
 #[test]
 fn s4_3_1_a_smaller_table_is_acknowledged_at_the_start_of_the_next_block() {
     let (mut client, mut output) = (Client::new(), Vec::new());
-    client.engine.advance(&[setting(1, 0), get(1, "/a")].concat(), &mut output, &mut client.responder, NOW);
+    client.engine.advance(
+        &[setting(1, 0), get(1, "/a")].concat(),
+        &mut output,
+        &mut client.responder,
+        &mut Glimpses::default(),
+        NOW,
+    );
     assert_eq!(output[18], hpack::EMPTY_TABLE);
 }
 

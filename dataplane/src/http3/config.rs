@@ -1,10 +1,13 @@
 //! What all cores' endpoints share, and the settings of each.
 
+use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 
 use super::{Limits, PACKET_BYTES};
-use crate::Error;
+use crate::error::Error;
 use crate::limits::{BLOCK_BYTES, HELD_BYTES, STREAMS};
+use crate::settings::{Settings, Source};
 use crate::tls::{Certificates, TicketKeys, derive_key, quic_context};
 
 pub struct Shared {
@@ -57,4 +60,16 @@ impl Shared {
         config.grease(false);
         Ok(config)
     }
+}
+
+/// Returns a secret that is the same after a restart, and differs on every other edge. Stateless resets are derived from
+/// it. An edge that could compute another's could be made to end that edge's connections (RFC 9000, section 21.11).
+pub fn lasting_secret(settings: &Settings, edge_name: Option<&str>, address: Option<SocketAddr>) -> Vec<u8> {
+    let read = |path: &Path| std::fs::read(path).unwrap_or_default();
+    let secret = match &settings.source {
+        Source::Control(control) => control.token.clone().into_bytes(),
+        Source::File { .. } => settings.tls.files.iter().flat_map(|(_, key)| read(key)).collect(),
+    };
+    let place = format!("{edge_name:?} {address:?} {:?}", rustix::system::uname().nodename());
+    [secret, read("/proc/sys/kernel/random/boot_id".as_ref()), place.into_bytes()].concat()
 }

@@ -11,8 +11,8 @@ use super::ids::Ids;
 use super::requests::{Requests, Scratch};
 use super::{Limits, PACKET_BYTES, Path, Send, transmit};
 use crate::clicks::HeldClicks;
-use crate::client::Peer;
 use crate::clock::{Now, Uptime};
+use crate::request::Peer;
 use crate::responder::Responder;
 
 /// After GOAWAY, a close waits this long for requests that are on their way, and longer for a reply to be acknowledged.

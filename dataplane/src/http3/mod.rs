@@ -22,7 +22,7 @@ use quinn_udp::Transmit;
 use slab::Slab;
 
 use self::admission::Admission;
-pub use self::config::Shared;
+pub use self::config::{Shared, lasting_secret};
 use self::connection::Connection;
 use self::ids::Ids;
 pub use self::ids::Route;

@@ -8,9 +8,9 @@ use super::control::Control;
 use super::frames::{Code, Violation};
 use super::qpack;
 use super::stream::{Stage, Stream};
-use crate::client::Peer;
 use crate::clock::{Now, Uptime};
 use crate::limits::{HELD_BYTES, QUIC_ABANDONED, QUIC_PARTIAL_HEADS, QUIC_REQUESTS, STREAMS};
+use crate::request::Peer;
 use crate::responder::Responder;
 
 /// A client's requests have every fourth number.

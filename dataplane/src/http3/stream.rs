@@ -2,11 +2,12 @@
 
 use super::frames::{self, Code, FrameReader, Violation};
 use super::qpack;
-use crate::client::Peer;
 use crate::clock::Now;
 use crate::exchange::{Exchange, Fields, describe};
 use crate::limits::QUIC_FIELDS_BYTES;
-use crate::responder::{Policy, Responder};
+use crate::policy::Policy;
+use crate::request::Peer;
+use crate::responder::Responder;
 
 /// Fields that take no more than this are far from the limit on their size, so values that nothing reads need no decoding.
 const MODEST_SECTION_BYTES: usize = 2048;

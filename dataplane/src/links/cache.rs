@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 
 use carom_link::Key;
 
-use super::KeyHasher;
+use crate::hasher::KeyHasher;
 
 /// The map's slot, the queue's slot and three allocations, beyond the bytes of key and record.
 const ENTRY_OVERHEAD_BYTES: usize = 128;

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use carom_link::{Key, Record};
 
-use super::KeyHasher;
+use crate::hasher::KeyHasher;
 
 /// Shards keep each resize short. They are few, because each map has a collector that every reader registers with.
 const SHARDS: usize = 4;

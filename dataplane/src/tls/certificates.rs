@@ -12,7 +12,7 @@ use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
 use super::credential::{Credential, Flaw};
-use crate::Error;
+use crate::error::Error;
 use crate::limits::TICK;
 use crate::reload::Watched;
 

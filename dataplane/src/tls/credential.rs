@@ -8,7 +8,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 use x509_parser::extensions::GeneralName;
 
-use crate::Error;
+use crate::error::Error;
 
 pub struct Credential {
     /// In lower case. A wildcard keeps its `*`.

@@ -19,9 +19,10 @@ use super::follower::JOURNAL_FILE;
 use super::journal::Journal;
 use super::mapping::{SNAPSHOT_FILE, map_installed};
 use super::replica::FeedError;
-use super::{Position, Replica, restore};
+use super::{Replica, restore};
 use crate::bench::get;
 use crate::decide::{Answers, Decider, Decision, Knowledge, Learned, Reply};
+use crate::handover::Position;
 use crate::links::Links;
 use crate::testing::{NOW, serving};
 

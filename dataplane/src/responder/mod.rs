@@ -1,6 +1,8 @@
 //! Everything that one core does with a request between parsing it and encoding its reply.
 
-use std::net::IpAddr;
+mod progress;
+mod wait;
+
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,58 +12,19 @@ use bytes::Bytes;
 use carom_link::DomainId;
 use carom_snapshot::Hint;
 use carom_wire::VisitCheck;
-use ipnet::IpNet;
 
+pub use self::progress::{Next, Progress};
+pub use self::wait::Wait;
 use crate::clicks::{HeldClicks, RingWriter};
-use crate::client::MissLimit;
 use crate::clock::Now;
-use crate::decide::{Decider, Decision, Heard, Knowledge, Method, Need, Page, Reply, Request};
-use crate::feed::{Lanes, Misses, Ticket};
-use crate::http2::Glimpses;
+use crate::decide::{Decider, Decision, Heard, Knowledge, Need, Page, Reply};
+use crate::feed::Misses;
 use crate::limits::{AGENT_BYTES, STREAMS};
 use crate::links::{Generation, Links, Site, is_challenge};
 use crate::metrics::CoreMetrics;
-use crate::{Settings, Source};
-
-/// What all cores share, and only read.
-#[derive(Default)]
-pub struct Policy {
-    pub trusted_proxies: Vec<IpNet>,
-    /// In lower case.
-    pub country_header: Option<String>,
-    pub max_stale: Option<Duration>,
-    /// How long a CDN may keep a redirect. Zero is not at all.
-    pub shared_seconds: u32,
-    pub miss_limit: Option<MissLimit>,
-    /// The fields that every reply over TLS has, with their names in lower case.
-    pub secure_fields: Vec<(&'static str, String)>,
-    /// The host that belongs to the control plane in this process, and its address.
-    pub admin: Option<(String, String)>,
-}
-
-impl Policy {
-    pub fn new(settings: &Settings) -> Self {
-        Self {
-            trusted_proxies: settings.trusted_proxies.clone(),
-            country_header: settings.country_header.as_deref().map(str::to_ascii_lowercase),
-            max_stale: if let Source::Control(control) = &settings.source { control.max_stale } else { None },
-            shared_seconds: settings.shared_cache.map_or(0, |kept| kept.as_secs() as u32),
-            miss_limit: MissLimit::new(settings.miss_rate_limit),
-            secure_fields: [
-                settings.tls.hsts.clone().map(|value| ("strict-transport-security", value)),
-                settings.tls.http3_port.map(|port| ("alt-svc", format!("h3=\":{port}\"; ma=86400"))),
-            ]
-            .into_iter()
-            .flatten()
-            .collect(),
-            admin: settings.tls.admin.as_ref().map(|admin| (admin.host.clone(), admin.url.clone())),
-        }
-    }
-
-    pub fn trusts(&self, address: IpAddr) -> bool {
-        self.trusted_proxies.iter().any(|range| range.contains(&address))
-    }
-}
+use crate::policy::Policy;
+use crate::request::{Method, Request};
+use crate::visit_checks::{Lanes, Ticket};
 
 pub struct Responder {
     pub decider: Decider,
@@ -71,7 +34,6 @@ pub struct Responder {
     pub control: Option<(Arc<Misses>, Arc<Lanes>)>,
     /// What the last decision needs to have asked.
     pub petition: Option<Ticket>,
-    pub glimpses: Glimpses,
     /// The requests that are being answered came as early data, and may be replays.
     pub is_early: bool,
     links: Arc<Links>,
@@ -103,7 +65,6 @@ impl Responder {
             metrics,
             control: None,
             petition: None,
-            glimpses: Glimpses::default(),
             is_early: false,
             site: arc_swap::Cache::new(links.site.clone()),
             links,
@@ -223,7 +184,7 @@ impl Responder {
     /// The value of the `Date` field.
     #[inline]
     pub fn date(&mut self, now: Now) -> [u8; 29] {
-        let second = now.unix_ms / 1000;
+        let second = now.unix_seconds();
         if self.date.0 != second {
             self.format_date(second);
         }

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use carom_wire::forwarded_client;
 
-use super::{Country, UNKNOWN_COUNTRY, parse_country};
-use crate::responder::Policy;
+use crate::client::{Country, UNKNOWN_COUNTRY, parse_country};
+use crate::policy::Policy;
 
 #[derive(Clone, Copy)]
 pub struct Peer {

@@ -2,38 +2,7 @@
 
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
-
 use crate::limits::BACKOFF;
-
-/// A flag that threads can sleep on.
-#[derive(Default)]
-pub struct Signal {
-    raised: Mutex<bool>,
-    changed: Condvar,
-}
-
-impl Signal {
-    pub fn raise(&self) {
-        *self.raised.lock() = true;
-        self.changed.notify_all();
-    }
-
-    pub fn lower(&self) {
-        *self.raised.lock() = false;
-    }
-
-    pub fn is_raised(&self) -> bool {
-        *self.raised.lock()
-    }
-
-    /// Sleeps until the flag is raised or `timeout` has passed, and gives the flag.
-    pub fn wait(&self, timeout: Duration) -> bool {
-        let mut raised = self.raised.lock();
-        self.changed.wait_while_for(&mut raised, |raised| !*raised, timeout);
-        *raised
-    }
-}
 
 /// Pauses that double, with jitter, so that a fleet does not return to a restarted control plane all at once.
 #[derive(Default)]

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use carom_wire::Ruling;
 
+use super::Responder;
 use crate::decide::{Heard, Learned, Need};
-use crate::feed::{Origin, Ticket};
+use crate::feed::Origin;
 use crate::limits::MISS_ROUNDS;
-use crate::responder::Responder;
+use crate::visit_checks::Ticket;
 
 #[derive(Default)]
 pub struct Wait {

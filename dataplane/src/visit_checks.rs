@@ -10,11 +10,12 @@ use carom_wire::{MAX_VISIT_CHECKS, Ruling, Verdict, VisitCheck, VisitChecks, Vis
 use fastrand::Rng;
 use parking_lot::{Condvar, Mutex};
 
-use super::{Signal, Uplink};
 use crate::clock::Uptime;
-use crate::cores::Doorbell;
+use crate::doorbell::Doorbell;
 use crate::limits::{PETITION_PATIENCE, SLOW_PETITIONS, WAITING_SLOW_PETITIONS, WAITING_VISITS};
 use crate::links::{Links, VisitorOfLink};
+use crate::uplink::Uplink;
+use crate::worker::Signal;
 
 /// A petition on its way.
 pub struct Ticket {

@@ -29,7 +29,7 @@ impl Doorbell {
     }
 
     /// Called by the core before it looks at why it was rung, so that no later reason goes unnoticed.
-    pub(super) fn answered(&self) {
+    pub fn answered(&self) {
         self.rung.swap(false, Ordering::AcqRel);
     }
 }

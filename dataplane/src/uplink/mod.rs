@@ -1,5 +1,8 @@
 //! The edge's requests to the control plane, with failover across its addresses.
 
+mod backoff;
+mod throughput;
+
 use std::io::{self, Read};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -15,11 +18,12 @@ use ureq::http::Response;
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body, RequestBuilder};
 
-use super::throughput::{Patience, ReplyBudget};
-use crate::ControlSettings;
+pub use self::backoff::Backoff;
+use self::throughput::{Patience, ReplyBudget};
 use crate::limits::{
     CONTROL_TIMEOUT, DELIVERY_PATIENCE, FEED_PATIENCE, HOME_CHECK, PETITION_PATIENCE, SLOW_CONNECT_TIMEOUT,
 };
+use crate::settings::ControlSettings;
 
 pub struct Uplink {
     agent: Agent,
