@@ -6,13 +6,14 @@ use std::ops::Range;
 use crate::limits::HEAD_BYTES;
 use crate::policy::Policy;
 use crate::request::scan::find_control;
-use crate::request::{Method, Peer, Request, is_host};
+use crate::request::{Header, Method, Peer, Request, is_host};
 
 /// What both RFCs add to each field when they measure a list.
 const FIELD_OVERHEAD_BYTES: usize = 32;
 
+/// The fields whose values are kept.
 #[derive(Clone, Copy)]
-enum Kept {
+pub enum Kept {
     Method,
     Scheme,
     Path,
@@ -34,47 +35,63 @@ pub struct Judged {
     role: Role,
 }
 
+/// What a field's name means for a request of HTTP/2 or HTTP/3.
 #[derive(Clone, Copy)]
-enum Role {
+pub enum Role {
     Kept(Kept),
     Prefetch,
-    Forwarded,
-    None,
+    ForwardedFor,
+    /// `TE`, which is allowed only with the value `trailers`.
+    Te,
+    /// A field that makes its request malformed: one that only HTTP/1.1 has, or an unknown pseudo-header.
+    Forbidden,
+    Ignored,
 }
 
 impl Role {
     #[inline]
-    fn of(name: &[u8], policy: &Policy) -> Self {
-        match name {
-            b":method" => Self::Kept(Kept::Method),
-            b":scheme" => Self::Kept(Kept::Scheme),
-            b":path" => Self::Kept(Kept::Path),
-            b":authority" => Self::Kept(Kept::Authority),
-            b"host" => Self::Kept(Kept::Host),
-            b"user-agent" => Self::Kept(Kept::UserAgent),
-            b"referer" => Self::Kept(Kept::Referrer),
-            b"accept-language" => Self::Kept(Kept::AcceptLanguage),
-            b"content-length" => Self::Kept(Kept::ContentLength),
-            b"purpose" | b"sec-purpose" | b"x-purpose" | b"x-moz" => Self::Prefetch,
-            b"x-forwarded-for" => Self::Forwarded,
-            _ if policy.country_header.as_ref().is_some_and(|header| header.as_bytes() == name) => {
-                Self::Kept(Kept::Country)
-            }
-            _ => Self::None,
+    pub fn of(name: &[u8], policy: &Policy) -> Self {
+        if let [b':', pseudo @ ..] = name {
+            return match pseudo {
+                b"method" => Self::Kept(Kept::Method),
+                b"scheme" => Self::Kept(Kept::Scheme),
+                b"path" => Self::Kept(Kept::Path),
+                b"authority" => Self::Kept(Kept::Authority),
+                _ => Self::Forbidden,
+            };
         }
+        let names_the_country = || policy.country_header.as_ref().is_some_and(|header| header.as_bytes() == name);
+        match Header::of_lower_case(name) {
+            Header::Host => Self::Kept(Kept::Host),
+            Header::UserAgent => Self::Kept(Kept::UserAgent),
+            Header::Referrer => Self::Kept(Kept::Referrer),
+            Header::AcceptLanguage => Self::Kept(Kept::AcceptLanguage),
+            Header::ContentLength => Self::Kept(Kept::ContentLength),
+            Header::Prefetch => Self::Prefetch,
+            Header::ForwardedFor => Self::ForwardedFor,
+            Header::Te => Self::Te,
+            Header::Connection | Header::TransferEncoding | Header::ConnectionSpecific => Self::Forbidden,
+            Header::Expect | Header::Other if names_the_country() => Self::Kept(Kept::Country),
+            Header::Expect | Header::Other => Self::Ignored,
+        }
+    }
+
+    /// Whether the value of a field with this role can change the reply.
+    #[cfg(feature = "http3")]
+    #[inline]
+    pub fn reads_value(self) -> bool {
+        matches!(self, Self::Kept(_) | Self::ForwardedFor | Self::Te)
     }
 }
 
 impl Judged {
     #[inline]
-    pub fn of(name: &[u8], value: &[u8], policy: &Policy) -> Self {
+    pub fn new(role: Role, name: &[u8], value: &[u8]) -> Self {
         let is_pseudo = name.first() == Some(&b':');
-        let role = Role::of(name, policy);
-        let is_allowed = match name {
-            b"connection" | b"proxy-connection" | b"keep-alive" | b"transfer-encoding" | b"upgrade" => false,
-            b"te" => value.eq_ignore_ascii_case(b"trailers"),
-            _ if is_pseudo => !matches!(role, Role::None),
-            _ => is_name(name),
+        let is_allowed = match role {
+            Role::Forbidden => false,
+            Role::Te => value.eq_ignore_ascii_case(b"trailers"),
+            _ => is_pseudo || is_name(name),
         };
         let size_bytes = u16::try_from(Fields::measure(name, value)).unwrap_or(u16::MAX);
         Self { size_bytes, is_pseudo, is_malformed: !is_allowed || !is_value(value), role }
@@ -100,13 +117,6 @@ impl Fields {
         name.len() + value.len() + FIELD_OVERHEAD_BYTES
     }
 
-    /// Whether the value of a field with this name can change the reply.
-    #[cfg(feature = "http3")]
-    #[inline]
-    pub fn reads_value_of(name: &[u8], policy: &Policy) -> bool {
-        name == b"te" || matches!(Role::of(name, policy), Role::Kept(_) | Role::Forwarded)
-    }
-
     #[inline]
     pub fn clear(&mut self) {
         self.text.clear();
@@ -120,11 +130,11 @@ impl Fields {
 
     /// A few bytes can stand for a long field again and again, so nothing is looked at once the list is too long.
     #[inline]
-    pub fn add(&mut self, name: &[u8], value: &[u8], policy: &Policy) {
+    pub fn add(&mut self, role: Role, name: &[u8], value: &[u8]) {
         if self.is_too_long() {
             return;
         }
-        self.add_judged(Judged::of(name, value, policy), value);
+        self.add_judged(Judged::new(role, name, value), value);
     }
 
     #[inline]
@@ -138,8 +148,8 @@ impl Fields {
         let kept = match role {
             Role::Kept(kept) => kept,
             Role::Prefetch => return self.prefetch = true,
-            Role::Forwarded => return self.forwarded.extend([b",", value].into_iter().flatten()),
-            Role::None => return,
+            Role::ForwardedFor => return self.forwarded.extend([b",", value].into_iter().flatten()),
+            Role::Te | Role::Forbidden | Role::Ignored => return,
         };
         let place = self.text.len() as u16..(self.text.len() + value.len()) as u16;
         let is_repeated = self.kept[kept as usize].replace(place).is_some();

@@ -3,7 +3,7 @@
 mod fields;
 mod response;
 
-pub use self::fields::{Fields, Judged};
+pub use self::fields::{Fields, Judged, Role};
 pub use self::response::describe;
 use crate::clock::Now;
 use crate::decide::{Decision, Need, Page, Reply};

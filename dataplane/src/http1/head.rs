@@ -9,7 +9,7 @@ use memchr::{memchr, memchr2, memchr3};
 
 use crate::limits::HEAD_BYTES;
 use crate::request::scan::{PlainField, find_control, find_token_end};
-use crate::request::{Method, is_host};
+use crate::request::{Header, Method, is_host};
 
 #[derive(Debug)]
 pub struct Head<'a> {
@@ -200,17 +200,13 @@ fn fields_with<'a>(
         None => field(bytes, at)?,
     } {
         at = next;
-        // Names hold only token characters, and of those only a capital letter changes into a letter or a hyphen here.
-        let is = |known: &[u8]| name.iter().zip(known).fold(0, |differs, (a, b)| differs | ((a | 0x20) ^ b)) == 0;
-        match name.len() {
-            4 if is(b"host") => set_once(&mut host, value, "there is more than one Host")?,
-            6 if is(b"expect") => head.expects_continue = !head.is_http_10,
-            7 if is(b"referer") => head.referrer = value.trim_ascii(),
-            5 if is(b"x-moz") => head.prefetch = true,
-            7 if is(b"purpose") => head.prefetch = true,
-            9 if is(b"x-purpose") => head.prefetch = true,
-            10 if is(b"user-agent") => head.user_agent = value.trim_ascii(),
-            10 if is(b"connection") => {
+        match Header::of_token(name) {
+            Header::Host => set_once(&mut host, value, "there is more than one Host")?,
+            Header::Expect => head.expects_continue = !head.is_http_10,
+            Header::Referrer => head.referrer = value.trim_ascii(),
+            Header::Prefetch => head.prefetch = true,
+            Header::UserAgent => head.user_agent = value.trim_ascii(),
+            Header::Connection => {
                 if value == b" keep-alive" {
                     asked_to_stay = true;
                     continue;
@@ -220,13 +216,10 @@ fn fields_with<'a>(
                     asked_to_stay |= option.eq_ignore_ascii_case(b"keep-alive");
                 }
             }
-            11 if is(b"sec-purpose") => head.prefetch = true,
-            14 if is(b"content-length") => set_once(&mut length, value, "there is more than one Content-Length")?,
-            15 if is(b"accept-language") => head.accept_language = value.trim_ascii(),
-            17 if is(b"transfer-encoding") => {
-                set_once(&mut encoding, value, "there is more than one Transfer-Encoding")?
-            }
-            _ => {}
+            Header::ContentLength => set_once(&mut length, value, "there is more than one Content-Length")?,
+            Header::AcceptLanguage => head.accept_language = value.trim_ascii(),
+            Header::TransferEncoding => set_once(&mut encoding, value, "there is more than one Transfer-Encoding")?,
+            Header::ForwardedFor | Header::Te | Header::ConnectionSpecific | Header::Other => {}
         }
     }
     head.size_bytes = at + 2;

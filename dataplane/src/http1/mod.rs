@@ -12,7 +12,7 @@ use self::head::Stop;
 use crate::clock::Now;
 use crate::decide::{Decision, Heard};
 use crate::limits::OUTPUT_BYTES;
-use crate::request::{Method, Peer, Request};
+use crate::request::{FORWARDED_FOR, Method, Peer, Request};
 use crate::responder::{Next, Progress, Responder};
 
 /// Pipelined requests whose look-ups are prefetched together.
@@ -94,7 +94,7 @@ impl Engine {
                 .country_header
                 .as_ref()
                 .and_then(|name| head::values_of(head_bytes, name.as_bytes()).next_back());
-            (head::values_of(head_bytes, b"x-forwarded-for"), country)
+            (head::values_of(head_bytes, FORWARDED_FOR), country)
         });
         let request = Request {
             method: head.method,

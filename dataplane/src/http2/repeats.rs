@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use super::hpack::{FieldDecoder, Step};
-use crate::exchange::{Fields, Judged};
+use crate::exchange::{Fields, Judged, Role};
 use crate::policy::Policy;
 
 /// The first bytes of the representations (RFC 7541, section 6). An index from 127 on takes further bytes.
@@ -52,12 +52,13 @@ impl RequestDecoder {
                 }
             };
             self.has_fields = true;
+            let role = Role::of(name, policy);
             let Some(first) = self.begun.take().filter(|first| INDEXED.contains(first)) else {
-                fields.add(name, value, policy);
+                fields.add(role, name, value);
                 continue;
             };
             let (index, judged, start) =
-                (usize::from(first ^ INDEXED.start), Judged::of(name, value, policy), self.values.len());
+                (usize::from(first ^ INDEXED.start), Judged::new(role, name, value), self.values.len());
             fields.add_judged(judged, value);
             self.values.extend_from_slice(value);
             self.known.resize(self.known.len().max(index + 1), None);
@@ -99,7 +100,7 @@ mod tests {
                     .and_then(|()| ours.decode(end, true, &mut got, &policy));
                 assert_eq!(
                     outcome,
-                    plain.decode(&block, true, |name, value| expected.add(name, value, &policy)),
+                    plain.decode(&block, true, |name, value| expected.add(Role::of(name, &policy), name, value)),
                     "seed {seed}"
                 );
                 if outcome.is_none() {

@@ -43,37 +43,38 @@ const STATIC_TABLE: [(&str, &str); 99] = [
 pub struct Decoder([Vec<u8>; 2]);
 
 impl Decoder {
-    /// Hands each field of a section to `field`. `None` if it is broken, or refers to the dynamic table.
+    /// Passes each field of a section to `field`, with what `classify` has made of its name. Returns `None` if the section
+    /// is broken, or refers to the dynamic table.
     ///
-    /// A value in Huffman code is decoded only if `is_wanted` says so of its name. Otherwise it is handed on empty.
+    /// A value in Huffman code is decoded only if `is_wanted` accepts the field's class. Otherwise it is passed on empty.
     #[inline]
-    pub fn decode(
+    pub fn decode<Class: Copy>(
         &mut self,
         mut section: &[u8],
-        is_wanted: impl Fn(&[u8]) -> bool,
-        mut field: impl FnMut(&[u8], &[u8]),
+        classify: impl Fn(&[u8]) -> Class,
+        is_wanted: impl Fn(Class) -> bool,
+        mut field: impl FnMut(Class, &[u8], &[u8]),
     ) -> Option<()> {
         let (_required_insertions @ 0, _base) = (take_integer(&mut section, 8)?, take_integer(&mut section, 7)?) else {
             return None;
         };
         while let Some(&first) = section.first() {
             let [name_buffer, value_buffer] = &mut self.0;
-            let (name, value) = match first {
-                // A field of the static table; a name from it, with a value; and a name and a value.
+            let (name, known_value) = match first {
+                // A whole field from the static table; only its name from there; and a name that is spelt out.
                 0xc0.. => STATIC_TABLE
                     .get(take_integer(&mut section, 6)?)
-                    .map(|(name, value)| (name.as_bytes(), value.as_bytes()))?,
-                0x50..0x60 | 0x70..0x80 => {
-                    let name = STATIC_TABLE.get(take_integer(&mut section, 4)?)?.0.as_bytes();
-                    (name, take_string(&mut section, 7, || is_wanted(name).then_some(value_buffer))?)
-                }
-                0x20..0x40 => {
-                    let name = take_string(&mut section, 3, || Some(name_buffer))?;
-                    (name, take_string(&mut section, 7, || is_wanted(name).then_some(value_buffer))?)
-                }
+                    .map(|(name, value)| (name.as_bytes(), Some(value.as_bytes())))?,
+                0x50..0x60 | 0x70..0x80 => (STATIC_TABLE.get(take_integer(&mut section, 4)?)?.0.as_bytes(), None),
+                0x20..0x40 => (take_string(&mut section, 3, || Some(name_buffer))?, None),
                 _ => return None,
             };
-            field(name, value);
+            let class = classify(name);
+            let value = match known_value {
+                Some(value) => value,
+                None => take_string(&mut section, 7, || is_wanted(class).then_some(value_buffer))?,
+            };
+            field(class, name, value);
         }
         Some(())
     }
@@ -144,7 +145,7 @@ mod tests {
     fn ours(section: &[u8]) -> Option<Vec<Header>> {
         let mut fields = Vec::new();
         Decoder::default()
-            .decode(section, |_| true, |name, value| fields.push(Header::new(name, value)))
+            .decode(section, |_| (), |()| true, |(), name, value| fields.push(Header::new(name, value)))
             .map(|()| fields)
     }
 

@@ -3,7 +3,7 @@
 use super::frames::{self, Code, FrameReader, Violation};
 use super::qpack;
 use crate::clock::Now;
-use crate::exchange::{Exchange, Fields, describe};
+use crate::exchange::{Exchange, Fields, Role, describe};
 use crate::limits::QUIC_FIELDS_BYTES;
 use crate::policy::Policy;
 use crate::request::Peer;
@@ -142,11 +142,13 @@ impl Stream {
 #[inline]
 fn decode(section: &[u8], fields: &mut Fields, decoder: &mut qpack::Decoder, policy: &Policy) -> Result<(), Violation> {
     let mut size_bytes = 0;
-    let add = |name: &[u8], value: &[u8]| {
+    let add = |role, name: &[u8], value: &[u8]| {
         size_bytes += Fields::measure(name, value);
-        fields.add(name, value, policy);
+        fields.add(role, name, value);
     };
-    let is_wanted = |name: &[u8]| section.len() > MODEST_SECTION_BYTES || Fields::reads_value_of(name, policy);
-    decoder.decode(section, is_wanted, add).ok_or(Violation::QPACK_DECOMPRESSION_FAILED)?;
+    let is_wanted = |role: Role| section.len() > MODEST_SECTION_BYTES || role.reads_value();
+    decoder
+        .decode(section, |name| Role::of(name, policy), is_wanted, add)
+        .ok_or(Violation::QPACK_DECOMPRESSION_FAILED)?;
     if size_bytes > QUIC_FIELDS_BYTES { Err(Code::ExcessiveLoad.into()) } else { Ok(()) }
 }

@@ -1,5 +1,6 @@
 //! A request as the rest of the edge sees it, and the rules of HTTP that all its versions share.
 
+mod header;
 mod host;
 mod peer;
 pub mod scan;
@@ -8,6 +9,7 @@ use std::net::IpAddr;
 
 use carom_link::{Key, stray_query};
 
+pub use self::header::{FORWARDED_FOR, Header};
 pub use self::host::is_host;
 pub use self::peer::Peer;
 use crate::client::Country;
