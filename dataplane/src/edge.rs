@@ -21,11 +21,11 @@ use crate::limits::{CONTROL_TIMEOUT, FEED_WAIT, RESERVED_DESCRIPTORS, TICK};
 use crate::links::Links;
 use crate::metrics::Metrics;
 use crate::policy::Policy;
-use crate::responder::Responder;
+use crate::responder::{ControlQueues, Responder};
 use crate::settings::{ClickLogSettings, ControlSettings, Drain, Settings, Source};
 use crate::tls::{Certificates, Configs};
 use crate::uplink::Uplink;
-use crate::visit_checks::{Courier, Lanes};
+use crate::visit_checks::{CheckKind, Courier};
 use crate::worker::{Signal, Worker};
 
 pub struct Edge {
@@ -40,17 +40,21 @@ pub struct Edge {
     shipper: OnceLock<Worker>,
     /// Ends the threads that hold nothing worth waiting for.
     stop: Arc<Signal>,
-    /// Each core's end of its doorbell and of its click ring, until the core starts.
-    unstarted: Mutex<Vec<(UnixStream, Option<RingWriter>)>>,
+    unstarted: Mutex<Vec<UnstartedCore>>,
     cores: Mutex<Vec<JoinHandle<()>>>,
+}
+
+/// What is set aside for a core until it starts.
+struct UnstartedCore {
+    chime: UnixStream,
+    clicks: Option<RingWriter>,
 }
 
 /// The parts that only an edge with a control plane has.
 struct Feed {
     name: String,
     replica: Arc<Mutex<Replica>>,
-    misses: Arc<Misses>,
-    lanes: Arc<Lanes>,
+    queues: ControlQueues,
     released: Arc<AtomicBool>,
     files: Arc<Mutex<bool>>,
     tried: Arc<Signal>,
@@ -61,9 +65,12 @@ struct Feed {
 impl Edge {
     /// Loads the links and starts to follow them. No visitor is served before [`serve`](Self::serve).
     pub fn new(settings: Settings) -> Result<Self, Error> {
-        let bells: io::Result<Vec<_>> = (0..settings.threads).map(|_| Doorbell::new()).collect();
-        let (doorbells, unstarted) =
-            bells.map_err(Error::System)?.into_iter().map(|(bell, chime)| (Arc::new(bell), (chime, None))).unzip();
+        let pairs: io::Result<Vec<_>> = (0..settings.threads).map(|_| Doorbell::new()).collect();
+        let (doorbells, unstarted) = pairs
+            .map_err(Error::System)?
+            .into_iter()
+            .map(|(doorbell, chime)| (Arc::new(doorbell), UnstartedCore { chime, clicks: None }))
+            .unzip();
         let mut edge = Self {
             started: Uptime::read(),
             links: Arc::default(),
@@ -125,8 +132,7 @@ impl Edge {
         let mut feed = Feed {
             name: identity.name.clone(),
             replica: Arc::new(Mutex::new(replica)),
-            misses: Arc::new(Misses::new(metrics.clone())),
-            lanes: Arc::default(),
+            queues: ControlQueues { misses: Arc::new(Misses::new(metrics.clone())), visit_checks: Arc::default() },
             released: Arc::default(),
             files: Arc::default(),
             tried: Arc::default(),
@@ -150,18 +156,18 @@ impl Edge {
         };
         Worker::spawn("feed", self.stop.clone(), |stop| follower.run(unverified, stop))?;
         let resolver = Resolver {
-            misses: feed.misses.clone(),
+            misses: feed.queues.misses.clone(),
             replica: feed.replica.clone(),
             uplink: uplink.clone(),
             metrics: metrics.clone(),
             doorbells: self.doorbells.clone(),
         };
         Worker::spawn("misses", self.stop.clone(), |stop| resolver.run(stop))?;
-        for (name, is_slow) in [("visits", false), ("passwords", true)] {
-            let (lanes, key) = (feed.lanes.clone(), carom_wire::VisitorKey::new(&control.token));
+        for (name, kind) in [("visits", CheckKind::Visit), ("passwords", CheckKind::Form)] {
+            let (queues, key) = (feed.queues.visit_checks.clone(), carom_wire::VisitorKey::new(&control.token));
             let (links, doorbells, seed) = (self.links.clone(), self.doorbells.clone(), random_u64()?);
-            let courier = Courier { lanes, is_slow, uplink: uplink.clone(), key, links, doorbells };
-            Worker::spawn(name, self.stop.clone(), move |stop| courier.run(seed, stop))?;
+            let sender = Courier { queues, kind, uplink: uplink.clone(), key, links, doorbells };
+            Worker::spawn(name, self.stop.clone(), move |stop| sender.run(seed, stop))?;
         }
 
         let tally = spool.tally();
@@ -185,10 +191,10 @@ impl Edge {
         let batcher =
             Batcher::new(name, boot, secret, self.links.geography.clone(), Ranges::new(&self.settings.bot_ranges));
         let mut rings = Vec::new();
-        for (_, writer) in self.unstarted.lock().iter_mut() {
-            let ends = clicks::ring();
-            *writer = Some(ends.0);
-            rings.push(ends.1);
+        for core in self.unstarted.lock().iter_mut() {
+            let (writer, reader) = clicks::ring();
+            core.clicks = Some(writer);
+            rings.push(reader);
         }
         let shipper = Shipper { rings, batcher, outlet, links: self.links.clone(), metrics: self.metrics.clone() };
         let _ = self.shipper.set(Worker::spawn("shipper", Arc::default(), |stop| shipper.run(stop))?);
@@ -222,7 +228,7 @@ impl Edge {
             (Arc::new(shared), listeners.quic.map(Arc::new))
         };
         let mut description = String::new();
-        for (index, (chime, clicks)) in self.unstarted.lock().drain(..).enumerate() {
+        for (index, UnstartedCore { chime, clicks }) in self.unstarted.lock().drain(..).enumerate() {
             let mut own = Vec::new();
             for (sockets, secure) in [(&listeners.plain, None), (&listeners.secure, secure.clone())] {
                 for socket in sockets.iter().skip(index).step_by(threads) {
@@ -231,7 +237,7 @@ impl Edge {
             }
             let mut responder =
                 Responder::new(self.links.clone(), self.policy.clone(), self.metrics.cores[index].clone(), clicks);
-            responder.control = self.feed.as_ref().map(|feed| (feed.misses.clone(), feed.lanes.clone()));
+            responder.control = self.feed.as_ref().map(|feed| feed.queues.clone());
             let parts = Parts {
                 responder,
                 listeners: own,

@@ -1,5 +1,6 @@
 //! What a new process must know about the old one while both serve under one name.
 
+use carom_wire::Sequence;
 use parking_lot::Mutex;
 
 /// A place in the feed.
@@ -26,11 +27,11 @@ impl Predecessor {
     }
 
     /// The part of `own` that may be acknowledged.
-    pub(crate) fn limit(&self, own: Position) -> u64 {
+    pub(crate) fn limit(&self, own: Position) -> Sequence {
         match *self.0.lock() {
-            None => own.sequence,
-            Some(old) if old.epoch == own.epoch => old.sequence.min(own.sequence),
-            Some(_) => 0,
+            None => Sequence(own.sequence),
+            Some(old) if old.epoch == own.epoch => Sequence(old.sequence.min(own.sequence)),
+            Some(_) => Sequence::default(),
         }
     }
 }

@@ -2,6 +2,13 @@
 
 use std::time::Duration;
 
+/// The two ends of a quantity that the edge adjusts as it runs.
+#[derive(Clone, Copy)]
+pub struct Bounds<T> {
+    pub min: T,
+    pub max: T,
+}
+
 /// A request line and its header fields together. Browsers send about 1 KiB; cookies make up the rest.
 pub const HEAD_BYTES: usize = 16 * 1024;
 
@@ -70,7 +77,7 @@ pub const QUIC_WAITING_PACKETS: usize = 8192;
 pub const QUIC_RESETS: u32 = 1024;
 
 /// What handshakes may take of one of a core's rounds: at least, and at most when the rest of the round took as long.
-pub const HANDSHAKE_SHARE: (Duration, Duration) = (Duration::from_micros(500), Duration::from_millis(4));
+pub const HANDSHAKE_SHARE: Bounds<Duration> = Bounds { min: Duration::from_micros(500), max: Duration::from_millis(4) };
 
 /// Certificate chains that one thread keeps compressed, at 2 to 4 KiB each. With this many, it starts afresh.
 pub const COMPRESSED_CHAINS: usize = 2048;
@@ -105,7 +112,7 @@ pub const CONTROL_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How long a reply with changes may take to begin: at first, and after timeouts have shown the connection to be
 /// congested. The second is also the longest silence within such a reply, or within a snapshot.
-pub const FEED_PATIENCE: (Duration, Duration) = (CONTROL_TIMEOUT, Duration::from_secs(16));
+pub const FEED_PATIENCE: Bounds<Duration> = Bounds { min: CONTROL_TIMEOUT, max: Duration::from_secs(16) };
 
 /// The longest wait for a new connection, when that is congested.
 pub const SLOW_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -113,14 +120,14 @@ pub const SLOW_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The edge asks for as many bytes of changes as its connection carries in this time: at first, at least and at most.
 pub const REPLY_TIME: Duration = Duration::from_secs(1);
 pub const START_REPLY_BYTES: usize = 64 << 10;
-pub const REPLY_BYTES: (usize, usize) = (16 << 10, 4 << 20);
+pub const REPLY_BYTES: Bounds<usize> = Bounds { min: 16 << 10, max: 4 << 20 };
 
 /// How long a delivery of clicks may take: at first, and after timeouts. The sink commits it before it answers, which takes
 /// a while when it is catching up, and the largest takes eight minutes to send at 13 kbit/s.
-pub const DELIVERY_PATIENCE: (Duration, Duration) = (Duration::from_secs(30), Duration::from_secs(480));
+pub const DELIVERY_PATIENCE: Bounds<Duration> = Bounds { min: Duration::from_secs(30), max: Duration::from_secs(480) };
 
 /// The bounds of the pause between attempts to reach the control plane.
-pub const BACKOFF: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(1));
+pub const BACKOFF: Bounds<Duration> = Bounds { min: Duration::from_millis(50), max: Duration::from_secs(1) };
 
 /// Distinct keys that may wait for a look-up, at most 8 MiB of them. Further misses get 503.
 pub const WAITING_KEYS: usize = 16 * 1024;
@@ -165,7 +172,7 @@ pub const UNKNOWN_PATHS: usize = 256;
 pub const GEOIP_BYTES: u64 = 512 << 20;
 
 /// The shipper's shortest and longest pause. Each waking costs as much as some 200 clicks do.
-pub const SHIPPER_PAUSE: (Duration, Duration) = (Duration::from_millis(5), Duration::from_millis(20));
+pub const SHIPPER_PAUSE: Bounds<Duration> = Bounds { min: Duration::from_millis(5), max: Duration::from_millis(20) };
 
 /// The shipper wants to find no more than this in a ring. The rest is for when it is held up.
 pub const SHIPPER_LAP_BYTES: usize = CLICK_RING_BYTES / 8;

@@ -1,12 +1,13 @@
 //! The settings that affect how a request is answered, in the form in which the serving cores read them.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::IpNet;
 
 use crate::client::MissLimit;
-use crate::settings::{Settings, Source};
+use crate::settings::{AdminHost, Settings, Source};
 
 /// What all cores share, and only read.
 #[derive(Default)]
@@ -20,8 +21,8 @@ pub struct Policy {
     pub miss_limit: Option<MissLimit>,
     /// The fields that every reply over TLS has, with their names in lower case.
     pub secure_fields: Vec<(&'static str, String)>,
-    /// The host that belongs to the control plane in this process, and its address.
-    pub admin: Option<(String, String)>,
+    /// The host that the control plane in this process serves.
+    pub admin: Option<Arc<AdminHost>>,
 }
 
 impl Policy {
@@ -39,7 +40,7 @@ impl Policy {
             .into_iter()
             .flatten()
             .collect(),
-            admin: settings.tls.admin.as_ref().map(|admin| (admin.host.clone(), admin.url.clone())),
+            admin: settings.tls.admin.clone(),
         }
     }
 

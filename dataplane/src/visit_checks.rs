@@ -1,4 +1,5 @@
-//! Carries what only the control plane can decide: visits in one lane, and passwords and reports, which are slow, in another.
+//! Sends visit checks to the control plane, which alone can spend a link's limited visits, check a password or store a
+//! report. A request waits until its check has a verdict.
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
@@ -11,6 +12,7 @@ use fastrand::Rng;
 use parking_lot::{Condvar, Mutex};
 
 use crate::clock::Uptime;
+use crate::decide::LinkVerdict;
 use crate::doorbell::Doorbell;
 use crate::limits::{PETITION_PATIENCE, SLOW_PETITIONS, WAITING_SLOW_PETITIONS, WAITING_VISITS};
 use crate::links::{Links, VisitorOfLink};
@@ -33,9 +35,9 @@ impl Ticket {
         Self { petition, address, user_agent: user_agent.to_vec(), opened: Uptime::read(), verdict: OnceLock::new() }
     }
 
-    /// With the key that it is about. `None` while it waits.
-    pub fn verdict(&self) -> Option<(&[u8], &Verdict)> {
-        Some((&self.petition.key, self.verdict.get()?))
+    /// Returns `None` while the check waits for its answer.
+    pub fn verdict(&self) -> Option<LinkVerdict<'_>> {
+        Some(LinkVerdict { key: &self.petition.key, verdict: self.verdict.get()? })
     }
 
     pub fn settle(&self, verdict: impl Into<Verdict>) {
@@ -46,33 +48,78 @@ impl Ticket {
         VisitorOfLink::new(&self.petition.key, self.address, &self.user_agent)
     }
 
-    fn is_slow(&self) -> bool {
-        self.petition.password.is_some() || self.petition.report.is_some()
+    fn kind(&self) -> CheckKind {
+        if self.petition.password.is_some() || self.petition.report.is_some() {
+            CheckKind::Form
+        } else {
+            CheckKind::Visit
+        }
     }
 }
 
-#[derive(Default)]
-pub struct Lanes([(Mutex<VecDeque<Arc<Ticket>>>, Condvar); 2]);
+/// Each kind has a queue and a thread of its own, so that slow password checks delay no other visit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CheckKind {
+    /// A visit to a link that has a visit limit and no password.
+    Visit,
+    /// A form with a password or an abuse report.
+    Form,
+}
 
-impl Lanes {
-    /// Called on a serving core. The lock is never held across I/O.
+impl CheckKind {
+    fn most_waiting(self) -> usize {
+        match self {
+            Self::Visit => WAITING_VISITS,
+            Self::Form => WAITING_SLOW_PETITIONS,
+        }
+    }
+
+    fn most_per_request(self) -> usize {
+        match self {
+            Self::Visit => MAX_VISIT_CHECKS,
+            Self::Form => SLOW_PETITIONS,
+        }
+    }
+}
+
+/// The checks that have not been sent, by [`CheckKind`].
+#[derive(Default)]
+pub struct VisitCheckQueues([Queue; 2]);
+
+#[derive(Default)]
+struct Queue {
+    waiting: Mutex<VecDeque<Arc<Ticket>>>,
+    joined: Condvar,
+}
+
+impl VisitCheckQueues {
+    /// Queues a check, or fails it at once if its queue is full. A serving core calls this, so the lock is never held
+    /// across I/O.
     pub fn join(&self, ticket: &Arc<Ticket>) {
-        let ((queue, joined), limit) =
-            if ticket.is_slow() { (&self.0[1], WAITING_SLOW_PETITIONS) } else { (&self.0[0], WAITING_VISITS) };
-        let mut queue = queue.lock();
-        if queue.len() < limit {
-            queue.push_back(ticket.clone());
-            joined.notify_one();
+        let queue = &self.0[ticket.kind() as usize];
+        let mut waiting = queue.waiting.lock();
+        if waiting.len() < ticket.kind().most_waiting() {
+            waiting.push_back(ticket.clone());
+            queue.joined.notify_one();
         } else {
             ticket.settle(Ruling::Unavailable);
         }
+    }
+
+    /// Takes the checks for one request. The result is empty if none has come within `timeout`.
+    fn take(&self, kind: CheckKind, timeout: Duration) -> Vec<Arc<Ticket>> {
+        let queue = &self.0[kind as usize];
+        let mut waiting = queue.waiting.lock();
+        queue.joined.wait_while_for(&mut waiting, |waiting| waiting.is_empty(), timeout);
+        let count = waiting.len().min(kind.most_per_request());
+        waiting.drain(..count).collect()
     }
 }
 
 /// The thread that empties one lane.
 pub struct Courier {
-    pub lanes: Arc<Lanes>,
-    pub is_slow: bool,
+    pub queues: Arc<VisitCheckQueues>,
+    pub kind: CheckKind,
     pub uplink: Arc<Uplink>,
     pub key: VisitorKey,
     pub links: Arc<Links>,
@@ -83,15 +130,8 @@ impl Courier {
     /// `seed` is random, so that no two edges give their petitions the same ids.
     pub fn run(self, seed: u64, stop: &Signal) {
         let mut ids = Rng::with_seed(seed);
-        let ((queue, joined), most) =
-            (&self.lanes.0[usize::from(self.is_slow)], if self.is_slow { SLOW_PETITIONS } else { MAX_VISIT_CHECKS });
         while !stop.is_raised() {
-            let tickets: Vec<_> = {
-                let mut queue = queue.lock();
-                joined.wait_while_for(&mut queue, |queue| queue.is_empty(), Duration::from_secs(1));
-                let count = queue.len().min(most);
-                queue.drain(..count).collect()
-            };
+            let tickets = self.queues.take(self.kind, Duration::from_secs(1));
             if tickets.is_empty() {
                 self.links.unanswered.forget_old(Uptime::read());
             } else {
@@ -103,7 +143,7 @@ impl Courier {
 
     fn carry(&self, mut tickets: Vec<Arc<Ticket>>, ids: &mut Rng) {
         for ticket in &tickets {
-            if !self.is_slow && Agent::classify(&ticket.user_agent).is_preview {
+            if self.kind == CheckKind::Visit && Agent::classify(&ticket.user_agent).is_preview {
                 ticket.settle(Ruling::Withheld);
             } else if Uptime::read().since(ticket.opened) > PETITION_PATIENCE || Arc::strong_count(ticket) == 1 {
                 ticket.settle(Ruling::Unavailable);
@@ -113,15 +153,14 @@ impl Courier {
         if tickets.is_empty() {
             return;
         }
-        let petitions =
-            VisitChecks { petitions: tickets.iter().map(|ticket| self.petition_for(ticket, ids)).collect() };
-        let answered = self.uplink.petition(&petitions).inspect_err(|error| {
-            tracing::debug!("{} visitors get 503, as their petitions failed: {error}", tickets.len());
+        let checks = VisitChecks { petitions: tickets.iter().map(|ticket| self.petition_for(ticket, ids)).collect() };
+        let answered = self.uplink.petition(&checks).inspect_err(|error| {
+            tracing::debug!("{} visitors get 503, as their visit checks failed: {error}", tickets.len());
         });
         let mut verdicts = answered.unwrap_or_default().verdicts.into_iter();
-        for (ticket, petition) in tickets.iter().zip(&petitions.petitions) {
+        for (ticket, petition) in tickets.iter().zip(&checks.petitions) {
             let (verdict, has_left) = (verdicts.next().unwrap_or_default(), Arc::strong_count(ticket) == 1);
-            if !self.is_slow
+            if self.kind == CheckKind::Visit
                 && (verdict.ruling() == Ruling::Unavailable || verdict.ruling() == Ruling::Granted && has_left)
             {
                 self.links.unanswered.keep(ticket.visitor(), petition.id, Uptime::read());
@@ -133,7 +172,7 @@ impl Courier {
     fn petition_for(&self, ticket: &Ticket, ids: &mut Rng) -> VisitCheck {
         let client = self.key.client(ticket.address);
         let id = match ticket.petition.id {
-            0 if self.is_slow => ids.u64(1..),
+            0 if self.kind == CheckKind::Form => ids.u64(1..),
             0 => self.links.unanswered.take(ticket.visitor()).unwrap_or_else(|| ids.u64(1..)),
             // A form that is passed on to someone at another address is another visit.
             token => (token ^ client).max(1),

@@ -31,7 +31,7 @@ pub struct Shipper {
 impl Shipper {
     /// Runs until `stop`, which is raised once the cores have ended, and then ships all that is left.
     pub fn run(mut self, stop: &Signal) {
-        let (mut opened, mut pause) = (Uptime::read(), SHIPPER_PAUSE.1);
+        let (mut opened, mut pause) = (Uptime::read(), SHIPPER_PAUSE.max);
         if let Outlet::Spool(spool, spooled) = &self.outlet {
             spool.tally().note(self.batcher.announcement(), false);
             spooled.raise();
@@ -110,7 +110,7 @@ impl Shipper {
 }
 
 fn next_pause(last: Duration, found_bytes: usize) -> Duration {
-    last.mul_f64(SHIPPER_LAP_BYTES as f64 / found_bytes.max(1) as f64).clamp(SHIPPER_PAUSE.0, SHIPPER_PAUSE.1)
+    last.mul_f64(SHIPPER_LAP_BYTES as f64 / found_bytes.max(1) as f64).clamp(SHIPPER_PAUSE.min, SHIPPER_PAUSE.max)
 }
 
 #[cfg(test)]
@@ -119,7 +119,7 @@ mod tests {
 
     #[test]
     fn the_shipper_comes_sooner_to_a_ring_that_fills_fast() {
-        let (shortest, longest) = SHIPPER_PAUSE;
+        let (shortest, longest) = (SHIPPER_PAUSE.min, SHIPPER_PAUSE.max);
         assert_eq!(next_pause(longest, 2 * SHIPPER_LAP_BYTES), longest / 2);
         assert_eq!(next_pause(longest, CLICK_RING_BYTES), shortest);
         assert_eq!(next_pause(shortest, 0), longest);

@@ -25,7 +25,7 @@ pub struct HandshakeShare {
 
 impl HandshakeShare {
     pub fn has_room(&self) -> bool {
-        self.spent.get() < HANDSHAKE_SHARE.0 + self.extra.get()
+        self.spent.get() < HANDSHAKE_SHARE.min + self.extra.get()
     }
 
     /// Runs the costly part of a handshake, and counts it against this round.
@@ -33,7 +33,7 @@ impl HandshakeShare {
         let began = Uptime::read();
         let (result, ended) = (work(), Uptime::read());
         // After so long a pause the core has been idle, or the others have had their share.
-        let is_new_round = began.since(self.rested_since.replace(ended)) >= HANDSHAKE_SHARE.0;
+        let is_new_round = began.since(self.rested_since.replace(ended)) >= HANDSHAKE_SHARE.min;
         self.spent.set(ended.since(began) + if is_new_round { Duration::ZERO } else { self.spent.get() });
         result
     }
@@ -63,9 +63,9 @@ impl HandshakeShare {
     /// not starve them.
     pub fn begin_round(&self, now: Uptime) {
         let rest = if self.has_room() { Duration::ZERO } else { now.since(self.rested_since.get()) };
-        let is_backlogged = rest < 4 * HANDSHAKE_SHARE.1 || !self.waiting.borrow().is_empty();
+        let is_backlogged = rest < 4 * HANDSHAKE_SHARE.max || !self.waiting.borrow().is_empty();
         self.extra.set(if is_backlogged {
-            rest.min(HANDSHAKE_SHARE.1).saturating_sub(HANDSHAKE_SHARE.0)
+            rest.min(HANDSHAKE_SHARE.max).saturating_sub(HANDSHAKE_SHARE.min)
         } else {
             Duration::ZERO
         });

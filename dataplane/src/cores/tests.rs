@@ -8,6 +8,7 @@ use std::net::TcpStream;
 use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::SeqCst};
 
 use carom_link::Behaviour;
+use carom_wire::Sequence;
 
 use super::*;
 use crate::links::{Admission, Generation};
@@ -57,7 +58,7 @@ fn a_hit_allocates_nothing_from_socket_to_socket() {
     admission.insert(key("cached").as_key(), &live("cached", "https://example.com/").1);
     let generation =
         Generation::new(links.current.load_full().unwrap().snapshot.clone(), Some(admission.cache.clone()));
-    generation.overlay.insert(key("changed").as_key(), 11, &live("changed", "https://example.com/").1);
+    generation.overlay.insert(key("changed").as_key(), Sequence(11), &live("changed", "https://example.com/").1);
     links.publish(Some(Arc::new(generation)));
     let fields = "HTTP/1.1\r\nHost: h\r\nUser-Agent: a browser\r\nReferer: https://news.example/\r\n\r\n";
     let pipeline =

@@ -27,7 +27,7 @@ impl Visit<'_> {
         let refuse =
             |why| page(if request.is_read() || request.is_password_form() { why } else { Page::MethodNotAllowed });
         let verdict =
-            self.knowledge.heard.verdict.filter(|(key, _)| *key == self.key.as_bytes()).map(|(_, verdict)| verdict);
+            self.knowledge.heard.verdict.filter(|about| about.key == self.key.as_bytes()).map(|about| about.verdict);
         let record = match (held.state(), verdict.and_then(|verdict| Record::parse(&verdict.record))) {
             (State::Active, as_granted) => as_granted.unwrap_or(held),
             // The last visits are granted as the link ends.

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use carom_link::{DomainId, Key, MAX_TARGET_BYTES, Match, Matcher, Record, varint};
-use carom_wire::{Domain, Fill, Ruling, Verdict};
+use carom_wire::{Domain, Fill, Ruling, Sequence, Verdict};
 
 pub use pages::{PAGE_POLICY, Page};
 pub use reply::{Reply, cache_control, format_in};
@@ -20,7 +20,7 @@ pub use reply::{Reply, cache_control, format_in};
 use self::link::Visit;
 use crate::clock::Now;
 use crate::limits;
-use crate::links::{Found, Generation, Links, Site};
+use crate::links::{Found, Generation, Links, Site, SiteFile};
 use crate::request::{Method, Request};
 
 /// Where visitors report a link. The query is its code.
@@ -48,8 +48,15 @@ impl Knowledge<'_> {
 #[derive(Clone, Copy)]
 pub struct Heard<'a> {
     pub learned: Learned<'a>,
-    /// The key that this one request petitioned about, and the answer.
-    pub verdict: Option<(&'a [u8], &'a Verdict)>,
+    /// The answer to this request's visit check.
+    pub verdict: Option<LinkVerdict<'a>>,
+}
+
+/// The control plane's answer to a visit check, with the key of the link that it is about.
+#[derive(Clone, Copy)]
+pub struct LinkVerdict<'a> {
+    pub key: &'a [u8],
+    pub verdict: &'a Verdict,
 }
 
 impl<'a> From<Learned<'a>> for Heard<'a> {
@@ -74,7 +81,7 @@ pub enum Learned<'a> {
 #[derive(Default)]
 pub struct Answers {
     pub epoch: u64,
-    pub sequence: u64,
+    pub sequence: Sequence,
     pub fills: HashMap<Bytes, Fill>,
 }
 
@@ -82,7 +89,7 @@ impl Answers {
     /// A change to an answered link shadows the answer from the overlay, until a later snapshot prunes that change.
     fn hold_for(&self, generation: &Generation) -> bool {
         let lineage = generation.snapshot.summary().lineage;
-        lineage.epoch == self.epoch && lineage.sequence <= self.sequence
+        lineage.epoch == self.epoch && Sequence(lineage.sequence) <= self.sequence
     }
 }
 
@@ -202,7 +209,7 @@ impl Decider {
     ) -> Option<Decision> {
         if request.path == REPORT_PATH && knowledge.has_control_plane() {
             self.matcher.find(DomainId(domain.id), request.query, |_, _| Some(()))?;
-            let page = match knowledge.heard.verdict.map(|(_, verdict)| verdict.ruling()) {
+            let page = match knowledge.heard.verdict.map(|about| about.verdict.ruling()) {
                 None if request.method == Method::Post => return Some(Decision::Need(Need::Report)),
                 None => Page::ReportForm,
                 Some(Ruling::Granted) => Page::Reported,
@@ -214,10 +221,10 @@ impl Decider {
         let (text, reply) = match request.path {
             _ if !request.is_read() => return None,
             [] => (domain.root_url.as_deref()?, Reply::Elsewhere),
-            path => knowledge
-                .site
-                .file(domain, path)
-                .map(|(text, is_json)| (text, if is_json { Reply::Json } else { Reply::Text }))?,
+            path => match knowledge.site.file(domain, path)? {
+                SiteFile::Text(text) => (text, Reply::Text),
+                SiteFile::Json(json) => (json, Reply::Json),
+            },
         };
         self.set_text(text.as_bytes());
         Some(Decision::Reply(reply))

@@ -178,7 +178,7 @@ fn with_a_hot_set_a_lesser_match_waits_until_the_exact_one_is_ruled_out() {
     let fills = [("a.", Fill::default()), ("B.", Fill::default()), ("B", cold)];
     let mut answers = Answers {
         epoch: 1,
-        sequence: 10,
+        sequence: Sequence(10),
         fills: fills.map(|(code, fill)| (key(code).into_bytes().into(), fill)).into(),
     };
     check(
@@ -187,7 +187,7 @@ fn with_a_hot_set_a_lesser_match_waits_until_the_exact_one_is_ruled_out() {
         Learned::Answers(&answers),
         &[("a.", "302 http://a 60"), ("B.", "302 http://b 60"), ("c", "need c")],
     );
-    answers.sequence = 9;
+    answers.sequence = Sequence(9);
     check(&links, Method::Get, Learned::Answers(&answers), &[("B", "need B")]);
 }
 

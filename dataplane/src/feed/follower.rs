@@ -8,13 +8,13 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use carom_snapshot::Snapshot;
-use carom_wire::{EdgeReport, FeedReply};
+use carom_wire::{EdgeReport, FeedReply, Sequence};
 use parking_lot::Mutex;
 
 use super::download::{Downloaded, download};
 use super::journal::Journal;
 use super::mapping::{SNAPSHOT_FILE, lock_in_memory, map_installed};
-use super::replica::FeedError;
+use super::replica::{Applied, FeedError};
 use super::{FleetTicketKeys, Identity, Replica};
 use crate::clock::{Clock, Uptime};
 use crate::error::Error;
@@ -22,7 +22,7 @@ use crate::frames::rename_durably;
 use crate::handover::Predecessor;
 use crate::limits::{BACKOFF, CONTROL_TIMEOUT};
 use crate::metrics::Metrics;
-use crate::uplink::{Backoff, Uplink};
+use crate::uplink::{Backoff, Uplink, UplinkError};
 use crate::worker::Signal;
 
 pub(super) const JOURNAL_FILE: &str = "journal";
@@ -81,12 +81,30 @@ struct State {
     journal: Journal,
     /// When to try again, while the journal cannot be written.
     journal_retry: Option<Uptime>,
-    downloading: Option<JoinHandle<io::Result<Downloaded>>>,
-    /// The sequence of the snapshot that is being fetched, and since when.
-    fetching: (u64, Uptime),
+    downloading: Option<Download>,
     is_slow: bool,
     next_download: Uptime,
-    verifying: Option<JoinHandle<Result<(), u64>>>,
+    verifying: Option<JoinHandle<Result<(), DamagedSnapshot>>>,
+}
+
+/// A snapshot that is being fetched.
+struct Download {
+    thread: JoinHandle<io::Result<Downloaded>>,
+    sequence: Sequence,
+    began: Uptime,
+}
+
+struct DamagedSnapshot {
+    id: u64,
+}
+
+/// Why one exchange with the control plane failed.
+#[derive(Debug, thiserror::Error)]
+enum ExchangeError {
+    #[error(transparent)]
+    Uplink(#[from] UplinkError),
+    #[error(transparent)]
+    Feed(#[from] FeedError),
 }
 
 impl Follower {
@@ -95,7 +113,6 @@ impl Follower {
             journal: Journal::new(&self.directory.join(JOURNAL_FILE)),
             journal_retry: None,
             downloading: None,
-            fetching: Default::default(),
             is_slow: false,
             next_download: Uptime::default(),
             verifying: unverified.map(|snapshot| thread::spawn(move || verify(&snapshot))),
@@ -118,6 +135,7 @@ impl Follower {
                 Err(_) if stop.is_raised() => {}
                 Err(failure) => {
                     self.metrics.feed_errors.increment();
+                    let failure = failure.to_string();
                     if last_failure.as_ref() != Some(&failure) {
                         tracing::warn!("cannot follow the feed, and keeps trying: {failure}");
                     }
@@ -129,7 +147,7 @@ impl Follower {
         }
     }
 
-    fn exchange(&mut self, state: &mut State, may_wait: bool) -> Result<(), String> {
+    fn exchange(&mut self, state: &mut State, may_wait: bool) -> Result<(), ExchangeError> {
         let report = self.tend_files(state);
         let mut request = self.replica.lock().request([], Uptime::default());
         let expects_more = state.downloading.is_some()
@@ -141,11 +159,10 @@ impl Follower {
 
         self.uplink.look_for_home();
         let asked_at = Uptime::read();
-        let mut reply = self.uplink.follow(&mut request).map_err(|error| {
-            if error.is_turned_away {
+        let mut reply = self.uplink.follow(&mut request).inspect_err(|error| {
+            if error.is_rejection() {
                 self.replica.lock().set_turned_away(true);
             }
-            error.to_string()
         })?;
         if request.report.is_some() {
             self.replica.lock().set_turned_away(false);
@@ -159,12 +176,12 @@ impl Follower {
             self.consider_snapshot(state, &reply);
         }
         match applied {
-            Ok(true) => self.tried.raise(),
-            Ok(false) => {}
+            Ok(Applied::CaughtUp) => self.tried.raise(),
+            Ok(Applied::Behind) => {}
             Err(FeedError::NeedsSnapshot) => {
                 thread::sleep(if state.downloading.is_some() { SHORT_WAIT } else { 5 * SHORT_WAIT })
             }
-            Err(error) => return Err(error.to_string()),
+            Err(error) => return Err(error.into()),
         }
         Ok(())
     }
@@ -182,13 +199,14 @@ impl Follower {
         if let Some(Ok(Err(damaged))) = state.verifying.take_if(|thread| thread.is_finished()).map(JoinHandle::join) {
             self.metrics.snapshot_errors.fetch_add(1, Ordering::Relaxed);
             let mut replica = self.replica.lock();
-            if replica.generation().is_some_and(|generation| generation.snapshot.summary().id == damaged) {
+            if replica.generation().is_some_and(|generation| generation.snapshot.summary().id == damaged.id) {
                 replica.discard();
                 state.journal = Journal::new(&self.directory.join(JOURNAL_FILE));
                 let _ = std::fs::remove_file(self.directory.join(SNAPSHOT_FILE));
             }
         }
-        if let Some(Ok(downloaded)) = state.downloading.take_if(|thread| thread.is_finished()).map(JoinHandle::join)
+        if let Some(finished) = state.downloading.take_if(|download| download.thread.is_finished())
+            && let Ok(downloaded) = finished.thread.join()
             && let Err(error) = downloaded.and_then(|downloaded| self.install(state, downloaded))
         {
             self.metrics.snapshot_errors.fetch_add(1, Ordering::Relaxed);
@@ -214,7 +232,7 @@ impl Follower {
                 tracing::error!("changes are served but not confirmed, as the journal cannot be written: {error}");
             }
         }
-        state.journal_retry = failure.map(|_| Uptime::read().after(BACKOFF.1));
+        state.journal_retry = failure.map(|_| Uptime::read().after(BACKOFF.max));
     }
 
     fn install(&self, state: &mut State, downloaded: Downloaded) -> io::Result<()> {
@@ -230,8 +248,8 @@ impl Follower {
     fn report(&self, state: &mut State) -> EdgeReport {
         let replica = self.replica.lock();
         let (position, synced) = (replica.position(), state.journal.synced());
-        let confirmed =
-            if synced.epoch == position.epoch && replica.site.is_current { self.predecessor.limit(synced) } else { 0 };
+        let is_durable = synced.epoch == position.epoch && replica.site.is_current;
+        let Sequence(confirmed) = if is_durable { self.predecessor.limit(synced) } else { Sequence::default() };
         self.metrics.feed_applied.set(position.sequence);
         self.metrics.feed_confirmed.set(confirmed);
         let snapshot = replica.generation().map(|generation| generation.snapshot.summary());
@@ -244,7 +262,7 @@ impl Follower {
             snapshot_sequence: snapshot.map_or(0, |snapshot| snapshot.lineage.sequence),
             snapshot_links: snapshot.map_or(0, |snapshot| snapshot.links),
             snapshot_complete: snapshot.is_some_and(|snapshot| snapshot.complete),
-            needs_log_after: needs_log_after(state, &replica),
+            needs_log_after: needs_log_after(state, &replica, Uptime::read()).map(|sequence| sequence.0),
             checked_at: None,
             boot: self.boot,
             clicks_served: self.metrics.sum(|core| &core.clicks_served),
@@ -257,30 +275,29 @@ impl Follower {
         let replica = self.replica.lock();
         let is_new = replica.generation().is_none_or(|generation| generation.snapshot.summary().id != offer.id);
         let is_free = state.downloading.is_none() && !self.released.load(Ordering::SeqCst);
-        if is_new && is_free && replica.would_take(reply.epoch, offer.sequence) && Uptime::read() >= state.next_download
-        {
+        let (sequence, now) = (Sequence(offer.sequence), Uptime::read());
+        if is_new && is_free && replica.would_take(reply.epoch, sequence) && now >= state.next_download {
             let (uplink, directory, url) = (self.uplink.clone(), self.directory.clone(), reply.snapshot_url.clone());
-            state.fetching = (offer.sequence, Uptime::read());
             let thread = thread::Builder::new().name("carom-download".into());
-            state.downloading = thread.spawn(move || download(&uplink, offer, url.as_deref(), &directory)).ok();
+            let thread = thread.spawn(move || download(&uplink, offer, url.as_deref(), &directory));
+            state.downloading = thread.ok().map(|thread| Download { thread, sequence, began: now });
         }
     }
 }
 
 /// Where the edge will go on in the log, from when it has proved slow to fetch a snapshot or changes until it has caught up.
-fn needs_log_after(state: &mut State, replica: &Replica) -> Option<u64> {
-    let (now, applied) = (Uptime::read(), replica.position().sequence);
-    let fetching = state.downloading.as_ref().map(|_| state.fetching);
-    let delay = fetching.map_or(replica.lag(now), |(_, since)| now.since(since));
-    let is_done = fetching.is_none() && delay.is_zero() && replica.site.is_current;
+fn needs_log_after(state: &mut State, replica: &Replica, now: Uptime) -> Option<Sequence> {
+    let (applied, download) = (Sequence(replica.position().sequence), state.downloading.as_ref());
+    let delay = download.map_or(replica.lag(now), |download| now.since(download.began));
+    let is_done = download.is_none() && delay.is_zero() && replica.site.is_current;
     state.is_slow = delay > CONTROL_TIMEOUT || state.is_slow && !is_done;
-    state.is_slow.then(|| fetching.map_or(applied, |(sequence, _)| sequence.max(applied)))
+    state.is_slow.then(|| download.map_or(applied, |download| download.sequence.max(applied)))
 }
 
-/// Gives the id of the snapshot if it is damaged.
-fn verify(snapshot: &Snapshot) -> Result<(), u64> {
+/// Verifies the snapshot that the edge started from, and locks it in memory.
+fn verify(snapshot: &Snapshot) -> Result<(), DamagedSnapshot> {
     snapshot.verify().map(|()| lock_in_memory(snapshot)).map_err(|damage| {
         tracing::error!("{damage}; the edge stops serving it, and waits for a new one");
-        snapshot.summary().id
+        DamagedSnapshot { id: snapshot.summary().id }
     })
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use carom_wire::{Commit, Entry, ItemizedSite, Message, Site, SiteIndex};
+use carom_wire::{Commit, Entry, ItemizedSite, Message, Sequence, Site, SiteIndex};
 use parking_lot::Mutex;
 
 use super::Replica;
@@ -57,14 +57,20 @@ pub struct Journal {
     /// Empty when the file is not known to match the replica, so the next sync writes it anew.
     file: Option<File>,
     synced: Position,
-    /// The site in the file, and whether it is current.
-    synced_site: (Arc<ItemizedSite>, bool),
+    synced_site: JournaledSite,
     /// What the file holds, and how much of that is earlier sites.
     size_bytes: usize,
     outdated_bytes: usize,
     /// Beside the journal: how far it has been synced. This tells a journal that was cut short afterwards from one whose
     /// last write a crash interrupted. It is not synced itself, so it can only lag.
     watermark: Option<File>,
+}
+
+/// The domains, certificates and challenges as the journal records them.
+#[derive(Default)]
+struct JournaledSite {
+    held: Arc<ItemizedSite>,
+    is_current: bool,
 }
 
 impl Journal {
@@ -114,7 +120,7 @@ impl Journal {
             } else if changes.base > start.sequence {
                 return Err(io::Error::other("it continues from a later snapshot than the one beside it"));
             }
-            replica.replay(&changes.entries, changes.through).map_err(io::Error::other)?;
+            replica.replay(&changes.entries, Sequence(changes.through)).map_err(io::Error::other)?;
             if !is_superseded {
                 replica.commits = changes.commits;
                 replica.commits.extend(of_snapshot.iter().filter(|_| changes.snapshot_id != snapshot_id));
@@ -143,25 +149,26 @@ impl Journal {
                 self.file = None;
                 return Ok(());
             };
-            let site = (replica.site.held.clone(), replica.site.is_current);
+            let site = JournaledSite { held: replica.site.held.clone(), is_current: replica.site.is_current };
             (replica.position(), entries, generation, replica.commits.clone(), site)
         };
-        let has_new_site = !Arc::ptr_eq(&site.0, &self.synced_site.0) || site.1 != self.synced_site.1;
+        let has_new_site =
+            !Arc::ptr_eq(&site.held, &self.synced_site.held) || site.is_current != self.synced_site.is_current;
         if self.file.is_some() && entries.is_empty() && !has_new_site {
             return Ok(());
         } else if has_new_site {
-            self.drop_outdated_sites(&site.0);
+            self.drop_outdated_sites(&site.held);
         }
         let summary = generation.snapshot.summary();
         let blank = || Changes { epoch: position.epoch, base: summary.lineage.sequence, ..Changes::default() };
-        let is_new_item = |digest: &u64| self.file.is_none() || !self.synced_site.0.items.contains_key(digest);
-        let new_site = Some(&site.0).filter(|_| has_new_site || self.file.is_none());
+        let is_new_item = |digest: &u64| self.file.is_none() || !self.synced_site.held.items.contains_key(digest);
+        let new_site = Some(&site.held).filter(|_| has_new_site || self.file.is_none());
         let new_items = new_site.iter().flat_map(|site| &site.items).filter(|(digest, _)| is_new_item(digest));
         let last = Changes {
             through: position.sequence,
             site_items: new_items.map(|(_, item)| item.clone()).collect(),
             site_index: new_site.map(|site| site.index.clone()),
-            is_site_outdated: !site.1,
+            is_site_outdated: !site.is_current,
             commits,
             snapshot_id: summary.id,
             ..blank()
@@ -187,7 +194,7 @@ impl Journal {
 
     /// Has the file written anew once most of it is sites that `next` and those before it have replaced.
     fn drop_outdated_sites(&mut self, next: &ItemizedSite) {
-        let replaced = &self.synced_site.0;
+        let replaced = &self.synced_site.held;
         let dropped = replaced.items.iter().filter(|(digest, _)| !next.items.contains_key(digest));
         self.outdated_bytes += replaced.index.encoded_len() + dropped.map(|(_, item)| item.len()).sum::<usize>();
         if self.outdated_bytes > FRAME_BYTES.max(self.size_bytes / 2) {
@@ -209,7 +216,7 @@ fn write_anew(file: &mut dyn Write, overlay: &Overlay, blank: impl Fn() -> Chang
     file.write_all(&FORMAT.header())?;
     let (mut entries, mut size_bytes, mut written) = (Vec::new(), 0, Ok(0));
     overlay.for_each(|key, sequence, record| {
-        entries.push(Entry::link(sequence, key.as_bytes().to_vec(), record.to_vec()));
+        entries.push(Entry::link(sequence.0, key.as_bytes().to_vec(), record.to_vec()));
         size_bytes += key.as_bytes().len() + record.len();
         if size_bytes >= FRAME_BYTES {
             let full = Changes { entries: std::mem::take(&mut entries), ..blank() };

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use carom_wire::MAX_LOOKUP_KEYS;
 use parking_lot::{Condvar, Mutex};
 
-use super::Replica;
+use super::replica::{Applied, Replica};
 use crate::clock::Uptime;
 use crate::decide::{Answers, Learned};
 use crate::doorbell::Doorbell;
@@ -127,9 +127,9 @@ impl Resolver {
         self.metrics.barriers.increment();
         let reply = self.uplink.barrier(&mut request).ok()?;
         self.metrics.origin_lookups.add(request.lookups.len() as u64);
-        let mut is_caught_up = self.replica.lock().apply(&request, &reply, asked_at).ok()?;
+        let mut applied = self.replica.lock().apply(&request, &reply, asked_at).ok()?;
         // A long run of changes comes in parts.
-        while !is_caught_up {
+        while applied == Applied::Behind {
             let mut more = self.replica.lock().request([], asked_at);
             if more.applied >= reply.head && more.site.is_some() {
                 break;
@@ -137,7 +137,7 @@ impl Resolver {
                 return None;
             }
             let part = self.uplink.barrier(&mut more).ok()?;
-            is_caught_up = self.replica.lock().apply(&more, &part, asked_at).ok()?;
+            applied = self.replica.lock().apply(&more, &part, asked_at).ok()?;
         }
         Some(self.replica.lock().answer(keys, &request, &reply, Uptime::read()))
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use carom_link::{Key, KeyBuf, Record};
 use carom_snapshot::Snapshot;
-use carom_wire::{Commit, Entry, EntryKind, FeedReply, FeedRequest, Fill, MAX_COMMITS, Message, Site};
+use carom_wire::{Commit, Entry, EntryKind, FeedReply, FeedRequest, Fill, MAX_COMMITS, Message, Sequence, Site};
 
 use super::site_items::SiteItems;
 use crate::clock::Uptime;
@@ -23,7 +23,7 @@ pub struct Replica {
     serving: bool,
     /// The control plane does not count this edge in its receipts, so its answers could make any of them false.
     turned_away: bool,
-    applied: u64,
+    applied: Sequence,
     /// Entries that the journal has yet to take.
     unjournaled: Vec<Entry>,
     /// The store's commits that all of this was read from. Each request names them, so that the control plane notices if
@@ -31,14 +31,35 @@ pub struct Replica {
     pub(super) commits: Vec<Commit>,
     /// The next snapshot may have been offered without a check of `commits`.
     is_adrift: bool,
-    /// The oldest head that the edge has been told of and has not reached, and when it asked.
-    awaited: Option<(u64, Uptime)>,
+    /// The oldest head of the log that the edge has been told of and has not reached.
+    awaited: Option<AwaitedHead>,
     pub(super) site: SiteItems,
     cache_bytes: u64,
     admission: Option<Admission>,
-    /// By folded key, which every change can compute: the exact key that the store did not have, and until when.
-    negatives: HashMap<KeyBuf, (Bytes, Uptime)>,
+    /// The negative cache. It is indexed by the case-folded key, so that a change in any spelling removes the entry.
+    negatives: HashMap<KeyBuf, AbsentKey>,
     negative_order: VecDeque<KeyBuf>,
+}
+
+#[derive(Clone, Copy)]
+struct AwaitedHead {
+    sequence: Sequence,
+    asked_at: Uptime,
+}
+
+/// A key that the store did not have when it was looked up.
+struct AbsentKey {
+    exact: Bytes,
+    expires: Uptime,
+}
+
+/// Where the edge stands after it has applied a reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Applied {
+    /// It has every change up to the reply's head.
+    CaughtUp,
+    /// More changes or site items must be fetched.
+    Behind,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -52,9 +73,9 @@ pub enum FeedError {
     )]
     OtherInstallation,
     #[error("change {0} is of type {1}, which this edge does not know: upgrade the edge")]
-    UnknownKind(u64, i32),
+    UnknownKind(Sequence, i32),
     #[error("change {0} is malformed or out of order")]
-    Malformed(u64),
+    Malformed(Sequence),
 }
 
 impl Replica {
@@ -64,7 +85,7 @@ impl Replica {
             generation: None,
             serving: false,
             turned_away: false,
-            applied: 0,
+            applied: Sequence::default(),
             unjournaled: Vec::new(),
             commits: Vec::new(),
             is_adrift: false,
@@ -79,7 +100,7 @@ impl Replica {
 
     pub fn position(&self) -> Position {
         let epoch = self.generation.as_ref().map_or(0, |generation| generation.snapshot.summary().lineage.epoch);
-        Position { epoch, sequence: self.applied }
+        Position { epoch, sequence: self.applied.0 }
     }
 
     pub fn generation(&self) -> Option<&Arc<Generation>> {
@@ -116,7 +137,7 @@ impl Replica {
 
     /// For how long the edge has known of a change that it has not applied.
     pub fn lag(&self, now: Uptime) -> Duration {
-        self.awaited.map_or(Duration::ZERO, |(_, asked_at)| now.since(asked_at))
+        self.awaited.map_or(Duration::ZERO, |head| now.since(head.asked_at))
     }
 
     /// Has the cores serve the site that is held.
@@ -130,15 +151,15 @@ impl Replica {
     }
 
     /// Whether a snapshot from here in the feed would be a step forward, or at least not back.
-    pub fn would_take(&self, epoch: u64, sequence: u64) -> bool {
+    pub fn would_take(&self, epoch: u64, sequence: Sequence) -> bool {
         let held = self.generation.as_ref().map(|generation| generation.snapshot.summary().lineage);
-        held.is_none_or(|held| held.epoch != epoch || held.sequence <= sequence)
+        held.is_none_or(|held| held.epoch != epoch || Sequence(held.sequence) <= sequence)
     }
 
     /// Swaps in a verified snapshot, with an overlay of the changes that it may lack.
     pub fn install(&mut self, snapshot: Arc<Snapshot>) {
         let summary = *snapshot.summary();
-        let (position, sequence) = (self.position(), summary.lineage.sequence);
+        let (position, sequence) = (self.position(), Sequence(summary.lineage.sequence));
         let old =
             self.generation.take().filter(|_| position.epoch == summary.lineage.epoch && sequence <= self.applied);
         if old.is_none() {
@@ -170,8 +191,8 @@ impl Replica {
         }
     }
 
-    /// Applies the reply to a request that was sent at `asked_at`. True if the edge has now reached the reply's head.
-    pub fn apply(&mut self, request: &FeedRequest, reply: &FeedReply, asked_at: Uptime) -> Result<bool, FeedError> {
+    /// Applies the reply to a request that was sent at `asked_at`.
+    pub fn apply(&mut self, request: &FeedRequest, reply: &FeedReply, asked_at: Uptime) -> Result<Applied, FeedError> {
         let held = self.generation.as_ref().ok_or(FeedError::NeedsSnapshot)?.snapshot.summary().lineage;
         if reply.origin != held.origin {
             return Err(FeedError::OtherInstallation);
@@ -179,34 +200,35 @@ impl Replica {
             self.is_adrift = true;
             return Err(FeedError::NeedsSnapshot);
         }
+        let head = Sequence(reply.head);
         // Two threads take replies, so an older one may come after a newer. It adds nothing but its fills.
-        let is_overtaken = reply.head < self.applied;
+        let is_overtaken = head < self.applied;
         if !is_overtaken || !reply.fills.is_empty() {
             self.note_head(request, reply);
         }
         let has_site = is_overtaken || self.take_site(reply);
         for entry in reply.entries.iter().filter(|_| has_site) {
-            if entry.sequence > self.applied + 1 {
-                return Err(FeedError::Malformed(entry.sequence));
-            } else if entry.sequence > self.applied {
+            let sequence = Sequence(entry.sequence);
+            if sequence.changes_since(self.applied) > 1 {
+                return Err(FeedError::Malformed(sequence));
+            } else if sequence > self.applied {
                 self.change(entry)?;
-                self.applied = entry.sequence;
+                self.applied = sequence;
                 self.unjournaled.push(entry.clone());
             }
         }
-        if let Some((_, asked_at)) = self.awaited.take_if(|(head, _)| has_site && *head <= self.applied) {
-            self.links.mark_fresh(asked_at);
+        if let Some(reached) = self.awaited.take_if(|head| has_site && head.sequence <= self.applied) {
+            self.links.mark_fresh(reached.asked_at);
         }
-        let caught_up = has_site && self.applied >= reply.head;
-        if !caught_up {
-            self.awaited.get_or_insert((reply.head, asked_at));
-        } else {
-            self.links.mark_fresh(asked_at);
-            if !self.serving && !self.turned_away {
-                self.start_serving();
-            }
+        if !has_site || self.applied < head {
+            self.awaited.get_or_insert(AwaitedHead { sequence: head, asked_at });
+            return Ok(Applied::Behind);
         }
-        Ok(caught_up)
+        self.links.mark_fresh(asked_at);
+        if !self.serving && !self.turned_away {
+            self.start_serving();
+        }
+        Ok(Applied::CaughtUp)
     }
 
     fn note_head(&mut self, request: &FeedRequest, reply: &FeedReply) {
@@ -218,7 +240,7 @@ impl Replica {
 
     /// False while items of the reply's site are missing. The entries then wait, so that none is confirmed without it.
     fn take_site(&mut self, reply: &FeedReply) -> bool {
-        let is_news = |sequence: u64| self.site.sequence().is_none_or(|held| held < sequence);
+        let is_news = |sequence: u64| self.site.sequence().is_none_or(|held| held < Sequence(sequence));
         match (&reply.site, &reply.site_index) {
             (Some(site), _) if is_news(site.sequence) => self.site.take_whole(site),
             (_, Some(index)) if is_news(index.sequence) => {
@@ -236,7 +258,7 @@ impl Replica {
     }
 
     /// Applies what the journal held. Its entries may have gaps, where a later one replaced an earlier.
-    pub fn replay(&mut self, entries: &[Entry], through: u64) -> Result<(), FeedError> {
+    pub fn replay(&mut self, entries: &[Entry], through: Sequence) -> Result<(), FeedError> {
         let covered = self.generation.as_ref().map_or(0, |generation| generation.snapshot.summary().lineage.sequence);
         entries.iter().filter(|entry| entry.sequence > covered).try_for_each(|entry| self.change(entry))?;
         self.applied = self.applied.max(through);
@@ -244,16 +266,17 @@ impl Replica {
     }
 
     fn change(&mut self, entry: &Entry) -> Result<(), FeedError> {
+        let sequence = Sequence(entry.sequence);
         match EntryKind::try_from(entry.kind) {
             Ok(EntryKind::Link) => {}
             Ok(EntryKind::Site) => return Ok(()),
             Err(_) if entry.skippable => return Ok(()),
-            Err(_) => return Err(FeedError::UnknownKind(entry.sequence, entry.kind)),
+            Err(_) => return Err(FeedError::UnknownKind(sequence, entry.kind)),
         }
         let key = Key::from_bytes(&entry.key);
         let generation = self.generation.as_ref().ok_or(FeedError::NeedsSnapshot)?;
-        Record::parse(&entry.value).ok_or(FeedError::Malformed(entry.sequence))?;
-        set_unless_older(generation, key, entry.sequence, &entry.value);
+        Record::parse(&entry.value).ok_or(FeedError::Malformed(sequence))?;
+        set_unless_older(generation, key, sequence, &entry.value);
         // The overlay shadows these now, but the next snapshot will prune it.
         if let Some(admission) = &mut self.admission {
             admission.remove(key);
@@ -273,7 +296,7 @@ impl Replica {
             applied: sequence,
             lookups,
             commits: self.commits.clone(),
-            site: self.site.sequence(),
+            site: self.site.sequence().map(|held| held.0),
             wanted_items: self.site.wanted().to_vec(),
             ..FeedRequest::default()
         }
@@ -287,13 +310,13 @@ impl Replica {
         reply: &FeedReply,
         now: Uptime,
     ) -> Answers {
-        let mut answers = Answers { epoch: reply.epoch, sequence: reply.head, fills: HashMap::new() };
+        let mut answers = Answers { epoch: reply.epoch, sequence: Sequence(reply.head), fills: HashMap::new() };
         if self.position().epoch != reply.epoch {
             return answers;
         }
         answers.fills.extend(keys.into_iter().filter_map(|key| Some((key.clone(), self.remembered(key, now)?))));
         for (key, fill) in request.lookups.iter().zip(&reply.fills).filter(|(_, fill)| !fill.is_withheld) {
-            self.remember(key, fill, reply.head, now);
+            self.remember(key, fill, Sequence(reply.head), now);
             answers.fills.insert(key.clone(), fill.clone());
         }
         answers
@@ -309,15 +332,15 @@ impl Replica {
                 is_withheld: false,
             })
         };
-        let negative = self.negatives.get(&folded).is_some_and(|(key, until)| key == exact && now < *until);
+        let negative = self.negatives.get(&folded).is_some_and(|absent| absent.exact == exact && now < absent.expires);
         cached(Key::from_bytes(exact)).or_else(|| cached(folded.as_key())).or(negative.then(Fill::default))
     }
 
     /// The fence: a fill that was read at `read_at` is dropped if a later change may have touched its key.
-    fn remember(&mut self, exact: &[u8], fill: &Fill, read_at: u64, now: Uptime) {
+    fn remember(&mut self, exact: &[u8], fill: &Fill, read_at: Sequence, now: Uptime) {
         let (Some(generation), Some(admission)) = (&self.generation, &mut self.admission) else { return };
         let (key, folded) = (Key::from_bytes(exact), Key::from_bytes(exact).folded());
-        let pruned_since = generation.snapshot.summary().lineage.sequence > read_at;
+        let pruned_since = Sequence(generation.snapshot.summary().lineage.sequence) > read_at;
         if pruned_since || generation.overlay.contains(key) || generation.overlay.contains(folded.as_key()) {
             return;
         }
@@ -329,8 +352,8 @@ impl Replica {
         {
             self.negatives.remove(&oldest);
         }
-        let until = now.after(NEGATIVE_TTL.mul_f64(1.0 + fastrand::f64()));
-        self.negatives.insert(folded.clone(), (Bytes::copy_from_slice(exact), until));
+        let expires = now.after(NEGATIVE_TTL.mul_f64(1.0 + fastrand::f64()));
+        self.negatives.insert(folded.clone(), AbsentKey { exact: Bytes::copy_from_slice(exact), expires });
         self.negative_order.push_back(folded);
     }
 }
@@ -340,7 +363,7 @@ fn read_through(snapshot: &Snapshot) -> Option<Commit> {
 }
 
 /// A snapshot is read while writes go on, so it may hold a later version than a change that follows its sequence.
-fn set_unless_older(generation: &Generation, key: Key<'_>, sequence: u64, record: &[u8]) {
+fn set_unless_older(generation: &Generation, key: Key<'_>, sequence: Sequence, record: &[u8]) {
     let held = generation.overlay.with(key, |held| held.version());
     let held = held.max(generation.snapshot.get(key).map(|held| held.version()));
     if Record::parse(record).map(|record| record.version()) >= held {

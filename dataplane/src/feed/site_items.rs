@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use carom_wire::{ItemizedSite, Site, SiteIndex, item_digest};
+use carom_wire::{ItemizedSite, Sequence, Site, SiteIndex, item_digest};
 
 #[derive(Default)]
 pub struct SiteItems {
@@ -17,8 +17,8 @@ pub struct SiteItems {
 }
 
 impl SiteItems {
-    pub fn sequence(&self) -> Option<u64> {
-        self.is_current.then_some(self.held.index.sequence)
+    pub fn sequence(&self) -> Option<Sequence> {
+        self.is_current.then_some(Sequence(self.held.index.sequence))
     }
 
     pub fn wanted(&self) -> &[u64] {

@@ -25,7 +25,7 @@ impl Budget {
         let seconds = now.since(self.refilled).as_secs();
         self.refilled = self.refilled.after(Duration::from_secs(seconds));
         let left = FRAME_CREDIT.min(self.credit + seconds * CREDIT_PER_SECOND).checked_sub(price);
-        self.credit = left.ok_or((Code::EnhanceYourCalm, "too many frames that are no requests"))?;
+        self.credit = left.ok_or(Code::EnhanceYourCalm.because("too many frames that are no requests"))?;
         Ok(())
     }
 }

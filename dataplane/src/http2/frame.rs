@@ -41,7 +41,17 @@ pub enum Code {
 }
 
 /// What ends a connection: a code, and a cause for whoever debugs the client.
-pub type Fault = (Code, &'static str);
+#[derive(Clone, Copy, Debug)]
+pub struct Fault {
+    pub code: Code,
+    pub cause: &'static str,
+}
+
+impl Code {
+    pub const fn because(self, cause: &'static str) -> Fault {
+        Fault { code: self, cause }
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Frame<'a> {
@@ -62,7 +72,7 @@ impl<'a> Frame<'a> {
         };
         let size_bytes = u32::from_be_bytes([0, high, middle, low]) as usize;
         if size_bytes > PAYLOAD_BYTES {
-            return Err((Code::FrameSize, "a frame is longer than 16 KiB"));
+            return Err(Code::FrameSize.because("a frame is longer than 16 KiB"));
         }
         let Some((payload, rest)) = rest.split_at_checked(size_bytes) else { return Ok(None) };
         *input = rest;
@@ -77,16 +87,16 @@ impl<'a> Frame<'a> {
     /// The payload without its padding, split after `fixed_bytes`.
     #[inline]
     pub fn unpadded(&self, fixed_bytes: usize) -> Result<(&'a [u8], &'a [u8]), Fault> {
-        let too_short = (Code::FrameSize, "a frame is too short for its flags");
+        let too_short = Code::FrameSize.because("a frame is too short for its flags");
         let (length, rest) = self.payload.split_at_checked(self.has(PADDED).into()).ok_or(too_short)?;
         let (fixed, rest) = rest.split_at_checked(fixed_bytes).ok_or(too_short)?;
         let content_bytes = rest.len().checked_sub(length.first().map_or(0, |&length| length.into()));
-        Ok((fixed, &rest[..content_bytes.ok_or((Code::Protocol, "the padding is longer than its frame"))?]))
+        Ok((fixed, &rest[..content_bytes.ok_or(Code::Protocol.because("the padding is longer than its frame"))?]))
     }
 
     /// The payload of a frame that has a fixed size.
     pub fn exactly<const N: usize>(&self) -> Result<[u8; N], Fault> {
-        self.payload.try_into().map_err(|_| (Code::FrameSize, "a frame has the wrong size for its type"))
+        self.payload.try_into().map_err(|_| Code::FrameSize.because("a frame has the wrong size for its type"))
     }
 }
 
@@ -107,7 +117,7 @@ pub fn write(out: &mut Vec<u8>, kind: u8, flags: u8, stream: u32, payload: &[u8]
     out.extend_from_slice(payload);
 }
 
-pub fn write_goaway(out: &mut Vec<u8>, last_stream: u32, (code, cause): Fault) {
+pub fn write_goaway(out: &mut Vec<u8>, last_stream: u32, Fault { code, cause }: Fault) {
     write(out, GOAWAY, 0, 0, &[&last_stream.to_be_bytes(), &(code as u32).to_be_bytes(), cause.as_bytes()].concat());
 }
 

@@ -153,17 +153,20 @@ impl Engine {
             .as_ref()
             .filter(|block| block.is_new())
             .map_or(self.last_stream, |block| block.stream.saturating_sub(2));
-        frame::write_goaway(output, self.final_stream.unwrap_or(taken), (Code::NoError, ""));
+        frame::write_goaway(output, self.final_stream.unwrap_or(taken), Code::NoError.because(""));
     }
 
     #[inline]
     fn take_frames(&mut self, input: &mut &[u8], glimpses: &mut Glimpses, turn: &mut Turn<'_>) -> Result<(), Fault> {
-        if self.stage != Stage::Open && !self.take_preface(input, turn.output)? {
-            return Ok(());
+        if self.stage != Stage::Open {
+            self.take_preface(input, turn.output)?;
+            if self.stage == Stage::Preface {
+                return Ok(());
+            }
         }
         // Requests that are already on their way are still answered: the last word comes when this ping is back.
         if self.draining && !std::mem::replace(&mut self.has_warned, true) && self.final_stream.is_none() {
-            frame::write_goaway(turn.output, LAST_STREAM, (Code::NoError, ""));
+            frame::write_goaway(turn.output, LAST_STREAM, Code::NoError.because(""));
             frame::write(turn.output, frame::PING, 0, 0, &DRAIN_PING);
         }
         turn.responder.foresee(glimpses.of(input));
@@ -175,8 +178,8 @@ impl Engine {
         self.resume(turn)
     }
 
-    /// False until it is whole.
-    fn take_preface(&mut self, input: &mut &[u8], output: &mut Vec<u8>) -> Result<bool, Fault> {
+    /// Sends our settings, and takes the client's preface off `input` once all of it has arrived.
+    fn take_preface(&mut self, input: &mut &[u8], output: &mut Vec<u8>) -> Result<(), Fault> {
         if self.stage == Stage::Silent {
             let setting = |id: u16, value: usize| [&id.to_be_bytes()[..], &(value as u32).to_be_bytes()].concat();
             // The most streams at once, the longest list of fields, and that priorities are ignored.
@@ -193,9 +196,9 @@ impl Engine {
             if let Some(rest) = input.strip_prefix(PREFACE) {
                 (*input, self.stage) = (rest, Stage::Settings);
             } else if !PREFACE.starts_with(input) {
-                return Err((Code::Protocol, "the connection does not begin with the preface"));
+                return Err(Code::Protocol.because("the connection does not begin with the preface"));
             }
         }
-        Ok(self.stage != Stage::Preface)
+        Ok(())
     }
 }

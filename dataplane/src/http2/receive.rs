@@ -34,7 +34,7 @@ impl Block {
 impl Engine {
     #[inline]
     pub(super) fn receive(&mut self, frame: Frame<'_>, turn: &mut Turn<'_>) -> Result<(), Fault> {
-        let refuse = |cause| Err((Code::Protocol, cause));
+        let refuse = |cause| Err(Code::Protocol.because(cause));
         if self.stage == Stage::Settings && (frame.kind != SETTINGS || frame.has(ACK)) {
             return refuse("the first frame is not SETTINGS");
         }
@@ -61,7 +61,7 @@ impl Engine {
             RST_STREAM => frame.exactly::<4>().map(|_| self.streams.retain(|stream| stream.id != frame.stream)),
             SETTINGS => self.settings(frame, turn),
             PING => frame.exactly().map(|payload| self.ping(frame, payload, turn)),
-            GOAWAY if frame.payload.len() < 8 => Err((Code::FrameSize, "GOAWAY is too short")),
+            GOAWAY if frame.payload.len() < 8 => Err(Code::FrameSize.because("GOAWAY is too short")),
             WINDOW_UPDATE => self.window_update(frame, turn),
             // A client that is leaving closes by itself, and an unknown type is to be ignored.
             _ => Ok(()),
@@ -73,7 +73,7 @@ impl Engine {
         let (priority, part) = frame.unpadded(if frame.has(HAS_PRIORITY) { 5 } else { 0 })?;
         let (id, is_new) = (frame.stream, frame.stream > self.last_stream);
         let role = if id.is_multiple_of(2) {
-            return Err((Code::Protocol, "a client's streams have odd numbers"));
+            return Err(Code::Protocol.because("a client's streams have odd numbers"));
         } else if self.final_stream.is_some_and(|last| id > last) {
             Role::Ignored
         } else if frame::number(priority) == id {
@@ -86,7 +86,7 @@ impl Engine {
                 Some(stream) if stream.is_cut_short => Role::Ignored,
                 Some(_) => Role::Refused(Code::StreamClosed),
                 None if self.resets.contains(&id) => Role::Ignored,
-                None => return Err((Code::Protocol, "a stream's number is not higher than those before it")),
+                None => return Err(Code::Protocol.because("a stream's number is not higher than those before it")),
             }
         };
         self.last_stream = self.last_stream.max(id);
@@ -106,11 +106,11 @@ impl Engine {
     fn decode(&mut self, mut block: Block, part: &[u8], is_last: bool, turn: &mut Turn<'_>) -> Result<(), Fault> {
         (block.frames, block.size_bytes) = (block.frames + 1, block.size_bytes + part.len());
         if block.frames > BLOCK_FRAMES || block.size_bytes > BLOCK_BYTES {
-            return Err((Code::EnhanceYourCalm, "a header block is too long, or has too many frames"));
+            return Err(Code::EnhanceYourCalm.because("a header block is too long, or has too many frames"));
         }
         let (fields, policy) = (&mut self.incoming.fields, &*turn.responder.policy);
         let decoded = self.decoder.decode(part, is_last, fields, policy);
-        decoded.ok_or((Code::Compression, "a header block cannot be decoded"))?;
+        decoded.ok_or(Code::Compression.because("a header block cannot be decoded"))?;
         if !is_last {
             self.block = Some(block);
             return Ok(());
@@ -149,23 +149,23 @@ impl Engine {
     fn settings(&mut self, frame: Frame<'_>, turn: &mut Turn<'_>) -> Result<(), Fault> {
         let (settings, rest) = frame.payload.as_chunks::<6>();
         if !rest.is_empty() || frame.has(ACK) && !settings.is_empty() {
-            return Err((Code::FrameSize, "SETTINGS has the wrong size"));
+            return Err(Code::FrameSize.because("SETTINGS has the wrong size"));
         }
         self.budget.spend(settings.len() as u64 / 4, turn.now.uptime)?;
         for &[high, low, value @ ..] in settings {
             match (u16::from_be_bytes([high, low]), i64::from(u32::from_be_bytes(value))) {
                 (1, ..4096) => self.must_empty_table = true,
-                (2, 2..) => return Err((Code::Protocol, "ENABLE_PUSH is neither 0 nor 1")),
+                (2, 2..) => return Err(Code::Protocol.because("ENABLE_PUSH is neither 0 nor 1")),
                 (4, window_bytes) => {
                     let change = window_bytes - std::mem::replace(&mut self.initial_window_bytes, window_bytes);
                     self.streams.iter_mut().for_each(|stream| stream.window_bytes += change);
                     if self.streams.iter().map(|stream| stream.window_bytes).fold(window_bytes, i64::max)
                         > LARGEST_WINDOW_BYTES
                     {
-                        return Err((Code::FlowControl, "INITIAL_WINDOW_SIZE is too large"));
+                        return Err(Code::FlowControl.because("INITIAL_WINDOW_SIZE is too large"));
                     }
                 }
-                (5, ..16_384 | 16_777_216..) => return Err((Code::Protocol, "MAX_FRAME_SIZE is out of range")),
+                (5, ..16_384 | 16_777_216..) => return Err(Code::Protocol.because("MAX_FRAME_SIZE is out of range")),
                 _ => {}
             }
         }
@@ -194,10 +194,10 @@ impl Engine {
         };
         *window_bytes += more_bytes;
         let fault = match (more_bytes, *window_bytes) {
-            (0, _) => (Code::Protocol, "a window grows by nothing"),
+            (0, _) => Code::Protocol.because("a window grows by nothing"),
             (_, ..=LARGEST_WINDOW_BYTES) => return Ok(()),
-            _ => (Code::FlowControl, "a window is too large"),
+            _ => Code::FlowControl.because("a window is too large"),
         };
-        if frame.stream == 0 { Err(fault) } else { self.reset(frame.stream, fault.0, turn) }
+        if frame.stream == 0 { Err(fault) } else { self.reset(frame.stream, fault.code, turn) }
     }
 }

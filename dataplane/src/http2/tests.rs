@@ -8,6 +8,7 @@ use super::*;
 use crate::feed::Misses;
 use crate::limits::*;
 use crate::links::Links;
+use crate::responder::ControlQueues;
 use crate::testing::*;
 
 static LINKS: LazyLock<Arc<Links>> = LazyLock::new(|| {
@@ -409,7 +410,8 @@ fn s10_5_1_a_list_that_is_too_long_gets_431_however_short_its_block() {
 #[test]
 fn a_miss_that_waits_holds_up_no_other_stream() {
     let mut client = Client::new();
-    client.responder.control = Some((Arc::new(Misses::new(Arc::default())), Arc::default()));
+    client.responder.control =
+        Some(ControlQueues { misses: Arc::new(Misses::new(Arc::default())), visit_checks: Arc::default() });
     assert_eq!(client.say(&[get(1, "/new"), get(3, "/a")]), "3:302., wait");
     assert_eq!((client.engine.can_resume(), client.engine.owed_since()), (false, None));
     assert_eq!(client.say(&[cancel(1)]), "");

@@ -39,8 +39,15 @@ pub struct Requests {
     abandoned: u64,
     last_stream: u64,
     replied_at: Uptime,
-    /// Once GOAWAY is sent: the first stream that will not be answered, and when that was.
-    leave: Option<(u64, Uptime)>,
+    goaway: Option<Goaway>,
+}
+
+/// The GOAWAY frame that has been sent, to ask the client to make a new connection.
+#[derive(Clone, Copy)]
+struct Goaway {
+    /// The first stream that will not be answered.
+    refused_from: u64,
+    sent_at: Uptime,
 }
 
 struct Context<'a> {
@@ -60,7 +67,7 @@ impl Requests {
             abandoned: 0,
             last_stream: 0,
             replied_at: now,
-            leave: None,
+            goaway: None,
         }
     }
 
@@ -88,14 +95,14 @@ impl Requests {
     }
 
     pub fn left_at(&self) -> Option<Uptime> {
-        self.leave.map(|(_, at)| at)
+        self.goaway.map(|goaway| goaway.sent_at)
     }
 
     /// Sends GOAWAY with room for all the requests that may be on their way, so that none has to be sent again.
     pub fn take_leave(&mut self, now: Uptime) {
         let refused_from = self.last_stream + STREAM_STEP * (STREAMS as u64 + 1);
         self.control.go_away(refused_from);
-        self.leave = Some((refused_from, now));
+        self.goaway = Some(Goaway { refused_from, sent_at: now });
     }
 
     /// Gives the number of replies.
@@ -149,7 +156,7 @@ impl Requests {
         }
         if self.is_excessive() {
             return Err(Code::ExcessiveLoad.into());
-        } else if self.leave.is_none()
+        } else if self.goaway.is_none()
             && (self.last_stream >= STREAM_STEP * QUIC_REQUESTS || self.abandoned >= QUIC_ABANDONED)
         {
             self.take_leave(context.now.uptime);
@@ -162,9 +169,9 @@ impl Requests {
         streams().filter(|stream| stream.stage == Stage::Head).count() > QUIC_PARTIAL_HEADS
             || self.abandoned > 2 * QUIC_ABANDONED
             || streams().map(|stream| stream.size_bytes()).sum::<usize>() > HELD_BYTES
-            || self
-                .leave
-                .is_some_and(|(refused_from, _)| self.last_stream > refused_from + STREAM_STEP * STREAMS as u64)
+            || self.goaway.is_some_and(|Goaway { refused_from, .. }| {
+                self.last_stream > refused_from + STREAM_STEP * STREAMS as u64
+            })
     }
 
     #[inline]
@@ -177,7 +184,7 @@ impl Requests {
             &mut *fresh
         });
         self.last_stream = self.last_stream.max(id);
-        if self.leave.is_some_and(|(refused_from, _)| id >= refused_from) {
+        if self.goaway.is_some_and(|Goaway { refused_from, .. }| id >= refused_from) {
             stream.stage = Stage::Failed(Code::RequestRejected);
         }
         let mut has_read = false;

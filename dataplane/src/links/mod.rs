@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 
 pub use cache::{Admission, MissCache};
 pub use overlay::Overlay;
-pub use site::{Site, is_challenge};
+pub use site::{Site, SiteFile, is_challenge};
 pub use unanswered::{UnansweredVisits, VisitorOfLink};
 
 use crate::client::Geography;

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use carom_link::{Key, Record};
+use carom_wire::Sequence;
 
 use crate::hasher::KeyHasher;
 
@@ -17,7 +18,7 @@ pub struct Overlay {
 }
 
 struct Change {
-    sequence: u64,
+    sequence: Sequence,
     record: Box<[u8]>,
 }
 
@@ -36,7 +37,7 @@ impl Overlay {
     }
 
     /// Every core sees the change from the moment that this returns.
-    pub fn insert(&self, key: Key<'_>, sequence: u64, record: &[u8]) {
+    pub fn insert(&self, key: Key<'_>, sequence: Sequence, record: &[u8]) {
         if !self.used.load(Ordering::Relaxed) {
             self.used.store(true, Ordering::SeqCst);
         }
@@ -44,7 +45,7 @@ impl Overlay {
     }
 
     /// Visits the key, sequence number and record of every change, in no order.
-    pub fn for_each(&self, mut visit: impl FnMut(Key<'_>, u64, &[u8])) {
+    pub fn for_each(&self, mut visit: impl FnMut(Key<'_>, Sequence, &[u8])) {
         for shard in &self.shards {
             for (key, change) in &shard.pin() {
                 visit(Key::from_bytes(key), change.sequence, &change.record);

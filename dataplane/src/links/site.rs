@@ -22,6 +22,12 @@ pub struct Site {
     by_host: HashMap<Vec<u8>, usize>,
 }
 
+/// The content of a file that a domain serves beside its links.
+pub enum SiteFile<'a> {
+    Text(&'a str),
+    Json(&'a str),
+}
+
 pub fn is_challenge(path: &[u8]) -> bool {
     path.starts_with(CHALLENGE_PATH)
 }
@@ -51,17 +57,18 @@ impl Site {
         self.by_host.get(&*lower).map(|&at| &self.source.domains[at])
     }
 
-    /// The content of a file that the domain serves, and whether it is JSON.
-    pub fn file<'a>(&'a self, domain: &'a Domain, path: &[u8]) -> Option<(&'a str, bool)> {
+    /// Returns the file that the domain serves at `path`, if there is one.
+    pub fn file<'a>(&'a self, domain: &'a Domain, path: &[u8]) -> Option<SiteFile<'a>> {
         match path {
-            b"robots.txt" => Some((domain.robots_txt.as_deref().unwrap_or(ROBOTS), false)),
+            b"robots.txt" => Some(SiteFile::Text(domain.robots_txt.as_deref().unwrap_or(ROBOTS))),
             b".well-known/apple-app-site-association" | b"apple-app-site-association" => {
-                Some((domain.apple_app_site_association.as_ref()?, true))
+                domain.apple_app_site_association.as_deref().map(SiteFile::Json)
             }
-            b".well-known/assetlinks.json" => Some((domain.assetlinks.as_ref()?, true)),
+            b".well-known/assetlinks.json" => domain.assetlinks.as_deref().map(SiteFile::Json),
             _ => {
                 let token = path.strip_prefix(CHALLENGE_PATH)?;
-                Some((&self.source.challenges.iter().find(|known| known.token.as_bytes() == token)?.answer, false))
+                let challenge = self.source.challenges.iter().find(|known| known.token.as_bytes() == token)?;
+                Some(SiteFile::Text(&challenge.answer))
             }
         }
     }

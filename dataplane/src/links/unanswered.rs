@@ -26,10 +26,15 @@ impl VisitorOfLink {
 
 #[derive(Default)]
 pub struct UnansweredVisits {
-    /// A petition's id, and until when the control plane knows it.
-    ids: Mutex<HashMap<VisitorOfLink, (u64, Uptime)>>,
+    ids: Mutex<HashMap<VisitorOfLink, SentCheck>>,
     /// The latest of those times. After it, the cores need not take the lock.
     until_ns: AtomicU64,
+}
+
+struct SentCheck {
+    id: u64,
+    /// Until then, the control plane recognises a check with this id as a repeat.
+    until: Uptime,
 }
 
 impl UnansweredVisits {
@@ -37,20 +42,20 @@ impl UnansweredVisits {
         let (mut ids, until) = (self.ids.lock(), now.after(REPEAT_WINDOW));
         self.until_ns.store(until.0, Relaxed);
         if ids.len() < UNANSWERED_VISITS {
-            ids.insert(visitor, (id, until));
+            ids.insert(visitor, SentCheck { id, until });
         }
     }
 
     /// Makes room for more.
     pub fn forget_old(&self, now: Uptime) {
-        self.ids.lock().retain(|_, (_, until)| now < *until);
+        self.ids.lock().retain(|_, sent| now < sent.until);
     }
 
     pub fn has(&self, visitor: VisitorOfLink, now: Uptime) -> bool {
-        now.0 < self.until_ns.load(Relaxed) && self.ids.lock().get(&visitor).is_some_and(|(_, until)| now < *until)
+        now.0 < self.until_ns.load(Relaxed) && self.ids.lock().get(&visitor).is_some_and(|sent| now < sent.until)
     }
 
     pub fn take(&self, visitor: VisitorOfLink) -> Option<u64> {
-        self.ids.lock().remove(&visitor).map(|(id, _)| id)
+        self.ids.lock().remove(&visitor).map(|sent| sent.id)
     }
 }

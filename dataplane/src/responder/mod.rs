@@ -24,14 +24,14 @@ use crate::links::{Generation, Links, Site, is_challenge};
 use crate::metrics::CoreMetrics;
 use crate::policy::Policy;
 use crate::request::{Method, Request};
-use crate::visit_checks::{Lanes, Ticket};
+use crate::visit_checks::{Ticket, VisitCheckQueues};
 
 pub struct Responder {
     pub decider: Decider,
     pub policy: Arc<Policy>,
     pub metrics: Arc<CoreMetrics>,
     /// Empty on an edge without a control plane.
-    pub control: Option<(Arc<Misses>, Arc<Lanes>)>,
+    pub control: Option<ControlQueues>,
     /// What the last decision needs to have asked.
     pub petition: Option<Ticket>,
     /// The requests that are being answered came as early data, and may be replays.
@@ -42,7 +42,20 @@ pub struct Responder {
     site: arc_swap::Cache<Arc<ArcSwap<Site>>, Arc<Site>>,
     clicks: Option<RingWriter>,
     hints: Vec<Hint>,
-    date: (i64, [u8; 29]),
+    date: CachedDate,
+}
+
+/// The queues in which requests wait for the control plane.
+#[derive(Clone)]
+pub struct ControlQueues {
+    pub misses: Arc<Misses>,
+    pub visit_checks: Arc<VisitCheckQueues>,
+}
+
+/// The `Date` field, which is formatted once a second.
+struct CachedDate {
+    unix_seconds: i64,
+    text: [u8; 29],
 }
 
 struct Current(Arc<Links>);
@@ -71,7 +84,7 @@ impl Responder {
             generation,
             clicks,
             hints: Vec::with_capacity(STREAMS),
-            date: (i64::MIN, [0; 29]),
+            date: CachedDate { unix_seconds: i64::MIN, text: [0; 29] },
         }
     }
 
@@ -166,12 +179,12 @@ impl Responder {
 
     /// Over TLS it gets here only on a connection that was made for another host, which 421 has a browser leave.
     fn for_the_admin_host(&mut self, request: &Request<'_>) -> Option<Reply> {
-        let (host, url) = self.policy.admin.as_ref()?;
+        let admin = self.policy.admin.as_ref()?;
         let asked = request.host.split(|&byte| byte == b':').next()?;
-        if !asked.eq_ignore_ascii_case(host.as_bytes()) || is_challenge(request.path) {
+        if !asked.eq_ignore_ascii_case(admin.host.as_bytes()) || is_challenge(request.path) {
             return None;
         }
-        self.decider.set_text(url.as_bytes());
+        self.decider.set_text(admin.url.as_bytes());
         Some(if request.is_secure { Reply::Page(Page::Misdirected) } else { Reply::Elsewhere })
     }
 
@@ -185,17 +198,17 @@ impl Responder {
     #[inline]
     pub fn date(&mut self, now: Now) -> [u8; 29] {
         let second = now.unix_seconds();
-        if self.date.0 != second {
+        if self.date.unix_seconds != second {
             self.format_date(second);
         }
-        self.date.1
+        self.date.text
     }
 
     #[cold]
     fn format_date(&mut self, second: i64) {
         use std::io::Write;
         let time = std::time::UNIX_EPOCH + Duration::from_secs(second.max(0) as u64);
-        self.date.0 = second;
-        let _ = write!(&mut self.date.1[..], "{}", httpdate::HttpDate::from(time));
+        self.date.unix_seconds = second;
+        let _ = write!(&mut self.date.text[..], "{}", httpdate::HttpDate::from(time));
     }
 }

@@ -34,10 +34,10 @@ impl Wait {
         let control = responder.control.as_ref().filter(|_| self.rounds <= MISS_ROUNDS);
         if need == Need::Origin {
             self.origin =
-                Some(control.map_or(Origin::REFUSED, |(misses, _)| misses.join(responder.decider.missing_keys())));
+                Some(control.map_or(Origin::REFUSED, |queues| queues.misses.join(responder.decider.missing_keys())));
         } else if let Some(ticket) = responder.petition.take().map(Arc::new) {
             match control {
-                Some((_, lanes)) => lanes.join(&ticket),
+                Some(queues) => queues.visit_checks.join(&ticket),
                 None => ticket.settle(Ruling::Unavailable),
             }
             self.ticket = Some(ticket);

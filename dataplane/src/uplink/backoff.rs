@@ -12,7 +12,7 @@ pub struct Backoff {
 
 impl Backoff {
     pub fn next_pause(&mut self) -> Duration {
-        let ceiling = (BACKOFF.0 * (1 << self.failures.min(16))).min(BACKOFF.1);
+        let ceiling = (BACKOFF.min * (1 << self.failures.min(16))).min(BACKOFF.max);
         self.failures = self.failures.saturating_add(1);
         ceiling.mul_f64(0.5 + fastrand::f64() / 2.0)
     }
@@ -34,7 +34,10 @@ mod tests {
     fn pauses_grow_to_their_bound_and_differ() {
         let mut backoff = Backoff::default();
         let pauses: Vec<_> = (0..40).map(|_| backoff.next_pause()).collect();
-        assert!(pauses[0] <= BACKOFF.0 && pauses[10..].iter().all(|pause| (BACKOFF.1 / 2..=BACKOFF.1).contains(pause)));
+        assert!(
+            pauses[0] <= BACKOFF.min
+                && pauses[10..].iter().all(|pause| (BACKOFF.max / 2..=BACKOFF.max).contains(pause))
+        );
         assert!(pauses[10..].iter().any(|pause| *pause != pauses[10]));
     }
 }

@@ -183,7 +183,7 @@ impl Uplink {
                 .header("range", format!("bytes={offset}-"))
                 .config()
                 .timeout_connect(Some(SLOW_CONNECT_TIMEOUT))
-                .timeout_per_read(Some(FEED_PATIENCE.1))
+                .timeout_per_read(Some(FEED_PATIENCE.max))
                 .build()
                 .call()
         };
@@ -232,8 +232,8 @@ impl Uplink {
                     .timeout_resolve(Some(first))
                     .timeout_connect(Some(first.min(SLOW_CONNECT_TIMEOUT)))
                     .timeout_recv_response(Some(first))
-                    .timeout_per_write(Some(FEED_PATIENCE.1))
-                    .timeout_per_read(Some(first.max(FEED_PATIENCE.1))),
+                    .timeout_per_write(Some(FEED_PATIENCE.max))
+                    .timeout_per_read(Some(first.max(FEED_PATIENCE.max))),
             };
             let response = checked(config.build().send(body))?;
             let region = response.headers().get(REGION_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::limits::{REPLY_BYTES, REPLY_TIME, START_REPLY_BYTES};
+use crate::limits::{Bounds, REPLY_BYTES, REPLY_TIME, START_REPLY_BYTES};
 
 /// How many bytes to ask for, so that a reply takes about [`REPLY_TIME`]. The edge then confirms and reports that often,
 /// and loses little when a connection breaks.
@@ -24,7 +24,7 @@ impl ReplyBudget {
         // A short reply that came quickly says nothing about the connection.
         if size_bytes >= self.0 / 2 || took > REPLY_TIME {
             let fitting = size_bytes as f64 * REPLY_TIME.div_duration_f64(took);
-            self.0 = (fitting as usize).min(4 * self.0).clamp(REPLY_BYTES.0, REPLY_BYTES.1);
+            self.0 = (fitting as usize).min(4 * self.0).clamp(REPLY_BYTES.min, REPLY_BYTES.max);
         }
     }
 
@@ -37,20 +37,20 @@ impl ReplyBudget {
 #[derive(Clone, Copy)]
 pub struct Patience {
     pub timeout: Duration,
-    bounds: (Duration, Duration),
+    bounds: Bounds<Duration>,
 }
 
 impl Patience {
-    pub fn new(bounds: (Duration, Duration)) -> Self {
-        Self { timeout: bounds.0, bounds }
+    pub fn new(bounds: Bounds<Duration>) -> Self {
+        Self { timeout: bounds.min, bounds }
     }
 
     pub fn note_answer(&mut self, took: Duration) {
-        self.timeout = (took * 3).max(self.timeout * 3 / 4).clamp(self.bounds.0, self.bounds.1);
+        self.timeout = (took * 3).max(self.timeout * 3 / 4).clamp(self.bounds.min, self.bounds.max);
     }
 
     pub fn note_timeout(&mut self) {
-        self.timeout = (self.timeout * 2).min(self.bounds.1);
+        self.timeout = (self.timeout * 2).min(self.bounds.max);
     }
 }
 
@@ -61,7 +61,7 @@ mod tests {
     #[test]
     fn the_budget_settles_on_what_the_connection_carries_in_a_second() {
         let mut budget = ReplyBudget::default();
-        for (bytes_per_second, expected) in [(1e9, REPLY_BYTES.1), (125_000.0, 125_000), (100.0, REPLY_BYTES.0)] {
+        for (bytes_per_second, expected) in [(1e9, REPLY_BYTES.max), (125_000.0, 125_000), (100.0, REPLY_BYTES.min)] {
             for _ in 0..4 {
                 budget.note_reply(budget.0, Duration::from_secs_f64(budget.0 as f64 / bytes_per_second));
                 budget.note_reply(50, Duration::ZERO);

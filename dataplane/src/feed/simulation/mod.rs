@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use carom_wire::{Commit, Entry, FeedReply, FeedRequest};
+use carom_wire::{Commit, Entry, FeedReply, FeedRequest, Sequence};
 use fastrand::Rng;
 use parking_lot::Mutex;
 
@@ -18,7 +18,7 @@ use self::store::{CODES, Store};
 use super::follower::JOURNAL_FILE;
 use super::journal::Journal;
 use super::mapping::{SNAPSHOT_FILE, map_installed};
-use super::replica::FeedError;
+use super::replica::{Applied, FeedError};
 use super::{Replica, restore};
 use crate::bench::get;
 use crate::decide::{Answers, Decider, Decision, Knowledge, Learned, Reply};
@@ -104,7 +104,7 @@ impl Edge {
     }
 
     /// One exchange that nothing disturbs.
-    fn follow(&self, store: &mut Store) -> Result<bool, FeedError> {
+    fn follow(&self, store: &mut Store) -> Result<Applied, FeedError> {
         let request = self.replica.lock().request([], NOW.uptime);
         self.replica.lock().apply(&request, &store.reply(&request, usize::MAX), NOW.uptime)
     }
@@ -119,7 +119,7 @@ impl Edge {
         } else if !self.cut_off {
             store.check_snapshot();
             let _ = self.follow(store);
-            self.is_downloading = self.replica.lock().would_take(store.epoch, store.snapshot.sequence);
+            self.is_downloading = self.replica.lock().would_take(store.epoch, Sequence(store.snapshot.sequence));
             std::fs::copy(&store.snapshot.path, &draft).unwrap();
         }
     }
@@ -134,7 +134,7 @@ impl Edge {
         let answers = match &visit.stage {
             Stage::Waiting(keys, exchange) => {
                 let (mut replica, (request, reply)) = (self.replica.lock(), &**exchange);
-                if replica.apply(request, reply, NOW.uptime) != Ok(true) {
+                if replica.apply(request, reply, NOW.uptime) != Ok(Applied::CaughtUp) {
                     return Some((503, None));
                 }
                 visit.stage = Stage::Deciding(Some(replica.answer(keys, request, reply, NOW.uptime)));
@@ -206,7 +206,7 @@ impl Edge {
         self.replica.lock().set_turned_away(false);
         for attempt in 0.. {
             match self.follow(store) {
-                Ok(true) if !self.is_downloading => break,
+                Ok(Applied::CaughtUp) if !self.is_downloading => break,
                 _ => self.tend_download(store),
             }
             assert!(attempt < 8, "it never catches up");
@@ -291,7 +291,10 @@ fn an_edge_stops_before_a_required_change_that_it_does_not_know_and_at_another_i
         entries: vec![unknown(11, true), unknown(12, false)],
         ..FeedReply::default()
     };
-    assert_eq!(replica.apply(&FeedRequest::default(), &reply, NOW.uptime), Err(FeedError::UnknownKind(12, 99)));
+    assert_eq!(
+        replica.apply(&FeedRequest::default(), &reply, NOW.uptime),
+        Err(FeedError::UnknownKind(Sequence(12), 99))
+    );
     assert_eq!(replica.position().sequence, 11);
     reply.origin = 2;
     assert_eq!(replica.apply(&FeedRequest::default(), &reply, NOW.uptime), Err(FeedError::OtherInstallation));
