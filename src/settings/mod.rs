@@ -9,7 +9,7 @@ pub mod values;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command, Parser};
 
@@ -74,9 +74,9 @@ fn refuse_stray_dashes(command: &Command, given: &ArgMatches) -> Result<(), Usag
 }
 
 /// One file may serve several commands, so a key is an error only if no command knows it.
-fn flags_from(path: &Path, root: &Command, command: &Command, given: &ArgMatches) -> Result<Vec<OsString>, String> {
-    let text = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
-    let table: toml::Table = text.parse().map_err(|error: toml::de::Error| error.to_string())?;
+fn flags_from(path: &Path, root: &Command, command: &Command, given: &ArgMatches) -> Result<Vec<OsString>> {
+    let text = std::fs::read_to_string(path)?;
+    let table: toml::Table = text.parse()?;
     let mut flags = Vec::new();
     for (key, value) in &table {
         let name = key.replace('_', "-");
@@ -84,7 +84,7 @@ fn flags_from(path: &Path, root: &Command, command: &Command, given: &ArgMatches
             if is_known(root, &name) {
                 continue;
             }
-            return Err(format!("unknown key '{key}'; the keys are the names of the flags in `carom serve --help`"));
+            bail!("unknown key '{key}'; the keys are the names of the flags in `carom serve --help`");
         };
         if matches!(
             given.value_source(setting.get_id().as_str()),
@@ -98,7 +98,7 @@ fn flags_from(path: &Path, root: &Command, command: &Command, given: &ArgMatches
                 toml::Value::Boolean(true) if !setting.get_action().takes_values() => format!("--{name}").into(),
                 toml::Value::String(text) => format!("--{name}={text}").into(),
                 toml::Value::Integer(number) => format!("--{name}={number}").into(),
-                other => return Err(format!("the key '{key}' cannot be a {}", other.type_str())),
+                other => bail!("the key '{key}' cannot be a {}", other.type_str()),
             });
         }
     }

@@ -34,16 +34,29 @@ pub struct Countries {
     networks: Box<[AtomicU64]>,
 }
 
+/// Why a `--geoip` file cannot be used.
+#[derive(Debug, thiserror::Error)]
+enum GeoIpError {
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error("it is larger than {} MiB; a country database is enough", GEOIP_BYTES >> 20)]
+    TooLarge,
+    #[error("it is compressed; unpack the .mmdb file first")]
+    Compressed,
+    #[error("it is no .mmdb file ({0})")]
+    Malformed(#[from] maxminddb::MaxMindDbError),
+}
+
 impl Countries {
-    fn load(path: &Path) -> Result<Self, String> {
-        if std::fs::metadata(path).map_err(|error| error.to_string())?.len() > GEOIP_BYTES {
-            return Err(format!("it is larger than {} MiB; a country database is enough", GEOIP_BYTES >> 20));
+    fn load(path: &Path) -> Result<Self, GeoIpError> {
+        if std::fs::metadata(path)?.len() > GEOIP_BYTES {
+            return Err(GeoIpError::TooLarge);
         }
-        let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
+        let bytes = std::fs::read(path)?;
         if bytes.starts_with(&[0x1f, 0x8b]) {
-            return Err("it is compressed; unpack the .mmdb file first".into());
+            return Err(GeoIpError::Compressed);
         }
-        let reader = Reader::from_source(bytes).map_err(|error| format!("it is no .mmdb file ({error})"))?;
+        let reader = Reader::from_source(bytes)?;
         let empty = || (0..DECODED_RECORDS).map(|_| AtomicU64::new(u64::MAX)).collect();
         Ok(Self { reader, decoded: empty(), networks: empty() })
     }

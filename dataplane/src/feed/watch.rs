@@ -27,6 +27,15 @@ pub struct FileWatch {
     file: Watched,
 }
 
+/// Why a file that has replaced the one in service is refused.
+#[derive(Debug, thiserror::Error)]
+enum ReloadError {
+    #[error(transparent)]
+    Snapshot(#[from] carom_snapshot::Error),
+    #[error("it is older than one that was served, which needs --allow-rollback")]
+    Rollback,
+}
+
 impl FileWatch {
     /// Loads the file. A bad one is an error here, since there is no last good one to stay with.
     pub fn new(path: &Path, allow_rollback: bool, links: Arc<Links>, metrics: Arc<Metrics>) -> Result<Self, Error> {
@@ -42,7 +51,7 @@ impl FileWatch {
             if !self.file.has_changed() {
                 continue;
             }
-            match self.load().map_err(|error| error.to_string()).and_then(|new| self.refuse_rollback(new)) {
+            match self.load().map_err(ReloadError::from).and_then(|new| self.refuse_rollback(new)) {
                 Ok(snapshot) => {
                     tracing::info!("now serving {} links from {}", snapshot.summary().links, self.path.display());
                     self.publish(snapshot);
@@ -60,14 +69,14 @@ impl FileWatch {
     }
 
     /// An older snapshot of the same server would bring revoked links back.
-    fn refuse_rollback(&self, snapshot: Snapshot) -> Result<Snapshot, String> {
+    fn refuse_rollback(&self, snapshot: Snapshot) -> Result<Snapshot, ReloadError> {
         let is_older = |old: Summary, new: &Summary| match (old.lineage, new.lineage) {
             (was, is) if was.origin != is.origin => false,
             (was, is) if was.epoch == is.epoch => is.sequence < was.sequence,
             _ => new.created_at_ms < old.created_at_ms,
         };
         if !self.allow_rollback && self.newest.is_some_and(|old| is_older(old, snapshot.summary())) {
-            return Err("it is older than one that was served, which needs --allow-rollback".into());
+            return Err(ReloadError::Rollback);
         }
         Ok(snapshot)
     }

@@ -11,7 +11,7 @@ use rustls::crypto::aws_lc_rs::{Ticketer, default_provider};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
-use super::credential::{Credential, Flaw};
+use super::credential::Credential;
 use crate::error::Error;
 use crate::limits::TICK;
 use crate::reload::Watched;
@@ -63,7 +63,7 @@ impl Certificates {
             issued.key.as_bytes(),
         ) {
             Ok(credential) => Some(Arc::new(credential)),
-            Err(Flaw::Chain(cause) | Flaw::Key(cause)) => {
+            Err(cause) => {
                 tracing::error!("the control plane's certificate for {}: {cause}", issued.host);
                 self.sources.lock().issued.iter().find(|old| old.names.contains(&issued.host)).cloned()
             }

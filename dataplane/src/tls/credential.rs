@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
+use x509_parser::error::X509Error;
 use x509_parser::extensions::GeneralName;
 
 use crate::error::Error;
@@ -21,28 +22,57 @@ pub struct Credential {
     pub for_quic: super::quic::QuicCredential,
 }
 
-/// Which of the two is at fault, and why.
-pub enum Flaw {
-    Chain(String),
-    Key(String),
+/// Why a chain and a key cannot be used, by the file that is at fault.
+#[derive(Debug, thiserror::Error)]
+pub enum CredentialError {
+    #[error(transparent)]
+    Chain(#[from] ChainError),
+    #[error(transparent)]
+    Key(#[from] KeyError),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ChainError {
+    #[error("it is damaged or cut short ({0})")]
+    Pem(#[source] pem::Error),
+    #[error("it holds no PEM certificate")]
+    Empty,
+    #[error("its certificate is damaged ({0})")]
+    Damaged(#[source] x509_parser::nom::Err<X509Error>),
+    #[error("its certificate cannot be used ({0})")]
+    Unusable(#[source] rustls::Error),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum KeyError {
+    #[error("it is damaged or cut short ({0})")]
+    Pem(#[source] pem::Error),
+    #[error("it holds no PEM private key, or one that has a passphrase")]
+    Missing,
+    #[error("it is not the key of the first certificate in the chain")]
+    Mismatched,
+    #[error("it cannot be used ({0})")]
+    Unusable(#[source] rustls::Error),
+    #[cfg(feature = "http3")]
+    #[error("it cannot be used for HTTP/3 ({0})")]
+    UnusableForQuic(#[source] boring::error::ErrorStack),
 }
 
 impl Credential {
     pub fn read((chain, key): &(PathBuf, PathBuf)) -> Result<Self, Error> {
         let read = |path: &Path| std::fs::read(path).map_err(Error::file(path));
-        Self::parse(&read(chain)?, &read(key)?).map_err(|flaw| match flaw {
-            Flaw::Chain(cause) => Error::file(chain)(std::io::Error::other(cause)),
-            Flaw::Key(cause) => Error::file(key)(std::io::Error::other(cause)),
+        Self::parse(&read(chain)?, &read(key)?).map_err(|error| match error {
+            CredentialError::Chain(cause) => Error::file(chain)(std::io::Error::other(cause)),
+            CredentialError::Key(cause) => Error::file(key)(std::io::Error::other(cause)),
         })
     }
 
     /// Takes PEM.
-    pub fn parse(chain: &[u8], key: &[u8]) -> Result<Self, Flaw> {
+    pub fn parse(chain: &[u8], key: &[u8]) -> Result<Self, CredentialError> {
         let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(chain).collect();
-        let chain = chain.map_err(|error| Flaw::Chain(format!("it is damaged or cut short ({error})")))?;
-        let leaf = chain.first().ok_or_else(|| Flaw::Chain("it holds no PEM certificate".into()))?;
-        let (_, leaf) = x509_parser::parse_x509_certificate(leaf)
-            .map_err(|error| Flaw::Chain(format!("its certificate is damaged ({error})")))?;
+        let chain = chain.map_err(ChainError::Pem)?;
+        let leaf = chain.first().ok_or(ChainError::Empty)?;
+        let (_, leaf) = x509_parser::parse_x509_certificate(leaf).map_err(ChainError::Damaged)?;
         let alternatives = leaf.subject_alternative_name().ok().flatten();
         let names = alternatives.iter().flat_map(|names| &names.value.general_names);
         let names = names.filter_map(|name| {
@@ -51,21 +81,19 @@ impl Credential {
         let (names, expires_at) = (names.collect(), leaf.validity().not_after.timestamp());
 
         let key = PrivateKeyDer::from_pem_slice(key).map_err(|error| match error {
-            pem::Error::NoItemsFound => Flaw::Key("it holds no PEM private key, or one that has a passphrase".into()),
-            other => Flaw::Key(format!("it is damaged or cut short ({other})")),
+            pem::Error::NoItemsFound => KeyError::Missing,
+            other => KeyError::Pem(other),
         })?;
         let certified = CertifiedKey::from_der(chain, key.clone_key(), &rustls::crypto::aws_lc_rs::default_provider());
         let certified = certified.map_err(|error| match error {
-            rustls::Error::InconsistentKeys(_) => {
-                Flaw::Key("it is not the key of the first certificate in the chain".into())
-            }
-            rustls::Error::InvalidCertificate(_) => Flaw::Chain(format!("its certificate cannot be used ({error})")),
-            other => Flaw::Key(format!("it cannot be used ({other})")),
+            rustls::Error::InconsistentKeys(_) => CredentialError::Key(KeyError::Mismatched),
+            rustls::Error::InvalidCertificate(_) => CredentialError::Chain(ChainError::Unusable(error)),
+            other => CredentialError::Key(KeyError::Unusable(other)),
         })?;
         Ok(Self {
             #[cfg(feature = "http3")]
             for_quic: super::quic::QuicCredential::new(&certified.cert, key.secret_der())
-                .map_err(|error| Flaw::Key(format!("it cannot be used for HTTP/3 ({error})")))?,
+                .map_err(KeyError::UnusableForQuic)?,
             names,
             expires_at,
             certified: Arc::new(certified),

@@ -1,9 +1,10 @@
 //! The edge's requests to the control plane, with failover across its addresses.
 
 mod backoff;
+mod error;
 mod throughput;
 
-use std::io::{self, Read};
+use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -19,6 +20,8 @@ use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body, RequestBuilder};
 
 pub use self::backoff::Backoff;
+use self::error::AddressFailure;
+pub use self::error::UplinkError;
 use self::throughput::{Patience, ReplyBudget};
 use crate::limits::{
     CONTROL_TIMEOUT, DELIVERY_PATIENCE, FEED_PATIENCE, HOME_CHECK, PETITION_PATIENCE, SLOW_CONNECT_TIMEOUT,
@@ -45,27 +48,6 @@ pub struct Uplink {
 
 const UNKNOWN_REGION: usize = usize::MAX;
 
-#[derive(Debug, Default, thiserror::Error)]
-#[error("{cause}")]
-pub struct UplinkError {
-    cause: String,
-    /// The control plane will not count this edge in its receipts.
-    pub is_turned_away: bool,
-    /// More patience might have helped.
-    is_timeout: bool,
-    /// The connection was there, and broke.
-    is_broken: bool,
-}
-
-impl From<ureq::Error> for UplinkError {
-    fn from(error: ureq::Error) -> Self {
-        let is_broken = matches!(&error, ureq::Error::Io(cause) if cause.kind() != io::ErrorKind::ConnectionRefused);
-        // A host that cannot be reached at all is asked again soon, so that the edge is quick to notice its return.
-        let is_timeout = matches!(&error, ureq::Error::Timeout(phase) if *phase != ureq::Timeout::Connect);
-        Self { is_broken, is_timeout, ..failed(error) }
-    }
-}
-
 #[derive(Clone, Copy)]
 enum Timeout {
     Total(Duration),
@@ -77,10 +59,6 @@ struct Answer {
     body: Bytes,
     began_after: Duration,
     read_in: Duration,
-}
-
-fn failed(cause: impl std::fmt::Display) -> UplinkError {
-    UplinkError { cause: cause.to_string(), ..UplinkError::default() }
 }
 
 impl Uplink {
@@ -124,7 +102,7 @@ impl Uplink {
         let answer = self.ask_for_changes(request, Timeout::Silence(wait + patience));
         match &answer {
             Ok((_, waited)) => self.feed_patience.lock().note_answer(waited.saturating_sub(wait)),
-            Err(error) if error.is_timeout => self.feed_patience.lock().note_timeout(),
+            Err(error) if error.is_timeout() => self.feed_patience.lock().note_timeout(),
             Err(_) => {}
         }
         answer.map(|(reply, _)| reply).inspect_err(|_| self.budget.lock().note_failure())
@@ -146,7 +124,7 @@ impl Uplink {
         self.with_failover(|index| {
             let answer = self.post(index, FEED_PATH, &body, timeout)?;
             self.budget.lock().note_reply(answer.body.len(), answer.read_in);
-            Ok((FeedReply::decode(answer.body).map_err(failed)?, answer.began_after))
+            Ok((FeedReply::decode(answer.body)?, answer.began_after))
         })
     }
 
@@ -155,19 +133,18 @@ impl Uplink {
         let answer = self.with_failover(|index| self.post(index, CLICKS_PATH, &body, Timeout::Total(patience)));
         match &answer {
             Ok(answer) => self.delivery_patience.lock().note_answer(answer.began_after),
-            Err(error) if error.is_timeout => self.delivery_patience.lock().note_timeout(),
+            Err(error) if error.is_timeout() => self.delivery_patience.lock().note_timeout(),
             Err(_) => {}
         }
         answer.map(drop)
     }
 
     /// The petitions' ids make it safe to send them again, also to another control plane.
-    pub fn petition(&self, petitions: &VisitChecks) -> Result<Verdicts, UplinkError> {
-        let (body, deadline) = (petitions.encode_to_vec(), Instant::now() + PETITION_PATIENCE);
+    pub fn petition(&self, checks: &VisitChecks) -> Result<Verdicts, UplinkError> {
+        let (body, deadline) = (checks.encode_to_vec(), Instant::now() + PETITION_PATIENCE);
         self.with_failover(|index| {
-            let left =
-                deadline.checked_duration_since(Instant::now()).ok_or_else(|| failed("there is no time left"))?;
-            Verdicts::decode(self.post(index, VISIT_CHECKS_PATH, &body, Timeout::Total(left))?.body).map_err(failed)
+            let left = deadline.checked_duration_since(Instant::now()).ok_or(UplinkError::OutOfTime)?;
+            Ok(Verdicts::decode(self.post(index, VISIT_CHECKS_PATH, &body, Timeout::Total(left))?.body)?)
         })
     }
 
@@ -189,8 +166,7 @@ impl Uplink {
         };
         let response = match signed_url {
             Some(url) => call(self.public.get(url))
-                .or_else(|_| call(self.agent.get(url).config().http_status_as_error(true).build()))
-                .map_err(failed)?,
+                .or_else(|_| call(self.agent.get(url).config().http_status_as_error(true).build()))?,
             // Each control plane may have snapshots of its own, so this is no reason to change to another.
             None => checked(call(self.prepare(
                 self.agent.get(format!("{}{SNAPSHOTS_PATH}/{id:016x}", self.urls[self.preferred.load(Relaxed)])),
@@ -243,7 +219,7 @@ impl Uplink {
             Ok(Answer { body, began_after, read_in: sent_at.elapsed() - began_after })
         };
         // The other side may close a kept connection just as it is used. Every request here is safe to repeat.
-        send().or_else(|error: UplinkError| if error.is_broken { send() } else { Err(error) })
+        send().or_else(|error: UplinkError| if error.is_broken_connection() { send() } else { Err(error) })
     }
 
     fn prepare<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
@@ -253,7 +229,7 @@ impl Uplink {
     /// Tries each address once, starting with the one that answered last, and then those of this region.
     fn with_failover<T>(&self, mut attempt: impl FnMut(usize) -> Result<T, UplinkError>) -> Result<T, UplinkError> {
         let first = self.preferred.load(Relaxed);
-        let (mut causes, mut is_turned_away, mut is_timeout) = (Vec::new(), false, false);
+        let mut failures = Vec::new();
         let mut order: Vec<_> = (first..first + self.urls.len()).map(|index| index % self.urls.len()).collect();
         order[1..]
             .sort_by_cached_key(|&index| ![self.region, UNKNOWN_REGION].contains(&self.regions[index].load(Relaxed)));
@@ -261,18 +237,14 @@ impl Uplink {
             match attempt(index) {
                 Ok(answer) => {
                     if index != first && self.preferred.swap(index, Relaxed) != index {
-                        tracing::warn!("failed over to {}, from {}", self.urls[index], causes.join("; "));
+                        tracing::warn!("failed over to {}, from {}", self.urls[index], error::describe(&failures));
                     }
                     return Ok(answer);
                 }
-                Err(error) => {
-                    causes.push(format!("{}: {error}", self.urls[index]));
-                    is_turned_away |= error.is_turned_away;
-                    is_timeout |= error.is_timeout;
-                }
+                Err(cause) => failures.push(AddressFailure { url: self.urls[index].clone(), cause }),
             }
         }
-        Err(UplinkError { cause: causes.join("; "), is_turned_away, is_timeout, is_broken: false })
+        Err(UplinkError::EveryAddress(failures))
     }
 }
 
@@ -281,17 +253,18 @@ fn checked(response: Result<Response<Body>, ureq::Error>) -> Result<Response<Bod
     if !response.status().is_success() {
         let body = response.body_mut().with_config().limit(4096).read_to_vec().unwrap_or_default();
         let problem: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
-        let cause = format!("{} {}", response.status(), problem["detail"].as_str().unwrap_or_default());
-        return Err(UplinkError {
-            is_turned_away: response.status() == 409 && problem["status"] == 409,
-            ..failed(cause)
+        let (status, detail) = (response.status(), problem["detail"].as_str().unwrap_or_default().to_owned());
+        // A proxy could answer 409 too, but not with the control plane's problem document.
+        let is_rejection = status == 409 && problem["status"] == 409;
+        return Err(if is_rejection {
+            UplinkError::Rejected { detail }
+        } else {
+            UplinkError::Status { status, detail }
         });
     }
     match response.headers().get(PROTOCOL_HEADER).and_then(|value| value.to_str().ok()?.parse().ok()) {
         Some(1..=PROTOCOL_VERSION) => Ok(response),
-        Some(newer) => {
-            Err(failed(format!("it speaks protocol {newer}, and this edge up to {PROTOCOL_VERSION}: upgrade the edge")))
-        }
-        None => Err(failed("what answers there is not a Carom control plane")),
+        Some(newer) => Err(UplinkError::NewerProtocol(newer)),
+        None => Err(UplinkError::NotAControlPlane),
     }
 }
