@@ -206,6 +206,19 @@ impl Edge {
         self.feed.as_ref().map(|feed| feed.tried.wait(timeout));
     }
 
+    /// Waits, for as long as it takes, until [`readiness`](Self::readiness) succeeds.
+    pub fn wait_until_ready(&self) {
+        // An edge that serves a file is ready as soon as it exists.
+        let Some(feed) = &self.feed else { return };
+        loop {
+            feed.tried.lower();
+            if self.readiness().is_ok() {
+                return;
+            }
+            feed.tried.wait(CONTROL_TIMEOUT);
+        }
+    }
+
     /// Starts the cores, which share out `listeners`, and says what they run on.
     pub fn serve(&self, listeners: Listeners) -> Result<String, Error> {
         let threads = self.settings.threads;

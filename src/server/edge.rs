@@ -130,8 +130,8 @@ pub fn start_edge(
     let edge = Edge::new(settings)?;
     edge.catch_up(if edge.has_links() { CATCH_UP } else { FIRST_CATCH_UP });
     // The old process is serving well, so this one takes no visitor until it can, too. If that never comes, it is killed.
-    while is_successor && edge.readiness().is_err() {
-        std::thread::sleep(Duration::from_millis(10));
+    if is_successor {
+        edge.wait_until_ready();
     }
     let io = edge.serve(listeners)?;
     Ok((Arc::new(edge), io))

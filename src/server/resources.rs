@@ -5,8 +5,10 @@ use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
+use backon::{BlockingRetryable, ConstantBuilder};
 use carom_dataplane::{Mailbox, QuicSockets};
 
 use crate::data_dir::{DataDir, Plane, sign_lock};
@@ -59,7 +61,7 @@ impl Resources {
         }
         let listeners = match (role, inherited.is_empty()) {
             (Role::Visitors | Role::SecureVisitors, true) => {
-                patiently(|| carom_dataplane::bind(address, count, Vec::new()))
+                retry_while_in_use(|| carom_dataplane::bind(address, count, Vec::new()))
             }
             (Role::Visitors | Role::SecureVisitors, false) => carom_dataplane::bind(address, count, inherited),
             (_, true) => bind_one(address).map(|listener| vec![listener]),
@@ -74,7 +76,7 @@ impl Resources {
     pub fn listen_for_quic(&mut self, address: SocketAddr, count: usize) -> Result<QuicSockets> {
         let inherited: Vec<_> = self.inherit(Role::Quic).into_iter().map(Into::into).collect();
         let sockets = match inherited.is_empty() {
-            true => patiently(|| carom_dataplane::bind_quic(address, count, Vec::new())),
+            true => retry_while_in_use(|| carom_dataplane::bind_quic(address, count, Vec::new())),
             false => carom_dataplane::bind_quic(address, count, inherited),
         };
         let sockets = sockets.map_err(|error| cannot_listen("UDP at --tls-listen", address, &error))?;
@@ -134,17 +136,11 @@ fn cannot_listen(place: &str, address: SocketAddr, error: &io::Error) -> anyhow:
     anyhow!("cannot listen on {place} {address}: {error}{advice}")
 }
 
-/// The kernel tears down a dead process's io_uring in the background, and its listeners live until then.
-fn patiently<T>(bind: impl Fn() -> io::Result<T>) -> io::Result<T> {
-    for _ in 0..100 {
-        match bind() {
-            Err(error) if error.kind() == ErrorKind::AddrInUse => {
-                std::thread::sleep(std::time::Duration::from_millis(10))
-            }
-            other => return other,
-        }
-    }
-    bind()
+/// Tries to bind for up to a second. The kernel tears down a dead process's io_uring in the background, that process's
+/// listeners stay open until then, and nothing tells another process when they have closed.
+fn retry_while_in_use<T>(bind: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    let pauses = ConstantBuilder::new().with_delay(Duration::from_millis(10)).with_max_times(100);
+    bind.retry(pauses).sleep(std::thread::sleep).when(|error| error.kind() == ErrorKind::AddrInUse).call()
 }
 
 fn bind_one(address: SocketAddr) -> io::Result<TcpListener> {

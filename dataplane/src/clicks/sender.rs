@@ -13,9 +13,9 @@ use super::spool::{self, SpoolFile};
 use super::tally::Tally;
 use crate::frames;
 use crate::handover::Predecessor;
-use crate::limits::DELIVERY_BYTES;
+use crate::limits::{BACKOFF, DELIVERY_BYTES};
 use crate::metrics::Metrics;
-use crate::uplink::{Backoff, Uplink};
+use crate::uplink::{Uplink, retry_pauses};
 use crate::worker::Signal;
 
 pub struct Sender {
@@ -48,21 +48,21 @@ struct Cursor {
 impl Sender {
     /// Runs until `stop`, which is raised once the shipper has ended, and then tries once to send what is left.
     pub fn run(self, stop: &Signal) {
-        let (mut progress, mut backoff) = (Progress::default(), Backoff::default());
+        let (mut progress, mut pauses, mut is_failing) = (Progress::default(), retry_pauses(), false);
         loop {
             let stopping = stop.is_raised();
             self.spooled.lower();
             match self.send_all(&mut progress, stopping) {
                 _ if stopping => return,
                 Ok(()) => {
-                    backoff.reset();
+                    (pauses, is_failing) = (retry_pauses(), false);
                     self.spooled.wait(Duration::from_secs(1));
                 }
                 Err(error) => {
-                    if backoff.is_first_failure() {
+                    if !std::mem::replace(&mut is_failing, true) {
                         tracing::warn!("clicks wait in the spool: {error}");
                     }
-                    stop.wait(backoff.next_pause());
+                    stop.wait(pauses.next().unwrap_or(BACKOFF.max));
                 }
             }
         }

@@ -22,7 +22,7 @@ use crate::frames::rename_durably;
 use crate::handover::Predecessor;
 use crate::limits::{BACKOFF, CONTROL_TIMEOUT};
 use crate::metrics::Metrics;
-use crate::uplink::{Backoff, Uplink, UplinkError};
+use crate::uplink::{Uplink, UplinkError, retry_pauses};
 use crate::worker::Signal;
 
 pub(super) const JOURNAL_FILE: &str = "journal";
@@ -117,7 +117,7 @@ impl Follower {
             next_download: Uptime::default(),
             verifying: unverified.map(|snapshot| thread::spawn(move || verify(&snapshot))),
         };
-        let mut backoff = Backoff::default();
+        let mut pauses = retry_pauses();
         let mut last_failure = None;
         while !stop.is_raised() {
             // The first request after a start or a failure returns at once, to make the edge fresh.
@@ -126,7 +126,7 @@ impl Follower {
             self.metrics.feed_connected.set(outcome.is_ok().into());
             match outcome {
                 Ok(()) => {
-                    backoff.reset();
+                    pauses = retry_pauses();
                     if last_failure.take().is_some() {
                         tracing::info!("following the feed again");
                     }
@@ -141,7 +141,7 @@ impl Follower {
                     }
                     last_failure = Some(failure);
                     self.tried.raise();
-                    stop.wait(backoff.next_pause());
+                    stop.wait(pauses.next().unwrap_or(BACKOFF.max));
                 }
             }
         }

@@ -1,29 +1,17 @@
-//! How the background threads wait.
+//! The pauses between attempts to reach the control plane.
 
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
+
 use crate::limits::BACKOFF;
 
-/// Pauses that double, with jitter, so that a fleet does not return to a restarted control plane all at once.
-#[derive(Default)]
-pub struct Backoff {
-    failures: u32,
-}
-
-impl Backoff {
-    pub fn next_pause(&mut self) -> Duration {
-        let ceiling = (BACKOFF.min * (1 << self.failures.min(16))).min(BACKOFF.max);
-        self.failures = self.failures.saturating_add(1);
-        ceiling.mul_f64(0.5 + fastrand::f64() / 2.0)
-    }
-
-    pub fn is_first_failure(&self) -> bool {
-        self.failures == 0
-    }
-
-    pub fn reset(&mut self) {
-        self.failures = 0;
-    }
+/// Returns an endless series of pauses that double up to a bound. Each is shortened at random by up to half, so that a
+/// fleet does not return to a restarted control plane all at once.
+pub fn retry_pauses() -> impl Iterator<Item = Duration> {
+    // backon's jitter lengthens a pause by up to its own length, so the bounds are halved.
+    let halved = ExponentialBuilder::new().with_min_delay(BACKOFF.min / 2).with_max_delay(BACKOFF.max / 2);
+    halved.with_jitter().without_max_times().build()
 }
 
 #[cfg(test)]
@@ -32,8 +20,8 @@ mod tests {
 
     #[test]
     fn pauses_grow_to_their_bound_and_differ() {
-        let mut backoff = Backoff::default();
-        let pauses: Vec<_> = (0..40).map(|_| backoff.next_pause()).collect();
+        let pauses: Vec<_> = retry_pauses().take(40).collect();
+        assert!(pauses.len() == 40 && pauses[0] >= BACKOFF.min / 2);
         assert!(
             pauses[0] <= BACKOFF.min
                 && pauses[10..].iter().all(|pause| (BACKOFF.max / 2..=BACKOFF.max).contains(pause))

@@ -19,7 +19,7 @@ use ureq::http::Response;
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body, RequestBuilder};
 
-pub use self::backoff::Backoff;
+pub use self::backoff::retry_pauses;
 use self::error::AddressFailure;
 pub use self::error::UplinkError;
 use self::throughput::{Patience, ReplyBudget};

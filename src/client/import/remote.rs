@@ -6,6 +6,7 @@ use std::io::{BufWriter, Seek, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use backon::{BackoffBuilder, ExponentialBuilder};
 use clap::Args;
 use indicatif::ProgressBar;
 use serde_json::{Value, json};
@@ -22,8 +23,14 @@ const PAGE_LINKS: u64 = 1000;
 /// None of them orders links that have the same date, so pages can overlap and leave gaps. Further passes cut them elsewhere.
 const PASSES: u64 = 3;
 
-/// The seconds before each further attempt at a request, unless the server asks for more.
-const RETRY_SECONDS: [u64; 4] = [1, 2, 5, 15];
+/// The pauses before each further attempt at a request, unless the server names its own: about 25 seconds in all.
+const RETRY_PAUSES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_secs(1))
+    .with_factor(2.5)
+    .with_max_delay(Duration::from_secs(15))
+    .with_max_times(4);
+/// The longest `Retry-After` that is obeyed in full.
+const LONGEST_PAUSE: Duration = Duration::from_secs(120);
 
 #[derive(Args)]
 #[command(next_help_heading = "From a running shortener")]
@@ -192,7 +199,7 @@ impl Source {
 
     /// `None` for 404.
     fn get(&self, route: &str, query: &str) -> Result<Option<Value>> {
-        let (url, mut pauses) = (format!("{}{route}", self.base), RETRY_SECONDS.into_iter());
+        let (url, mut pauses) = (format!("{}{route}", self.base), RETRY_PAUSES.build());
         loop {
             let sent = match self.product {
                 // In the body, since an address ends up in logs.
@@ -223,9 +230,9 @@ impl Source {
                     "it redirects to {:.200}; give the address that it is really at",
                     header("location").escape_debug().to_string()
                 ),
-                (429 | 500.., Some(seconds)) => {
-                    std::thread::sleep(Duration::from_secs(header("retry-after").parse().unwrap_or(seconds).min(120)))
-                }
+                (429 | 500.., Some(pause)) => std::thread::sleep(
+                    header("retry-after").parse().map_or(pause, Duration::from_secs).min(LONGEST_PAUSE),
+                ),
                 _ => bail!("it answered {}", reply.status()),
             }
         }
