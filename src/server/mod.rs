@@ -74,9 +74,10 @@ async fn serve(data_dir: &DataDir, wanted: Wanted, options: ServerOptions) -> Re
     let mut upgrade_requested = signal(SignalKind::user_defined2())?;
 
     let predecessor = Arc::new(Predecessor::default());
-    let (handover, inherited) = Handover::accept(predecessor.clone())?.unzip();
+    let predecessor_running = tokio::sync::watch::Sender::new(());
+    let (handover, inherited) = Handover::accept(predecessor.clone(), predecessor_running.subscribe())?.unzip();
     let mut resources = Resources::new(inherited.unwrap_or_default());
-    let start = Planes::start(data_dir, &mut resources, wanted, &options, predecessor.clone());
+    let start = Planes::start(data_dir, &mut resources, wanted, &options, predecessor);
     let planes = tokio::select! {
         planes = start => planes?,
         () = stop_requested() => return Ok(()),
@@ -97,7 +98,7 @@ async fn serve(data_dir: &DataDir, wanted: Wanted, options: ServerOptions) -> Re
         }
         let handed_over = tokio::select! {
             () = stop_requested() => break false,
-            outcome = upgrade::hand_over(&resources, planes.edge.clone(), &predecessor, options.drain_timeout) => outcome,
+            outcome = upgrade::hand_over(&resources, planes.edge.clone(), &predecessor_running, options.drain_timeout) => outcome,
         };
         match handed_over {
             Ok(pid) => {

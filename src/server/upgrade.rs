@@ -18,9 +18,10 @@ use carom_dataplane::{Edge, Position, Predecessor};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
 };
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use sd_notify::NotifyState;
-use tokio::time::sleep;
+use tokio::sync::{oneshot, watch};
+use tokio::time::{sleep, timeout};
 
 use super::resources::{Inherited, Resources};
 use crate::data_dir::{DataDir, Plane};
@@ -31,13 +32,16 @@ const END_OF_DESCRIPTORS: u8 = 0;
 
 /// How long the new process gets to be ready.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
-const POLL: Duration = Duration::from_millis(2);
+/// How often the old process reports its place in the feed. A receipt can be delayed by this much during an upgrade.
+const REPORT_INTERVAL: Duration = Duration::from_millis(2);
+/// How often `carom upgrade` reads the lock file. It has no channel to the server, which could tell it the outcome.
+const LOCK_FILE_POLL: Duration = Duration::from_millis(10);
 
 /// The old process's side. Gives the id of the new one, once that serves.
 pub async fn hand_over(
     resources: &Resources,
     edge: Option<Arc<Edge>>,
-    own_predecessor: &Predecessor,
+    predecessor_running: &watch::Sender<()>,
     drain_timeout: Duration,
 ) -> Result<u32> {
     ensure!(
@@ -45,11 +49,8 @@ pub async fn hand_over(
         "this is process 1, whose exit would end its container: replace the container instead"
     );
     // A third process could not tell how far the first has followed the feed.
-    let began = Instant::now();
-    while own_predecessor.is_serving() {
-        ensure!(began.elapsed() < drain_timeout + START_TIMEOUT, "the process before this one has not exited");
-        sleep(POLL).await;
-    }
+    let exited = timeout(drain_timeout + START_TIMEOUT, predecessor_running.closed()).await;
+    ensure!(exited.is_ok(), "the process before this one has not exited");
 
     // The path as it was given, so that a new file or a new symbolic link there is followed.
     let mut arguments = std::env::args_os();
@@ -74,18 +75,27 @@ pub async fn hand_over(
         std::thread::spawn(move || report_positions(channel, edge.as_deref()));
     }
 
-    let began = Instant::now();
-    while !matches!(rustix::net::recv(&channel, &mut [0], RecvFlags::DONTWAIT), Ok((1, _))) {
-        if let Some(status) = child.try_wait()? {
-            bail!("the new process ended with {status}; the log has its message");
-        }
-        ensure!(began.elapsed() < START_TIMEOUT, "the new process was not ready within {START_TIMEOUT:?}");
-        sleep(POLL).await;
+    let ready = on_thread(move || channel.read_exact(&mut [0]));
+    // `NOWAIT` leaves the exit status for `child` to collect.
+    let (pid, options) = (Pid::from_child(child), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
+    let ended = on_thread(move || rustix::io::retry_on_intr(|| waitid(WaitId::Pid(pid), options)).map(drop));
+    tokio::select! {
+        biased;
+        Ok(Ok(())) = ready => {}
+        Ok(Ok(())) = ended => bail!("the new process ended with {}; the log has its message", child.wait()?),
+        () = sleep(START_TIMEOUT) => bail!("the new process was not ready within {START_TIMEOUT:?}"),
     }
     let pid = child.id();
     let _ = sd_notify::notify(&[NotifyState::MainPid(pid)]);
     (attempt.child, attempt.edge) = (None, None);
     Ok(pid)
+}
+
+/// Runs a blocking call on a thread of its own. Unlike a blocking task of the runtime, it does not delay a stop.
+fn on_thread<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> oneshot::Receiver<T> {
+    let (sender, receiver) = oneshot::channel();
+    std::thread::spawn(move || _ = sender.send(call()));
+    receiver
 }
 
 /// Undoes a handover that did not finish.
@@ -109,7 +119,7 @@ fn report_positions(mut channel: UnixStream, edge: Option<&Edge>) {
         if channel.write_all(&[epoch.to_le_bytes(), sequence.to_le_bytes()].concat()).is_err() {
             return;
         }
-        std::thread::sleep(POLL);
+        std::thread::sleep(REPORT_INTERVAL);
     }
 }
 
@@ -117,8 +127,10 @@ fn report_positions(mut channel: UnixStream, edge: Option<&Edge>) {
 pub struct Handover(UnixStream);
 
 impl Handover {
-    /// `None` on an ordinary start.
-    pub fn accept(predecessor: Arc<Predecessor>) -> Result<Option<(Self, Inherited)>> {
+    /// Receives the listeners and locks of the old process. Returns `None` on an ordinary start.
+    ///
+    /// `running` is dropped once the old process has exited, or at once if there is none.
+    pub fn accept(predecessor: Arc<Predecessor>, running: watch::Receiver<()>) -> Result<Option<(Self, Inherited)>> {
         if std::env::var_os(VARIABLE).is_none() {
             return Ok(None);
         }
@@ -146,6 +158,7 @@ impl Handover {
                     .set(Some(Position { epoch: u64::from_le_bytes(epoch), sequence: u64::from_le_bytes(sequence) }));
             }
             predecessor.set(None);
+            drop(running);
         });
         Ok(Some((Self(channel), inherited)))
     }
@@ -197,7 +210,7 @@ pub fn request_upgrade(data_dir: &DataDir) -> Result<()> {
                 Some(holder) if holder != old => break holder,
                 _ => ensure!(began.elapsed() < 3 * START_TIMEOUT, "process {} did not answer; see its log", old.pid),
             }
-            std::thread::sleep(5 * POLL);
+            std::thread::sleep(LOCK_FILE_POLL);
         };
         ensure!(new.pid != old.pid, "the upgrade failed, and process {} goes on serving: {}", old.pid, new.note);
         eprintln!("Process {} has taken over from {}, which is finishing its connections.", new.pid, old.pid);
