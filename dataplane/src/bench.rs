@@ -8,10 +8,10 @@ use carom_snapshot::Snapshot;
 use crate::clicks::{self, Batcher, RingReader};
 use crate::client::UNKNOWN_COUNTRY;
 use crate::clock::{Clock, Now};
-use crate::decide::{Decision, Knowledge, Learned};
+use crate::decide::{CatchUp, Decision, EdgeView};
 use crate::http1::{self, Engine};
 pub use crate::http2::FieldDecoder;
-use crate::http2::Glimpses;
+use crate::http2::PathPeeker;
 use crate::links::{Generation, Links, Site};
 use crate::request::{Method, Peer, Request};
 use crate::responder::Responder;
@@ -30,7 +30,7 @@ pub struct Rig {
     site: Site,
     responder: Responder,
     engine: Engine,
-    glimpses: Glimpses,
+    peeker: PathPeeker,
     ring: RingReader,
     batcher: Batcher,
     now: Now,
@@ -51,7 +51,7 @@ impl Rig {
             site: Site::default(),
             responder,
             engine,
-            glimpses: Glimpses::default(),
+            peeker: PathPeeker::default(),
             ring,
             batcher,
             now,
@@ -66,15 +66,15 @@ impl Rig {
     /// The status of a `GET` of `path`, which has no leading slash.
     pub fn decide(&mut self, path: &[u8]) -> Option<u16> {
         let generation = Some(&*self.generation);
-        let knowledge = Knowledge {
+        let view = EdgeView {
             links: &self.links,
             generation,
             max_stale: None,
             site: &self.site,
             shared_seconds: 0,
-            heard: Learned::Standalone.into(),
+            fetched: CatchUp::Standalone.into(),
         };
-        match self.responder.decider.decide(&get(path), &knowledge, self.now) {
+        match self.responder.decider.decide(&get(path), &view, self.now) {
             Decision::Reply(reply) => Some(reply.status()),
             Decision::Need(_) => None,
         }
@@ -82,7 +82,7 @@ impl Rig {
 
     /// Answers the whole requests in `input`, and gives how many bytes they took.
     pub fn advance(&mut self, input: &[u8], output: &mut Vec<u8>) -> usize {
-        self.engine.advance(input, output, &mut self.responder, Learned::Standalone, self.now).consumed_bytes
+        self.engine.advance(input, output, &mut self.responder, CatchUp::Standalone, self.now).consumed_bytes
     }
 
     /// Answers a whole HTTP/2 connection, and gives the number of replies.
@@ -91,7 +91,7 @@ impl Rig {
         let mut replies = 0;
         while !input.is_empty() {
             output.clear();
-            let progress = engine.advance(input, output, &mut self.responder, &mut self.glimpses, self.now);
+            let progress = engine.advance(input, output, &mut self.responder, &mut self.peeker, self.now);
             assert!(progress.consumed_bytes > 0, "the input ends within a frame");
             (input, replies) = (&input[progress.consumed_bytes..], replies + progress.replies);
         }

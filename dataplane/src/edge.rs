@@ -9,23 +9,23 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::clicks::{self, Batcher, ClickLog, Outlet, RingWriter, Sender, Shipper, SpoolWriter};
+use crate::clicks::{self, BatchOutput, Batcher, ClickLog, RingWriter, Sender, Shipper, SpoolWriter};
 use crate::client::{GeoWatch, Ranges};
 use crate::clock::{Clock, Uptime};
-use crate::cores::{self, Listener, Listeners, Parts, Secure};
-use crate::doorbell::Doorbell;
+use crate::cores::{self, CoreSetup, Listener, Listeners, TlsSetup};
 use crate::error::Error;
 use crate::feed::{self, FileWatch, FleetTicketKeys, Follower, Identity, Misses, Replica, Resolver};
 use crate::handover::Position;
 use crate::limits::{CONTROL_TIMEOUT, FEED_WAIT, RESERVED_DESCRIPTORS, TICK};
 use crate::links::Links;
 use crate::metrics::Metrics;
+use crate::notifier::Notifier;
 use crate::policy::Policy;
 use crate::responder::{ControlQueues, Responder};
 use crate::settings::{ClickLogSettings, ControlSettings, Drain, Settings, Source};
 use crate::tls::{Certificates, Configs};
 use crate::uplink::Uplink;
-use crate::visit_checks::{CheckKind, Courier};
+use crate::visit_checks::{CheckKind, VisitCheckSender};
 use crate::worker::{Signal, Worker};
 
 pub struct Edge {
@@ -34,7 +34,7 @@ pub struct Edge {
     links: Arc<Links>,
     metrics: Arc<Metrics>,
     policy: Arc<Policy>,
-    doorbells: Vec<Arc<Doorbell>>,
+    notifiers: Vec<Arc<Notifier>>,
     drain: Arc<OnceLock<Drain>>,
     feed: Option<Feed>,
     shipper: OnceLock<Worker>,
@@ -46,7 +46,7 @@ pub struct Edge {
 
 /// What is set aside for a core until it starts.
 struct UnstartedCore {
-    chime: UnixStream,
+    notifications: UnixStream,
     clicks: Option<RingWriter>,
 }
 
@@ -57,7 +57,7 @@ struct Feed {
     queues: ControlQueues,
     released: Arc<AtomicBool>,
     files: Arc<Mutex<bool>>,
-    tried: Arc<Signal>,
+    attempt_ended: Arc<Signal>,
     spooled: Arc<Signal>,
     sender: Worker,
 }
@@ -65,18 +65,18 @@ struct Feed {
 impl Edge {
     /// Loads the links and starts to follow them. No visitor is served before [`serve`](Self::serve).
     pub fn new(settings: Settings) -> Result<Self, Error> {
-        let pairs: io::Result<Vec<_>> = (0..settings.threads).map(|_| Doorbell::new()).collect();
-        let (doorbells, unstarted) = pairs
+        let pairs: io::Result<Vec<_>> = (0..settings.threads).map(|_| Notifier::new()).collect();
+        let (notifiers, unstarted) = pairs
             .map_err(Error::System)?
             .into_iter()
-            .map(|(doorbell, chime)| (Arc::new(doorbell), UnstartedCore { chime, clicks: None }))
+            .map(|(notifier, notifications)| (Arc::new(notifier), UnstartedCore { notifications, clicks: None }))
             .unzip();
         let mut edge = Self {
             started: Uptime::read(),
             links: Arc::default(),
             metrics: Arc::new(Metrics::new(settings.threads)),
             policy: Arc::new(Policy::new(&settings)),
-            doorbells,
+            notifiers,
             drain: Arc::default(),
             feed: None,
             shipper: OnceLock::new(),
@@ -96,20 +96,20 @@ impl Edge {
                 if let Some(ClickLogSettings { path, token }) = click_log {
                     let log = ClickLog::new(path).map_err(Error::file(path))?;
                     let secret = token.clone().unwrap_or(format!("{} {}", random_u64()?, random_u64()?));
-                    edge.ship_clicks("", random_u64()?, &secret, Outlet::Log(log))?;
+                    edge.ship_clicks("", random_u64()?, &secret, BatchOutput::Log(log))?;
                 }
                 let watch = FileWatch::new(path, *allow_rollback, edge.links.clone(), edge.metrics.clone())?;
                 Worker::spawn("watch", edge.stop.clone(), |stop| watch.run(stop))?;
             }
         }
-        let (links, metrics, doorbells) = (edge.links.clone(), edge.metrics.clone(), edge.doorbells.clone());
+        let (links, metrics, notifiers) = (edge.links.clone(), edge.metrics.clone(), edge.notifiers.clone());
         links.ticket_keys.rotate(Clock::synchronised().now().unix_seconds());
         Worker::spawn("ticker", edge.stop.clone(), move |stop| {
             while !stop.wait(TICK) {
                 metrics.collect_latencies(Uptime::read());
                 links.free_retired();
                 links.ticket_keys.rotate(Clock::synchronised().now().unix_seconds());
-                doorbells.iter().for_each(|doorbell| doorbell.ring());
+                notifiers.iter().for_each(|notifier| notifier.notify());
             }
         })?;
         Ok(edge)
@@ -135,7 +135,7 @@ impl Edge {
             queues: ControlQueues { misses: Arc::new(Misses::new(metrics.clone())), visit_checks: Arc::default() },
             released: Arc::default(),
             files: Arc::default(),
-            tried: Arc::default(),
+            attempt_ended: Arc::default(),
             spooled: Arc::default(),
 
             sender: Worker::default(),
@@ -152,7 +152,7 @@ impl Edge {
             released: feed.released.clone(),
             files: feed.files.clone(),
             wait: control.max_stale.map_or(FEED_WAIT, |limit| FEED_WAIT.min(limit / 4)),
-            tried: feed.tried.clone(),
+            attempt_ended: feed.attempt_ended.clone(),
         };
         Worker::spawn("feed", self.stop.clone(), |stop| follower.run(unverified, stop))?;
         let resolver = Resolver {
@@ -160,18 +160,18 @@ impl Edge {
             replica: feed.replica.clone(),
             uplink: uplink.clone(),
             metrics: metrics.clone(),
-            doorbells: self.doorbells.clone(),
+            notifiers: self.notifiers.clone(),
         };
         Worker::spawn("misses", self.stop.clone(), |stop| resolver.run(stop))?;
         for (name, kind) in [("visits", CheckKind::Visit), ("passwords", CheckKind::Form)] {
             let (queues, key) = (feed.queues.visit_checks.clone(), carom_wire::VisitorKey::new(&control.token));
-            let (links, doorbells, seed) = (self.links.clone(), self.doorbells.clone(), random_u64()?);
-            let sender = Courier { queues, kind, uplink: uplink.clone(), key, links, doorbells };
+            let (links, notifiers, seed) = (self.links.clone(), self.notifiers.clone(), random_u64()?);
+            let sender = VisitCheckSender { queues, kind, uplink: uplink.clone(), key, links, notifiers };
             Worker::spawn(name, self.stop.clone(), move |stop| sender.run(seed, stop))?;
         }
 
         let tally = spool.tally();
-        self.ship_clicks(&feed.name, boot, &control.token, Outlet::Spool(spool, feed.spooled.clone()))?;
+        self.ship_clicks(&feed.name, boot, &control.token, BatchOutput::Spool(spool, feed.spooled.clone()))?;
         let sender = Sender {
             directory: spool_directory,
             boot,
@@ -187,7 +187,7 @@ impl Edge {
     }
 
     /// Gives each core a ring, and starts the thread that empties them.
-    fn ship_clicks(&self, name: &str, boot: u64, secret: &str, outlet: Outlet) -> Result<(), Error> {
+    fn ship_clicks(&self, name: &str, boot: u64, secret: &str, output: BatchOutput) -> Result<(), Error> {
         let batcher =
             Batcher::new(name, boot, secret, self.links.geography.clone(), Ranges::new(&self.settings.bot_ranges));
         let mut rings = Vec::new();
@@ -196,14 +196,14 @@ impl Edge {
             core.clicks = Some(writer);
             rings.push(reader);
         }
-        let shipper = Shipper { rings, batcher, outlet, links: self.links.clone(), metrics: self.metrics.clone() };
+        let shipper = Shipper { rings, batcher, output, links: self.links.clone(), metrics: self.metrics.clone() };
         let _ = self.shipper.set(Worker::spawn("shipper", Arc::default(), |stop| shipper.run(stop))?);
         Ok(())
     }
 
     /// Gives the edge up to `timeout` to catch up. It returns sooner if the control plane cannot be reached.
     pub fn catch_up(&self, timeout: Duration) {
-        self.feed.as_ref().map(|feed| feed.tried.wait(timeout));
+        self.feed.as_ref().map(|feed| feed.attempt_ended.wait(timeout));
     }
 
     /// Waits, for as long as it takes, until [`readiness`](Self::readiness) succeeds.
@@ -211,11 +211,11 @@ impl Edge {
         // An edge that serves a file is ready as soon as it exists.
         let Some(feed) = &self.feed else { return };
         loop {
-            feed.tried.lower();
+            feed.attempt_ended.lower();
             if self.readiness().is_ok() {
                 return;
             }
-            feed.tried.wait(CONTROL_TIMEOUT);
+            feed.attempt_ended.wait(CONTROL_TIMEOUT);
         }
     }
 
@@ -228,7 +228,7 @@ impl Edge {
             .then(|| Configs::new(certificates, tickets, &["h2", "http/1.1", "http/1.0"]));
         let secure = configs
             .transpose()?
-            .map(|configs| Secure { configs: Arc::new(configs), admin: self.settings.tls.admin.clone() });
+            .map(|configs| TlsSetup { configs: Arc::new(configs), admin: self.settings.tls.admin.clone() });
         #[cfg(feature = "http3")]
         let (shared, quic) = {
             let secret = |quic: &cores::QuicSockets| {
@@ -241,7 +241,7 @@ impl Edge {
             (Arc::new(shared), listeners.quic.map(Arc::new))
         };
         let mut description = String::new();
-        for (index, UnstartedCore { chime, clicks }) in self.unstarted.lock().drain(..).enumerate() {
+        for (index, UnstartedCore { notifications, clicks }) in self.unstarted.lock().drain(..).enumerate() {
             let mut own = Vec::new();
             for (sockets, secure) in [(&listeners.plain, None), (&listeners.secure, secure.clone())] {
                 for socket in sockets.iter().skip(index).step_by(threads) {
@@ -251,7 +251,7 @@ impl Edge {
             let mut responder =
                 Responder::new(self.links.clone(), self.policy.clone(), self.metrics.cores[index].clone(), clicks);
             responder.control = self.feed.as_ref().map(|feed| feed.queues.clone());
-            let parts = Parts {
+            let setup = CoreSetup {
                 responder,
                 listeners: own,
                 #[cfg(feature = "http3")]
@@ -261,15 +261,15 @@ impl Edge {
                     shared: shared.clone(),
                     sockets,
                 }),
-                doorbell: self.doorbells[index].clone(),
-                chime,
+                notifier: self.notifiers[index].clone(),
+                notifications,
                 drain: self.drain.clone(),
                 max_connections,
                 idle_timeout: self.settings.idle_timeout,
                 request_timeout: self.settings.request_timeout,
             };
             let thread;
-            (thread, description) = cores::spawn(index, self.settings.io, parts)?;
+            (thread, description) = cores::spawn(index, self.settings.io, setup)?;
             self.cores.lock().push(thread);
         }
         Ok(description)
@@ -339,7 +339,7 @@ impl Edge {
     /// Finishes the open connections, spools their clicks and tries to send them. The feed is followed to the end.
     pub fn drain(&self, drain: Drain) {
         let _ = self.drain.set(drain);
-        self.doorbells.iter().for_each(|doorbell| doorbell.ring());
+        self.notifiers.iter().for_each(|notifier| notifier.notify());
         for thread in std::mem::take(&mut *self.cores.lock()) {
             let _ = thread.join();
         }

@@ -9,7 +9,7 @@ use carom_snapshot::{Lineage, Snapshot};
 use carom_wire::FeedReply;
 
 pub use crate::client::{ProxyHeader, parse_proxy_header};
-use crate::decide::Learned;
+use crate::decide::CatchUp;
 use crate::feed::{Journal, Replica};
 pub use crate::frames::frame;
 use crate::links::{Generation, Links};
@@ -60,15 +60,15 @@ fn converse_with(links: &Arc<Links>, is_http2: bool, input: &[u8], piece_bytes: 
     let mut responder = Responder::new(links.clone(), Arc::new(policy), Arc::default(), None);
     let peer = Peer::new([127, 0, 0, 1].into(), false, &responder.policy);
     let (mut first, mut second) = (http1::Engine::new(peer), is_http2.then(|| http2::Engine::new(peer, NOW.uptime)));
-    let (mut held, mut said, mut glimpses) = (Vec::new(), Vec::new(), http2::Glimpses::default());
+    let (mut held, mut said, mut peeker) = (Vec::new(), Vec::new(), http2::PathPeeker::default());
     for piece in input.chunks(piece_bytes) {
         held.extend_from_slice(piece);
-        responder.foresee(http1::head::glimpse_path(&held).into_iter());
+        responder.prefetch_links(http1::head::peek_path(&held).into_iter());
         loop {
             let mut output = Vec::new();
             let Progress { consumed_bytes, next, .. } = match &mut second {
-                Some(engine) => engine.advance(&held, &mut output, &mut responder, &mut glimpses, NOW),
-                None => first.advance(&held, &mut output, &mut responder, Learned::Standalone, NOW),
+                Some(engine) => engine.advance(&held, &mut output, &mut responder, &mut peeker, NOW),
+                None => first.advance(&held, &mut output, &mut responder, CatchUp::Standalone, NOW),
             };
             held.drain(..consumed_bytes);
             said.append(&mut output);

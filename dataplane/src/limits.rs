@@ -86,11 +86,11 @@ pub const COMPRESSED_CHAINS: usize = 2048;
 pub const STALLED_AFTER: Duration = Duration::from_secs(1);
 
 /// The same when one address keeps it waiting on an eighth of the connections, and on at least this many.
-pub const CROWD_CONNECTIONS: usize = 16;
-pub const CROWD_STALLED_AFTER: Duration = Duration::from_millis(100);
+pub const STALLED_PER_ADDRESS: usize = 16;
+pub const ADDRESS_STALLED_AFTER: Duration = Duration::from_millis(100);
 
 /// How many reads a connection, or accepts a listener, may have in a row before the rest of its core gets a turn.
-pub const TURNS: u32 = 16;
+pub const OPERATIONS_BEFORE_YIELD: u32 = 16;
 
 /// After a last reply, input is discarded for this long, since closing on unread bytes could wipe out the reply.
 pub const LINGER: Duration = Duration::from_secs(2);
@@ -112,7 +112,7 @@ pub const CONTROL_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How long a reply with changes may take to begin: at first, and after timeouts have shown the connection to be
 /// congested. The second is also the longest silence within such a reply, or within a snapshot.
-pub const FEED_PATIENCE: Bounds<Duration> = Bounds { min: CONTROL_TIMEOUT, max: Duration::from_secs(16) };
+pub const FEED_TIMEOUT: Bounds<Duration> = Bounds { min: CONTROL_TIMEOUT, max: Duration::from_secs(16) };
 
 /// The longest wait for a new connection, when that is congested.
 pub const SLOW_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -124,7 +124,7 @@ pub const REPLY_BYTES: Bounds<usize> = Bounds { min: 16 << 10, max: 4 << 20 };
 
 /// How long a delivery of clicks may take: at first, and after timeouts. The sink commits it before it answers, which takes
 /// a while when it is catching up, and the largest takes eight minutes to send at 13 kbit/s.
-pub const DELIVERY_PATIENCE: Bounds<Duration> = Bounds { min: Duration::from_secs(30), max: Duration::from_secs(480) };
+pub const DELIVERY_TIMEOUT: Bounds<Duration> = Bounds { min: Duration::from_secs(30), max: Duration::from_secs(480) };
 
 /// The bounds of the pause between attempts to reach the control plane.
 pub const BACKOFF: Bounds<Duration> = Bounds { min: Duration::from_millis(50), max: Duration::from_secs(1) };
@@ -134,19 +134,19 @@ pub const WAITING_KEYS: usize = 16 * 1024;
 
 /// Visits, and passwords and reports, that may wait for the control plane. Further ones get 503.
 pub const WAITING_VISITS: usize = 16 * 1024;
-pub const WAITING_SLOW_PETITIONS: usize = 256;
+pub const WAITING_FORMS: usize = 256;
 
 /// Passwords and reports in one request. Checking a password takes tens of milliseconds.
-pub const SLOW_PETITIONS: usize = 16;
+pub const FORMS_PER_REQUEST: usize = 16;
 
 /// Visits whose outcome never reached their visitors, and that are kept for when those try again.
 pub const UNANSWERED_VISITS: usize = 16 * 1024;
 
 /// How long a petition may wait in its lane, and again for its answer.
-pub const PETITION_PATIENCE: Duration = Duration::from_secs(4);
+pub const VISIT_CHECK_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// How often one request goes to the control plane: for look-ups, which snapshot swaps may outdate, and for a petition.
-pub const MISS_ROUNDS: u8 = 4;
+pub const CONTROL_ROUND_TRIPS: u8 = 4;
 
 /// Unknown keys are remembered for between one and two times this long.
 pub const NEGATIVE_TTL: Duration = Duration::from_secs(5);
@@ -175,7 +175,7 @@ pub const GEOIP_BYTES: u64 = 512 << 20;
 pub const SHIPPER_PAUSE: Bounds<Duration> = Bounds { min: Duration::from_millis(5), max: Duration::from_millis(20) };
 
 /// The shipper wants to find no more than this in a ring. The rest is for when it is held up.
-pub const SHIPPER_LAP_BYTES: usize = CLICK_RING_BYTES / 8;
+pub const SHIPPER_TARGET_BYTES: usize = CLICK_RING_BYTES / 8;
 
 /// A batch goes to the spool at this age or at about this size, so a killed edge loses little more than this.
 pub const BATCH_AGE: Duration = Duration::from_millis(100);
@@ -189,4 +189,4 @@ pub const SPOOL_FILE_AGE: Duration = Duration::from_secs(10);
 pub const DELIVERY_BYTES: usize = 256 << 10;
 
 /// How often an edge that uses another region's control plane looks for one of its own.
-pub const HOME_CHECK: Duration = Duration::from_secs(5);
+pub const REGION_CHECK_INTERVAL: Duration = Duration::from_secs(5);

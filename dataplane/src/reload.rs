@@ -7,24 +7,24 @@ use std::path::PathBuf;
 type Stamp = Option<(u64, u64, i64, i64)>;
 
 /// Files that belong together, such as a certificate and its key.
-pub struct Watched {
+pub struct WatchedFiles {
     paths: Vec<PathBuf>,
     /// Their state when they were last read, so that a bad one is reported once.
     read: Vec<Stamp>,
-    glimpsed: Vec<Stamp>,
+    last_seen: Vec<Stamp>,
 }
 
-impl Watched {
+impl WatchedFiles {
     /// Call this before reading the files, so that no change falls between the two.
     pub fn new(paths: Vec<PathBuf>) -> Self {
         let read = stamps(&paths);
-        Self { glimpsed: read.clone(), read, paths }
+        Self { last_seen: read.clone(), read, paths }
     }
 
     /// True once for each change. A file that is being copied over in place is left until it has stopped changing.
     pub fn has_changed(&mut self) -> bool {
         let current = stamps(&self.paths);
-        let has_settled = std::mem::replace(&mut self.glimpsed, current.clone()) == current;
+        let has_settled = std::mem::replace(&mut self.last_seen, current.clone()) == current;
         has_settled && std::mem::replace(&mut self.read, current) != self.read
     }
 }

@@ -13,15 +13,15 @@ use parking_lot::{Condvar, Mutex};
 
 use crate::clock::Uptime;
 use crate::decide::LinkVerdict;
-use crate::doorbell::Doorbell;
-use crate::limits::{PETITION_PATIENCE, SLOW_PETITIONS, WAITING_SLOW_PETITIONS, WAITING_VISITS};
+use crate::limits::{FORMS_PER_REQUEST, VISIT_CHECK_TIMEOUT, WAITING_FORMS, WAITING_VISITS};
 use crate::links::{Links, VisitorOfLink};
+use crate::notifier::Notifier;
 use crate::uplink::Uplink;
 use crate::worker::Signal;
 
 /// A petition on its way.
-pub struct Ticket {
-    petition: VisitCheck,
+pub struct PendingCheck {
+    check: VisitCheck,
     address: IpAddr,
     /// Of a visit, which is not spent on a chat's preview.
     user_agent: Vec<u8>,
@@ -29,31 +29,27 @@ pub struct Ticket {
     verdict: OnceLock<Verdict>,
 }
 
-impl Ticket {
-    /// `petition.id` is the token of the password form that was sent, or zero.
-    pub fn new(petition: VisitCheck, address: IpAddr, user_agent: &[u8]) -> Self {
-        Self { petition, address, user_agent: user_agent.to_vec(), opened: Uptime::read(), verdict: OnceLock::new() }
+impl PendingCheck {
+    /// `check.id` is the token of the password form that was sent, or zero.
+    pub fn new(check: VisitCheck, address: IpAddr, user_agent: &[u8]) -> Self {
+        Self { check, address, user_agent: user_agent.to_vec(), opened: Uptime::read(), verdict: OnceLock::new() }
     }
 
     /// Returns `None` while the check waits for its answer.
     pub fn verdict(&self) -> Option<LinkVerdict<'_>> {
-        Some(LinkVerdict { key: &self.petition.key, verdict: self.verdict.get()? })
+        Some(LinkVerdict { key: &self.check.key, verdict: self.verdict.get()? })
     }
 
-    pub fn settle(&self, verdict: impl Into<Verdict>) {
+    pub fn set_verdict(&self, verdict: impl Into<Verdict>) {
         let _ = self.verdict.set(verdict.into());
     }
 
     fn visitor(&self) -> VisitorOfLink {
-        VisitorOfLink::new(&self.petition.key, self.address, &self.user_agent)
+        VisitorOfLink::new(&self.check.key, self.address, &self.user_agent)
     }
 
     fn kind(&self) -> CheckKind {
-        if self.petition.password.is_some() || self.petition.report.is_some() {
-            CheckKind::Form
-        } else {
-            CheckKind::Visit
-        }
+        if self.check.password.is_some() || self.check.report.is_some() { CheckKind::Form } else { CheckKind::Visit }
     }
 }
 
@@ -70,14 +66,14 @@ impl CheckKind {
     fn most_waiting(self) -> usize {
         match self {
             Self::Visit => WAITING_VISITS,
-            Self::Form => WAITING_SLOW_PETITIONS,
+            Self::Form => WAITING_FORMS,
         }
     }
 
     fn most_per_request(self) -> usize {
         match self {
             Self::Visit => MAX_VISIT_CHECKS,
-            Self::Form => SLOW_PETITIONS,
+            Self::Form => FORMS_PER_REQUEST,
         }
     }
 }
@@ -88,26 +84,26 @@ pub struct VisitCheckQueues([Queue; 2]);
 
 #[derive(Default)]
 struct Queue {
-    waiting: Mutex<VecDeque<Arc<Ticket>>>,
+    waiting: Mutex<VecDeque<Arc<PendingCheck>>>,
     joined: Condvar,
 }
 
 impl VisitCheckQueues {
     /// Queues a check, or fails it at once if its queue is full. A serving core calls this, so the lock is never held
     /// across I/O.
-    pub fn join(&self, ticket: &Arc<Ticket>) {
-        let queue = &self.0[ticket.kind() as usize];
+    pub fn join(&self, pending: &Arc<PendingCheck>) {
+        let queue = &self.0[pending.kind() as usize];
         let mut waiting = queue.waiting.lock();
-        if waiting.len() < ticket.kind().most_waiting() {
-            waiting.push_back(ticket.clone());
+        if waiting.len() < pending.kind().most_waiting() {
+            waiting.push_back(pending.clone());
             queue.joined.notify_one();
         } else {
-            ticket.settle(Ruling::Unavailable);
+            pending.set_verdict(Ruling::Unavailable);
         }
     }
 
     /// Takes the checks for one request. The result is empty if none has come within `timeout`.
-    fn take(&self, kind: CheckKind, timeout: Duration) -> Vec<Arc<Ticket>> {
+    fn take(&self, kind: CheckKind, timeout: Duration) -> Vec<Arc<PendingCheck>> {
         let queue = &self.0[kind as usize];
         let mut waiting = queue.waiting.lock();
         queue.joined.wait_while_for(&mut waiting, |waiting| waiting.is_empty(), timeout);
@@ -117,66 +113,66 @@ impl VisitCheckQueues {
 }
 
 /// The thread that empties one lane.
-pub struct Courier {
+pub struct VisitCheckSender {
     pub queues: Arc<VisitCheckQueues>,
     pub kind: CheckKind,
     pub uplink: Arc<Uplink>,
     pub key: VisitorKey,
     pub links: Arc<Links>,
-    pub doorbells: Vec<Arc<Doorbell>>,
+    pub notifiers: Vec<Arc<Notifier>>,
 }
 
-impl Courier {
+impl VisitCheckSender {
     /// `seed` is random, so that no two edges give their petitions the same ids.
     pub fn run(self, seed: u64, stop: &Signal) {
         let mut ids = Rng::with_seed(seed);
         while !stop.is_raised() {
-            let tickets = self.queues.take(self.kind, Duration::from_secs(1));
-            if tickets.is_empty() {
+            let batch = self.queues.take(self.kind, Duration::from_secs(1));
+            if batch.is_empty() {
                 self.links.unanswered.forget_old(Uptime::read());
             } else {
-                self.carry(tickets, &mut ids);
-                self.doorbells.iter().for_each(|doorbell| doorbell.ring());
+                self.send(batch, &mut ids);
+                self.notifiers.iter().for_each(|notifier| notifier.notify());
             }
         }
     }
 
-    fn carry(&self, mut tickets: Vec<Arc<Ticket>>, ids: &mut Rng) {
-        for ticket in &tickets {
-            if self.kind == CheckKind::Visit && Agent::classify(&ticket.user_agent).is_preview {
-                ticket.settle(Ruling::Withheld);
-            } else if Uptime::read().since(ticket.opened) > PETITION_PATIENCE || Arc::strong_count(ticket) == 1 {
-                ticket.settle(Ruling::Unavailable);
+    fn send(&self, mut batch: Vec<Arc<PendingCheck>>, ids: &mut Rng) {
+        for pending in &batch {
+            if self.kind == CheckKind::Visit && Agent::classify(&pending.user_agent).is_preview {
+                pending.set_verdict(Ruling::Withheld);
+            } else if Uptime::read().since(pending.opened) > VISIT_CHECK_TIMEOUT || Arc::strong_count(pending) == 1 {
+                pending.set_verdict(Ruling::Unavailable);
             }
         }
-        tickets.retain(|ticket| ticket.verdict().is_none());
-        if tickets.is_empty() {
+        batch.retain(|pending| pending.verdict().is_none());
+        if batch.is_empty() {
             return;
         }
-        let checks = VisitChecks { petitions: tickets.iter().map(|ticket| self.petition_for(ticket, ids)).collect() };
-        let answered = self.uplink.petition(&checks).inspect_err(|error| {
-            tracing::debug!("{} visitors get 503, as their visit checks failed: {error}", tickets.len());
+        let checks = VisitChecks { petitions: batch.iter().map(|pending| self.identify(pending, ids)).collect() };
+        let answered = self.uplink.check_visits(&checks).inspect_err(|error| {
+            tracing::debug!("{} visitors get 503, as their visit checks failed: {error}", batch.len());
         });
         let mut verdicts = answered.unwrap_or_default().verdicts.into_iter();
-        for (ticket, petition) in tickets.iter().zip(&checks.petitions) {
-            let (verdict, has_left) = (verdicts.next().unwrap_or_default(), Arc::strong_count(ticket) == 1);
+        for (pending, check) in batch.iter().zip(&checks.petitions) {
+            let (verdict, has_left) = (verdicts.next().unwrap_or_default(), Arc::strong_count(pending) == 1);
             if self.kind == CheckKind::Visit
                 && (verdict.ruling() == Ruling::Unavailable || verdict.ruling() == Ruling::Granted && has_left)
             {
-                self.links.unanswered.keep(ticket.visitor(), petition.id, Uptime::read());
+                self.links.unanswered.keep(pending.visitor(), check.id, Uptime::read());
             }
-            ticket.settle(verdict);
+            pending.set_verdict(verdict);
         }
     }
 
-    fn petition_for(&self, ticket: &Ticket, ids: &mut Rng) -> VisitCheck {
-        let client = self.key.client(ticket.address);
-        let id = match ticket.petition.id {
+    fn identify(&self, pending: &PendingCheck, ids: &mut Rng) -> VisitCheck {
+        let client = self.key.client(pending.address);
+        let id = match pending.check.id {
             0 if self.kind == CheckKind::Form => ids.u64(1..),
-            0 => self.links.unanswered.take(ticket.visitor()).unwrap_or_else(|| ids.u64(1..)),
+            0 => self.links.unanswered.take(pending.visitor()).unwrap_or_else(|| ids.u64(1..)),
             // A form that is passed on to someone at another address is another visit.
             token => (token ^ client).max(1),
         };
-        VisitCheck { client, id, ..ticket.petition.clone() }
+        VisitCheck { client, id, ..pending.check.clone() }
     }
 }

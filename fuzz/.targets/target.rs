@@ -4,6 +4,6 @@
 
 const NAME: &str = env!("CARGO_BIN_NAME");
 
-libfuzzer_sys::fuzz_target!(init: carom_fuzz::sow(NAME), |data: &[u8]| {
+libfuzzer_sys::fuzz_target!(init: carom_fuzz::write_seeds(NAME), |data: &[u8]| {
     (carom_fuzz::named(NAME).check)(data);
 });

@@ -31,7 +31,7 @@ pub fn named(name: &str) -> &'static Target {
 }
 
 /// Writes a target's seeds into the corpus that libFuzzer is about to read, which is its first folder.
-pub fn sow(name: &str) {
+pub fn write_seeds(name: &str) {
     let corpus = std::env::args_os().skip(1).map(std::path::PathBuf::from).find(|path| path.is_dir());
     for (number, seed) in (named(name).seeds)().into_iter().enumerate() {
         corpus.iter().for_each(|corpus| std::fs::write(corpus.join(format!("seed-{number}")), &seed).expect("room"));

@@ -69,7 +69,7 @@ impl<'a> Contender<'a> {
 
 /// One core's share of one round.
 #[derive(Clone, Copy)]
-pub struct Turn {
+pub struct Trial {
     /// Differs between rounds and cores, and is the same for every server.
     pub seed: u32,
     pub duration: Duration,
@@ -83,7 +83,7 @@ pub struct Contest<'a> {
 
 impl Contest<'_> {
     /// Runs it, and prints what each server costs.
-    pub fn compare(&self, title: &str, load: impl Fn(&Contender<'_>, Turn) -> Result<Outcome> + Sync) -> Result<()> {
+    pub fn compare(&self, title: &str, load: impl Fn(&Contender<'_>, Trial) -> Result<Outcome> + Sync) -> Result<()> {
         self.run(title, load).map(|standings| standings.iter().for_each(Standings::print_costs))
     }
 
@@ -91,7 +91,7 @@ impl Contest<'_> {
     pub fn run(
         &self,
         title: &str,
-        load: impl Fn(&Contender<'_>, Turn) -> Result<Outcome> + Sync,
+        load: impl Fn(&Contender<'_>, Trial) -> Result<Outcome> + Sync,
     ) -> Result<Option<Standings>> {
         if !self.options.wants(title) {
             return Ok(None);
@@ -122,13 +122,13 @@ impl Contest<'_> {
         index: usize,
         round: u32,
         duration: Duration,
-        load: impl Fn(&Contender<'_>, Turn) -> Result<Outcome> + Sync,
+        load: impl Fn(&Contender<'_>, Trial) -> Result<Outcome> + Sync,
     ) -> Result<Sample> {
         let ((contender, server), cores) = (self.entrants[index], self.options.cores);
         let clicks_before = contender.counted_by.map_or(Ok(0), |(control, _)| control.clicks_counted())?;
         let cpu_before = server.cpu_seconds();
-        let turn = |core| Turn { seed: round * u32::from(cores) + core, duration };
-        let outcome = Outcome::sum(Processors::of_load(cores).on_each(|core| load(contender, turn(core)))?)?;
+        let trial = |core| Trial { seed: round * u32::from(cores) + core, duration };
+        let outcome = Outcome::sum(Processors::of_load(cores).on_each(|core| load(contender, trial(core)))?)?;
         if let Some((control, port)) = contender.counted_by {
             ensure!(control.http.metric(port, "carom_clicks_dropped_total")? == 0, "Carom dropped clicks");
             control.await_clicks(clicks_before + outcome.replies)?;

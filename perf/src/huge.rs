@@ -70,16 +70,16 @@ pub fn run(options: &Options) -> Result<()> {
 
     Contest { options, entrants: contenders.iter().zip(&servers).collect() }.compare(
         "Uniform keys, keep-alive",
-        |contender, turn| {
+        |contender, trial| {
             let side = sides.iter().find(|side| side.name == contender.name).context("no such side")?;
             let shape = Shape {
                 ports: vec![contender.port],
                 connections: CONNECTIONS,
                 depth: 1,
-                duration: turn.duration,
+                duration: trial.duration,
                 ..Shape::default()
             };
-            load::run(&shape, Visits::new(side.links.clone(), turn.seed, None), &load::NEVER)
+            load::run(&shape, Visits::new(side.links.clone(), trial.seed, None), &load::NEVER)
         },
     )
 }

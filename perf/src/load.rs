@@ -14,7 +14,7 @@ use crate::pacer::{Pace, Pacer};
 use crate::transport::Transport;
 
 /// A server that has not answered this long after the end of a run has failed.
-const PATIENCE: Duration = Duration::from_secs(20);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// How the error for a wrong reply begins.
 pub const WRONG: &str = "a wrong reply";
@@ -118,7 +118,9 @@ pub fn run(shape: &Shape, script: impl Script + 'static, stop: &'static AtomicBo
         });
         let start = |(index, (port, stream))| monoio::spawn(run.clone().drive(index, port, stream));
         for task in streams.into_iter().enumerate().map(start).collect::<Vec<_>>() {
-            monoio::time::timeout(shape.duration + PATIENCE, task).await.context("the server stopped answering")??;
+            monoio::time::timeout(shape.duration + REPLY_TIMEOUT, task)
+                .await
+                .context("the server stopped answering")??;
         }
         Ok(Outcome { seconds: run.began.elapsed().as_secs_f64(), ..run.outcome.take() })
     })
@@ -140,9 +142,9 @@ impl<S: Script> Run<S> {
         let (mut open, mut session) = (Some(stream), S::Session::default());
         let Shape { connections, depth, duration, .. } = self.shape;
         let (mut output, mut input, mut asked) = (Vec::new(), Vec::with_capacity(32 * 1024), Vec::new());
-        for turn in 0.. {
+        for tick in 0.. {
             let due = match &self.pacer {
-                Some(pacer) => pacer.wait(turn * connections + index).await,
+                Some(pacer) => pacer.wait(tick * connections + index).await,
                 None => Instant::now(),
             };
             if due - self.began >= duration || self.stop.load(Ordering::Relaxed) {

@@ -33,8 +33,8 @@ impl Pacer {
     }
 
     /// Gives the time at which the turn was due, which may be long past.
-    pub async fn wait(&self, turn: usize) -> Instant {
-        let due = self.due(turn);
+    pub async fn wait(&self, tick: usize) -> Instant {
+        let due = self.due(tick);
         if let Pace::Roughly(_) = self.pace {
             monoio::time::sleep_until(due.into()).await;
         }
@@ -43,27 +43,27 @@ impl Pacer {
                 return Poll::Ready(due);
             }
             let mut waiting = self.waiting.borrow_mut();
-            let connection = turn % waiting.len();
+            let connection = tick % waiting.len();
             waiting[connection] = Some(context.waker().clone());
             Poll::Pending
         })
         .await
     }
 
-    fn due(&self, turn: usize) -> Instant {
+    fn due(&self, tick: usize) -> Instant {
         let (Pace::Roughly(rate) | Pace::Exactly(rate)) = self.pace;
-        self.began + Duration::from_secs_f64(turn as f64 / rate)
+        self.began + Duration::from_secs_f64(tick as f64 / rate)
     }
 
     /// A wait that ends at once makes the runtime collect the replies, and keeps it from sleeping.
     async fn spin(self: Rc<Self>, (socket, _other_end): (monoio::net::UnixStream, monoio::net::UnixStream)) {
-        let mut turn = 0;
+        let mut tick = 0;
         while socket.writable(false).await.is_ok() {
             let (now, mut waiting) = (Instant::now(), self.waiting.borrow_mut());
-            while self.due(turn) <= now {
-                let connection = turn % waiting.len();
+            while self.due(tick) <= now {
+                let connection = tick % waiting.len();
                 waiting[connection].take().into_iter().for_each(Waker::wake);
-                turn += 1;
+                tick += 1;
             }
         }
     }

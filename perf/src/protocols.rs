@@ -7,7 +7,7 @@ use anyhow::Result;
 use rustls::pki_types::CertificateDer;
 
 use crate::carom::Control;
-use crate::contest::{Contender, Contest, OTHER, Turn};
+use crate::contest::{Contender, Contest, OTHER, Trial};
 use crate::links::Links;
 use crate::load::{self, Shape, Visits};
 use crate::process::{Server, words};
@@ -32,8 +32,8 @@ impl<'a> Servers<'a> {
         Contest { options: self.options, entrants: names.iter().filter_map(named).collect() }
     }
 
-    pub fn visits(&self, contender: &Contender<'_>, turn: Turn) -> Visits {
-        Visits::new(self.links.clone(), turn.seed, contender.constant)
+    pub fn visits(&self, contender: &Contender<'_>, trial: Trial) -> Visits {
+        Visits::new(self.links.clone(), trial.seed, contender.constant)
     }
 }
 
@@ -42,31 +42,31 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 fn compare(servers: &Servers<'_>) -> Result<()> {
-    let shape = |contender: &Contender<'_>, turn: Turn, connections, depth| Shape {
+    let shape = |contender: &Contender<'_>, trial: Trial, connections, depth| Shape {
         ports: vec![contender.port + TLS_ABOVE],
         connections,
         depth,
-        duration: turn.duration,
+        duration: trial.duration,
         ..Shape::default()
     };
 
     let (for_http1, for_http2) = (tls_config(&servers.root, "http/1.1")?, tls_config(&servers.root, "h2")?);
     servers.among(&["Carom", "nginx", OTHER, "h2o"]).compare(
         "HTTP/2, 64 connections of 16 streams",
-        |contender, turn| {
-            let shape = Shape { tls: Some(for_http2.clone()), ..shape(contender, turn, 64, 16) };
-            load::run(&shape, http2::Streams::new(servers.visits(contender, turn)), &load::NEVER)
+        |contender, trial| {
+            let shape = Shape { tls: Some(for_http2.clone()), ..shape(contender, trial, 64, 16) };
+            load::run(&shape, http2::Streams::new(servers.visits(contender, trial)), &load::NEVER)
         },
     )?;
-    servers.among(&["Carom", "nginx", OTHER]).compare("HTTP/1.1 over TLS, keep-alive", |contender, turn| {
-        let shape = Shape { tls: Some(for_http1.clone()), ..shape(contender, turn, 256, 1) };
-        load::run(&shape, servers.visits(contender, turn), &load::NEVER)
+    servers.among(&["Carom", "nginx", OTHER]).compare("HTTP/1.1 over TLS, keep-alive", |contender, trial| {
+        let shape = Shape { tls: Some(for_http1.clone()), ..shape(contender, trial, 256, 1) };
+        load::run(&shape, servers.visits(contender, trial), &load::NEVER)
     })?;
     #[cfg(feature = "http3")]
     servers
         .among(&["Carom", "nginx 1.26", OTHER, "Caddy"])
-        .compare("HTTP/3, 64 connections of 16 streams", |contender, turn| {
-            crate::http3::run(&shape(contender, turn, 64, 16), servers.visits(contender, turn))
+        .compare("HTTP/3, 64 connections of 16 streams", |contender, trial| {
+            crate::http3::run(&shape(contender, trial, 64, 16), servers.visits(contender, trial))
         })?;
     Ok(())
 }

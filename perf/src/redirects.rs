@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use crate::carom::Control;
-use crate::contest::{Contender, Contest, Turn};
+use crate::contest::{Contender, Contest, Trial};
 use crate::links::Links;
 use crate::load::{self, Script, Shape, Visits};
 use crate::pacer::Pace;
@@ -98,7 +98,7 @@ pub fn run(options: &Options) -> Result<()> {
 
 fn compete(contest: &Contest<'_>, links: &Arc<Links>) -> Result<()> {
     let visit = |shape: Shape| {
-        move |contender: &Contender<'_>, Turn { seed, duration }| {
+        move |contender: &Contender<'_>, Trial { seed, duration }| {
             let shape = Shape { ports: vec![contender.port], connections: CONNECTIONS, duration, ..shape.clone() };
             load::run(&shape, Visits::new(links.clone(), seed, contender.constant), &load::NEVER)
         }

@@ -24,7 +24,7 @@ use crate::{Options, http2};
 const LINKS: usize = 100_000;
 
 /// Each kind of traffic makes new connections this often.
-const SPELL: Duration = Duration::from_secs(5);
+const RECONNECT_INTERVAL: Duration = Duration::from_secs(5);
 
 /// How far the second half's greatest figure may be above the first's: a tenth, and this much.
 const SLACK: [f64; 2] = [4.0, 40.0];
@@ -41,7 +41,7 @@ pub fn run(options: &Options) -> Result<()> {
             match kind(port, Visits::new(links.clone(), seed, None)) {
                 Ok(outcome) => _ = replies.fetch_add(outcome.replies, Relaxed),
                 Err(error) if port != ports[0] && !error.to_string().starts_with(WRONG) => {
-                    std::thread::sleep(SPELL / 50)
+                    std::thread::sleep(RECONNECT_INTERVAL / 50)
                 }
                 Err(error) => {
                     is_over.store(true, Relaxed);
@@ -56,7 +56,7 @@ pub fn run(options: &Options) -> Result<()> {
         let threads: Vec<_> = pairs.map(|(kind, port)| scope.spawn(move || keep_visiting(kind, port))).collect();
         let minutes = (0..options.soak_minutes).take_while(|_| !is_over.load(Relaxed));
         let samples: Result<Vec<_>> =
-            minutes.map(|minute| fleet.live_a_minute(minute < options.soak_minutes / 3)).collect();
+            minutes.map(|minute| fleet.run_one_minute(minute < options.soak_minutes / 3)).collect();
         is_over.store(true, Relaxed);
         threads.into_iter().try_for_each(|thread| thread.join().map_err(|_| anyhow!("the load panicked"))?)?;
         samples
@@ -90,7 +90,7 @@ fn traffic(directory: &Path) -> Result<Vec<Traffic<'_>>> {
     let shape = |connections, depth, per_second| Shape {
         connections,
         depth,
-        duration: SPELL,
+        duration: RECONNECT_INTERVAL,
         pace: Some(Pace::Roughly(per_second)),
         ..Shape::default()
     };
@@ -111,9 +111,9 @@ fn traffic(directory: &Path) -> Result<Vec<Traffic<'_>>> {
         Box::new(move |port, visits| load::run(&at(port, &streams), http2::Streams::new(visits), &NEVER)),
         #[cfg(feature = "http3")]
         Box::new(move |port, visits| {
-            std::thread::sleep(SPELL);
+            std::thread::sleep(RECONNECT_INTERVAL);
             crate::http3::run(
-                &Shape { ports: vec![port + TLS_ABOVE], duration: SPELL / 50, ..shape(4, 16, 0.0) },
+                &Shape { ports: vec![port + TLS_ABOVE], duration: RECONNECT_INTERVAL / 50, ..shape(4, 16, 0.0) },
                 visits,
             )
         }),
@@ -156,17 +156,17 @@ impl<'a> Fleet<'a> {
         let (index, http) = (self.edges.len(), crate::carom::Http::default());
         self.edges
             .push(Server::start(&self.commands[index], &self.options.directory.join(format!("soak-{index}.log")))?);
-        wait_for("an edge", SPELL / 100, || {
+        wait_for("an edge", RECONNECT_INTERVAL / 100, || {
             Ok(http.send("GET", self.ports[index] + 1, "/readyz", String::new())?.status() == 200)
         })
     }
 
     /// Gives the megabytes and descriptors of the edge that lives, and of the control plane.
-    fn live_a_minute(&mut self, kills_control: bool) -> Result<[f64; 4]> {
+    fn run_one_minute(&mut self, kills_control: bool) -> Result<[f64; 4]> {
         for _ in 0..3 {
             let began = Instant::now();
             while began.elapsed() < Duration::from_secs(19) {
-                let code = self.live_a_link()?;
+                let code = self.create_edit_and_revoke()?;
                 self.revoked.push(code);
                 std::thread::sleep(Duration::from_millis(100));
             }
@@ -182,7 +182,7 @@ impl<'a> Fleet<'a> {
         eprintln!("Memory and descriptors: {sample:.0?}");
 
         // Only the journal has this one, and the edge may come back with no control plane to ask.
-        let last = self.live_a_link()?;
+        let last = self.create_edit_and_revoke()?;
         self.edges.pop();
         self.control.take_if(|_| kills_control);
         self.start_next_edge()?;
@@ -190,7 +190,7 @@ impl<'a> Fleet<'a> {
         if kills_control {
             self.control = Some(Control::start(self.options, &self.scratch.join("control"), "")?);
         }
-        wait_for("both edges", SPELL / 50, || {
+        wait_for("both edges", RECONNECT_INTERVAL / 50, || {
             self.ports.iter().try_fold(true, |all, port| {
                 Ok(all && self.control().http.metric(port + 1, "carom_feed_connected")? == 1)
             })
@@ -199,7 +199,7 @@ impl<'a> Fleet<'a> {
     }
 
     /// Makes a link, edits it and revokes it, and asks both edges after each.
-    fn live_a_link(&self) -> Result<String> {
+    fn create_edit_and_revoke(&self) -> Result<String> {
         let url = |version: u8| format!("https://example.com/{}/{version}", self.revoked.len());
         let link = self.control().call("POST", "/v1/links", &json!({ "url": url(1), "reuse": false }))?.into_body();
         let code = link["code"].as_str().context("no code")?;
@@ -229,7 +229,7 @@ impl<'a> Fleet<'a> {
     fn await_clicks(&self) -> Result<u64> {
         let served = self.control().http.metric(self.ports[0] + 1, "carom_clicks_served_total")?;
         let name = self.ports[0].to_string();
-        wait_for("the clicks", SPELL / 5, || {
+        wait_for("the clicks", RECONNECT_INTERVAL / 5, || {
             let delivery = self.control().call("GET", "/v1/stats/delivery", &Value::Null)?.into_body();
             let mut runs = delivery["boots"].as_array().into_iter().flatten();
             Ok(runs.any(|run| run["edge"] == name && run["counted"] == served))

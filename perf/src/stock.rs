@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 
 use crate::Options;
-use crate::contest::{Contender, OTHER, Turn};
+use crate::contest::{Contender, OTHER, Trial};
 use crate::load::Outcome;
 use crate::protocols::{Servers, TLS_ABOVE, with_servers};
 
@@ -29,18 +29,18 @@ pub fn run(options: &Options) -> Result<()> {
     with_servers(options, |servers| {
         LOADS.iter().try_for_each(|load| {
             let contest = servers.among(&["Carom", "nginx", OTHER]);
-            contest.compare(load.title, |contender, turn| load.repeat(contender, turn, servers))
+            contest.compare(load.title, |contender, trial| load.repeat(contender, trial, servers))
         })
     })
 }
 
 impl Load {
     /// Each run of h2load asks for one link, and checks only the status.
-    fn repeat(&self, contender: &Contender<'_>, turn: Turn, servers: &Servers<'_>) -> Result<Outcome> {
+    fn repeat(&self, contender: &Contender<'_>, trial: Trial, servers: &Servers<'_>) -> Result<Outcome> {
         let (scheme, port) =
             if self.is_secure { ("https", contender.port + TLS_ABOVE) } else { ("http", contender.port) };
-        let (mut visits, mut outcome, began) = (servers.visits(contender, turn), Outcome::default(), Instant::now());
-        while outcome.replies == 0 || began.elapsed() < turn.duration {
+        let (mut visits, mut outcome, began) = (servers.visits(contender, trial), Outcome::default(), Instant::now());
+        while outcome.replies == 0 || began.elapsed() < trial.duration {
             let (requests, url) = (self.requests, format!("{scheme}://127.0.0.1:{port}/{}", visits.draw().1));
             let output =
                 Command::new("h2load").args(format!("-n {requests} {} {url}", self.flags).split(' ')).output()?;

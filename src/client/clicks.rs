@@ -31,7 +31,7 @@ pub enum Clicks {
 }
 
 #[derive(Default)]
-struct Tally {
+struct Totals {
     counted: u64,
     repeated: u64,
     skipped: u64,
@@ -41,11 +41,11 @@ struct Tally {
 impl Clicks {
     pub fn run(self, data_dir: &DataDir) -> Result<()> {
         let Self::Ingest { files, connection } = self;
-        let (api, mut tally) = (connection.open(data_dir)?, Tally::default());
+        let (api, mut totals) = (connection.open(data_dir)?, Totals::default());
         for file in &files {
-            tally.ingest(&api, file).with_context(|| format!("{} (it is safe to run this again)", file.display()))?;
+            totals.ingest(&api, file).with_context(|| format!("{} (it is safe to run this again)", file.display()))?;
         }
-        let Tally { counted, repeated, skipped, refused } = tally;
+        let Totals { counted, repeated, skipped, refused } = totals;
         eprintln!("Counted {}. {repeated} more had been counted before.", count(counted, "click"));
         if skipped > 0 {
             eprintln!("Passed over {} that the CDN's cache did not answer with a redirect.", count(skipped, "request"));
@@ -58,7 +58,7 @@ impl Clicks {
     }
 }
 
-impl Tally {
+impl Totals {
     fn ingest(&mut self, api: &Api, path: &Path) -> Result<()> {
         let input: Box<dyn Read> =
             if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };

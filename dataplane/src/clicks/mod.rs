@@ -12,7 +12,7 @@ pub use batcher::Batcher;
 pub use log::ClickLog;
 pub use ring::{HeldClicks, RingReader, RingWriter, ring};
 pub use sender::Sender;
-pub use shipper::{Outlet, Shipper};
+pub use shipper::{BatchOutput, Shipper};
 #[cfg(feature = "fuzz")]
 pub use spool::FORMAT as SPOOL_FORMAT;
 pub use spool::SpoolWriter;

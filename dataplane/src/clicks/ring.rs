@@ -66,19 +66,19 @@ impl RingWriter {
     #[inline]
     pub fn push(&mut self, key: Key<'_>, destination: u16, request: &Request<'_>, time_ms: i64, metrics: &CoreMetrics) {
         self.write(key.as_bytes(), request, time_ms, request.prefetch.into(), destination);
-        self.hand_in(metrics);
+        self.push_record(metrics);
     }
 
     pub fn release(&mut self, held: HeldClicks, metrics: &CoreMetrics) {
         for record in held.0 {
             self.record.clone_from(&record);
-            self.hand_in(metrics);
+            self.push_record(metrics);
         }
     }
 
     /// Puts the record that was last written into the ring. A click that finds no room there is counted as dropped.
     #[inline]
-    fn hand_in(&mut self, metrics: &CoreMetrics) {
+    fn push_record(&mut self, metrics: &CoreMetrics) {
         if let Some(held) = &mut self.held {
             return held.0.push(self.record.clone());
         }
@@ -96,7 +96,7 @@ impl RingWriter {
         if self.producer.vacant_len() > CLICK_RING_BYTES / 2 {
             let path = &request.path[..request.path.len().min(UNKNOWN_PATH_BYTES)];
             self.write(path, &Request { user_agent: &[], referrer: &[], ..*request }, time_ms, UNKNOWN, 0);
-            self.hand_in(metrics);
+            self.push_record(metrics);
         }
     }
 

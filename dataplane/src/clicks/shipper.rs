@@ -8,13 +8,13 @@ use carom_wire::Message;
 
 use super::{Batcher, ClickLog, RingReader, SpoolWriter};
 use crate::clock::Uptime;
-use crate::limits::{BATCH_AGE, BATCH_BYTES, CLICK_RING_BYTES, SHIPPER_LAP_BYTES, SHIPPER_PAUSE};
+use crate::limits::{BATCH_AGE, BATCH_BYTES, CLICK_RING_BYTES, SHIPPER_PAUSE, SHIPPER_TARGET_BYTES};
 use crate::links::Links;
 use crate::metrics::Metrics;
 use crate::worker::Signal;
 
 /// Where batches go.
-pub enum Outlet {
+pub enum BatchOutput {
     /// The signal is raised after each batch.
     Spool(SpoolWriter, Arc<Signal>),
     Log(ClickLog),
@@ -23,7 +23,7 @@ pub enum Outlet {
 pub struct Shipper {
     pub rings: Vec<RingReader>,
     pub batcher: Batcher,
-    pub outlet: Outlet,
+    pub output: BatchOutput,
     pub links: Arc<Links>,
     pub metrics: Arc<Metrics>,
 }
@@ -32,7 +32,7 @@ impl Shipper {
     /// Runs until `stop`, which is raised once the cores have ended, and then ships all that is left.
     pub fn run(mut self, stop: &Signal) {
         let (mut opened, mut pause) = (Uptime::read(), SHIPPER_PAUSE.max);
-        if let Outlet::Spool(spool, spooled) = &self.outlet {
+        if let BatchOutput::Spool(spool, spooled) = &self.output {
             spool.tally().note(self.batcher.announcement(), false);
             spooled.raise();
         }
@@ -45,7 +45,7 @@ impl Shipper {
             pause = next_pause(pause, self.empty_rings(now));
             if stopping {
                 self.ship(now, true);
-                if let Outlet::Spool(spool, _) = self.outlet {
+                if let BatchOutput::Spool(spool, _) = self.output {
                     spool.finish();
                 }
                 return;
@@ -89,10 +89,10 @@ impl Shipper {
         batch.served = self.batcher.sealed_clicks() + (batch.dropped - self.metrics.clicks_unspooled.get());
         // The tally is all there is to say of a run without clicks.
         let is_blank = batch.id.number == 1 && batch.is_empty() && batch.unknown.is_empty();
-        let (written, place) = match &mut self.outlet {
+        let (written, place) = match &mut self.output {
             _ if is_blank => (Ok(()), ""),
-            Outlet::Spool(spool, _) => (spool.append(batch.id.number, &batch.encode_to_vec(), now), "spool"),
-            Outlet::Log(log) => (log.append(&batch), "click log"),
+            BatchOutput::Spool(spool, _) => (spool.append(batch.id.number, &batch.encode_to_vec(), now), "spool"),
+            BatchOutput::Log(log) => (log.append(&batch), "click log"),
         };
         let is_spooled = written.is_ok() && !is_blank;
         if let Err(error) = written {
@@ -102,7 +102,7 @@ impl Shipper {
                 tracing::warn!("clicks are being dropped, as the {place} cannot be written: {error}");
             }
         }
-        if let Outlet::Spool(spool, spooled) = &self.outlet {
+        if let BatchOutput::Spool(spool, spooled) = &self.output {
             spool.tally().note(batch.tally(), is_spooled);
             spooled.raise();
         }
@@ -110,7 +110,7 @@ impl Shipper {
 }
 
 fn next_pause(last: Duration, found_bytes: usize) -> Duration {
-    last.mul_f64(SHIPPER_LAP_BYTES as f64 / found_bytes.max(1) as f64).clamp(SHIPPER_PAUSE.min, SHIPPER_PAUSE.max)
+    last.mul_f64(SHIPPER_TARGET_BYTES as f64 / found_bytes.max(1) as f64).clamp(SHIPPER_PAUSE.min, SHIPPER_PAUSE.max)
 }
 
 #[cfg(test)]
@@ -120,7 +120,7 @@ mod tests {
     #[test]
     fn the_shipper_comes_sooner_to_a_ring_that_fills_fast() {
         let (shortest, longest) = (SHIPPER_PAUSE.min, SHIPPER_PAUSE.max);
-        assert_eq!(next_pause(longest, 2 * SHIPPER_LAP_BYTES), longest / 2);
+        assert_eq!(next_pause(longest, 2 * SHIPPER_TARGET_BYTES), longest / 2);
         assert_eq!(next_pause(longest, CLICK_RING_BYTES), shortest);
         assert_eq!(next_pause(shortest, 0), longest);
     }

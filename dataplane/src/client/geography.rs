@@ -11,7 +11,7 @@ use maxminddb::{LookupResult, PathElement, Reader};
 
 use crate::error::Error;
 use crate::limits::{GEOIP_BYTES, TICK};
-use crate::reload::Watched;
+use crate::reload::WatchedFiles;
 use crate::worker::Signal;
 
 /// Two capital letters of ISO 3166-1, or [`UNKNOWN_COUNTRY`].
@@ -116,13 +116,13 @@ pub fn parse_country(text: &[u8]) -> Country {
 /// Keeps a [`Geography`] in step with its file.
 pub struct GeoWatch {
     path: PathBuf,
-    file: Watched,
+    file: WatchedFiles,
     geography: Arc<Geography>,
 }
 
 impl GeoWatch {
     pub fn new(path: &Path, geography: Arc<Geography>) -> Result<Self, Error> {
-        let file = Watched::new(vec![path.to_owned()]);
+        let file = WatchedFiles::new(vec![path.to_owned()]);
         let countries = Countries::load(path).map_err(|cause| Error::file(path)(std::io::Error::other(cause)))?;
         geography.store(Some(Arc::new(countries)));
         Ok(Self { path: path.to_owned(), file, geography })

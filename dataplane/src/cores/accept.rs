@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use rustix::net::{SocketFlags, acceptfrom_with};
 
 use super::{Core, Listener, connection};
-use crate::limits::TURNS;
+use crate::limits::OPERATIONS_BEFORE_YIELD;
 
 enum Accepted {
     One,
@@ -19,25 +19,25 @@ enum Accepted {
     Exhausted,
 }
 
-/// `watched` is the runtime's copy of `listener`.
-pub async fn run(core: Rc<Core>, listener: Listener, watched: monoio::net::TcpListener) {
+/// `readiness` is the runtime's copy of `listener`.
+pub async fn run(core: Rc<Core>, listener: Listener, readiness: monoio::net::TcpListener) {
     let mut in_a_row = 0;
     while !core.draining.get() {
         let has_room = core.timeouts.borrow().len() < core.max_connections;
         match if has_room { accept(&core, &listener) } else { Accepted::Exhausted } {
-            Accepted::One if in_a_row < 4 * TURNS => {
+            Accepted::One if in_a_row < 4 * OPERATIONS_BEFORE_YIELD => {
                 in_a_row += 1;
                 continue;
             }
-            Accepted::One => core.take_turns().await,
-            Accepted::NoneWaiting => _ = watched.readable(false).await,
+            Accepted::One => core.yield_now().await,
+            Accepted::NoneWaiting => _ = readiness.readable(false).await,
             Accepted::Exhausted => {
                 // Only a visitor who is really waiting is a reason to close idle connections.
-                let _ = watched.readable(false).await;
+                let _ = readiness.readable(false).await;
                 if has_room || core.timeouts.borrow().len() >= core.max_connections {
                     core.metrics.accept_pauses.increment();
                     core.full.set(true);
-                    core.sleepers.next_ring().await;
+                    core.waiters.next_wakeup().await;
                     core.full.set(false);
                 }
             }

@@ -8,7 +8,7 @@ use monoio::net::TcpStream;
 use super::drive_http1::Ended;
 use super::socket::Socket;
 use super::timeouts::Phase;
-use super::{Core, Secure, drive_http1, drive_http2};
+use super::{Core, TlsSetup, drive_http1, drive_http2};
 use crate::client::{ProxyHeader, parse_proxy_header};
 use crate::clock::Uptime;
 use crate::http2::PREFACE;
@@ -35,24 +35,24 @@ pub enum Stage {
     },
 }
 
-pub fn start(core: &Rc<Core>, stream: TcpStream, address: IpAddr, secure: Option<Secure>) {
+pub fn start(core: &Rc<Core>, stream: TcpStream, address: IpAddr, secure: Option<TlsSetup>) {
     let peer = Peer::new(address, secure.is_some(), &core.responder.borrow().policy);
     let socket = Box::new(Socket::new(core.clone(), stream, peer));
-    match &mut *core.express.borrow_mut() {
-        Some(express) if !peer.is_proxy && !peer.is_secure => express.admit(socket, peer, Stage::New),
+    match &mut *core.multishot.borrow_mut() {
+        Some(multishot) if !peer.is_proxy && !peer.is_secure => multishot.admit(socket, peer, Stage::New),
         _ => drop(monoio::spawn(run(socket, peer, Stage::New, secure))),
     }
 }
 
 /// Takes over from the express lane, which may have left input and output.
-pub fn carry_on(socket: Box<Socket>, peer: Peer, stage: Stage) {
+pub fn resume_as_task(socket: Box<Socket>, peer: Peer, stage: Stage) {
     if stage != (Stage::Closing { linger: false }) || !socket.output.is_empty() {
         monoio::spawn(run(socket, peer, stage, None));
     }
 }
 
-async fn run(mut socket: Box<Socket>, mut peer: Peer, stage: Stage, secure: Option<Secure>) -> Option<()> {
-    socket.take_up().await?;
+async fn run(mut socket: Box<Socket>, mut peer: Peer, stage: Stage, secure: Option<TlsSetup>) -> Option<()> {
+    socket.prepare_for_task().await?;
     // The rarer paths are boxed, so that a plain connection does not carry their state.
     match stage {
         Stage::New => {
@@ -73,14 +73,14 @@ async fn run(mut socket: Box<Socket>, mut peer: Peer, stage: Stage, secure: Opti
         }
     }
     if drive_http1::run(&mut socket, http1::Engine::new(peer)).await == Ended::Idle {
-        socket.core.clone().express.borrow_mut().as_mut()?.admit(socket, peer, Stage::Open);
+        socket.core.clone().multishot.borrow_mut().as_mut()?.admit(socket, peer, Stage::Open);
     }
     None
 }
 
-async fn speaks_http2(socket: &mut Socket, secure: Option<Secure>) -> Option<bool> {
+async fn speaks_http2(socket: &mut Socket, secure: Option<TlsSetup>) -> Option<bool> {
     if let Some(secure) = secure {
-        return Box::pin(shake_hands(socket, secure)).await;
+        return Box::pin(tls_handshake(socket, secure)).await;
     }
     while socket.input.len() < HTTP2_LINE_BYTES && PREFACE.starts_with(&socket.input) {
         socket.read().await.then_some(())?;
@@ -107,7 +107,7 @@ async fn take_proxy_header(socket: &mut Socket, peer: Peer) -> Option<Peer> {
 }
 
 /// Says whether the client has chosen HTTP/2. All of it falls within the time that the first request has.
-async fn shake_hands(socket: &mut Socket, secure: Secure) -> Option<bool> {
+async fn tls_handshake(socket: &mut Socket, secure: TlsSetup) -> Option<bool> {
     if socket.input.is_empty() {
         socket.read().await.then_some(())?;
     }
@@ -140,7 +140,7 @@ async fn shake_hands(socket: &mut Socket, secure: Secure) -> Option<bool> {
         Some(session.decrypt(&mut socket.input))
     };
     let queued_at = Uptime::read();
-    let mut is_open = core.handshakes.in_turn(&core.doorbell, answer_hello).await?;
+    let mut is_open = core.handshakes.run_when_admitted(&core.notifier, answer_hello).await?;
     // The wait in line is not the client's time.
     socket.enter(Phase::Reading, began.after(Uptime::read().since(queued_at)));
     while is_open && socket.tls.as_ref()?.is_handshaking() {

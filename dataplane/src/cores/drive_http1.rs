@@ -16,7 +16,7 @@ pub enum Ended {
 pub async fn run(socket: &mut Socket, mut engine: Engine) -> Ended {
     loop {
         match answer(socket, &mut engine).await {
-            Some(Next::Read) if socket.may_go_express() => return Ended::Idle,
+            Some(Next::Read) if socket.can_return_to_multishot() => return Ended::Idle,
             Some(Next::Read) if socket.read().await => {}
             Some(Next::Read) => break,
             Some(Next::Close { linger: true }) => {
@@ -44,10 +44,10 @@ async fn answer(socket: &mut Socket, engine: &mut Engine) -> Option<Next> {
         engine.draining = socket.core.draining.get();
         let progress = {
             let responder = &mut *socket.core.responder.borrow_mut();
-            let heard = wait.heard(responder);
-            let progress = engine.advance(&socket.input[done_bytes..], &mut socket.output, responder, heard, now);
+            let fetched = wait.fetched(responder);
+            let progress = engine.advance(&socket.input[done_bytes..], &mut socket.output, responder, fetched, now);
             if progress.replies > 0 {
-                wait.pass_on();
+                wait.start_next_request();
             }
             if let Next::Wait(need) = progress.next {
                 wait.ask(need, responder);
@@ -65,7 +65,7 @@ async fn answer(socket: &mut Socket, engine: &mut Engine) -> Option<Next> {
             Next::Wait(_) => {
                 socket.enter(Phase::Waiting, now.uptime);
                 while wait.is_pending() {
-                    socket.core.sleepers.next_ring().await;
+                    socket.core.waiters.next_wakeup().await;
                 }
                 now = socket.core.now();
             }

@@ -12,8 +12,8 @@ pub async fn run(socket: &mut Socket, mut engine: Box<Engine>) {
         engine.draining = socket.core.draining.get();
         let resumed_from = asked_at.filter(|_| engine.can_resume());
         let progress = {
-            let (mut responder, mut glimpses) = (socket.core.responder.borrow_mut(), socket.core.glimpses.borrow_mut());
-            engine.advance(&socket.input, &mut socket.output, &mut responder, &mut glimpses, now)
+            let (mut responder, mut peeker) = (socket.core.responder.borrow_mut(), socket.core.peeker.borrow_mut());
+            engine.advance(&socket.input, &mut socket.output, &mut responder, &mut peeker, now)
         };
         socket.input.drain(..progress.consumed_bytes);
         if !socket.output.is_empty() {
@@ -25,7 +25,7 @@ pub async fn run(socket: &mut Socket, mut engine: Box<Engine>) {
 
         let is_waiting = matches!(progress.next, Next::Wait(_));
         asked_at = is_waiting.then(|| asked_at.filter(|_| resumed_from.is_none()).unwrap_or(now.uptime));
-        match engine.owed_since() {
+        match engine.waiting_for_client_since() {
             Some(since) => socket.enter(Phase::Reading, since),
             None if is_waiting => socket.enter(Phase::Waiting, now.uptime),
             None => socket.enter(Phase::Idle, engine.idle_since()),
@@ -43,7 +43,7 @@ pub async fn run(socket: &mut Socket, mut engine: Box<Engine>) {
     if !has_timed_out && socket.tls.as_ref().is_some_and(|tls| !tls.wants_to_send()) {
         return;
     }
-    engine.take_leave(&mut socket.output);
+    engine.send_goaway(&mut socket.output);
     socket.finish().await;
     if has_timed_out {
         socket.linger().await;

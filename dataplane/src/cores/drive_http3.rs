@@ -14,9 +14,9 @@ use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime,
 };
 
-use super::{Core, QuicSockets, watched};
+use super::{Core, QuicSockets, pollable};
 use crate::http3::{Endpoint, Limits, Path, Route, Shared};
-use crate::limits::TURNS;
+use crate::limits::OPERATIONS_BEFORE_YIELD;
 use crate::settings::Drain;
 
 /// Datagrams to one call. The kernel may join a client's packets into one of up to 64 KiB.
@@ -64,12 +64,12 @@ pub fn start(core: &Rc<Core>, quic: Quic, drain: Arc<OnceLock<Drain>>) -> io::Re
     });
     for socket in sockets.sockets.iter().skip(driver.quic.index).step_by(driver.quic.cores) {
         let state = UdpSocketState::new(socket.into())?;
-        monoio::spawn(driver.clone().read_socket(socket.try_clone()?, state, watched(socket)?));
+        monoio::spawn(driver.clone().read_socket(socket.try_clone()?, state, pollable(socket)?));
     }
     let mailbox = &sockets.mailboxes[driver.quic.index].1;
-    monoio::spawn(driver.clone().read_mailbox(mailbox.try_clone()?, watched(mailbox)?));
-    monoio::spawn(driver.clone().keep_time(watched(&driver.timer)?));
-    monoio::spawn(driver.answer_rings());
+    monoio::spawn(driver.clone().read_mailbox(mailbox.try_clone()?, pollable(mailbox)?));
+    monoio::spawn(driver.clone().run_timer(pollable(&driver.timer)?));
+    monoio::spawn(driver.on_notifications());
     Ok(())
 }
 
@@ -78,7 +78,7 @@ impl Driver {
         self: Rc<Self>,
         socket: UdpSocket,
         state: UdpSocketState,
-        watched: monoio::net::udp::UdpSocket,
+        readiness: monoio::net::udp::UdpSocket,
     ) {
         let (mut memory, mut metas, mut in_a_row) = (vec![0; BATCH * DATAGRAM_BYTES], [RecvMeta::default(); BATCH], 0);
         let mut full_batches = 0;
@@ -98,36 +98,36 @@ impl Driver {
             self.is_behind.set(full_batches > 0);
             self.proceed();
             // On io_uring this wait lets the rest of the core run. On epoll, with a socket that is readable, it does not.
-            let _ = if count == BATCH { watched.writable(false).await } else { watched.readable(false).await };
-            in_a_row = (in_a_row + 1) % TURNS;
+            let _ = if count == BATCH { readiness.writable(false).await } else { readiness.readable(false).await };
+            in_a_row = (in_a_row + 1) % OPERATIONS_BEFORE_YIELD;
             if self.core.uses_epoll && (in_a_row == 0 || count == BATCH) {
-                self.core.take_turns().await;
+                self.core.yield_now().await;
             }
         }
         self.is_behind.set(false);
     }
 
-    async fn read_mailbox(self: Rc<Self>, mailbox: UnixDatagram, watched: monoio::net::udp::UdpSocket) {
-        let mut letter = vec![0; DATAGRAM_BYTES];
-        while watched.readable(false).await.is_ok() {
+    async fn read_mailbox(self: Rc<Self>, mailbox: UnixDatagram, readiness: monoio::net::udp::UdpSocket) {
+        let mut message = vec![0; DATAGRAM_BYTES];
+        while readiness.readable(false).await.is_ok() {
             for _ in 0..BATCH {
                 let Ok((size_bytes, _)) =
-                    rustix::net::recv(&mailbox, &mut letter[..], rustix::net::RecvFlags::DONTWAIT)
+                    rustix::net::recv(&mailbox, &mut message[..], rustix::net::RecvFlags::DONTWAIT)
                 else {
                     break;
                 };
-                let Some((envelope, packet)) = letter[..size_bytes].split_first_chunk_mut() else { continue };
+                let Some((encoded, packet)) = message[..size_bytes].split_first_chunk_mut() else { continue };
                 self.endpoint
                     .borrow_mut()
-                    .receive(packet, path_in(envelope), &self.core.metrics, &mut |transmit| self.send(transmit));
+                    .receive(packet, decode_path(encoded), &self.core.metrics, &mut |transmit| self.send(transmit));
             }
             self.proceed();
-            self.core.take_turns().await;
+            self.core.yield_now().await;
         }
     }
 
-    async fn keep_time(self: Rc<Self>, watched: monoio::net::udp::UdpSocket) {
-        while watched.readable(false).await.is_ok() {
+    async fn run_timer(self: Rc<Self>, readiness: monoio::net::udp::UdpSocket) {
+        while readiness.readable(false).await.is_ok() {
             let _ = rustix::io::read(&self.timer, &mut [0; 8]);
             self.timer_set_for.set(None);
             self.endpoint.borrow_mut().on_timer(Instant::now());
@@ -135,10 +135,10 @@ impl Driver {
         }
     }
 
-    async fn answer_rings(self: Rc<Self>) {
+    async fn on_notifications(self: Rc<Self>) {
         loop {
-            self.core.sleepers.next_ring().await;
-            self.endpoint.borrow_mut().on_ring(self.core.now().uptime, self.drain.get().is_some());
+            self.core.waiters.next_wakeup().await;
+            self.endpoint.borrow_mut().on_wakeup(self.core.now().uptime, self.drain.get().is_some());
             self.proceed();
         }
     }
@@ -165,8 +165,8 @@ impl Driver {
         };
         // A packet that finds the mailbox full is lost, and sent again like any other.
         if let Some((mailbox, _)) = mailbox {
-            let letter = [&envelope(path)[..], packet].concat();
-            let sent = rustix::net::send(mailbox, &letter, rustix::net::SendFlags::DONTWAIT);
+            let message = [&encode_path(path)[..], packet].concat();
+            let sent = rustix::net::send(mailbox, &message, rustix::net::SendFlags::DONTWAIT);
             self.core.metrics.quic_forwarded.add(sent.is_ok().into());
         }
     }
@@ -180,7 +180,7 @@ impl Driver {
         self.core.record_latency(arrived.uptime, self.core.now().uptime, replies);
         while endpoint.can_admit() {
             if self.is_behind.get() || !self.core.handshakes.has_room() {
-                self.core.doorbell.ring();
+                self.core.notifier.notify();
                 break;
             }
             self.core.handshakes.charge(|| {
@@ -212,23 +212,23 @@ fn is_running(process: u32) -> bool {
 }
 
 /// The client's address and ours: each its family, 16 bytes and a port. This passes between releases in an upgrade.
-fn envelope(path: Path) -> [u8; 38] {
-    let mut envelope = [0; 38];
-    for (address, bytes) in [path.peer, path.local].into_iter().zip(envelope.as_chunks_mut::<19>().0) {
+fn encode_path(path: Path) -> [u8; 38] {
+    let mut encoded = [0; 38];
+    for (address, bytes) in [path.peer, path.local].into_iter().zip(encoded.as_chunks_mut::<19>().0) {
         let (family, ip) = match address.ip() {
             IpAddr::V4(ip) => (4, ip.to_ipv6_mapped()),
             IpAddr::V6(ip) => (6, ip),
         };
         bytes.copy_from_slice(&[&[family][..], &ip.octets(), &address.port().to_be_bytes()].concat());
     }
-    envelope
+    encoded
 }
 
-fn path_in(envelope: &[u8; 38]) -> Path {
+fn decode_path(encoded: &[u8; 38]) -> Path {
     let address = |&[family, octets @ .., high, low]: &[u8; 19]| {
         let ip = IpAddr::from(octets);
         SocketAddr::new(if family == 4 { ip.to_canonical() } else { ip }, u16::from_be_bytes([high, low]))
     };
-    let addresses = envelope.as_chunks().0;
+    let addresses = encoded.as_chunks().0;
     Path { peer: address(&addresses[0]), local: address(&addresses[1]) }
 }

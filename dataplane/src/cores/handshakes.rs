@@ -10,8 +10,8 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use crate::clock::Uptime;
-use crate::doorbell::Doorbell;
 use crate::limits::HANDSHAKE_SHARE;
+use crate::notifier::Notifier;
 
 #[derive(Default)]
 pub struct HandshakeShare {
@@ -19,7 +19,7 @@ pub struct HandshakeShare {
     spent: Cell<Duration>,
     extra: Cell<Duration>,
     /// When the last one ended.
-    rested_since: Cell<Uptime>,
+    last_ended: Cell<Uptime>,
     waiting: RefCell<VecDeque<Waker>>,
 }
 
@@ -33,20 +33,20 @@ impl HandshakeShare {
         let began = Uptime::read();
         let (result, ended) = (work(), Uptime::read());
         // After so long a pause the core has been idle, or the others have had their share.
-        let is_new_round = began.since(self.rested_since.replace(ended)) >= HANDSHAKE_SHARE.min;
+        let is_new_round = began.since(self.last_ended.replace(ended)) >= HANDSHAKE_SHARE.min;
         self.spent.set(ended.since(began) + if is_new_round { Duration::ZERO } else { self.spent.get() });
         result
     }
 
     /// The same, once there is room and all who came earlier are through.
-    pub async fn in_turn<T>(&self, doorbell: &Doorbell, work: impl FnOnce() -> T) -> T {
+    pub async fn run_when_admitted<T>(&self, notifier: &Notifier, work: impl FnOnce() -> T) -> T {
         let mut must_wait = !self.has_room() || !self.waiting.borrow().is_empty();
         poll_fn(|context| {
             if !std::mem::take(&mut must_wait) {
                 return Poll::Ready(());
             }
             self.waiting.borrow_mut().push_back(context.waker().clone());
-            doorbell.ring();
+            notifier.notify();
             Poll::Pending
         })
         .await;
@@ -54,7 +54,7 @@ impl HandshakeShare {
         if self.has_room() {
             self.wake_next();
         } else if !self.waiting.borrow().is_empty() {
-            doorbell.ring();
+            notifier.notify();
         }
         result
     }
@@ -62,7 +62,7 @@ impl HandshakeShare {
     /// The core has polled for I/O. Handshakes that had to wait get as long as the rest took, so that a busy core does
     /// not starve them.
     pub fn begin_round(&self, now: Uptime) {
-        let rest = if self.has_room() { Duration::ZERO } else { now.since(self.rested_since.get()) };
+        let rest = if self.has_room() { Duration::ZERO } else { now.since(self.last_ended.get()) };
         let is_backlogged = rest < 4 * HANDSHAKE_SHARE.max || !self.waiting.borrow().is_empty();
         self.extra.set(if is_backlogged {
             rest.min(HANDSHAKE_SHARE.max).saturating_sub(HANDSHAKE_SHARE.min)

@@ -6,15 +6,15 @@ mod drive_http1;
 mod drive_http2;
 #[cfg(feature = "http3")]
 mod drive_http3;
-mod express;
 mod handshakes;
 mod listen;
-mod ring;
+mod multishot;
 mod runtime;
 mod socket;
 #[cfg(test)]
 mod tests;
 mod timeouts;
+mod uring;
 
 use std::cell::{Cell, RefCell};
 use std::net::TcpListener;
@@ -28,28 +28,28 @@ use monoio::io::AsyncReadRent;
 
 #[cfg(feature = "http3")]
 pub use self::drive_http3::Quic;
-use self::express::Express;
 use self::handshakes::HandshakeShare;
 pub use self::listen::{Listeners, Mailbox, QuicSockets, bind, bind_quic};
+use self::multishot::MultishotLoop;
 pub use self::runtime::spawn;
 use self::timeouts::Timeouts;
 use crate::clock::{Clock, Now, Uptime};
-use crate::doorbell::{Doorbell, Sleepers};
-use crate::http2::Glimpses;
+use crate::http2::PathPeeker;
 use crate::limits::TICK;
 use crate::metrics::{CoreMetrics, Latencies};
+use crate::notifier::{Notifier, Waiters};
 use crate::responder::Responder;
 use crate::settings::{AdminHost, Drain};
 use crate::tls::Configs;
 
 /// What a core is given. It is made before the core's thread, so that others can ring the core.
-pub struct Parts {
+pub struct CoreSetup {
     pub responder: Responder,
     pub listeners: Vec<Listener>,
     #[cfg(feature = "http3")]
     pub quic: Option<Quic>,
-    pub doorbell: Arc<Doorbell>,
-    pub chime: UnixStream,
+    pub notifier: Arc<Notifier>,
+    pub notifications: UnixStream,
     pub drain: Arc<OnceLock<Drain>>,
     pub max_connections: usize,
     pub idle_timeout: Duration,
@@ -58,12 +58,12 @@ pub struct Parts {
 
 pub struct Listener {
     pub socket: TcpListener,
-    pub secure: Option<Secure>,
+    pub secure: Option<TlsSetup>,
 }
 
 /// What a listener with TLS needs.
 #[derive(Clone)]
-pub struct Secure {
+pub struct TlsSetup {
     pub configs: Arc<Configs>,
     pub admin: Option<Arc<AdminHost>>,
 }
@@ -71,20 +71,20 @@ pub struct Secure {
 /// What the tasks of one core share. No borrow of its cells is held across an `await`.
 struct Core {
     responder: RefCell<Responder>,
-    glimpses: RefCell<Glimpses>,
+    peeker: RefCell<PathPeeker>,
     metrics: Arc<CoreMetrics>,
     latencies: RefCell<Latencies>,
     timeouts: RefCell<Timeouts>,
     /// Empty where the kernel is too old for it.
-    express: RefCell<Option<Express>>,
+    multishot: RefCell<Option<MultishotLoop>>,
     clock: Cell<Clock>,
-    sleepers: Sleepers,
+    waiters: Waiters,
     handshakes: HandshakeShare,
     draining: Cell<bool>,
     /// An acceptor waits for a connection to end.
     full: Cell<bool>,
     uses_epoll: bool,
-    doorbell: Arc<Doorbell>,
+    notifier: Arc<Notifier>,
     max_connections: usize,
     idle_timeout: Duration,
     request_timeout: Duration,
@@ -97,9 +97,9 @@ impl Core {
     }
 
     /// Lets every other task of this core run, and the runtime poll for I/O. A task that woke itself would do neither.
-    async fn take_turns(&self) {
-        self.doorbell.ring();
-        self.sleepers.next_ring().await;
+    async fn yield_now(&self) {
+        self.notifier.notify();
+        self.waiters.next_wakeup().await;
     }
 
     #[inline]
@@ -111,66 +111,66 @@ impl Core {
 
     fn tick(&self) {
         self.clock.set(Clock::synchronised());
-        self.metrics.hand_in(&mut self.latencies.borrow_mut());
+        self.metrics.submit_latencies(&mut self.latencies.borrow_mut());
     }
 }
 
 /// Serves until a drain has ended. There are no timers: all that is not I/O happens when the doorbell rings.
-async fn serve(parts: Parts, uses_epoll: bool) -> std::io::Result<()> {
+async fn serve(setup: CoreSetup, uses_epoll: bool) -> std::io::Result<()> {
     let core = Rc::new(Core {
-        metrics: parts.responder.metrics.clone(),
-        responder: RefCell::new(parts.responder),
-        glimpses: RefCell::default(),
+        metrics: setup.responder.metrics.clone(),
+        responder: RefCell::new(setup.responder),
+        peeker: RefCell::default(),
         latencies: RefCell::default(),
         timeouts: RefCell::default(),
-        express: RefCell::default(),
+        multishot: RefCell::default(),
         clock: Cell::new(Clock::synchronised()),
-        sleepers: Sleepers::default(),
+        waiters: Waiters::default(),
         handshakes: HandshakeShare::default(),
         draining: Cell::new(false),
         full: Cell::new(false),
         uses_epoll,
-        doorbell: parts.doorbell,
-        max_connections: parts.max_connections,
-        idle_timeout: parts.idle_timeout,
-        request_timeout: parts.request_timeout,
+        notifier: setup.notifier,
+        max_connections: setup.max_connections,
+        idle_timeout: setup.idle_timeout,
+        request_timeout: setup.request_timeout,
     });
-    if !uses_epoll && let Err(error) = express::start(&core) {
+    if !uses_epoll && let Err(error) = multishot::start(&core) {
         tracing::info!("plain connections cost more, without the multishot receives of Linux 6.0: {error}");
     }
-    for Listener { socket, secure } in &parts.listeners {
+    for Listener { socket, secure } in &setup.listeners {
         socket.set_nonblocking(true)?;
-        let watched = monoio::net::TcpListener::from_std(socket.try_clone()?)?;
+        let readiness = monoio::net::TcpListener::from_std(socket.try_clone()?)?;
         monoio::spawn(accept::run(
             core.clone(),
             Listener { socket: socket.try_clone()?, secure: secure.clone() },
-            watched,
+            readiness,
         ));
     }
     #[cfg(feature = "http3")]
-    parts.quic.map(|quic| drive_http3::start(&core, quic, parts.drain.clone())).transpose()?;
-    parts.chime.set_nonblocking(uses_epoll)?;
-    let mut chime = monoio::net::UnixStream::from_std(parts.chime)?;
+    setup.quic.map(|quic| drive_http3::start(&core, quic, setup.drain.clone())).transpose()?;
+    setup.notifications.set_nonblocking(uses_epoll)?;
+    let mut notifications = monoio::net::UnixStream::from_std(setup.notifications)?;
 
     let mut buffer = Vec::with_capacity(16);
     let mut next_tick = Uptime::default();
     let mut drain_began = None;
     loop {
         let result;
-        (result, buffer) = chime.read(buffer).await;
+        (result, buffer) = notifications.read(buffer).await;
         result?;
-        core.doorbell.answered();
+        core.notifier.acknowledge();
         core.responder.borrow_mut().refresh();
-        core.sleepers.wake_all();
+        core.waiters.wake_all();
 
         let now = Uptime::read();
         core.handshakes.begin_round(now);
         let mut idle_limit = None;
-        if let Some(drain) = parts.drain.get() {
+        if let Some(drain) = setup.drain.get() {
             let began = *drain_began.get_or_insert_with(|| {
                 core.draining.set(true);
                 if !drain.listeners_live_on {
-                    parts.listeners.iter().for_each(|listener| accept::close(&core, listener));
+                    setup.listeners.iter().for_each(|listener| accept::close(&core, listener));
                 }
                 now
             });
@@ -188,7 +188,7 @@ async fn serve(parts: Parts, uses_epoll: bool) -> std::io::Result<()> {
             let mut timeouts = core.timeouts.borrow_mut();
             let mut closed = timeouts.sweep(now, idle_limit, core.idle_timeout, core.request_timeout);
             if core.full.get() && closed < timeouts.len().div_ceil(8) as u64 {
-                closed += timeouts.make_way(now);
+                closed += timeouts.evict_stalled(now);
             }
             core.metrics.connections_timed_out.add(closed);
         }
@@ -196,6 +196,6 @@ async fn serve(parts: Parts, uses_epoll: bool) -> std::io::Result<()> {
 }
 
 /// The runtime's copy of a descriptor of any kind, only to wait on.
-fn watched(descriptor: impl AsFd) -> std::io::Result<monoio::net::udp::UdpSocket> {
+fn pollable(descriptor: impl AsFd) -> std::io::Result<monoio::net::udp::UdpSocket> {
     monoio::net::udp::UdpSocket::from_std(descriptor.as_fd().try_clone_to_owned()?.into())
 }

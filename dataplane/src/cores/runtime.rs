@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 use monoio::{FusionRuntime, IoUringDriver, LegacyDriver, RuntimeBuilder};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-use super::Parts;
+use super::CoreSetup;
 use crate::error::Error;
 use crate::settings::Io;
 
@@ -18,7 +18,7 @@ const RING_ENTRIES: u32 = 2048;
 type Runtime = FusionRuntime<IoUringDriver, LegacyDriver>;
 
 /// Starts core number `index`, and says what it runs on.
-pub fn spawn(index: usize, io: Io, parts: Parts) -> Result<(JoinHandle<()>, String), Error> {
+pub fn spawn(index: usize, io: Io, setup: CoreSetup) -> Result<(JoinHandle<()>, String), Error> {
     let (started, outcome) = mpsc::channel();
     let run = move || {
         pin(index);
@@ -28,7 +28,7 @@ pub fn spawn(index: usize, io: Io, parts: Parts) -> Result<(JoinHandle<()>, Stri
         };
         let _ = started.send(Ok(description));
         let uses_epoll = matches!(runtime, FusionRuntime::Legacy(_));
-        let served = catch_unwind(AssertUnwindSafe(|| runtime.block_on(super::serve(parts, uses_epoll))));
+        let served = catch_unwind(AssertUnwindSafe(|| runtime.block_on(super::serve(setup, uses_epoll))));
         if !matches!(served, Ok(Ok(()))) {
             // The kernel would go on handing this core's listener its share of the visitors.
             let cause = served.ok().and_then(Result::err).map_or("a panic".into(), |error| error.to_string());

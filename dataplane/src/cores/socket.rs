@@ -13,7 +13,7 @@ use monoio::net::TcpStream;
 use super::Core;
 use super::timeouts::Phase;
 use crate::clock::{Now, Uptime};
-use crate::limits::{INPUT_BYTES, INPUT_START_BYTES, LINGER, SHARED_BUFFER_BYTES, TURNS};
+use crate::limits::{INPUT_BYTES, INPUT_START_BYTES, LINGER, OPERATIONS_BEFORE_YIELD, SHARED_BUFFER_BYTES};
 use crate::request::Peer;
 use crate::tls::Session;
 
@@ -25,7 +25,7 @@ pub struct Socket {
     pub input: Vec<u8>,
     pub output: Vec<u8>,
     /// Reads in a row that did not have to wait.
-    turns: u32,
+    reads_in_a_row: u32,
     /// A wait for input was given up. The ring holds the socket open until that wait ends.
     is_being_polled: bool,
 }
@@ -36,11 +36,20 @@ impl Socket {
         let slot = core.timeouts.borrow_mut().add(stream.as_raw_fd(), client, Uptime::read());
         core.metrics.connections_accepted.increment();
         core.metrics.connections_open.increment();
-        Self { core, stream, slot, tls: None, input: Vec::new(), output: Vec::new(), turns: 0, is_being_polled: false }
+        Self {
+            core,
+            stream,
+            slot,
+            tls: None,
+            input: Vec::new(),
+            output: Vec::new(),
+            reads_in_a_row: 0,
+            is_being_polled: false,
+        }
     }
 
     /// Makes room for a task's reads, and sends what the express lane could not. `None` if the client is gone.
-    pub async fn take_up(&mut self) -> Option<()> {
+    pub async fn prepare_for_task(&mut self) -> Option<()> {
         let held_bytes = self.input.len();
         self.input.reserve_exact((held_bytes + 1).next_power_of_two().max(INPUT_START_BYTES) - held_bytes);
         if !self.output.is_empty() {
@@ -53,9 +62,9 @@ impl Socket {
 
     /// Not one that has sent much at once: the lane would take in all that it sends, before its receive has stopped.
     #[inline]
-    pub fn may_go_express(&self) -> bool {
-        let is_modest = self.input.is_empty() && self.input.capacity() <= SHARED_BUFFER_BYTES;
-        self.tls.is_none() && is_modest && self.core.express.borrow().is_some()
+    pub fn can_return_to_multishot(&self) -> bool {
+        let has_sent_little = self.input.is_empty() && self.input.capacity() <= SHARED_BUFFER_BYTES;
+        self.tls.is_none() && has_sent_little && self.core.multishot.borrow().is_some()
     }
 
     pub fn raw_descriptor(&self) -> RawFd {
@@ -91,10 +100,10 @@ impl Socket {
         if self.tls.as_ref().is_some_and(|tls| tls.has_more) {
             return true;
         }
-        let (mut readable, sleepers) = (pin!(self.stream.readable(false)), &self.core.sleepers);
+        let (mut readable, waiters) = (pin!(self.stream.readable(false)), &self.core.waiters);
         let mut due = pin!(async {
             while !is_due() {
-                sleepers.next_ring().await;
+                waiters.next_wakeup().await;
             }
         });
         let race = poll_fn(|context| match due.as_mut().poll(context) {
@@ -166,16 +175,16 @@ impl Socket {
 
     #[inline]
     async fn receive(&mut self, buffer: Vec<u8>, is_open: &mut bool) -> Vec<u8> {
-        if self.turns >= TURNS {
-            self.turns = 0;
-            self.core.take_turns().await;
+        if self.reads_in_a_row >= OPERATIONS_BEFORE_YIELD {
+            self.reads_in_a_row = 0;
+            self.core.yield_now().await;
         }
         let held_bytes = buffer.len();
         let mut read = pin!(self.stream.read(buffer.slice_mut(held_bytes..)));
-        self.turns += 1;
+        self.reads_in_a_row += 1;
         let (result, buffer) = poll_fn(|context| {
             let poll = read.as_mut().poll(context);
-            self.turns = if poll.is_pending() { 0 } else { self.turns };
+            self.reads_in_a_row = if poll.is_pending() { 0 } else { self.reads_in_a_row };
             poll
         })
         .await;
@@ -219,7 +228,7 @@ impl Drop for Socket {
         timeouts.remove(self.slot);
         self.core.metrics.connections_open.set(timeouts.len() as u64);
         if self.core.full.get() || (self.core.draining.get() && timeouts.len() == 0) {
-            self.core.doorbell.ring();
+            self.core.notifier.notify();
         }
     }
 }

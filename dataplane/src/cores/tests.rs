@@ -11,7 +11,7 @@ use carom_link::Behaviour;
 use carom_wire::Sequence;
 
 use super::*;
-use crate::links::{Admission, Generation};
+use crate::links::{CacheWriter, Generation};
 use crate::settings::Io;
 use crate::testing::*;
 
@@ -54,10 +54,10 @@ fn a_hit_allocates_nothing_from_socket_to_socket() {
         &[live("Ab3xK9q", "https://example.com/"), with("~café", "https://example.com/#top", forwarding)],
         false,
     );
-    let mut admission = Admission::new(1 << 20);
-    admission.insert(key("cached").as_key(), &live("cached", "https://example.com/").1);
+    let mut cache_writer = CacheWriter::new(1 << 20);
+    cache_writer.insert(key("cached").as_key(), &live("cached", "https://example.com/").1);
     let generation =
-        Generation::new(links.current.load_full().unwrap().snapshot.clone(), Some(admission.cache.clone()));
+        Generation::new(links.current.load_full().unwrap().snapshot.clone(), Some(cache_writer.cache.clone()));
     generation.overlay.insert(key("changed").as_key(), Sequence(11), &live("changed", "https://example.com/").1);
     links.publish(Some(Arc::new(generation)));
     let fields = "HTTP/1.1\r\nHost: h\r\nUser-Agent: a browser\r\nReferer: https://news.example/\r\n\r\n";
@@ -66,27 +66,27 @@ fn a_hit_allocates_nothing_from_socket_to_socket() {
 
     for (index, io) in [(70, Io::Auto), (71, Io::Epoll)] {
         let (metrics, (clicks, mut ring)) = (Arc::<CoreMetrics>::default(), crate::clicks::ring());
-        let (doorbell, chime) = Doorbell::new().unwrap();
-        let (doorbell, drain) = (Arc::new(doorbell), Arc::<OnceLock<Drain>>::default());
+        let (notifier, notifications) = Notifier::new().unwrap();
+        let (notifier, drain) = (Arc::new(notifier), Arc::<OnceLock<Drain>>::default());
         let listeners = bind(([127, 0, 0, 1], 0).into(), 1, Vec::new()).unwrap();
         let address = listeners[0].local_addr().unwrap();
         let minute = Duration::from_secs(60);
-        let parts = Parts {
+        let setup = CoreSetup {
             responder: Responder::new(links.clone(), Arc::default(), metrics.clone(), Some(clicks)),
             listeners: listeners.into_iter().map(|socket| Listener { socket, secure: None }).collect(),
             #[cfg(feature = "http3")]
             quic: None,
-            doorbell: doorbell.clone(),
-            chime,
+            notifier: notifier.clone(),
+            notifications,
             drain: drain.clone(),
             max_connections: 10,
             idle_timeout: minute,
             request_timeout: minute,
         };
-        let (thread, _) = spawn(index, io, parts).unwrap();
+        let (thread, _) = spawn(index, io, setup).unwrap();
         let visit = |stream: &mut TcpStream, times: usize| {
             for _ in 0..times {
-                doorbell.ring();
+                notifier.notify();
                 stream.write_all(pipeline.as_bytes()).unwrap();
                 let mut reply = [0; 4096];
                 let size_bytes = stream.read(&mut reply).unwrap();
@@ -108,7 +108,7 @@ fn a_hit_allocates_nothing_from_socket_to_socket() {
         while ring.take(|_| clicks += 1) > 0 {}
         assert_eq!((clicks, metrics.clicks_dropped.get()), (4 * 2101, 0));
         drain.set(Drain { listeners_live_on: false, idle_grace: minute, timeout: Duration::ZERO }).unwrap();
-        doorbell.ring();
+        notifier.notify();
         thread.join().unwrap();
     }
 }

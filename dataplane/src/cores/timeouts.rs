@@ -10,7 +10,7 @@ use std::time::Duration;
 use rustix::net::Shutdown;
 
 use crate::clock::Uptime;
-use crate::limits::{CROWD_CONNECTIONS, CROWD_STALLED_AFTER, LINGER, STALLED_AFTER};
+use crate::limits::{ADDRESS_STALLED_AFTER, LINGER, STALLED_AFTER, STALLED_PER_ADDRESS};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
@@ -26,7 +26,7 @@ pub enum Phase {
 }
 
 #[derive(Clone, Copy)]
-struct Watch {
+struct Entry {
     socket: RawFd,
     phase: Phase,
     since: Uptime,
@@ -34,7 +34,7 @@ struct Watch {
     client: u32,
 }
 
-impl Watch {
+impl Entry {
     fn shut_down(&mut self, direction: Shutdown, now: Uptime) {
         #[allow(unsafe_code)]
         // SAFETY: a connection removes its slot before it closes its socket, on this same thread.
@@ -49,7 +49,7 @@ impl Watch {
 
 #[derive(Default)]
 pub struct Timeouts {
-    watches: Vec<Option<Watch>>,
+    entries: Vec<Option<Entry>>,
     free: Vec<usize>,
 }
 
@@ -62,54 +62,54 @@ impl Timeouts {
             None => 0,
         };
         let slot = self.free.pop().unwrap_or_else(|| {
-            self.watches.push(None);
-            self.watches.len() - 1
+            self.entries.push(None);
+            self.entries.len() - 1
         });
-        self.watches[slot] = Some(Watch { socket, phase: Phase::Reading, since: now, client });
+        self.entries[slot] = Some(Entry { socket, phase: Phase::Reading, since: now, client });
         slot
     }
 
     pub fn remove(&mut self, slot: usize) {
-        self.watches[slot] = None;
+        self.entries[slot] = None;
         self.free.push(slot);
     }
 
     pub fn len(&self) -> usize {
-        self.watches.len() - self.free.len()
+        self.entries.len() - self.free.len()
     }
 
     #[inline]
     pub fn enter(&mut self, slot: usize, phase: Phase, now: Uptime) {
-        if let Some(watch) = &mut self.watches[slot] {
-            (watch.phase, watch.since) = (phase, now);
+        if let Some(entry) = &mut self.entries[slot] {
+            (entry.phase, entry.since) = (phase, now);
         }
     }
 
     #[inline]
     pub fn prefetch(&self, slot: usize) {
-        carom_snapshot::prefetch(&self.watches, slot);
+        carom_snapshot::prefetch(&self.entries, slot);
     }
 
     /// Part of a request has come. If the connection was idle, the request's time starts now; otherwise it runs on.
     pub fn begin_request(&mut self, slot: usize, now: Uptime) {
-        if self.watches[slot].is_some_and(|watch| watch.phase == Phase::Idle) {
+        if self.entries[slot].is_some_and(|entry| entry.phase == Phase::Idle) {
             self.enter(slot, Phase::Reading, now);
         }
     }
 
     pub fn since(&self, slot: usize) -> Uptime {
-        self.watches[slot].map(|watch| watch.since).unwrap_or_default()
+        self.entries[slot].map(|entry| entry.since).unwrap_or_default()
     }
 
     pub fn has_timed_out(&self, slot: usize) -> bool {
-        self.watches[slot].is_some_and(|watch| watch.phase == Phase::TimedOut)
+        self.entries[slot].is_some_and(|entry| entry.phase == Phase::TimedOut)
     }
 
     /// Ends the waits that have passed their limit, and counts them. `short_idle` applies while room is needed.
     pub fn sweep(&mut self, now: Uptime, short_idle: Option<Duration>, idle: Duration, request: Duration) -> u64 {
         let mut ended = 0;
-        for watch in self.watches.iter_mut().flatten() {
-            let (limit, direction) = match watch.phase {
+        for entry in self.entries.iter_mut().flatten() {
+            let (limit, direction) = match entry.phase {
                 Phase::Reading => (request, Shutdown::Read),
                 Phase::Idle => (short_idle.map_or(idle, |short| short.min(idle)), Shutdown::Read),
                 Phase::Writing => (request, Shutdown::Both),
@@ -117,9 +117,9 @@ impl Timeouts {
                 Phase::TimedOut => (request, Shutdown::Both),
                 Phase::Waiting => continue,
             };
-            if now.since(watch.since) >= limit {
-                ended += u64::from(!watch.has_ended());
-                watch.shut_down(direction, now);
+            if now.since(entry.since) >= limit {
+                ended += u64::from(!entry.has_ended());
+                entry.shut_down(direction, now);
             }
         }
         ended
@@ -128,23 +128,23 @@ impl Timeouts {
     /// For a newcomer who finds no room: ends connections whose clients have stalled, and counts them.
     ///
     /// All go of an address that has many such. Of the others the oldest eighth go, as they may be mere slow visitors.
-    pub fn make_way(&mut self, now: Uptime) -> u64 {
-        let (crowd, mut by_client) = (CROWD_CONNECTIONS.max(self.len() / 8), HashMap::<u32, usize>::new());
-        let is_stalled = |watch: &&mut Watch| {
-            !matches!(watch.phase, Phase::Idle | Phase::Waiting) && now.since(watch.since) >= CROWD_STALLED_AFTER
+    pub fn evict_stalled(&mut self, now: Uptime) -> u64 {
+        let (many, mut by_client) = (STALLED_PER_ADDRESS.max(self.len() / 8), HashMap::<u32, usize>::new());
+        let is_stalled = |entry: &&mut Entry| {
+            !matches!(entry.phase, Phase::Idle | Phase::Waiting) && now.since(entry.since) >= ADDRESS_STALLED_AFTER
         };
-        let mut stalled: Vec<_> = self.watches.iter_mut().flatten().filter(is_stalled).collect();
+        let mut stalled: Vec<_> = self.entries.iter_mut().flatten().filter(is_stalled).collect();
         stalled
             .iter()
-            .filter(|watch| watch.client != 0)
-            .for_each(|watch| *by_client.entry(watch.client).or_default() += 1);
-        stalled.sort_unstable_by_key(|watch| watch.since);
+            .filter(|entry| entry.client != 0)
+            .for_each(|entry| *by_client.entry(entry.client).or_default() += 1);
+        stalled.sort_unstable_by_key(|entry| entry.since);
         let (most, mut ended) = (stalled.len().div_ceil(8), 0);
-        for (place, watch) in stalled.into_iter().enumerate() {
-            let is_of_crowd = by_client.get(&watch.client).is_some_and(|&count| count >= crowd);
-            if is_of_crowd || place < most && now.since(watch.since) >= STALLED_AFTER {
-                ended += u64::from(!watch.has_ended());
-                watch.shut_down(Shutdown::Both, now);
+        for (place, entry) in stalled.into_iter().enumerate() {
+            let is_one_of_many = by_client.get(&entry.client).is_some_and(|&count| count >= many);
+            if is_one_of_many || place < most && now.since(entry.since) >= STALLED_AFTER {
+                ended += u64::from(!entry.has_ended());
+                entry.shut_down(Shutdown::Both, now);
             }
         }
         ended

@@ -3,7 +3,7 @@
 use carom_link::{Gate, Key, Match, Record, State, Terms, Visitor};
 use carom_wire::{Ruling, as_ipv6};
 
-use super::{Decision, Knowledge, Need, Page, Reply, location, pages};
+use super::{Decision, EdgeView, Need, Page, Reply, location, pages};
 use crate::client::UNKNOWN_COUNTRY;
 use crate::clock::Now;
 use crate::limits::STRICT_STALENESS;
@@ -15,7 +15,7 @@ pub struct Visit<'a> {
     pub key: Key<'a>,
     pub how: Match<'a>,
     pub request: &'a Request<'a>,
-    pub knowledge: &'a Knowledge<'a>,
+    pub view: &'a EdgeView<'a>,
     pub now: Now,
 }
 
@@ -27,7 +27,7 @@ impl Visit<'_> {
         let refuse =
             |why| page(if request.is_read() || request.is_password_form() { why } else { Page::MethodNotAllowed });
         let verdict =
-            self.knowledge.heard.verdict.filter(|about| about.key == self.key.as_bytes()).map(|about| about.verdict);
+            self.view.fetched.verdict.filter(|about| about.key == self.key.as_bytes()).map(|about| about.verdict);
         let record = match (held.state(), verdict.and_then(|verdict| Record::parse(&verdict.record))) {
             (State::Active, as_granted) => as_granted.unwrap_or(held),
             // The last visits are granted as the link ends.
@@ -56,7 +56,7 @@ impl Visit<'_> {
             return refuse(Page::NotFound);
         } else if !request.is_read() && (!takes_method || self.how == Match::Preview) {
             return page(Page::MethodNotAllowed);
-        } else if link.strict && self.knowledge.links.is_staler_than(STRICT_STALENESS, self.now.uptime) {
+        } else if link.strict && self.view.links.is_staler_than(STRICT_STALENESS, self.now.uptime) {
             return page(Page::Unavailable);
         }
 
@@ -79,7 +79,7 @@ impl Visit<'_> {
             Match::Prefix { rest } if location::stays_beneath(rest, text) => location::append_path(text, rest),
             Match::Prefix { .. } => return refuse(Page::NotFound),
         }
-        if is_gated && let Some(stopped) = self.at_the_gate(gate, verdict.map(carom_wire::Verdict::ruling), text) {
+        if is_gated && let Some(stopped) = self.check_gate(gate, verdict.map(carom_wire::Verdict::ruling), text) {
             return stopped;
         } else if link.forward_query && !request.query.is_empty() {
             location::append_query(text, request.query);
@@ -90,7 +90,7 @@ impl Visit<'_> {
             max_age_seconds: may_be_kept.then_some((left_ms / 1000).min(link.cache_seconds.into()) as u32),
             // A shared cache is purged by address, so it gets only the plain one.
             shared_seconds: if self.how == Match::Whole && request.query.is_empty() {
-                self.knowledge.shared_seconds
+                self.view.shared_seconds
             } else {
                 0
             },
@@ -100,9 +100,9 @@ impl Visit<'_> {
 
     /// `None` if the visitor may pass.
     #[cold]
-    fn at_the_gate(&self, gate: Gate, ruling: Option<Ruling>, text: &mut Vec<u8>) -> Option<Decision> {
+    fn check_gate(&self, gate: Gate, ruling: Option<Ruling>, text: &mut Vec<u8>) -> Option<Decision> {
         let page = match ruling {
-            _ if !self.knowledge.has_control_plane() => Page::Unavailable,
+            _ if !self.view.has_control_plane() => Page::Unavailable,
             Some(Ruling::Granted) => return None,
             Some(Ruling::WrongPassword) if gate.has_password => Page::WrongPassword,
             Some(Ruling::TooManyAttempts) => Page::TooManyAttempts,
@@ -126,25 +126,20 @@ impl Visit<'_> {
     fn repeated_visit(&self) -> Option<Need> {
         let request = self.request;
         let visitor = || VisitorOfLink::new(self.key.as_bytes(), request.client, request.user_agent);
-        if self.how == Match::Preview || !self.knowledge.has_control_plane() {
+        if self.how == Match::Preview || !self.view.has_control_plane() {
             None
         } else if request.is_password_form() {
             request.form_token().map(|_| Need::Password)
         } else {
             let is_visit = request.method == Method::Get && !request.prefetch;
-            (is_visit && self.knowledge.links.unanswered.has(visitor(), self.now.uptime)).then_some(Need::Visit)
+            (is_visit && self.view.links.unanswered.has(visitor(), self.now.uptime)).then_some(Need::Visit)
         }
     }
 
     fn visitor(&self) -> Visitor<'_, impl Fn() -> [u8; 2], impl Fn() -> u64> {
         let request = self.request;
         let of_address = || {
-            self.knowledge
-                .links
-                .geography
-                .load()
-                .as_ref()
-                .map_or(UNKNOWN_COUNTRY, |countries| countries.of(request.client))
+            self.view.links.geography.load().as_ref().map_or(UNKNOWN_COUNTRY, |countries| countries.of(request.client))
         };
         let parts = || [self.key.as_bytes(), request.user_agent].into_iter();
         let hash = xxhash_rust::xxh3::xxh3_64_with_seed;

@@ -28,26 +28,26 @@ const REPORT_PATH: &[u8] = b".well-known/report";
 
 /// What the edge knows as it decides.
 #[derive(Clone, Copy)]
-pub struct Knowledge<'a> {
+pub struct EdgeView<'a> {
     pub links: &'a Links,
     pub generation: Option<&'a Generation>,
     pub site: &'a Site,
     pub max_stale: Option<Duration>,
     /// How long a CDN may keep a redirect. Zero is not at all.
     pub shared_seconds: u32,
-    pub heard: Heard<'a>,
+    pub fetched: Fetched<'a>,
 }
 
-impl Knowledge<'_> {
+impl EdgeView<'_> {
     fn has_control_plane(&self) -> bool {
-        !matches!(self.heard.learned, Learned::Standalone)
+        !matches!(self.fetched.catch_up, CatchUp::Standalone)
     }
 }
 
 /// All that a request has waited for.
 #[derive(Clone, Copy)]
-pub struct Heard<'a> {
-    pub learned: Learned<'a>,
+pub struct Fetched<'a> {
+    pub catch_up: CatchUp<'a>,
     /// The answer to this request's visit check.
     pub verdict: Option<LinkVerdict<'a>>,
 }
@@ -59,19 +59,19 @@ pub struct LinkVerdict<'a> {
     pub verdict: &'a Verdict,
 }
 
-impl<'a> From<Learned<'a>> for Heard<'a> {
+impl<'a> From<CatchUp<'a>> for Fetched<'a> {
     #[inline]
-    fn from(learned: Learned<'a>) -> Self {
-        Self { learned, verdict: None }
+    fn from(catch_up: CatchUp<'a>) -> Self {
+        Self { catch_up, verdict: None }
     }
 }
 
 /// What the control plane has said since the request arrived.
 #[derive(Clone, Copy)]
-pub enum Learned<'a> {
-    Nothing,
+pub enum CatchUp<'a> {
+    NotAsked,
     /// A barrier has passed, and has brought these.
-    Answers(&'a Answers),
+    Done(&'a Lookups),
     Unreachable,
     /// There is no control plane: the snapshot is all there is.
     Standalone,
@@ -79,13 +79,13 @@ pub enum Learned<'a> {
 
 /// What the store held under some exact keys, as of one point in the feed.
 #[derive(Default)]
-pub struct Answers {
+pub struct Lookups {
     pub epoch: u64,
     pub sequence: Sequence,
     pub fills: HashMap<Bytes, Fill>,
 }
 
-impl Answers {
+impl Lookups {
     /// A change to an answered link shadows the answer from the overlay, until a later snapshot prunes that change.
     fn hold_for(&self, generation: &Generation) -> bool {
         let lineage = generation.snapshot.summary().lineage;
@@ -103,7 +103,7 @@ pub enum Decision {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Need {
     /// A barrier, which carries [`Decider::missing_keys`] if there are any.
-    Origin,
+    CatchUp,
     /// One of the visits that the link [`Decider::key`] has left.
     Visit,
     /// A check of the password in the request's form, and a visit if the link counts them.
@@ -131,21 +131,21 @@ impl Default for Decider {
 
 impl Decider {
     #[inline]
-    pub fn decide(&mut self, request: &Request<'_>, knowledge: &Knowledge<'_>, now: Now) -> Decision {
+    pub fn decide(&mut self, request: &Request<'_>, view: &EdgeView<'_>, now: Now) -> Decision {
         let page = |page| Decision::Reply(Reply::Page(page));
-        let domain = knowledge.site.domain_of(request.host);
+        let domain = view.site.domain_of(request.host);
         // A challenge that is not known yet is a miss like any other, whose barrier brings it.
         if matches!(request.path, [] | [b'.', ..])
-            && let Some(decision) = self.beside_the_links(request, domain, knowledge)
+            && let Some(decision) = self.answer_site_path(request, domain, view)
         {
             return decision;
         }
-        let Some(generation) = knowledge.generation else { return page(Page::Unavailable) };
-        if knowledge.max_stale.is_some_and(|limit| knowledge.links.is_staler_than(limit, now.uptime)) {
+        let Some(generation) = view.generation else { return page(Page::Unavailable) };
+        if view.max_stale.is_some_and(|limit| view.links.is_staler_than(limit, now.uptime)) {
             return page(Page::Unavailable);
         }
-        let answers = match knowledge.heard.learned {
-            Learned::Answers(answers) if answers.hold_for(generation) => Some(&answers.fills),
+        let lookups = match view.fetched.catch_up {
+            CatchUp::Done(lookups) if lookups.hold_for(generation) => Some(&lookups.fills),
             _ => None,
         };
 
@@ -164,7 +164,7 @@ impl Decider {
                     Found::Absent => return None,
                     Found::Unknown => {
                         if !key.is_folded() {
-                            fill = answers.and_then(|fills| fills.get(key.as_bytes()));
+                            fill = lookups.and_then(|fills| fills.get(key.as_bytes()));
                             if fill.is_none() {
                                 varint::write_bytes(missing, key.as_bytes());
                             }
@@ -175,7 +175,7 @@ impl Decider {
                 let applies = record.forwards_path() || !matches!(how, Match::Prefix { .. });
                 let mended = if how == Match::Trimmed { request.with_stray_query(key) } else { None };
                 let request = mended.as_ref().unwrap_or(request);
-                applies.then(|| (how, Visit { key, how, request, knowledge, now }.decide(record, text)))
+                applies.then(|| (how, Visit { key, how, request, view, now }.decide(record, text)))
             })
         });
 
@@ -184,32 +184,27 @@ impl Decider {
             Some((Match::Whole, decision)) => return decision,
             Some((_, decision)) => decision,
             // Only now, as an imported link may have such a code.
-            None => match self.beside_the_links(request, domain, knowledge) {
+            None => match self.answer_site_path(request, domain, view) {
                 Some(decision) => return decision,
                 None => page(if request.is_read() { Page::NotFound } else { Page::MethodNotAllowed }),
             },
         };
-        match knowledge.heard.learned {
+        match view.fetched.catch_up {
             _ if !asked => decision,
-            Learned::Standalone => decision,
-            Learned::Answers(_) if self.missing.is_empty() => decision,
-            Learned::Nothing | Learned::Answers(_) => Decision::Need(Need::Origin),
-            Learned::Unreachable if matched.is_some() && self.missing.is_empty() => decision,
-            Learned::Unreachable => page(Page::Unavailable),
+            CatchUp::Standalone => decision,
+            CatchUp::Done(_) if self.missing.is_empty() => decision,
+            CatchUp::NotAsked | CatchUp::Done(_) => Decision::Need(Need::CatchUp),
+            CatchUp::Unreachable if matched.is_some() && self.missing.is_empty() => decision,
+            CatchUp::Unreachable => page(Page::Unavailable),
         }
     }
 
     /// The domain's root and files, and the form for reports.
     #[cold]
-    fn beside_the_links(
-        &mut self,
-        request: &Request<'_>,
-        domain: &Domain,
-        knowledge: &Knowledge<'_>,
-    ) -> Option<Decision> {
-        if request.path == REPORT_PATH && knowledge.has_control_plane() {
+    fn answer_site_path(&mut self, request: &Request<'_>, domain: &Domain, view: &EdgeView<'_>) -> Option<Decision> {
+        if request.path == REPORT_PATH && view.has_control_plane() {
             self.matcher.find(DomainId(domain.id), request.query, |_, _| Some(()))?;
-            let page = match knowledge.heard.verdict.map(|about| about.verdict.ruling()) {
+            let page = match view.fetched.verdict.map(|about| about.verdict.ruling()) {
                 None if request.method == Method::Post => return Some(Decision::Need(Need::Report)),
                 None => Page::ReportForm,
                 Some(Ruling::Granted) => Page::Reported,
@@ -220,8 +215,8 @@ impl Decider {
         }
         let (text, reply) = match request.path {
             _ if !request.is_read() => return None,
-            [] => (domain.root_url.as_deref()?, Reply::Elsewhere),
-            path => match knowledge.site.file(domain, path)? {
+            [] => (domain.root_url.as_deref()?, Reply::Fallback),
+            path => match view.site.file(domain, path)? {
                 SiteFile::Text(text) => (text, Reply::Text),
                 SiteFile::Json(json) => (json, Reply::Json),
             },

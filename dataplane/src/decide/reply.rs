@@ -13,7 +13,7 @@ pub enum Reply {
         destination: u16,
     },
     /// 302 to [`Decider::text`](super::Decider::text), which is no link's target.
-    Elsewhere,
+    Fallback,
     /// 200, with [`Decider::text`](super::Decider::text) as its HTML.
     Document,
     /// 200, with [`Decider::text`](super::Decider::text) as plain text.
@@ -29,7 +29,7 @@ impl Reply {
     pub fn status(self) -> u16 {
         match self {
             Self::Redirect { status, .. } => status,
-            Self::Elsewhere => 302,
+            Self::Fallback => 302,
             Self::Document | Self::Text | Self::Json => 200,
             Self::Page(page) | Self::Form(page) => page.status(),
         }

@@ -8,14 +8,14 @@ use crate::clock::Uptime;
 use crate::testing::*;
 
 /// The decision on `target` in a few words.
-fn ask(links: &Links, method: Method, target: &str, learned: Learned<'_>) -> String {
+fn ask(links: &Links, method: Method, target: &str, catch_up: CatchUp<'_>) -> String {
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
     let request = Request { method, query: query.as_bytes(), ..get(path.as_bytes()) };
     let generation = links.current.load_full();
     let (generation, site) = (generation.as_deref(), &Site::default());
-    let knowledge = Knowledge { links, generation, site, max_stale: None, shared_seconds: 0, heard: learned.into() };
+    let view = EdgeView { links, generation, site, max_stale: None, shared_seconds: 0, fetched: catch_up.into() };
     let mut decider = Decider::default();
-    match decider.decide(&request, &knowledge, NOW) {
+    match decider.decide(&request, &view, NOW) {
         Decision::Reply(Reply::Redirect { status, max_age_seconds, .. }) => {
             let age = max_age_seconds.map_or("no-store".into(), |seconds| seconds.to_string());
             format!("{status} {} {age}", decider.text().escape_ascii())
@@ -28,9 +28,9 @@ fn ask(links: &Links, method: Method, target: &str, learned: Learned<'_>) -> Str
     }
 }
 
-fn check(links: &Links, method: Method, learned: Learned<'_>, table: &[(&str, &str)]) {
+fn check(links: &Links, method: Method, catch_up: CatchUp<'_>, table: &[(&str, &str)]) {
     for (target, expected) in table {
-        assert_eq!(ask(links, method, target, learned), *expected, "{method:?} /{target}");
+        assert_eq!(ask(links, method, target, catch_up), *expected, "{method:?} /{target}");
     }
 }
 
@@ -68,11 +68,11 @@ fn each_state_of_a_link_has_its_reply() {
         ("unknown", "404"),
         ("", "404"),
     ];
-    check(&links, Method::Get, Learned::Standalone, &reads);
-    check(&links, Method::Head, Learned::Standalone, &reads);
+    check(&links, Method::Get, CatchUp::Standalone, &reads);
+    check(&links, Method::Head, CatchUp::Standalone, &reads);
     let others = [("live", "405"), ("early", "405"), ("unknown", "405"), ("post", "307 http://t 60"), ("post+", "405")];
-    check(&links, Method::Post, Learned::Standalone, &others);
-    check(&Links::default(), Method::Get, Learned::Nothing, &[("live", "503")]);
+    check(&links, Method::Post, CatchUp::Standalone, &others);
+    check(&Links::default(), Method::Get, CatchUp::NotAsked, &[("live", "503")]);
 }
 
 #[test]
@@ -108,7 +108,7 @@ fn the_first_match_wins_even_a_dead_one() {
         ("docs/faq/more", "302 http://docs/faq/more 60"),
         ("DOCS/v2/A%20b.", "302 http://v2/A%20b. 60"),
     ];
-    check(&serving(&links, true), Method::Get, Learned::Standalone, &table);
+    check(&serving(&links, true), Method::Get, CatchUp::Standalone, &table);
 }
 
 #[test]
@@ -128,7 +128,7 @@ fn a_forwarded_query_keeps_its_bytes_and_goes_before_the_fragment() {
         ("3?x", "302 http://t/?a&x#b?c 60"),
         ("4?x", "302 http://t/?x#b?c 60"),
     ];
-    check(&serving(&links, true), Method::Get, Learned::Standalone, &table);
+    check(&serving(&links, true), Method::Get, CatchUp::Standalone, &table);
 }
 
 #[test]
@@ -144,39 +144,39 @@ fn a_forwarded_path_stays_on_the_host_and_beneath_the_target() {
         ("d/a..b/...x", "302 http://t/docs/a..b/...x?v=1#top 60"),
         ("h//@other.example", "302 http://t//@other.example 60"),
     ];
-    check(&links, Method::Get, Learned::Standalone, &table);
+    check(&links, Method::Get, CatchUp::Standalone, &table);
     for climb in ["d/../x", "d/a/%2e%2E/x", "d/..%2fx", "d/..\\x", "d/..;a/x", "d/a/..", "app/host"] {
-        assert_eq!(ask(&links, Method::Get, climb, Learned::Standalone), "404", "{climb}");
+        assert_eq!(ask(&links, Method::Get, climb, CatchUp::Standalone), "404", "{climb}");
     }
 }
 
 #[test]
 fn a_preview_shows_the_target_as_text_and_never_that_of_a_dead_link() {
     let links = serving(&[live("a", "http://t/\"><script>&"), dead("b", State::Blocked)], true);
-    let page = ask(&links, Method::Get, "a+", Learned::Standalone);
+    let page = ask(&links, Method::Get, "a+", CatchUp::Standalone);
     assert!(page.starts_with("<!doctype html>") && !page.contains("<script>"));
     assert_eq!(page.matches("http://t/&quot;&gt;&lt;script&gt;&amp;").count(), 2);
-    assert_eq!(ask(&links, Method::Get, "b+", Learned::Standalone), "403");
+    assert_eq!(ask(&links, Method::Get, "b+", CatchUp::Standalone), "403");
 }
 
 #[test]
 fn with_a_complete_snapshot_only_a_whole_match_skips_the_barrier() {
     let links = serving(&[live("~a", "http://a")], true);
     let hit = "302 http://a 60";
-    check(&links, Method::Get, Learned::Nothing, &[("A", hit), ("a.", "need"), ("b", "need"), ("", "404")]);
-    check(&links, Method::Get, Learned::Answers(&Answers::default()), &[("a.", hit), ("b", "404")]);
-    check(&links, Method::Get, Learned::Unreachable, &[("a.", hit), ("b", "503")]);
+    check(&links, Method::Get, CatchUp::NotAsked, &[("A", hit), ("a.", "need"), ("b", "need"), ("", "404")]);
+    check(&links, Method::Get, CatchUp::Done(&Lookups::default()), &[("a.", hit), ("b", "404")]);
+    check(&links, Method::Get, CatchUp::Unreachable, &[("a.", hit), ("b", "503")]);
 }
 
 #[test]
 fn with_a_hot_set_a_lesser_match_waits_until_the_exact_one_is_ruled_out() {
     let links = serving(&[live("a", "http://a")], false);
-    check(&links, Method::Get, Learned::Nothing, &[("a.", "need a."), ("B.", "need B. B")]);
-    check(&links, Method::Get, Learned::Unreachable, &[("a", "302 http://a 60"), ("a.", "503")]);
+    check(&links, Method::Get, CatchUp::NotAsked, &[("a.", "need a."), ("B.", "need B. B")]);
+    check(&links, Method::Get, CatchUp::Unreachable, &[("a", "302 http://a 60"), ("a.", "503")]);
 
     let cold = Fill { record: Some(live("~b", "http://b").1.into()), folded: true, is_withheld: false };
     let fills = [("a.", Fill::default()), ("B.", Fill::default()), ("B", cold)];
-    let mut answers = Answers {
+    let mut lookups = Lookups {
         epoch: 1,
         sequence: Sequence(10),
         fills: fills.map(|(code, fill)| (key(code).into_bytes().into(), fill)).into(),
@@ -184,19 +184,19 @@ fn with_a_hot_set_a_lesser_match_waits_until_the_exact_one_is_ruled_out() {
     check(
         &links,
         Method::Get,
-        Learned::Answers(&answers),
+        CatchUp::Done(&lookups),
         &[("a.", "302 http://a 60"), ("B.", "302 http://b 60"), ("c", "need c")],
     );
-    answers.sequence = Sequence(9);
-    check(&links, Method::Get, Learned::Answers(&answers), &[("B", "need B")]);
+    lookups.sequence = Sequence(9);
+    check(&links, Method::Get, CatchUp::Done(&lookups), &[("B", "need B")]);
 }
 
 #[test]
 fn a_strict_link_needs_an_edge_that_was_fresh_within_five_seconds() {
     let links = serving(&[with("s", "http://s", set(|link| link.strict = true))], true);
-    check(&links, Method::Get, Learned::Standalone, &[("s", "503")]);
+    check(&links, Method::Get, CatchUp::Standalone, &[("s", "503")]);
     links.mark_fresh(Uptime(NOW.uptime.0 - 5_000_000_001));
-    check(&links, Method::Get, Learned::Nothing, &[("s", "503")]);
+    check(&links, Method::Get, CatchUp::NotAsked, &[("s", "503")]);
     links.mark_fresh(Uptime(NOW.uptime.0 - 5_000_000_000));
-    check(&links, Method::Get, Learned::Nothing, &[("s", "302 http://s no-store")]);
+    check(&links, Method::Get, CatchUp::NotAsked, &[("s", "302 http://s no-store")]);
 }

@@ -28,7 +28,7 @@ pub enum Kept {
 
 /// All that can be said of a field without the rest of its list.
 #[derive(Clone, Copy)]
-pub struct Judged {
+pub struct CheckedField {
     size_bytes: u16,
     is_pseudo: bool,
     is_malformed: bool,
@@ -84,7 +84,7 @@ impl Role {
     }
 }
 
-impl Judged {
+impl CheckedField {
     #[inline]
     pub fn new(role: Role, name: &[u8], value: &[u8]) -> Self {
         let is_pseudo = name.first() == Some(&b':');
@@ -134,11 +134,15 @@ impl Fields {
         if self.is_too_long() {
             return;
         }
-        self.add_judged(Judged::new(role, name, value), value);
+        self.add_checked(CheckedField::new(role, name, value), value);
     }
 
     #[inline]
-    pub fn add_judged(&mut self, Judged { size_bytes, is_pseudo, is_malformed, role }: Judged, value: &[u8]) {
+    pub fn add_checked(
+        &mut self,
+        CheckedField { size_bytes, is_pseudo, is_malformed, role }: CheckedField,
+        value: &[u8],
+    ) {
         self.list_bytes += usize::from(size_bytes);
         if self.is_too_long() {
             return;

@@ -3,7 +3,7 @@
 mod fields;
 mod response;
 
-pub use self::fields::{Fields, Judged, Role};
+pub use self::fields::{CheckedField, Fields, Role};
 pub use self::response::describe;
 use crate::clock::Now;
 use crate::decide::{Decision, Need, Page, Reply};
@@ -62,10 +62,10 @@ impl Exchange {
         }
         let request = self.fields.request(&self.body, peer, &responder.policy);
         while !self.wait.is_pending() {
-            match responder.respond(&request, self.wait.heard(responder), now) {
+            match responder.respond(&request, self.wait.fetched(responder), now) {
                 Decision::Reply(reply) => return Some(reply),
                 // A replay must spend no visit, try no password and file no report, so these wait for the handshake.
-                Decision::Need(need) if responder.is_early && need != Need::Origin => return None,
+                Decision::Need(need) if responder.is_early && need != Need::CatchUp => return None,
                 Decision::Need(need) => self.wait.ask(need, responder),
             }
         }

@@ -23,7 +23,7 @@ pub fn describe(
     }
     let (text, mut buffer) = (responder.decider.text(), [0; 64]);
     let content = match reply {
-        Reply::Redirect { .. } | Reply::Elsewhere => {
+        Reply::Redirect { .. } | Reply::Fallback => {
             field("location", text);
             field("cache-control", cache_control(&mut buffer, reply));
             return &[];

@@ -73,7 +73,7 @@ pub struct Follower {
     pub files: Arc<Mutex<bool>>,
     pub wait: Duration,
     /// Raised once the edge has caught up, or has failed to reach the control plane.
-    pub tried: Arc<Signal>,
+    pub attempt_ended: Arc<Signal>,
 }
 
 /// What the follower keeps from one request to the next.
@@ -140,7 +140,7 @@ impl Follower {
                         tracing::warn!("cannot follow the feed, and keeps trying: {failure}");
                     }
                     last_failure = Some(failure);
-                    self.tried.raise();
+                    self.attempt_ended.raise();
                     stop.wait(pauses.next().unwrap_or(BACKOFF.max));
                 }
             }
@@ -148,7 +148,7 @@ impl Follower {
     }
 
     fn exchange(&mut self, state: &mut State, may_wait: bool) -> Result<(), ExchangeError> {
-        let report = self.tend_files(state);
+        let report = self.update_files(state);
         let mut request = self.replica.lock().request([], Uptime::default());
         let expects_more = state.downloading.is_some()
             || state.journal_retry.is_none()
@@ -157,15 +157,15 @@ impl Follower {
         request.wait_ms = if may_wait { wait.as_millis() as u32 } else { 0 };
         (request.report, request.ticket_keys) = (report, Some(self.ticket_keys.id));
 
-        self.uplink.look_for_home();
+        self.uplink.seek_own_region();
         let asked_at = Uptime::read();
         let mut reply = self.uplink.follow(&mut request).inspect_err(|error| {
             if error.is_rejection() {
-                self.replica.lock().set_turned_away(true);
+                self.replica.lock().set_rejected(true);
             }
         })?;
         if request.report.is_some() {
-            self.replica.lock().set_turned_away(false);
+            self.replica.lock().set_rejected(false);
         }
         if let Some(list) = reply.ticket_keys.take() {
             let _files = self.files.lock();
@@ -176,7 +176,7 @@ impl Follower {
             self.consider_snapshot(state, &reply);
         }
         match applied {
-            Ok(Applied::CaughtUp) => self.tried.raise(),
+            Ok(Applied::CaughtUp) => self.attempt_ended.raise(),
             Ok(Applied::Behind) => {}
             Err(FeedError::NeedsSnapshot) => {
                 thread::sleep(if state.downloading.is_some() { SHORT_WAIT } else { 5 * SHORT_WAIT })
@@ -187,7 +187,7 @@ impl Follower {
     }
 
     /// Brings the files up to date, and gives what may then be acknowledged.
-    fn tend_files(&self, state: &mut State) -> Option<EdgeReport> {
+    fn update_files(&self, state: &mut State) -> Option<EdgeReport> {
         let mut were_released = self.files.lock();
         if std::mem::take(&mut *were_released) {
             state.journal.rewrite_next_time();

@@ -11,33 +11,33 @@ use parking_lot::{Condvar, Mutex};
 
 use super::replica::{Applied, Replica};
 use crate::clock::Uptime;
-use crate::decide::{Answers, Learned};
-use crate::doorbell::Doorbell;
+use crate::decide::{CatchUp, Lookups};
 use crate::limits::{CONTROL_TIMEOUT, WAITING_KEYS};
 use crate::metrics::Metrics;
+use crate::notifier::Notifier;
 use crate::uplink::Uplink;
 use crate::worker::Signal;
 
 /// The outcome of a round: empty while it waits, and `None` inside if it failed.
-type Outcome = Arc<OnceLock<Option<Answers>>>;
+type Outcome = Arc<OnceLock<Option<Lookups>>>;
 
 /// A request's place in a round.
-pub struct Origin(Option<Outcome>);
+pub struct PendingCatchUp(Option<Outcome>);
 
-impl Origin {
+impl PendingCatchUp {
     pub const REFUSED: Self = Self(None);
 
     pub fn is_pending(&self) -> bool {
         self.0.as_ref().is_some_and(|outcome| outcome.get().is_none())
     }
 
-    pub fn learned(&self) -> Learned<'_> {
-        let answers = self.0.as_ref().and_then(|outcome| outcome.get()?.as_ref());
-        answers.map_or(Learned::Unreachable, Learned::Answers)
+    pub fn outcome(&self) -> CatchUp<'_> {
+        let lookups = self.0.as_ref().and_then(|outcome| outcome.get()?.as_ref());
+        lookups.map_or(CatchUp::Unreachable, CatchUp::Done)
     }
 }
 
-struct Round {
+struct Batch {
     /// However many visitors wait for a key, it is here once.
     keys: HashSet<Bytes>,
     opened: Uptime,
@@ -46,48 +46,48 @@ struct Round {
 
 /// The rounds that have not been sent.
 pub struct Misses {
-    rounds: Mutex<VecDeque<Round>>,
+    batches: Mutex<VecDeque<Batch>>,
     joined: Condvar,
     metrics: Arc<Metrics>,
 }
 
 impl Misses {
     pub fn new(metrics: Arc<Metrics>) -> Self {
-        Self { rounds: Mutex::default(), joined: Condvar::new(), metrics }
+        Self { batches: Mutex::default(), joined: Condvar::new(), metrics }
     }
 
     /// Called on a serving core. The lock is never held across I/O.
-    pub fn join<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) -> Origin {
+    pub fn join<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) -> PendingCatchUp {
         let keys: Vec<&[u8]> = keys.collect();
-        let mut rounds = self.rounds.lock();
-        let fits = |round: &Round| {
-            round.keys.len() + keys.iter().filter(|&&key| !round.keys.contains(key)).count() <= MAX_LOOKUP_KEYS
+        let mut batches = self.batches.lock();
+        let fits = |batch: &Batch| {
+            batch.keys.len() + keys.iter().filter(|&&key| !batch.keys.contains(key)).count() <= MAX_LOOKUP_KEYS
         };
-        let index = match rounds.iter().position(fits) {
+        let index = match batches.iter().position(fits) {
             Some(index) => index,
-            None if rounds.len() >= WAITING_KEYS / MAX_LOOKUP_KEYS => {
+            None if batches.len() >= WAITING_KEYS / MAX_LOOKUP_KEYS => {
                 self.metrics.misses_shed.fetch_add(1, Relaxed);
-                return Origin::REFUSED;
+                return PendingCatchUp::REFUSED;
             }
             None => {
-                rounds.push_back(Round { keys: HashSet::new(), opened: Uptime::read(), outcome: Outcome::default() });
+                batches.push_back(Batch { keys: HashSet::new(), opened: Uptime::read(), outcome: Outcome::default() });
                 self.joined.notify_one();
-                rounds.len() - 1
+                batches.len() - 1
             }
         };
-        let round = &mut rounds[index];
+        let batch = &mut batches[index];
         for key in keys {
-            if !round.keys.contains(key) {
-                round.keys.insert(Bytes::copy_from_slice(key));
+            if !batch.keys.contains(key) {
+                batch.keys.insert(Bytes::copy_from_slice(key));
             }
         }
-        Origin(Some(round.outcome.clone()))
+        PendingCatchUp(Some(batch.outcome.clone()))
     }
 
-    fn next_round(&self, timeout: Duration) -> Option<Round> {
-        let mut rounds = self.rounds.lock();
-        self.joined.wait_while_for(&mut rounds, |rounds| rounds.is_empty(), timeout);
-        rounds.pop_front()
+    fn next_batch(&self, timeout: Duration) -> Option<Batch> {
+        let mut batches = self.batches.lock();
+        self.joined.wait_while_for(&mut batches, |batches| batches.is_empty(), timeout);
+        batches.pop_front()
     }
 }
 
@@ -97,27 +97,27 @@ pub struct Resolver {
     pub replica: Arc<Mutex<Replica>>,
     pub uplink: Arc<Uplink>,
     pub metrics: Arc<Metrics>,
-    pub doorbells: Vec<Arc<Doorbell>>,
+    pub notifiers: Vec<Arc<Notifier>>,
 }
 
 impl Resolver {
     pub fn run(self, stop: &Signal) {
         let mut failing = false;
         while !stop.is_raised() {
-            let Some(round) = self.misses.next_round(Duration::from_secs(1)) else { continue };
+            let Some(batch) = self.misses.next_batch(Duration::from_secs(1)) else { continue };
             // A round that has already sat out another's failure is not made to wait for one of its own.
-            let patience = if failing { CONTROL_TIMEOUT / 4 } else { CONTROL_TIMEOUT };
-            let answers = if Uptime::read().since(round.opened) < patience { self.resolve(&round.keys) } else { None };
-            failing = answers.is_none();
+            let timeout = if failing { CONTROL_TIMEOUT / 4 } else { CONTROL_TIMEOUT };
+            let lookups = if Uptime::read().since(batch.opened) < timeout { self.resolve(&batch.keys) } else { None };
+            failing = lookups.is_none();
             if failing {
                 self.metrics.barrier_errors.increment();
             }
-            let _ = round.outcome.set(answers);
-            self.doorbells.iter().for_each(|doorbell| doorbell.ring());
+            let _ = batch.outcome.set(lookups);
+            self.notifiers.iter().for_each(|notifier| notifier.notify());
         }
     }
 
-    fn resolve(&self, keys: &HashSet<Bytes>) -> Option<Answers> {
+    fn resolve(&self, keys: &HashSet<Bytes>) -> Option<Lookups> {
         let asked_at = Uptime::read();
         // An edge that is this far behind would not reach the head in time, and the attempt would slow its follower down.
         if self.replica.lock().lag(asked_at) > CONTROL_TIMEOUT {

@@ -17,7 +17,7 @@ pub use follower::{Follower, restore};
 pub use identity::Identity;
 #[cfg(feature = "fuzz")]
 pub use journal::Journal;
-pub use misses::{Misses, Origin, Resolver};
+pub use misses::{Misses, PendingCatchUp, Resolver};
 pub use replica::Replica;
 pub use ticket_keys::FleetTicketKeys;
 pub use watch::FileWatch;

@@ -11,10 +11,10 @@ use carom_wire::{Commit, Entry, EntryKind, FeedReply, FeedRequest, Fill, MAX_COM
 
 use super::site_items::SiteItems;
 use crate::clock::Uptime;
-use crate::decide::Answers;
+use crate::decide::Lookups;
 use crate::handover::Position;
 use crate::limits::{NEGATIVE_KEYS, NEGATIVE_TTL};
-use crate::links::{Admission, Generation, Links};
+use crate::links::{CacheWriter, Generation, Links};
 
 pub struct Replica {
     links: Arc<Links>,
@@ -22,7 +22,7 @@ pub struct Replica {
     /// False until the generation has caught up once: a snapshot by itself may hold links that are long revoked.
     serving: bool,
     /// The control plane does not count this edge in its receipts, so its answers could make any of them false.
-    turned_away: bool,
+    is_rejected: bool,
     applied: Sequence,
     /// Entries that the journal has yet to take.
     unjournaled: Vec<Entry>,
@@ -30,12 +30,12 @@ pub struct Replica {
     /// the store has lost one. The reply's head then stands in for them, as it was found to follow them all.
     pub(super) commits: Vec<Commit>,
     /// The next snapshot may have been offered without a check of `commits`.
-    is_adrift: bool,
+    has_unchecked_commits: bool,
     /// The oldest head of the log that the edge has been told of and has not reached.
     awaited: Option<AwaitedHead>,
     pub(super) site: SiteItems,
     cache_bytes: u64,
-    admission: Option<Admission>,
+    cache_writer: Option<CacheWriter>,
     /// The negative cache. It is indexed by the case-folded key, so that a change in any spelling removes the entry.
     negatives: HashMap<KeyBuf, AbsentKey>,
     negative_order: VecDeque<KeyBuf>,
@@ -84,15 +84,15 @@ impl Replica {
             links,
             generation: None,
             serving: false,
-            turned_away: false,
+            is_rejected: false,
             applied: Sequence::default(),
             unjournaled: Vec::new(),
             commits: Vec::new(),
-            is_adrift: false,
+            has_unchecked_commits: false,
             awaited: None,
             site: SiteItems::default(),
             cache_bytes,
-            admission: None,
+            cache_writer: None,
             negatives: HashMap::new(),
             negative_order: VecDeque::new(),
         }
@@ -117,9 +117,9 @@ impl Replica {
     }
 
     /// An edge that is turned away answers nobody, until it has been admitted and has caught up again.
-    pub fn set_turned_away(&mut self, turned_away: bool) {
-        self.turned_away = turned_away;
-        if turned_away {
+    pub fn set_rejected(&mut self, is_rejected: bool) {
+        self.is_rejected = is_rejected;
+        if is_rejected {
             self.serving = false;
             self.links.publish(None);
         }
@@ -164,20 +164,21 @@ impl Replica {
             self.generation.take().filter(|_| position.epoch == summary.lineage.epoch && sequence <= self.applied);
         if old.is_none() {
             // The changes that are skipped would have cleared entries of these.
-            (self.applied, self.admission) = (sequence, None);
+            (self.applied, self.cache_writer) = (sequence, None);
             self.unjournaled.clear();
             self.negatives.clear();
             self.commits.clear();
             (self.site.is_current, self.awaited) = (false, None);
         }
-        if std::mem::take(&mut self.is_adrift) || old.is_none() {
+        if std::mem::take(&mut self.has_unchecked_commits) || old.is_none() {
             self.commits.extend(read_through(&snapshot));
         }
-        self.admission = match summary.complete {
+        self.cache_writer = match summary.complete {
             true => None,
-            false => self.admission.take().or_else(|| Some(Admission::new(self.cache_bytes))),
+            false => self.cache_writer.take().or_else(|| Some(CacheWriter::new(self.cache_bytes))),
         };
-        let generation = Generation::new(snapshot, self.admission.as_ref().map(|admission| admission.cache.clone()));
+        let generation =
+            Generation::new(snapshot, self.cache_writer.as_ref().map(|cache_writer| cache_writer.cache.clone()));
         if let Some(old) = old {
             old.overlay.for_each(|key, changed_at, record| {
                 if changed_at > sequence {
@@ -197,7 +198,7 @@ impl Replica {
         if reply.origin != held.origin {
             return Err(FeedError::OtherInstallation);
         } else if reply.epoch != held.epoch || reply.needs_snapshot {
-            self.is_adrift = true;
+            self.has_unchecked_commits = true;
             return Err(FeedError::NeedsSnapshot);
         }
         let head = Sequence(reply.head);
@@ -225,7 +226,7 @@ impl Replica {
             return Ok(Applied::Behind);
         }
         self.links.mark_fresh(asked_at);
-        if !self.serving && !self.turned_away {
+        if !self.serving && !self.is_rejected {
             self.start_serving();
         }
         Ok(Applied::CaughtUp)
@@ -278,8 +279,8 @@ impl Replica {
         Record::parse(&entry.value).ok_or(FeedError::Malformed(sequence))?;
         set_unless_older(generation, key, sequence, &entry.value);
         // The overlay shadows these now, but the next snapshot will prune it.
-        if let Some(admission) = &mut self.admission {
-            admission.remove(key);
+        if let Some(cache_writer) = &mut self.cache_writer {
+            cache_writer.remove(key);
         }
         if !self.negatives.is_empty() {
             self.negatives.remove(&key.folded());
@@ -309,21 +310,21 @@ impl Replica {
         request: &FeedRequest,
         reply: &FeedReply,
         now: Uptime,
-    ) -> Answers {
-        let mut answers = Answers { epoch: reply.epoch, sequence: Sequence(reply.head), fills: HashMap::new() };
+    ) -> Lookups {
+        let mut lookups = Lookups { epoch: reply.epoch, sequence: Sequence(reply.head), fills: HashMap::new() };
         if self.position().epoch != reply.epoch {
-            return answers;
+            return lookups;
         }
-        answers.fills.extend(keys.into_iter().filter_map(|key| Some((key.clone(), self.remembered(key, now)?))));
+        lookups.fills.extend(keys.into_iter().filter_map(|key| Some((key.clone(), self.remembered(key, now)?))));
         for (key, fill) in request.lookups.iter().zip(&reply.fills).filter(|(_, fill)| !fill.is_withheld) {
             self.remember(key, fill, Sequence(reply.head), now);
-            answers.fills.insert(key.clone(), fill.clone());
+            lookups.fills.insert(key.clone(), fill.clone());
         }
-        answers
+        lookups
     }
 
     fn remembered(&self, exact: &[u8], now: Uptime) -> Option<Fill> {
-        let cache = &self.admission.as_ref()?.cache;
+        let cache = &self.cache_writer.as_ref()?.cache;
         let folded = Key::from_bytes(exact).folded();
         let cached = |key: Key<'_>| {
             cache.with(key, |record| Fill {
@@ -338,14 +339,14 @@ impl Replica {
 
     /// The fence: a fill that was read at `read_at` is dropped if a later change may have touched its key.
     fn remember(&mut self, exact: &[u8], fill: &Fill, read_at: Sequence, now: Uptime) {
-        let (Some(generation), Some(admission)) = (&self.generation, &mut self.admission) else { return };
+        let (Some(generation), Some(cache_writer)) = (&self.generation, &mut self.cache_writer) else { return };
         let (key, folded) = (Key::from_bytes(exact), Key::from_bytes(exact).folded());
         let pruned_since = Sequence(generation.snapshot.summary().lineage.sequence) > read_at;
         if pruned_since || generation.overlay.contains(key) || generation.overlay.contains(folded.as_key()) {
             return;
         }
         if let Some(record) = &fill.record {
-            return admission.insert(if fill.folded { folded.as_key() } else { key }, record);
+            return cache_writer.insert(if fill.folded { folded.as_key() } else { key }, record);
         }
         if self.negative_order.len() >= NEGATIVE_KEYS
             && let Some(oldest) = self.negative_order.pop_front()

@@ -14,7 +14,7 @@ use crate::error::Error;
 use crate::limits::TICK;
 use crate::links::{Generation, Links};
 use crate::metrics::Metrics;
-use crate::reload::Watched;
+use crate::reload::WatchedFiles;
 use crate::worker::Signal;
 
 pub struct FileWatch {
@@ -24,7 +24,7 @@ pub struct FileWatch {
     metrics: Arc<Metrics>,
     /// The last snapshot served that came from a server.
     newest: Option<Summary>,
-    file: Watched,
+    file: WatchedFiles,
 }
 
 /// Why a file that has replaced the one in service is refused.
@@ -39,7 +39,7 @@ enum ReloadError {
 impl FileWatch {
     /// Loads the file. A bad one is an error here, since there is no last good one to stay with.
     pub fn new(path: &Path, allow_rollback: bool, links: Arc<Links>, metrics: Arc<Metrics>) -> Result<Self, Error> {
-        let file = Watched::new(vec![path.to_owned()]);
+        let file = WatchedFiles::new(vec![path.to_owned()]);
         let mut watch = Self { path: path.to_owned(), allow_rollback, links, metrics, newest: None, file };
         let snapshot = watch.load().map_err(|cause| Error::Snapshot { path: path.to_owned(), cause })?;
         watch.publish(snapshot);

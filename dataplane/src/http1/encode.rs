@@ -11,7 +11,7 @@ pub enum Persistence {
     Close,
 }
 
-pub struct Envelope<'a> {
+pub struct ReplyOptions<'a> {
     pub date: [u8; 29],
     pub persistence: Persistence,
     /// False for `HEAD`.
@@ -21,10 +21,10 @@ pub struct Envelope<'a> {
 
 /// `text` is the location of a redirect, or the content of a document.
 #[inline]
-pub fn reply(out: &mut Vec<u8>, reply: Reply, text: &[u8], envelope: &Envelope<'_>) {
-    start(out, reply.status(), envelope);
+pub fn reply(out: &mut Vec<u8>, reply: Reply, text: &[u8], options: &ReplyOptions<'_>) {
+    start(out, reply.status(), options);
     match reply {
-        Reply::Redirect { .. } | Reply::Elsewhere => {
+        Reply::Redirect { .. } | Reply::Fallback => {
             out.extend_from_slice(b"Location: ");
             out.extend_from_slice(text);
             out.extend_from_slice(b"\r\nCache-Control: ");
@@ -32,24 +32,24 @@ pub fn reply(out: &mut Vec<u8>, reply: Reply, text: &[u8], envelope: &Envelope<'
             out.extend_from_slice(b"\r\nContent-Length: 0\r\n\r\n");
         }
         Reply::Document | Reply::Text | Reply::Json | Reply::Form(_) => {
-            content(out, reply.content_type(), &[text], envelope)
+            content(out, reply.content_type(), &[text], options)
         }
         Reply::Page(page) => {
             page.extra_field().into_iter().for_each(|(name, value)| field(out, name, value));
-            content(out, reply.content_type(), &[page.html().as_bytes()], envelope);
+            content(out, reply.content_type(), &[page.html().as_bytes()], options);
         }
     }
 }
 
 /// The reply to something that is no request.
 #[cold]
-pub fn refusal(out: &mut Vec<u8>, status: u16, cause: &str, envelope: &Envelope<'_>) {
-    start(out, status, envelope);
-    content(out, "text/plain", &[cause.as_bytes(), b"\n"], envelope);
+pub fn refusal(out: &mut Vec<u8>, status: u16, cause: &str, options: &ReplyOptions<'_>) {
+    start(out, status, options);
+    content(out, "text/plain", &[cause.as_bytes(), b"\n"], options);
 }
 
 #[inline]
-fn start(out: &mut Vec<u8>, status: u16, envelope: &Envelope<'_>) {
+fn start(out: &mut Vec<u8>, status: u16, options: &ReplyOptions<'_>) {
     if status == 302 {
         out.extend_from_slice(b"HTTP/1.1 302 Found\r\nDate: ");
     } else {
@@ -58,26 +58,26 @@ fn start(out: &mut Vec<u8>, status: u16, envelope: &Envelope<'_>) {
         out.extend_from_slice(reason(status).as_bytes());
         out.extend_from_slice(b"\r\nDate: ");
     }
-    out.extend_from_slice(&envelope.date);
-    match envelope.persistence {
+    out.extend_from_slice(&options.date);
+    match options.persistence {
         Persistence::Implied => out.extend_from_slice(b"\r\n"),
         Persistence::KeepAlive => out.extend_from_slice(b"\r\nConnection: keep-alive\r\n"),
         Persistence::Close => out.extend_from_slice(b"\r\nConnection: close\r\n"),
     }
-    envelope.more_fields.iter().for_each(|(name, value)| field(out, name, value));
+    options.more_fields.iter().for_each(|(name, value)| field(out, name, value));
 }
 
 fn field(out: &mut Vec<u8>, name: &str, value: &str) {
     [name, ": ", value, "\r\n"].iter().for_each(|piece| out.extend_from_slice(piece.as_bytes()));
 }
 
-fn content(out: &mut Vec<u8>, content_type: &str, body: &[&[u8]], envelope: &Envelope<'_>) {
+fn content(out: &mut Vec<u8>, content_type: &str, body: &[&[u8]], options: &ReplyOptions<'_>) {
     field(out, "Content-Type", content_type);
     field(out, "Content-Security-Policy", PAGE_POLICY);
     out.extend_from_slice(b"Cache-Control: no-store\r\nContent-Length: ");
     number(out, body.iter().map(|piece| piece.len()).sum());
     out.extend_from_slice(b"\r\n\r\n");
-    if envelope.with_body {
+    if options.with_body {
         body.iter().for_each(|piece| out.extend_from_slice(piece));
     }
 }

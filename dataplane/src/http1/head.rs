@@ -59,16 +59,16 @@ pub fn parse(input: &[u8]) -> Result<Head<'_>, Stop> {
 
 /// What looks like the code of a request that has not been parsed, if it is short.
 #[inline]
-pub fn glimpse_path(input: &[u8]) -> Option<&[u8]> {
+pub fn peek_path(input: &[u8]) -> Option<&[u8]> {
     let rest = input.strip_prefix(b"GET /")?;
     Some(&rest[..rest.iter().take(32).position(|&byte| byte == b' ' || byte == b'?')?])
 }
 
 /// The same for each of several requests that follow one another.
 #[inline]
-pub fn glimpse_pipelined_paths(input: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub fn peek_pipelined_paths(input: &[u8]) -> impl Iterator<Item = &[u8]> {
     static START: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new("GET /"));
-    START.find_iter(input).filter_map(|at| glimpse_path(&input[at..]))
+    START.find_iter(input).filter_map(|at| peek_path(&input[at..]))
 }
 
 /// The value of each field called `name`, which is in lower case, in a head that has been parsed.

@@ -7,16 +7,16 @@ pub mod head;
 mod tests;
 
 use self::body::Body;
-use self::encode::{Envelope, Persistence};
+use self::encode::{Persistence, ReplyOptions};
 use self::head::Stop;
 use crate::clock::Now;
-use crate::decide::{Decision, Heard};
+use crate::decide::{Decision, Fetched};
 use crate::limits::OUTPUT_BYTES;
 use crate::request::{FORWARDED_FOR, Method, Peer, Request};
 use crate::responder::{Next, Progress, Responder};
 
 /// Pipelined requests whose look-ups are prefetched together.
-const FORESEEN_REQUESTS: u32 = 32;
+const PREFETCHED_REQUESTS: u32 = 32;
 
 /// The state of one connection.
 pub struct Engine {
@@ -30,17 +30,17 @@ impl Engine {
         Self { peer, draining: false }
     }
 
-    /// Answers the whole requests in `input`, in order. `heard` must date from after all of `input` arrived, and its
+    /// Answers the whole requests in `input`, in order. `fetched` must date from after all of `input` arrived, and its
     /// verdict is for the first of them.
     pub fn advance<'a>(
         &mut self,
         input: &[u8],
         output: &mut Vec<u8>,
         responder: &mut Responder,
-        heard: impl Into<Heard<'a>>,
+        fetched: impl Into<Fetched<'a>>,
         now: Now,
     ) -> Progress {
-        let (mut rest, mut replies, mut heard) = (input, 0, heard.into());
+        let (mut rest, mut replies, mut fetched) = (input, 0, fetched.into());
         let mut step = Ok(None);
         let next = loop {
             match step {
@@ -61,11 +61,11 @@ impl Engine {
                 }
             }
             let before_bytes = output.len();
-            step = self.answer(&mut rest, output, responder, heard, now);
-            heard.verdict = None;
+            step = self.answer(&mut rest, output, responder, fetched, now);
+            fetched.verdict = None;
             replies += u32::from(output.len() > before_bytes);
-            if replies % FORESEEN_REQUESTS == 1 && !rest.is_empty() {
-                responder.foresee(head::glimpse_pipelined_paths(rest).take(FORESEEN_REQUESTS as usize));
+            if replies % PREFETCHED_REQUESTS == 1 && !rest.is_empty() {
+                responder.prefetch_links(head::peek_pipelined_paths(rest).take(PREFETCHED_REQUESTS as usize));
             }
         };
         Progress { consumed_bytes: input.len() - rest.len(), replies, next }
@@ -78,7 +78,7 @@ impl Engine {
         input: &mut &[u8],
         output: &mut Vec<u8>,
         responder: &mut Responder,
-        heard: Heard<'_>,
+        fetched: Fetched<'_>,
         now: Now,
     ) -> Result<Option<Next>, Stop> {
         let head = head::parse(input)?;
@@ -110,7 +110,7 @@ impl Engine {
             is_secure: self.peer.is_secure,
             country,
         };
-        let reply = match responder.respond(&request, heard, now) {
+        let reply = match responder.respond(&request, fetched, now) {
             Decision::Reply(reply) => reply,
             Decision::Need(need) => return Ok(Some(Next::Wait(need))),
         };
@@ -123,8 +123,8 @@ impl Engine {
         };
         let (date, with_body) = (responder.date(now), head.method != Method::Head);
         let more_fields = if self.peer.is_secure { &responder.policy.secure_fields[..] } else { &[] };
-        let envelope = Envelope { date, persistence, with_body, more_fields };
-        encode::reply(output, reply, responder.decider.text(), &envelope);
+        let options = ReplyOptions { date, persistence, with_body, more_fields };
+        encode::reply(output, reply, responder.decider.text(), &options);
         *input = rest.unwrap_or_default();
         // Only a client that asked for the close, and has sent nothing more, is known to be done.
         Ok((!stays).then(|| Next::Close { linger: head.keep_alive || rest.is_none_or(|rest| !rest.is_empty()) }))
@@ -134,6 +134,7 @@ impl Engine {
 /// Writes the last reply of a connection that has sent no request which could be answered.
 pub fn refuse(status: u16, cause: &str, with_body: bool, output: &mut Vec<u8>, responder: &mut Responder, now: Now) {
     responder.metrics.count_reply(status);
-    let envelope = Envelope { date: responder.date(now), persistence: Persistence::Close, with_body, more_fields: &[] };
-    encode::refusal(output, status, cause, &envelope);
+    let options =
+        ReplyOptions { date: responder.date(now), persistence: Persistence::Close, with_body, more_fields: &[] };
+    encode::refusal(output, status, cause, &options);
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use super::*;
-use crate::decide::{Learned, Need};
+use crate::decide::{CatchUp, Need};
 use crate::limits::{BODY_BYTES, HEAD_BYTES};
 use crate::links::Links;
 use crate::testing::*;
@@ -12,14 +12,14 @@ const GET: &str = "GET /a HTTP/1.1\r\nHost: h\r\n\r\n";
 static LINKS: LazyLock<Arc<Links>> = LazyLock::new(|| serving(&[live("a", "https://example.com/")], true));
 
 /// Feeds `pieces` to a connection, and gives all its output and how it was left.
-fn converse(pieces: &[&[u8]], learned: Learned<'_>) -> (String, Next) {
+fn converse(pieces: &[&[u8]], catch_up: CatchUp<'_>) -> (String, Next) {
     let mut responder = Responder::new(LINKS.clone(), Arc::default(), Arc::default(), None);
     let mut engine = Engine::new(Peer::new([192, 0, 2, 1].into(), false, &responder.policy));
     let (mut input, mut output, mut next) = (Vec::new(), Vec::new(), Next::Read);
     for piece in pieces {
         if next == Next::Read {
             input.extend_from_slice(piece);
-            let progress = engine.advance(&input, &mut output, &mut responder, learned, NOW);
+            let progress = engine.advance(&input, &mut output, &mut responder, catch_up, NOW);
             input.drain(..progress.consumed_bytes);
             next = progress.next;
         }
@@ -29,7 +29,7 @@ fn converse(pieces: &[&[u8]], learned: Learned<'_>) -> (String, Next) {
 
 /// The status of each reply, and `close` if the connection then ends.
 fn statuses(input: &str) -> String {
-    let (output, next) = converse(&[input.as_bytes()], Learned::Standalone);
+    let (output, next) = converse(&[input.as_bytes()], CatchUp::Standalone);
     let statuses = output.match_indices("HTTP/1.1 ").map(|(at, _)| &output[at + 9..at + 12]);
     let statuses = statuses.filter(|status| status.parse::<u16>().is_ok());
     statuses.chain(matches!(next, Next::Close { .. }).then_some("close")).collect::<Vec<_>>().join(" ")
@@ -39,13 +39,13 @@ fn statuses(input: &str) -> String {
 fn a_redirect_is_these_bytes() {
     let expected = "HTTP/1.1 302 Found\r\nDate: Fri, 15 Jan 2027 08:00:00 GMT\r\nLocation: https://example.com/\r\n\
         Cache-Control: private, max-age=60\r\nContent-Length: 0\r\n\r\n";
-    assert_eq!(converse(&[GET.as_bytes()], Learned::Standalone), (expected.into(), Next::Read));
+    assert_eq!(converse(&[GET.as_bytes()], CatchUp::Standalone), (expected.into(), Next::Read));
 }
 
 #[test]
 fn head_gets_the_fields_of_get_and_no_body() {
     let reply = |method: &str| {
-        converse(&[format!("{method} /b HTTP/1.1\r\nHost: h\r\n\r\n").as_bytes()], Learned::Standalone).0
+        converse(&[format!("{method} /b HTTP/1.1\r\nHost: h\r\n\r\n").as_bytes()], CatchUp::Standalone).0
     };
     let (get, head) = (reply("GET"), reply("HEAD"));
     assert!(get.starts_with(&head) && head.ends_with(&format!("Content-Length: {}\r\n\r\n", get.len() - head.len())));
@@ -54,7 +54,7 @@ fn head_gets_the_fields_of_get_and_no_body() {
 
 #[test]
 fn a_refused_head_gets_no_body_even_after_an_empty_line() {
-    let (reply, _) = converse(&[b"\r\nHEAD /a HTTP/1.1\r\nHost\t: h\r\n\r\n"], Learned::Standalone);
+    let (reply, _) = converse(&[b"\r\nHEAD /a HTTP/1.1\r\nHost\t: h\r\n\r\n"], CatchUp::Standalone);
     assert!(reply.starts_with("HTTP/1.1 400 ") && reply.ends_with("\r\n\r\n"), "{reply}");
 }
 
@@ -66,12 +66,12 @@ fn a_pipeline_gives_the_same_replies_wherever_it_is_split() {
          HEAD /b HTTP/1.1\r\nHost: h\r\n\r\n{GET}"
     );
     assert_eq!(statuses(&pipeline), "302 405 405 404 302");
-    let whole = converse(&[pipeline.as_bytes()], Learned::Standalone);
+    let whole = converse(&[pipeline.as_bytes()], CatchUp::Standalone);
     for at in 0..pipeline.len() {
         let (first, second) = pipeline.as_bytes().split_at(at);
-        assert_eq!(converse(&[first, second], Learned::Standalone), whole, "split at {at}");
+        assert_eq!(converse(&[first, second], CatchUp::Standalone), whole, "split at {at}");
     }
-    assert_eq!(converse(&pipeline.as_bytes().chunks(1).collect::<Vec<_>>(), Learned::Standalone), whole);
+    assert_eq!(converse(&pipeline.as_bytes().chunks(1).collect::<Vec<_>>(), CatchUp::Standalone), whole);
 }
 
 #[test]
@@ -90,7 +90,7 @@ fn persistence_follows_the_version_and_the_connection_field() {
     ] {
         assert_eq!(statuses(&format!("{request}{GET}")), expected, "{request:?}");
     }
-    let (reply, _) = converse(&[b"GET /a HTTP/1.0\r\nConnection: keep-alive\r\n\r\n"], Learned::Standalone);
+    let (reply, _) = converse(&[b"GET /a HTTP/1.0\r\nConnection: keep-alive\r\n\r\n"], CatchUp::Standalone);
     assert!(reply.contains("\r\nConnection: keep-alive\r\n"));
 }
 
@@ -169,9 +169,9 @@ fn heads_and_bodies_are_bounded() {
 #[test]
 fn the_engine_stops_at_a_miss_and_at_a_full_output() {
     let (output, next) =
-        converse(&[format!("{GET}GET /b HTTP/1.1\r\nHost: h\r\n\r\n{GET}").as_bytes()], Learned::Nothing);
-    assert_eq!((output.matches("HTTP/1.1").count(), next), (1, Next::Wait(Need::Origin)));
-    let (output, next) = converse(&[GET.repeat(1000).as_bytes()], Learned::Nothing);
+        converse(&[format!("{GET}GET /b HTTP/1.1\r\nHost: h\r\n\r\n{GET}").as_bytes()], CatchUp::NotAsked);
+    assert_eq!((output.matches("HTTP/1.1").count(), next), (1, Next::Wait(Need::CatchUp)));
+    let (output, next) = converse(&[GET.repeat(1000).as_bytes()], CatchUp::NotAsked);
     assert!(next == Next::Advance && output.len() < OUTPUT_BYTES + 200);
 }
 

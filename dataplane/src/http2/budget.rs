@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::frame::{Code, Fault};
+use super::frame::{Code, ConnectionError};
 use crate::clock::Uptime;
 use crate::limits::{CREDIT_PER_REPLY, CREDIT_PER_SECOND, FRAME_CREDIT};
 
@@ -21,7 +21,7 @@ impl Budget {
         self.credit = FRAME_CREDIT.min(self.credit + CREDIT_PER_REPLY);
     }
 
-    pub fn spend(&mut self, price: u64, now: Uptime) -> Result<(), Fault> {
+    pub fn spend(&mut self, price: u64, now: Uptime) -> Result<(), ConnectionError> {
         let seconds = now.since(self.refilled).as_secs();
         self.refilled = self.refilled.after(Duration::from_secs(seconds));
         let left = FRAME_CREDIT.min(self.credit + seconds * CREDIT_PER_SECOND).checked_sub(price);

@@ -42,14 +42,14 @@ pub enum Code {
 
 /// What ends a connection: a code, and a cause for whoever debugs the client.
 #[derive(Clone, Copy, Debug)]
-pub struct Fault {
+pub struct ConnectionError {
     pub code: Code,
     pub cause: &'static str,
 }
 
 impl Code {
-    pub const fn because(self, cause: &'static str) -> Fault {
-        Fault { code: self, cause }
+    pub const fn because(self, cause: &'static str) -> ConnectionError {
+        ConnectionError { code: self, cause }
     }
 }
 
@@ -64,7 +64,7 @@ pub struct Frame<'a> {
 impl<'a> Frame<'a> {
     /// Takes a frame off `input`, once all of it is there.
     #[inline]
-    pub fn take(input: &mut &'a [u8]) -> Result<Option<Self>, Fault> {
+    pub fn take(input: &mut &'a [u8]) -> Result<Option<Self>, ConnectionError> {
         let Some((&[high, middle, low, kind, flags, ref stream @ ..], rest)) =
             input.split_first_chunk::<HEADER_BYTES>()
         else {
@@ -86,7 +86,7 @@ impl<'a> Frame<'a> {
 
     /// The payload without its padding, split after `fixed_bytes`.
     #[inline]
-    pub fn unpadded(&self, fixed_bytes: usize) -> Result<(&'a [u8], &'a [u8]), Fault> {
+    pub fn unpadded(&self, fixed_bytes: usize) -> Result<(&'a [u8], &'a [u8]), ConnectionError> {
         let too_short = Code::FrameSize.because("a frame is too short for its flags");
         let (length, rest) = self.payload.split_at_checked(self.has(PADDED).into()).ok_or(too_short)?;
         let (fixed, rest) = rest.split_at_checked(fixed_bytes).ok_or(too_short)?;
@@ -95,7 +95,7 @@ impl<'a> Frame<'a> {
     }
 
     /// The payload of a frame that has a fixed size.
-    pub fn exactly<const N: usize>(&self) -> Result<[u8; N], Fault> {
+    pub fn exactly<const N: usize>(&self) -> Result<[u8; N], ConnectionError> {
         self.payload.try_into().map_err(|_| Code::FrameSize.because("a frame has the wrong size for its type"))
     }
 }
@@ -117,7 +117,7 @@ pub fn write(out: &mut Vec<u8>, kind: u8, flags: u8, stream: u32, payload: &[u8]
     out.extend_from_slice(payload);
 }
 
-pub fn write_goaway(out: &mut Vec<u8>, last_stream: u32, Fault { code, cause }: Fault) {
+pub fn write_goaway(out: &mut Vec<u8>, last_stream: u32, ConnectionError { code, cause }: ConnectionError) {
     write(out, GOAWAY, 0, 0, &[&last_stream.to_be_bytes(), &(code as u32).to_be_bytes(), cause.as_bytes()].concat());
 }
 

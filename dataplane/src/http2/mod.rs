@@ -3,11 +3,11 @@
 //! A redirect is answered as its header block ends, and so never becomes a stream that has to be remembered.
 
 mod budget;
+mod field_cache;
 mod frame;
-mod glimpse;
 mod hpack;
+mod peek;
 mod receive;
-mod repeats;
 mod streams;
 #[cfg(test)]
 mod tests;
@@ -15,12 +15,12 @@ mod tests;
 use std::collections::VecDeque;
 
 use self::budget::Budget;
+use self::field_cache::RequestDecoder;
 pub use self::frame::PREFACE;
-use self::frame::{Code, DEFAULT_WINDOW_BYTES, Fault, Frame, LAST_STREAM};
-pub use self::glimpse::Glimpses;
+use self::frame::{Code, ConnectionError, DEFAULT_WINDOW_BYTES, Frame, LAST_STREAM};
 pub use self::hpack::FieldDecoder;
+pub use self::peek::PathPeeker;
 use self::receive::Block;
-use self::repeats::RequestDecoder;
 use self::streams::Stream;
 use crate::clock::{Now, Uptime};
 use crate::decide::Need;
@@ -54,7 +54,7 @@ pub struct Engine {
     /// When the input began to end within a frame, or the connection to wait for its first request.
     partial_since: Option<Uptime>,
     replied_at: Uptime,
-    has_warned: bool,
+    has_announced_drain: bool,
     /// Have the client leave, and close once its requests are answered.
     pub draining: bool,
 }
@@ -68,7 +68,7 @@ enum Stage {
 }
 
 /// What one call to [`Engine::advance`] works with.
-struct Turn<'a> {
+struct Context<'a> {
     output: &'a mut Vec<u8>,
     responder: &'a mut Responder,
     now: Now,
@@ -94,7 +94,7 @@ impl Engine {
             budget: Budget::new(now),
             partial_since: None,
             replied_at: now,
-            has_warned: false,
+            has_announced_drain: false,
             draining: false,
         }
     }
@@ -105,28 +105,28 @@ impl Engine {
         input: &[u8],
         output: &mut Vec<u8>,
         responder: &mut Responder,
-        glimpses: &mut Glimpses,
+        peeker: &mut PathPeeker,
         now: Now,
     ) -> Progress {
-        let (mut rest, mut turn) = (input, Turn { output, responder, now, replies: 0 });
-        let outcome = self.take_frames(&mut rest, glimpses, &mut turn);
+        let (mut rest, mut context) = (input, Context { output, responder, now, replies: 0 });
+        let outcome = self.take_frames(&mut rest, peeker, &mut context);
         let consumed_bytes = input.len() - rest.len();
         let since = self.partial_since.filter(|_| consumed_bytes == 0).unwrap_or(now.uptime);
         self.partial_since = (!rest.is_empty()).then_some(since);
         let next = match outcome {
-            Err(fault) => {
-                turn.responder.metrics.connections_cut_off.increment();
-                frame::write_goaway(turn.output, self.final_stream.unwrap_or(self.last_stream), fault);
+            Err(error) => {
+                context.responder.metrics.connections_cut_off.increment();
+                frame::write_goaway(context.output, self.final_stream.unwrap_or(self.last_stream), error);
                 Next::Close { linger: true }
             }
-            Ok(()) if turn.output.len() >= OUTPUT_BYTES => Next::Advance,
+            Ok(()) if context.output.len() >= OUTPUT_BYTES => Next::Advance,
             Ok(()) if self.final_stream.is_some() && self.streams.is_empty() && self.block.is_none() => {
                 Next::Close { linger: true }
             }
-            Ok(()) if self.streams.iter().any(Stream::needs_origin) => Next::Wait(Need::Origin),
+            Ok(()) if self.streams.iter().any(Stream::waits_for_control_plane) => Next::Wait(Need::CatchUp),
             Ok(()) => Next::Read,
         };
-        Progress { consumed_bytes, replies: turn.replies, next }
+        Progress { consumed_bytes, replies: context.replies, next }
     }
 
     /// Whether advancing would answer a request that has waited for the control plane.
@@ -135,10 +135,10 @@ impl Engine {
     }
 
     /// Since when the client has owed us something: the rest of a request or a frame, or room for a reply.
-    pub fn owed_since(&self) -> Option<Uptime> {
+    pub fn waiting_for_client_since(&self) -> Option<Uptime> {
         let first = (self.last_stream == 0).then_some(self.replied_at);
         let others = [first, self.partial_since, self.block.as_ref().map(|block| block.since)];
-        self.streams.iter().map(Stream::owed_since).chain(others).flatten().min()
+        self.streams.iter().map(Stream::waiting_for_client_since).chain(others).flatten().min()
     }
 
     /// Only requests keep a connection from being idle. Pings do not.
@@ -147,7 +147,7 @@ impl Engine {
     }
 
     /// Tells the client which of its requests were taken, before a close that it has not asked for.
-    pub fn take_leave(&self, output: &mut Vec<u8>) {
+    pub fn send_goaway(&self, output: &mut Vec<u8>) {
         let taken = self
             .block
             .as_ref()
@@ -157,29 +157,34 @@ impl Engine {
     }
 
     #[inline]
-    fn take_frames(&mut self, input: &mut &[u8], glimpses: &mut Glimpses, turn: &mut Turn<'_>) -> Result<(), Fault> {
+    fn take_frames(
+        &mut self,
+        input: &mut &[u8],
+        peeker: &mut PathPeeker,
+        context: &mut Context<'_>,
+    ) -> Result<(), ConnectionError> {
         if self.stage != Stage::Open {
-            self.take_preface(input, turn.output)?;
+            self.take_preface(input, context.output)?;
             if self.stage == Stage::Preface {
                 return Ok(());
             }
         }
         // Requests that are already on their way are still answered: the last word comes when this ping is back.
-        if self.draining && !std::mem::replace(&mut self.has_warned, true) && self.final_stream.is_none() {
-            frame::write_goaway(turn.output, LAST_STREAM, Code::NoError.because(""));
-            frame::write(turn.output, frame::PING, 0, 0, &DRAIN_PING);
+        if self.draining && !std::mem::replace(&mut self.has_announced_drain, true) && self.final_stream.is_none() {
+            frame::write_goaway(context.output, LAST_STREAM, Code::NoError.because(""));
+            frame::write(context.output, frame::PING, 0, 0, &DRAIN_PING);
         }
-        turn.responder.foresee(glimpses.of(input));
-        while turn.output.len() < OUTPUT_BYTES
+        context.responder.prefetch_links(peeker.of(input));
+        while context.output.len() < OUTPUT_BYTES
             && let Some(frame) = Frame::take(input)?
         {
-            self.receive(frame, turn)?;
+            self.receive(frame, context)?;
         }
-        self.resume(turn)
+        self.resume(context)
     }
 
     /// Sends our settings, and takes the client's preface off `input` once all of it has arrived.
-    fn take_preface(&mut self, input: &mut &[u8], output: &mut Vec<u8>) -> Result<(), Fault> {
+    fn take_preface(&mut self, input: &mut &[u8], output: &mut Vec<u8>) -> Result<(), ConnectionError> {
         if self.stage == Stage::Silent {
             let setting = |id: u16, value: usize| [&id.to_be_bytes()[..], &(value as u32).to_be_bytes()].concat();
             // The most streams at once, the longest list of fields, and that priorities are ignored.

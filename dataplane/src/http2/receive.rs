@@ -2,7 +2,7 @@
 
 use super::frame::{self, *};
 use super::streams::State;
-use super::{DRAIN_PING, Engine, Stage, Turn};
+use super::{Context, DRAIN_PING, Engine, Stage};
 use crate::clock::Uptime;
 use crate::limits::{BLOCK_BYTES, BLOCK_FRAMES, RESET_PRICE, STREAMS};
 
@@ -33,22 +33,22 @@ impl Block {
 
 impl Engine {
     #[inline]
-    pub(super) fn receive(&mut self, frame: Frame<'_>, turn: &mut Turn<'_>) -> Result<(), Fault> {
+    pub(super) fn receive(&mut self, frame: Frame<'_>, context: &mut Context<'_>) -> Result<(), ConnectionError> {
         let refuse = |cause| Err(Code::Protocol.because(cause));
         if self.stage == Stage::Settings && (frame.kind != SETTINGS || frame.has(ACK)) {
             return refuse("the first frame is not SETTINGS");
         }
         match (frame.kind, self.block.take()) {
             (CONTINUATION, Some(block)) if block.stream == frame.stream => {
-                self.budget.spend(1, turn.now.uptime)?;
-                return self.decode(block, frame.payload, frame.has(END_HEADERS), turn);
+                self.budget.spend(1, context.now.uptime)?;
+                return self.decode(block, frame.payload, frame.has(END_HEADERS), context);
             }
             (CONTINUATION, _) | (_, Some(_)) => return refuse("a header block is interrupted, or has not begun"),
-            (HEADERS, None) => return self.headers(frame, turn),
+            (HEADERS, None) => return self.headers(frame, context),
             _ => {}
         }
 
-        self.budget.spend(if frame.kind == RST_STREAM { RESET_PRICE } else { 1 }, turn.now.uptime)?;
+        self.budget.spend(if frame.kind == RST_STREAM { RESET_PRICE } else { 1 }, context.now.uptime)?;
         let is_idle = frame.stream > self.last_stream || frame.stream.is_multiple_of(2);
         match frame.kind {
             PUSH_PROMISE => refuse("a client cannot push"),
@@ -56,20 +56,20 @@ impl Engine {
             PRIORITY if frame.stream == 0 => refuse("a frame for a stream names none"),
             DATA | RST_STREAM if is_idle => refuse("a frame names a stream that has not been opened"),
             WINDOW_UPDATE if is_idle && frame.stream != 0 => refuse("a frame names a stream that has not been opened"),
-            DATA => self.data(frame, turn),
+            DATA => self.data(frame, context),
             PRIORITY if frame::number(&frame.exactly::<5>()?) == frame.stream => refuse("a stream depends on itself"),
             RST_STREAM => frame.exactly::<4>().map(|_| self.streams.retain(|stream| stream.id != frame.stream)),
-            SETTINGS => self.settings(frame, turn),
-            PING => frame.exactly().map(|payload| self.ping(frame, payload, turn)),
+            SETTINGS => self.settings(frame, context),
+            PING => frame.exactly().map(|payload| self.ping(frame, payload, context)),
             GOAWAY if frame.payload.len() < 8 => Err(Code::FrameSize.because("GOAWAY is too short")),
-            WINDOW_UPDATE => self.window_update(frame, turn),
+            WINDOW_UPDATE => self.window_update(frame, context),
             // A client that is leaving closes by itself, and an unknown type is to be ignored.
             _ => Ok(()),
         }
     }
 
     #[inline]
-    fn headers(&mut self, frame: Frame<'_>, turn: &mut Turn<'_>) -> Result<(), Fault> {
+    fn headers(&mut self, frame: Frame<'_>, context: &mut Context<'_>) -> Result<(), ConnectionError> {
         let (priority, part) = frame.unpadded(if frame.has(HAS_PRIORITY) { 5 } else { 0 })?;
         let (id, is_new) = (frame.stream, frame.stream > self.last_stream);
         let role = if id.is_multiple_of(2) {
@@ -93,65 +93,71 @@ impl Engine {
         self.incoming.clear();
         let block = Block {
             stream: id,
-            since: turn.now.uptime,
+            since: context.now.uptime,
             role,
             ends_stream: frame.has(END_STREAM),
             frames: 0,
             size_bytes: 0,
         };
-        self.decode(block, part, frame.has(END_HEADERS), turn)
+        self.decode(block, part, frame.has(END_HEADERS), context)
     }
 
     #[inline]
-    fn decode(&mut self, mut block: Block, part: &[u8], is_last: bool, turn: &mut Turn<'_>) -> Result<(), Fault> {
+    fn decode(
+        &mut self,
+        mut block: Block,
+        part: &[u8],
+        is_last: bool,
+        context: &mut Context<'_>,
+    ) -> Result<(), ConnectionError> {
         (block.frames, block.size_bytes) = (block.frames + 1, block.size_bytes + part.len());
         if block.frames > BLOCK_FRAMES || block.size_bytes > BLOCK_BYTES {
             return Err(Code::EnhanceYourCalm.because("a header block is too long, or has too many frames"));
         }
-        let (fields, policy) = (&mut self.incoming.fields, &*turn.responder.policy);
+        let (fields, policy) = (&mut self.incoming.fields, &*context.responder.policy);
         let decoded = self.decoder.decode(part, is_last, fields, policy);
         decoded.ok_or(Code::Compression.because("a header block cannot be decoded"))?;
         if !is_last {
             self.block = Some(block);
             return Ok(());
         } else if fields.is_too_long() {
-            self.budget.spend(RESET_PRICE, turn.now.uptime)?;
+            self.budget.spend(RESET_PRICE, context.now.uptime)?;
         }
         match block.role {
-            Role::Request if fields.is_request() => self.begin(block.stream, block.ends_stream, turn),
+            Role::Request if fields.is_request() => self.begin(block.stream, block.ends_stream, context),
             Role::Trailer if fields.is_trailer() && block.ends_stream => {
-                self.add_content(block.stream, &[], true, turn)
+                self.add_content(block.stream, &[], true, context)
             }
-            Role::Request | Role::Trailer => self.reset(block.stream, Code::Protocol, turn),
-            Role::Refused(code) => self.reset(block.stream, code, turn),
-            Role::Ignored => self.budget.spend(1, turn.now.uptime),
+            Role::Request | Role::Trailer => self.reset(block.stream, Code::Protocol, context),
+            Role::Refused(code) => self.reset(block.stream, code, context),
+            Role::Ignored => self.budget.spend(1, context.now.uptime),
         }
     }
 
     /// A stream's own window needs no care: its body is cut short, or its budget spent, long before.
-    fn data(&mut self, frame: Frame<'_>, turn: &mut Turn<'_>) -> Result<(), Fault> {
+    fn data(&mut self, frame: Frame<'_>, context: &mut Context<'_>) -> Result<(), ConnectionError> {
         let (_, content) = frame.unpadded(0)?;
         self.received_bytes += frame.payload.len() as u32;
         if i64::from(self.received_bytes) > DEFAULT_WINDOW_BYTES / 2 {
-            frame::write(turn.output, WINDOW_UPDATE, 0, 0, &std::mem::take(&mut self.received_bytes).to_be_bytes());
+            frame::write(context.output, WINDOW_UPDATE, 0, 0, &std::mem::take(&mut self.received_bytes).to_be_bytes());
         }
         let is_late = self.resets.contains(&frame.stream) || self.final_stream.is_some_and(|last| frame.stream > last);
         match self.streams.iter().find(|stream| stream.id == frame.stream) {
             Some(stream) if matches!(stream.state, State::Receiving(_)) => {
-                self.add_content(frame.stream, content, frame.has(END_STREAM), turn)
+                self.add_content(frame.stream, content, frame.has(END_STREAM), context)
             }
             Some(stream) if stream.is_cut_short => Ok(()),
             None if is_late => Ok(()),
-            _ => self.reset(frame.stream, Code::StreamClosed, turn),
+            _ => self.reset(frame.stream, Code::StreamClosed, context),
         }
     }
 
-    fn settings(&mut self, frame: Frame<'_>, turn: &mut Turn<'_>) -> Result<(), Fault> {
+    fn settings(&mut self, frame: Frame<'_>, context: &mut Context<'_>) -> Result<(), ConnectionError> {
         let (settings, rest) = frame.payload.as_chunks::<6>();
         if !rest.is_empty() || frame.has(ACK) && !settings.is_empty() {
             return Err(Code::FrameSize.because("SETTINGS has the wrong size"));
         }
-        self.budget.spend(settings.len() as u64 / 4, turn.now.uptime)?;
+        self.budget.spend(settings.len() as u64 / 4, context.now.uptime)?;
         for &[high, low, value @ ..] in settings {
             match (u16::from_be_bytes([high, low]), i64::from(u32::from_be_bytes(value))) {
                 (1, ..4096) => self.must_empty_table = true,
@@ -171,21 +177,21 @@ impl Engine {
         }
         if !frame.has(ACK) {
             self.stage = Stage::Open;
-            frame::write(turn.output, SETTINGS, ACK, 0, &[]);
+            frame::write(context.output, SETTINGS, ACK, 0, &[]);
         }
         Ok(())
     }
 
-    fn ping(&mut self, frame: Frame<'_>, payload: [u8; 8], turn: &mut Turn<'_>) {
+    fn ping(&mut self, frame: Frame<'_>, payload: [u8; 8], context: &mut Context<'_>) {
         if !frame.has(ACK) {
-            frame::write(turn.output, PING, ACK, 0, &payload);
-        } else if self.has_warned && payload == DRAIN_PING && self.final_stream.is_none() {
+            frame::write(context.output, PING, ACK, 0, &payload);
+        } else if self.has_announced_drain && payload == DRAIN_PING && self.final_stream.is_none() {
             self.final_stream = Some(self.last_stream);
-            self.take_leave(turn.output);
+            self.send_goaway(context.output);
         }
     }
 
-    fn window_update(&mut self, frame: Frame<'_>, turn: &mut Turn<'_>) -> Result<(), Fault> {
+    fn window_update(&mut self, frame: Frame<'_>, context: &mut Context<'_>) -> Result<(), ConnectionError> {
         let more_bytes = i64::from(frame::number(&frame.exactly::<4>()?));
         let window_bytes = match self.streams.iter_mut().find(|stream| stream.id == frame.stream) {
             Some(stream) => &mut stream.window_bytes,
@@ -193,11 +199,11 @@ impl Engine {
             None => return Ok(()),
         };
         *window_bytes += more_bytes;
-        let fault = match (more_bytes, *window_bytes) {
+        let error = match (more_bytes, *window_bytes) {
             (0, _) => Code::Protocol.because("a window grows by nothing"),
             (_, ..=LARGEST_WINDOW_BYTES) => return Ok(()),
             _ => Code::FlowControl.because("a window is too large"),
         };
-        if frame.stream == 0 { Err(fault) } else { self.reset(frame.stream, fault.code, turn) }
+        if frame.stream == 0 { Err(error) } else { self.reset(frame.stream, error.code, context) }
     }
 }

@@ -1,7 +1,7 @@
 //! Answers requests, and keeps the few that cannot be finished at once (RFC 9113, sections 5 and 8).
 
-use super::frame::{self, Code, DATA, END_STREAM, Fault, PAYLOAD_BYTES, RST_STREAM};
-use super::{Engine, Turn, hpack};
+use super::frame::{self, Code, ConnectionError, DATA, END_STREAM, PAYLOAD_BYTES, RST_STREAM};
+use super::{Context, Engine, hpack};
 use crate::clock::Uptime;
 use crate::decide::Reply;
 use crate::exchange::{Exchange, describe};
@@ -26,7 +26,7 @@ pub enum State {
 }
 
 impl Stream {
-    pub fn needs_origin(&self) -> bool {
+    pub fn waits_for_control_plane(&self) -> bool {
         matches!(self.state, State::Waiting(_))
     }
 
@@ -34,8 +34,8 @@ impl Stream {
         matches!(&self.state, State::Waiting(exchange) if !exchange.is_waiting())
     }
 
-    pub fn owed_since(&self) -> Option<Uptime> {
-        (!self.needs_origin()).then_some(self.since)
+    pub fn waiting_for_client_since(&self) -> Option<Uptime> {
+        (!self.waits_for_control_plane()).then_some(self.since)
     }
 
     fn size_bytes(&self) -> usize {
@@ -49,20 +49,26 @@ impl Stream {
 impl Engine {
     /// Takes up the request whose fields have just been decoded.
     #[inline]
-    pub(super) fn begin(&mut self, id: u32, has_ended: bool, turn: &mut Turn<'_>) -> Result<(), Fault> {
+    pub(super) fn begin(&mut self, id: u32, has_ended: bool, context: &mut Context<'_>) -> Result<(), ConnectionError> {
         let state = if !has_ended {
             State::Receiving(std::mem::take(&mut self.incoming))
         } else if !self.incoming.is_whole() {
-            return self.reset(id, Code::Protocol, turn);
-        } else if let Some(reply) = self.incoming.answer(self.peer, turn.responder, turn.now) {
-            let Some(content) = self.reply(id, reply, self.incoming.fields.method(), turn) else { return Ok(()) };
+            return self.reset(id, Code::Protocol, context);
+        } else if let Some(reply) = self.incoming.answer(self.peer, context.responder, context.now) {
+            let Some(content) = self.reply(id, reply, self.incoming.fields.method(), context) else { return Ok(()) };
             State::Sending(content)
         } else {
             State::Waiting(std::mem::take(&mut self.incoming))
         };
         self.proceed(
-            Stream { id, state, window_bytes: self.initial_window_bytes, is_cut_short: false, since: turn.now.uptime },
-            turn,
+            Stream {
+                id,
+                state,
+                window_bytes: self.initial_window_bytes,
+                is_cut_short: false,
+                since: context.now.uptime,
+            },
+            context,
         )
     }
 
@@ -71,32 +77,32 @@ impl Engine {
         id: u32,
         content: &[u8],
         has_ended: bool,
-        turn: &mut Turn<'_>,
-    ) -> Result<(), Fault> {
+        context: &mut Context<'_>,
+    ) -> Result<(), ConnectionError> {
         let Some(at) = self.streams.iter().position(|stream| stream.id == id) else { return Ok(()) };
         let mut stream = self.streams.remove(at);
         if let State::Receiving(exchange) = &mut stream.state {
             let fits = exchange.add_body(content);
             if has_ended && !exchange.is_whole() {
-                return self.reset(id, Code::Protocol, turn);
+                return self.reset(id, Code::Protocol, context);
             } else if has_ended || !fits {
                 (stream.state, stream.is_cut_short) = (State::Waiting(std::mem::take(exchange)), !has_ended);
             }
         }
-        self.proceed(stream, turn)
+        self.proceed(stream, context)
     }
 
     /// Goes on with every stream that can.
     #[inline]
-    pub(super) fn resume(&mut self, turn: &mut Turn<'_>) -> Result<(), Fault> {
+    pub(super) fn resume(&mut self, context: &mut Context<'_>) -> Result<(), ConnectionError> {
         let mut at = 0;
         for _ in 0..self.streams.len() {
             let stream = &self.streams[at];
             let can_send =
                 matches!(stream.state, State::Sending(_)) && stream.window_bytes.min(self.send_window_bytes) > 0;
-            if (can_send || stream.can_resume()) && turn.output.len() < OUTPUT_BYTES {
+            if (can_send || stream.can_resume()) && context.output.len() < OUTPUT_BYTES {
                 let stream = self.streams.remove(at);
-                self.proceed(stream, turn)?;
+                self.proceed(stream, context)?;
             } else {
                 at += 1;
             }
@@ -104,24 +110,24 @@ impl Engine {
         Ok(())
     }
 
-    pub(super) fn reset(&mut self, id: u32, code: Code, turn: &mut Turn<'_>) -> Result<(), Fault> {
-        self.budget.spend(RESET_PRICE, turn.now.uptime)?;
+    pub(super) fn reset(&mut self, id: u32, code: Code, context: &mut Context<'_>) -> Result<(), ConnectionError> {
+        self.budget.spend(RESET_PRICE, context.now.uptime)?;
         self.streams.retain(|stream| stream.id != id);
         if self.resets.len() >= STREAMS {
             self.resets.pop_front();
         }
         self.resets.push_back(id);
-        frame::write(turn.output, RST_STREAM, 0, id, &(code as u32).to_be_bytes());
+        frame::write(context.output, RST_STREAM, 0, id, &(code as u32).to_be_bytes());
         Ok(())
     }
 
     /// Takes a stream as far as it can go, and puts it at the end of the list if that is not all the way.
-    fn proceed(&mut self, mut stream: Stream, turn: &mut Turn<'_>) -> Result<(), Fault> {
+    fn proceed(&mut self, mut stream: Stream, context: &mut Context<'_>) -> Result<(), ConnectionError> {
         if let State::Waiting(exchange) = &mut stream.state
-            && let Some(reply) = exchange.answer(self.peer, turn.responder, turn.now)
+            && let Some(reply) = exchange.answer(self.peer, context.responder, context.now)
         {
-            let content = self.reply(stream.id, reply, exchange.fields.method(), turn);
-            (stream.state, stream.since) = (State::Sending(content.unwrap_or_default()), turn.now.uptime);
+            let content = self.reply(stream.id, reply, exchange.fields.method(), context);
+            (stream.state, stream.since) = (State::Sending(content.unwrap_or_default()), context.now.uptime);
         }
         let mut refusal = Code::RefusedStream;
         if let State::Sending(content) = &mut stream.state {
@@ -129,18 +135,18 @@ impl Engine {
             let (sent_bytes, mut left_bytes) = (content.len().min(room_bytes), content.len());
             for part in content[..sent_bytes].chunks(PAYLOAD_BYTES) {
                 left_bytes -= part.len();
-                frame::write(turn.output, DATA, if left_bytes == 0 { END_STREAM } else { 0 }, stream.id, part);
+                frame::write(context.output, DATA, if left_bytes == 0 { END_STREAM } else { 0 }, stream.id, part);
             }
             content.drain(..sent_bytes);
             stream.window_bytes -= sent_bytes as i64;
             self.send_window_bytes -= sent_bytes as i64;
             if content.is_empty() {
-                return if stream.is_cut_short { self.reset(stream.id, Code::NoError, turn) } else { Ok(()) };
+                return if stream.is_cut_short { self.reset(stream.id, Code::NoError, context) } else { Ok(()) };
             }
             refusal = Code::EnhanceYourCalm;
         }
         if self.streams.iter().chain([&stream]).map(Stream::size_bytes).sum::<usize>() > HELD_BYTES {
-            return self.reset(stream.id, refusal, turn);
+            return self.reset(stream.id, refusal, context);
         }
         self.streams.push(stream);
         Ok(())
@@ -148,17 +154,17 @@ impl Engine {
 
     /// Writes the reply's fields, and gives its content if it has any.
     #[inline]
-    fn reply(&mut self, id: u32, reply: Reply, method: Method, turn: &mut Turn<'_>) -> Option<Vec<u8>> {
-        let (start, output) = (frame::begin_block(turn.output), &mut *turn.output);
+    fn reply(&mut self, id: u32, reply: Reply, method: Method, context: &mut Context<'_>) -> Option<Vec<u8>> {
+        let (start, output) = (frame::begin_block(context.output), &mut *context.output);
         if std::mem::take(&mut self.must_empty_table) {
             output.push(hpack::EMPTY_TABLE);
         }
-        let content = describe(reply, method, self.peer, turn.responder, turn.now, |name, value| {
+        let content = describe(reply, method, self.peer, context.responder, context.now, |name, value| {
             hpack::encode(output, name, value)
         });
         frame::end_block(output, start, id, content.is_empty());
         self.budget.earn();
-        (self.replied_at, turn.replies) = (turn.now.uptime, turn.replies + 1);
+        (self.replied_at, context.replies) = (context.now.uptime, context.replies + 1);
         (!content.is_empty()).then(|| content.to_vec())
     }
 }

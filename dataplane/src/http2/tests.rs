@@ -90,8 +90,13 @@ impl Client {
         let (mut heard, mut next) = (Vec::new(), Next::Advance);
         while next == Next::Advance {
             let mut output = Vec::new();
-            let progress =
-                self.engine.advance(&self.input, &mut output, &mut self.responder, &mut Glimpses::default(), self.now);
+            let progress = self.engine.advance(
+                &self.input,
+                &mut output,
+                &mut self.responder,
+                &mut PathPeeker::default(),
+                self.now,
+            );
             self.input.drain(..progress.consumed_bytes);
             next = progress.next;
             let mut rest = &output[..];
@@ -192,7 +197,7 @@ fn s4_3_1_a_smaller_table_is_acknowledged_at_the_start_of_the_next_block() {
         &[setting(1, 0), get(1, "/a")].concat(),
         &mut output,
         &mut client.responder,
-        &mut Glimpses::default(),
+        &mut PathPeeker::default(),
         NOW,
     );
     assert_eq!(output[18], hpack::EMPTY_TABLE);
@@ -413,7 +418,7 @@ fn a_miss_that_waits_holds_up_no_other_stream() {
     client.responder.control =
         Some(ControlQueues { misses: Arc::new(Misses::new(Arc::default())), visit_checks: Arc::default() });
     assert_eq!(client.say(&[get(1, "/new"), get(3, "/a")]), "3:302., wait");
-    assert_eq!((client.engine.can_resume(), client.engine.owed_since()), (false, None));
+    assert_eq!((client.engine.can_resume(), client.engine.waiting_for_client_since()), (false, None));
     assert_eq!(client.say(&[cancel(1)]), "");
 }
 

@@ -9,13 +9,13 @@ use crate::clock::Uptime;
 use crate::limits::{QUIC_HANDSHAKES, STALLED_AFTER};
 
 /// With every place taken, so long without a finished handshake shows that they are being abandoned.
-const STANDSTILL: Duration = Duration::from_millis(500);
+const NO_PROGRESS_LIMIT: Duration = Duration::from_millis(500);
 
 /// How long that finding holds, so that a flood which goes on need not prove itself again.
-const DISTRUST: Duration = Duration::from_secs(10);
+const RETRY_PERIOD: Duration = Duration::from_secs(10);
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum Action {
     Accept,
     Wait,
     Retry,
@@ -31,7 +31,7 @@ pub struct Admission {
     reviewed_at: Uptime,
     /// Since when clients have been waiting, with no handshake finished.
     blocked_since: Option<Uptime>,
-    distrusts_until: Uptime,
+    retries_until: Uptime,
 }
 
 impl Admission {
@@ -43,20 +43,20 @@ impl Admission {
             finished: 0.0,
             reviewed_at: never,
             blocked_since: None,
-            distrusts_until: never,
+            retries_until: never,
         }
     }
 
     /// For a client that has not proved its address.
-    pub fn verdict(&mut self, now: Uptime) -> Verdict {
+    pub fn decide(&mut self, now: Uptime) -> Action {
         // Each finished handshake makes a further place, so a real crowd doubles the places with every round trip.
         if self.unfinished < self.most.min(QUIC_HANDSHAKES + self.finished as usize) {
             self.blocked_since = None;
-            return Verdict::Accept;
-        } else if now.since(*self.blocked_since.get_or_insert(now)) >= STANDSTILL {
-            self.distrusts_until = now.after(DISTRUST);
+            return Action::Accept;
+        } else if now.since(*self.blocked_since.get_or_insert(now)) >= NO_PROGRESS_LIMIT {
+            self.retries_until = now.after(RETRY_PERIOD);
         }
-        if now < self.distrusts_until { Verdict::Retry } else { Verdict::Wait }
+        if now < self.retries_until { Action::Retry } else { Action::Wait }
     }
 
     pub fn note_begun(&mut self) {
@@ -77,7 +77,7 @@ impl Admission {
         self.finished *= 0.5_f64.powf(now.since(self.reviewed_at).div_duration_f64(STALLED_AFTER));
         self.reviewed_at = now;
         if stalled > 0 && 2 * stalled >= self.unfinished && self.blocked_since.is_some() {
-            self.distrusts_until = now.after(DISTRUST);
+            self.retries_until = now.after(RETRY_PERIOD);
         }
     }
 }
@@ -100,10 +100,10 @@ mod tests {
             admission.review(abandoned.iter().filter(|&&at| at + 1000 <= ms).count(), now);
             waiting += per_ms;
             while waiting > 0 {
-                match admission.verdict(now) {
-                    Verdict::Wait => break,
-                    Verdict::Retry => retries += 1,
-                    Verdict::Accept => {
+                match admission.decide(now) {
+                    Action::Wait => break,
+                    Action::Retry => retries += 1,
+                    Action::Accept => {
                         admission.note_begun();
                         accepted += 1;
                         if finishes(accepted) { begun.push_back(ms) } else { abandoned.push(ms) }

@@ -24,7 +24,7 @@ pub struct Connection {
     /// All under which the endpoint knows it.
     pub ids: Vec<Vec<u8>>,
     pub timer: Option<Instant>,
-    pub is_stirred: bool,
+    pub is_dirty: bool,
     /// The client has had a Retry.
     pub is_validated: bool,
     /// Empty until the client may send requests, which with early data is before the handshake is complete.
@@ -44,7 +44,7 @@ impl Connection {
             quic,
             ids,
             timer: None,
-            is_stirred: false,
+            is_dirty: false,
             is_validated,
             requests: None,
             early_clicks,
@@ -64,7 +64,7 @@ impl Connection {
     }
 
     /// How long a client that has had no Retry has been at its handshake.
-    pub fn unproved_for(&self, now: Uptime) -> Option<Duration> {
+    pub fn unvalidated_for(&self, now: Uptime) -> Option<Duration> {
         (self.is_handshaking() && !self.is_validated).then(|| now.since(self.opened))
     }
 
@@ -72,8 +72,8 @@ impl Connection {
         Some(now.since(self.requests.as_ref().filter(|_| !self.is_handshaking())?.idle_since()?))
     }
 
-    pub fn needs_origin(&self) -> bool {
-        self.requests.as_ref().is_some_and(|requests| requests.needs_origin(self.is_handshaking()))
+    pub fn waits_for_control_plane(&self) -> bool {
+        self.requests.as_ref().is_some_and(|requests| requests.waits_for_control_plane(self.is_handshaking()))
     }
 
     /// A closed connection is not kept to absorb late packets. They get a stateless reset.
@@ -129,7 +129,7 @@ impl Connection {
         let mut serve = |responder: &mut Responder| requests.serve(&mut self.quic, peer, responder, scratch, now);
         match &mut self.early_clicks {
             Some(held) => {
-                let replies = responder.early(held, serve);
+                let replies = responder.serve_early_data(held, serve);
                 responder.metrics.quic_early_requests.add(replies.into());
                 replies
             }
@@ -160,10 +160,10 @@ impl Connection {
         last_path.filter(|_| filled_bytes > 0).into_iter().for_each(|path| emit(&buffer[..filled_bytes], path));
     }
 
-    /// Ends what has taken too long. True if there is something to send. The client may keep us waiting for `patience`.
-    pub fn sweep(&mut self, now: Uptime, limits: Limits, patience: Duration, draining: bool) -> bool {
+    /// Ends what has taken too long. True if there is something to send. The client may keep us waiting for `client_timeout`.
+    pub fn sweep(&mut self, now: Uptime, limits: Limits, client_timeout: Duration, draining: bool) -> bool {
         let Some(requests) = self.requests.as_mut().filter(|_| self.early_clicks.is_none()) else {
-            self.is_given_up = now.since(self.opened) >= patience;
+            self.is_given_up = now.since(self.opened) >= client_timeout;
             if self.is_given_up {
                 self.close(Code::NoError);
             }
@@ -171,17 +171,19 @@ impl Connection {
         };
         let is_late = |since: Option<Uptime>, limit| since.is_some_and(|since| now.since(since) >= limit);
         // Packets keep QUIC's own idle timer from running out. Only requests keep this one.
-        let idle_limit = match requests.left_at() {
+        let idle_limit = match requests.goaway_sent_at() {
             None => limits.idle,
             Some(_) if requests.has_replies_in_flight(&mut self.quic) => ACKNOWLEDGEMENT_GRACE,
             Some(_) => CLOSING_GRACE,
         };
-        if is_late(requests.owed_since(), patience) || is_late(requests.left_at(), limits.request) {
+        if is_late(requests.waiting_for_client_since(), client_timeout)
+            || is_late(requests.goaway_sent_at(), limits.request)
+        {
             self.close(Code::ExcessiveLoad);
         } else if is_late(requests.idle_since(), idle_limit) {
             self.close(Code::NoError);
-        } else if draining && requests.left_at().is_none() {
-            requests.take_leave(now);
+        } else if draining && requests.goaway_sent_at().is_none() {
+            requests.send_goaway(now);
         } else {
             return false;
         }

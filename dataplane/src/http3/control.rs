@@ -2,7 +2,7 @@
 
 use quiche::Shutdown;
 
-use super::frames::{self, Code, FrameReader, Violation, take_varint};
+use super::frames::{self, Code, ConnectionError, FrameReader, take_varint};
 use crate::limits::QUIC_FIELDS_BYTES;
 
 /// The server's first one-way stream.
@@ -47,7 +47,7 @@ impl Control {
     }
 
     #[inline]
-    pub fn flush(&mut self, quic: &mut quiche::Connection) -> Result<(), Violation> {
+    pub fn flush(&mut self, quic: &mut quiche::Connection) -> Result<(), ConnectionError> {
         if !self.unsent.is_empty() {
             match quic.stream_send(OUR_STREAM, &self.unsent, false) {
                 Ok(sent_bytes) => drop(self.unsent.drain(..sent_bytes)),
@@ -65,7 +65,7 @@ impl Control {
         input: &[u8],
         has_ended: bool,
         quic: &mut quiche::Connection,
-    ) -> Result<(), Violation> {
+    ) -> Result<(), ConnectionError> {
         if let Some(kind) = self.streams.iter().position(|&stream| stream == Some(id)) {
             return self.read(kind as u64, input, has_ended);
         }
@@ -85,13 +85,13 @@ impl Control {
         Ok(())
     }
 
-    fn read(&mut self, kind: u64, input: &[u8], has_ended: bool) -> Result<(), Violation> {
+    fn read(&mut self, kind: u64, input: &[u8], has_ended: bool) -> Result<(), ConnectionError> {
         if kind == CONTROL {
             self.frames.read(input, |kind, payload| {
-                check_frame(kind, payload, &mut self.has_settings).map_err(Violation::from)
+                check_frame(kind, payload, &mut self.has_settings).map_err(ConnectionError::from)
             })?;
         } else if kind == QPACK_ENCODER && input.iter().any(|&instruction| instruction != SET_CAPACITY_TO_ZERO) {
-            return Err(Violation::QPACK_ENCODER_STREAM_ERROR);
+            return Err(ConnectionError::QPACK_ENCODER_STREAM_ERROR);
         }
         if has_ended { Err(Code::ClosedCriticalStream.into()) } else { Ok(()) }
     }

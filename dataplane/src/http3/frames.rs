@@ -16,14 +16,14 @@ const NEVER_FROM_A_CLIENT: [u64; 5] = [5, 2, 6, 8, 9];
 
 /// An error that ends the connection, as the code that says why.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Violation(pub u64);
+pub struct ConnectionError(pub u64);
 
-impl Violation {
+impl ConnectionError {
     pub const QPACK_DECOMPRESSION_FAILED: Self = Self(0x200);
     pub const QPACK_ENCODER_STREAM_ERROR: Self = Self(0x201);
 }
 
-impl From<Code> for Violation {
+impl From<Code> for ConnectionError {
     fn from(code: Code) -> Self {
         Self(code as u64)
     }
@@ -35,7 +35,7 @@ pub struct FrameReader {
     /// The start of a frame that is handed on only when it is whole.
     held: Vec<u8>,
     /// The type of a frame that is handed on as it comes, and how much of it is still to come.
-    flowing: Option<(u64, u64)>,
+    streaming: Option<(u64, u64)>,
 }
 
 impl FrameReader {
@@ -44,8 +44,8 @@ impl FrameReader {
     pub fn read(
         &mut self,
         input: &[u8],
-        take: impl FnMut(u64, &[u8]) -> Result<(), Violation>,
-    ) -> Result<(), Violation> {
+        take: impl FnMut(u64, &[u8]) -> Result<(), ConnectionError>,
+    ) -> Result<(), ConnectionError> {
         if self.held.is_empty() {
             self.held = self.cut(input, take)?.to_vec();
         } else {
@@ -61,7 +61,7 @@ impl FrameReader {
     }
 
     pub fn is_between_frames(&self) -> bool {
-        self.held.is_empty() && self.flowing.is_none()
+        self.held.is_empty() && self.streaming.is_none()
     }
 
     pub fn size_bytes(&self) -> usize {
@@ -73,14 +73,14 @@ impl FrameReader {
     fn cut<'a>(
         &mut self,
         mut input: &'a [u8],
-        mut take: impl FnMut(u64, &[u8]) -> Result<(), Violation>,
-    ) -> Result<&'a [u8], Violation> {
+        mut take: impl FnMut(u64, &[u8]) -> Result<(), ConnectionError>,
+    ) -> Result<&'a [u8], ConnectionError> {
         loop {
-            if let Some((kind, left_bytes)) = self.flowing {
+            if let Some((kind, left_bytes)) = self.streaming {
                 let part;
                 (part, input) = input.split_at(left_bytes.min(input.len() as u64) as usize);
                 take(kind, part)?;
-                self.flowing = Some((kind, left_bytes - part.len() as u64)).filter(|(_, left_bytes)| *left_bytes > 0);
+                self.streaming = Some((kind, left_bytes - part.len() as u64)).filter(|(_, left_bytes)| *left_bytes > 0);
             }
             let mut rest = input;
             let (Some(kind), Some(size_bytes)) = (take_varint(&mut rest), take_varint(&mut rest)) else {
@@ -89,7 +89,7 @@ impl FrameReader {
             if NEVER_FROM_A_CLIENT.contains(&kind) {
                 return Err(Code::FrameUnexpected.into());
             } else if ![HEADERS, CANCEL_PUSH, SETTINGS, GOAWAY, MAX_PUSH_ID].contains(&kind) {
-                self.flowing = Some((kind, size_bytes));
+                self.streaming = Some((kind, size_bytes));
             } else if size_bytes > BLOCK_BYTES as u64 {
                 return Err(Code::ExcessiveLoad.into());
             } else if let Some(payload) = rest.split_off(..size_bytes as usize) {

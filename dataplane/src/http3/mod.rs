@@ -1,5 +1,6 @@
 //! HTTP/3, on quiche's QUIC. An endpoint takes packets and gives packets, and owns no socket.
 
+mod accept_queue;
 mod admission;
 mod config;
 mod connection;
@@ -7,7 +8,6 @@ mod control;
 mod frames;
 mod huffman;
 mod ids;
-mod newcomers;
 mod qpack;
 mod requests;
 mod stream;
@@ -21,12 +21,12 @@ use std::time::{Duration, Instant};
 use quinn_udp::Transmit;
 use slab::Slab;
 
+use self::accept_queue::QueuedPacket;
 use self::admission::Admission;
 pub use self::config::{Shared, lasting_secret};
 use self::connection::Connection;
 use self::ids::Ids;
 pub use self::ids::Route;
-use self::newcomers::Waiting;
 use self::requests::Scratch;
 use crate::clock::{Now, Uptime};
 use crate::limits::{QUIC_RESETS, STALLED_AFTER, TICK};
@@ -67,14 +67,14 @@ pub struct Endpoint {
     /// Clients choose their first ids, so this map needs the standard library's keyed hash.
     by_id: HashMap<Vec<u8>, usize>,
     /// Those that have had an event since they last sent.
-    stirred: Vec<usize>,
+    dirty: Vec<usize>,
     /// Those with a request that waits for the control plane.
     waiting: HashSet<usize>,
     /// An entry is out of date if its connection's `timer` says otherwise.
     timers: BinaryHeap<Reverse<(Instant, usize)>>,
     admission: Admission,
     /// Packets that may begin a connection, in the order in which they came.
-    newcomers: VecDeque<Waiting>,
+    accept_queue: VecDeque<QueuedPacket>,
     /// A newcomer has found no room since the last sweep.
     has_refused: bool,
     /// Until the next sweep.
@@ -94,11 +94,11 @@ impl Endpoint {
             limits,
             connections: Slab::new(),
             by_id: HashMap::new(),
-            stirred: Vec::new(),
+            dirty: Vec::new(),
             waiting: HashSet::new(),
             timers: BinaryHeap::new(),
             admission: Admission::new(limits.connections),
-            newcomers: VecDeque::new(),
+            accept_queue: VecDeque::new(),
             has_refused: false,
             resets_left: QUIC_RESETS,
             next_sweep: Uptime::default(),
@@ -114,11 +114,11 @@ impl Endpoint {
     /// A packet that may begin a connection only gets in line. [`admit_next`](Self::admit_next) does the costly part.
     pub fn receive(&mut self, packet: &mut [u8], path: Path, metrics: &CoreMetrics, send: Send<'_>) {
         if let Some(slot) = self.slot_for(packet) {
-            if !(self.connections[slot].awaits_hello() && self.put_first(packet, path, None)) {
+            if !(self.connections[slot].awaits_hello() && self.enqueue_at_front(packet, path, None)) {
                 self.deliver(slot, packet, path);
             }
         } else if packet.first().is_some_and(|first| first & LONG_HEADER != 0) {
-            self.get_in_line(packet, path, metrics, send);
+            self.enqueue(packet, path, metrics, send);
         } else {
             self.reset(packet, path, metrics, send);
         }
@@ -143,7 +143,7 @@ impl Endpoint {
     #[inline]
     fn deliver(&mut self, slot: usize, packet: &mut [u8], path: Path) {
         self.connections[slot].receive(packet, path);
-        self.stir(slot);
+        self.mark_dirty(slot);
     }
 
     pub fn next_timer(&self) -> Option<Instant> {
@@ -157,14 +157,14 @@ impl Endpoint {
             {
                 connection.timer = None;
                 connection.quic.on_timeout();
-                self.stir(slot);
+                self.mark_dirty(slot);
             }
         }
     }
 
     /// The control plane may have answered, or time has passed.
-    pub fn on_ring(&mut self, now: Uptime, draining: bool) {
-        std::mem::take(&mut self.waiting).into_iter().for_each(|slot| self.stir(slot));
+    pub fn on_wakeup(&mut self, now: Uptime, draining: bool) {
+        std::mem::take(&mut self.waiting).into_iter().for_each(|slot| self.mark_dirty(slot));
         if now >= self.next_sweep || draining != self.draining {
             (self.next_sweep, self.draining) = (now.after(TICK / 2), draining);
             // As on TCP, idle and stalled connections make room when there is none.
@@ -174,24 +174,23 @@ impl Endpoint {
                 && self.connections.iter().all(|(_, connection)| connection.idle_for(now) < Some(STALLED_AFTER));
             let cut = |limit: Duration, is_cut: bool| if is_cut { limit.min(STALLED_AFTER) } else { limit };
             let limits = Limits { idle: cut(self.limits.idle, is_full), ..self.limits };
-            let patience = cut(limits.request, needs_more);
-            let ages = self.connections.iter().filter_map(|(_, connection)| connection.unproved_for(now));
+            let client_timeout = cut(limits.request, needs_more);
+            let ages = self.connections.iter().filter_map(|(_, connection)| connection.unvalidated_for(now));
             self.admission.review(ages.filter(|&age| age >= STALLED_AFTER).count(), now);
             self.resets_left = QUIC_RESETS;
-            let due = self
-                .connections
-                .iter_mut()
-                .filter_map(|(slot, connection)| connection.sweep(now, limits, patience, draining).then_some(slot));
-            due.collect::<Vec<_>>().into_iter().for_each(|slot| self.stir(slot));
+            let due = self.connections.iter_mut().filter_map(|(slot, connection)| {
+                connection.sweep(now, limits, client_timeout, draining).then_some(slot)
+            });
+            due.collect::<Vec<_>>().into_iter().for_each(|slot| self.mark_dirty(slot));
         }
     }
 
     /// Answers what can be answered, and sends. Gives the number of replies.
     pub fn proceed(&mut self, responder: &mut Responder, now: Now, segments: usize, send: Send<'_>) -> u32 {
         let mut replies = 0;
-        while let Some(slot) = self.stirred.pop() {
+        while let Some(slot) = self.dirty.pop() {
             let connection = &mut self.connections[slot];
-            connection.is_stirred = false;
+            connection.is_dirty = false;
             if connection.finish_handshake(responder) {
                 responder.metrics.handshakes_resumed.add(connection.quic.is_resumed().into());
                 if !connection.is_validated {
@@ -204,7 +203,7 @@ impl Endpoint {
             if connection.is_over() {
                 self.remove(slot, &responder.metrics);
                 continue;
-            } else if connection.needs_origin() {
+            } else if connection.waits_for_control_plane() {
                 self.waiting.insert(slot);
             }
             if let Some(due) =
@@ -224,10 +223,9 @@ impl Endpoint {
         replies
     }
 
-    fn stir(&mut self, slot: usize) {
-        if self.connections.get_mut(slot).is_some_and(|connection| !std::mem::replace(&mut connection.is_stirred, true))
-        {
-            self.stirred.push(slot);
+    fn mark_dirty(&mut self, slot: usize) {
+        if self.connections.get_mut(slot).is_some_and(|connection| !std::mem::replace(&mut connection.is_dirty, true)) {
+            self.dirty.push(slot);
         }
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use quiche::Shutdown;
 
 use super::control::Control;
-use super::frames::{Code, Violation};
+use super::frames::{Code, ConnectionError};
 use super::qpack;
 use super::stream::{Stage, Stream};
 use crate::clock::{Now, Uptime};
@@ -72,14 +72,14 @@ impl Requests {
     }
 
     /// An early request may wait for the handshake instead, whose last packet takes it up again.
-    pub fn needs_origin(&self, is_early: bool) -> bool {
+    pub fn waits_for_control_plane(&self, is_early: bool) -> bool {
         let mut unanswered =
             self.streams.values().filter(|(stream, _)| matches!(stream.stage, Stage::Answering { .. }));
-        unanswered.any(|(stream, _)| !is_early || stream.has_asked_origin())
+        unanswered.any(|(stream, _)| !is_early || stream.has_asked_control_plane())
     }
 
     /// Since when the client has owed us the rest of a request, or room for a reply.
-    pub fn owed_since(&self) -> Option<Uptime> {
+    pub fn waiting_for_client_since(&self) -> Option<Uptime> {
         let stalled = self.streams.values().filter(|(stream, _)| !matches!(stream.stage, Stage::Answering { .. }));
         stalled.map(|(_, since)| *since).min()
     }
@@ -91,15 +91,15 @@ impl Requests {
     }
 
     pub fn idle_since(&self) -> Option<Uptime> {
-        self.streams.is_empty().then(|| self.replied_at.max(self.left_at().unwrap_or_default()))
+        self.streams.is_empty().then(|| self.replied_at.max(self.goaway_sent_at().unwrap_or_default()))
     }
 
-    pub fn left_at(&self) -> Option<Uptime> {
+    pub fn goaway_sent_at(&self) -> Option<Uptime> {
         self.goaway.map(|goaway| goaway.sent_at)
     }
 
     /// Sends GOAWAY with room for all the requests that may be on their way, so that none has to be sent again.
-    pub fn take_leave(&mut self, now: Uptime) {
+    pub fn send_goaway(&mut self, now: Uptime) {
         let refused_from = self.last_stream + STREAM_STEP * (STREAMS as u64 + 1);
         self.control.go_away(refused_from);
         self.goaway = Some(Goaway { refused_from, sent_at: now });
@@ -115,7 +115,7 @@ impl Requests {
         now: Now,
     ) -> u32 {
         let context = &mut Context { quic, peer, responder, now, replies: 0 };
-        if let Err(Violation(code)) = self.advance(scratch, context) {
+        if let Err(ConnectionError(code)) = self.advance(scratch, context) {
             self.streams.clear();
             let closed = context.quic.close(true, code, b"");
             context
@@ -127,7 +127,7 @@ impl Requests {
         context.replies
     }
 
-    fn advance(&mut self, scratch: &mut Scratch, context: &mut Context<'_>) -> Result<(), Violation> {
+    fn advance(&mut self, scratch: &mut Scratch, context: &mut Context<'_>) -> Result<(), ConnectionError> {
         if context.quic.local_error().is_some() {
             return Ok(());
         }
@@ -159,7 +159,7 @@ impl Requests {
         } else if self.goaway.is_none()
             && (self.last_stream >= STREAM_STEP * QUIC_REQUESTS || self.abandoned >= QUIC_ABANDONED)
         {
-            self.take_leave(context.now.uptime);
+            self.send_goaway(context.now.uptime);
         }
         self.control.flush(context.quic)
     }
@@ -175,7 +175,12 @@ impl Requests {
     }
 
     #[inline]
-    fn read_request(&mut self, id: u64, scratch: &mut Scratch, context: &mut Context<'_>) -> Result<(), Violation> {
+    fn read_request(
+        &mut self,
+        id: u64,
+        scratch: &mut Scratch,
+        context: &mut Context<'_>,
+    ) -> Result<(), ConnectionError> {
         let Scratch { input, decoder, stream: fresh } = scratch;
         let (mut kept, mut since) =
             self.streams.remove(&id).map_or((None, context.now.uptime), |(kept, since)| (Some(kept), since));

@@ -1,6 +1,6 @@
 //! One request on its stream (RFC 9114, section 4.1): its frames as they arrive, and its reply as there is room.
 
-use super::frames::{self, Code, FrameReader, Violation};
+use super::frames::{self, Code, ConnectionError, FrameReader};
 use super::qpack;
 use crate::clock::Now;
 use crate::exchange::{Exchange, Fields, Role, describe};
@@ -10,7 +10,7 @@ use crate::request::Peer;
 use crate::responder::Responder;
 
 /// Fields that take no more than this are far from the limit on their size, so values that nothing reads need no decoding.
-const MODEST_SECTION_BYTES: usize = 2048;
+const SMALL_SECTION_BYTES: usize = 2048;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Stage {
@@ -65,7 +65,7 @@ impl Stream {
         is_last: bool,
         decoder: &mut qpack::Decoder,
         policy: &Policy,
-    ) -> Result<(), Violation> {
+    ) -> Result<(), ConnectionError> {
         let Self { stage, exchange, .. } = self;
         self.frames.read(input, |kind, payload| {
             *stage = match (kind, *stage) {
@@ -117,7 +117,7 @@ impl Stream {
         };
     }
 
-    pub fn has_asked_origin(&self) -> bool {
+    pub fn has_asked_control_plane(&self) -> bool {
         self.exchange.is_waiting()
     }
 
@@ -140,15 +140,20 @@ impl Stream {
 }
 
 #[inline]
-fn decode(section: &[u8], fields: &mut Fields, decoder: &mut qpack::Decoder, policy: &Policy) -> Result<(), Violation> {
+fn decode(
+    section: &[u8],
+    fields: &mut Fields,
+    decoder: &mut qpack::Decoder,
+    policy: &Policy,
+) -> Result<(), ConnectionError> {
     let mut size_bytes = 0;
     let add = |role, name: &[u8], value: &[u8]| {
         size_bytes += Fields::measure(name, value);
         fields.add(role, name, value);
     };
-    let is_wanted = |role: Role| section.len() > MODEST_SECTION_BYTES || role.reads_value();
+    let is_wanted = |role: Role| section.len() > SMALL_SECTION_BYTES || role.reads_value();
     decoder
         .decode(section, |name| Role::of(name, policy), is_wanted, add)
-        .ok_or(Violation::QPACK_DECOMPRESSION_FAILED)?;
+        .ok_or(ConnectionError::QPACK_DECOMPRESSION_FAILED)?;
     if size_bytes > QUIC_FIELDS_BYTES { Err(Code::ExcessiveLoad.into()) } else { Ok(()) }
 }

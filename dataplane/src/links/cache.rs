@@ -70,7 +70,7 @@ impl MissCache {
 }
 
 /// The part that decides what stays, owned by the one writer.
-pub struct Admission {
+pub struct CacheWriter {
     pub cache: Arc<MissCache>,
     window: Queue,
     main: Queue,
@@ -78,7 +78,7 @@ pub struct Admission {
     doorkeeper: Box<[u32]>,
 }
 
-struct Resident {
+struct CacheEntry {
     key: Box<[u8]>,
     size_bytes: i64,
     /// It had been looked up before. Only such a link may displace another.
@@ -87,26 +87,26 @@ struct Resident {
 
 /// In order of arrival. A link that a change has removed keeps its place, and is the first to go.
 struct Queue {
-    residents: VecDeque<Resident>,
+    entries: VecDeque<CacheEntry>,
     free_bytes: i64,
 }
 
 impl Queue {
     fn new(size_bytes: u64) -> Self {
-        Self { residents: VecDeque::new(), free_bytes: size_bytes as i64 }
+        Self { entries: VecDeque::new(), free_bytes: size_bytes as i64 }
     }
 
-    fn push(&mut self, resident: Resident) {
-        self.free_bytes -= resident.size_bytes;
-        self.residents.push_back(resident);
+    fn push(&mut self, entry: CacheEntry) {
+        self.free_bytes -= entry.size_bytes;
+        self.entries.push_back(entry);
     }
 
-    fn pop(&mut self) -> Option<Resident> {
-        self.residents.pop_front().inspect(|resident| self.free_bytes += resident.size_bytes)
+    fn pop(&mut self) -> Option<CacheEntry> {
+        self.entries.pop_front().inspect(|entry| self.free_bytes += entry.size_bytes)
     }
 }
 
-impl Admission {
+impl CacheWriter {
     pub fn new(size_bytes: u64) -> Self {
         let links = (size_bytes / TYPICAL_LINK_BYTES).max(64);
         let cache = MissCache {
@@ -137,9 +137,9 @@ impl Admission {
             self.cache.count(key);
         }
         let size_bytes = (2 * key.len() + record.len() + ENTRY_OVERHEAD_BYTES) as i64;
-        self.window.push(Resident { key: key.into(), size_bytes, has_returned });
+        self.window.push(CacheEntry { key: key.into(), size_bytes, has_returned });
         while self.window.free_bytes < 0
-            && self.window.residents.len() > 1
+            && self.window.entries.len() > 1
             && let Some(candidate) = self.window.pop()
         {
             self.promote(candidate);
@@ -150,7 +150,7 @@ impl Admission {
         self.cache.map.pin().remove(key.as_bytes());
     }
 
-    fn promote(&mut self, candidate: Resident) {
+    fn promote(&mut self, candidate: CacheEntry) {
         let map = self.cache.map.pin();
         let claim = if candidate.has_returned { self.cache.frequency(&candidate.key) } else { 0 };
         while self.main.free_bytes < candidate.size_bytes {
@@ -174,41 +174,41 @@ mod tests {
     use super::*;
 
     /// Asks for a link as a visitor would, and says whether the cache had it.
-    fn visit(admission: &mut Admission, code: &str) -> bool {
+    fn visit(cache_writer: &mut CacheWriter, code: &str) -> bool {
         let key = Key::from_bytes(code.as_bytes());
-        let hit = admission.cache.with(key, |_| ()).is_some();
+        let hit = cache_writer.cache.with(key, |_| ()).is_some();
         if !hit {
-            admission.insert(key, &[0; 100]);
+            cache_writer.insert(key, &[0; 100]);
         }
-        admission.cache.note_click(key);
+        cache_writer.cache.note_click(key);
         hit
     }
 
-    fn hit_rate(admission: &mut Admission, rng: &mut fastrand::Rng, set: &str, crawl: bool) -> f64 {
+    fn hit_rate(cache_writer: &mut CacheWriter, rng: &mut fastrand::Rng, set: &str, crawl: bool) -> f64 {
         let hits = (0..100_000).filter(|n| {
             if crawl {
-                visit(admission, &format!("cold{n}"));
+                visit(cache_writer, &format!("cold{n}"));
             }
-            visit(admission, &format!("{set}{}", rng.usize(..1500)))
+            visit(cache_writer, &format!("{set}{}", rng.usize(..1500)))
         });
         hits.count() as f64 / 1000.0
     }
 
     #[test]
     fn a_sweep_of_cold_links_costs_the_hot_ones_less_than_a_point_and_stays_within_the_size() {
-        let (mut admission, mut rng) = (Admission::new(2000 * 256), fastrand::Rng::with_seed(4));
-        hit_rate(&mut admission, &mut rng, "hot", false);
-        let before = hit_rate(&mut admission, &mut rng, "hot", false);
-        let during = hit_rate(&mut admission, &mut rng, "hot", true);
+        let (mut cache_writer, mut rng) = (CacheWriter::new(2000 * 256), fastrand::Rng::with_seed(4));
+        hit_rate(&mut cache_writer, &mut rng, "hot", false);
+        let before = hit_rate(&mut cache_writer, &mut rng, "hot", false);
+        let during = hit_rate(&mut cache_writer, &mut rng, "hot", true);
         assert!(before > 99.0 && before - during < 1.0, "{before} and then {during}");
-        assert!(admission.cache.len() <= 2000 * 256 / 228);
+        assert!(cache_writer.cache.len() <= 2000 * 256 / 228);
     }
 
     #[test]
     fn links_that_become_popular_displace_those_that_were() {
-        let (mut admission, mut rng) = (Admission::new(2000 * 256), fastrand::Rng::with_seed(5));
-        hit_rate(&mut admission, &mut rng, "old", false);
-        hit_rate(&mut admission, &mut rng, "new", false);
-        assert!(hit_rate(&mut admission, &mut rng, "new", false) > 99.0);
+        let (mut cache_writer, mut rng) = (CacheWriter::new(2000 * 256), fastrand::Rng::with_seed(5));
+        hit_rate(&mut cache_writer, &mut rng, "old", false);
+        hit_rate(&mut cache_writer, &mut rng, "new", false);
+        assert!(hit_rate(&mut cache_writer, &mut rng, "new", false) > 99.0);
     }
 }

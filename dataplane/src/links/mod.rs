@@ -14,7 +14,7 @@ use carom_link::{Key, Record};
 use carom_snapshot::Snapshot;
 use parking_lot::Mutex;
 
-pub use cache::{Admission, MissCache};
+pub use cache::{CacheWriter, MissCache};
 pub use overlay::Overlay;
 pub use site::{Site, SiteFile, is_challenge};
 pub use unanswered::{UnansweredVisits, VisitorOfLink};

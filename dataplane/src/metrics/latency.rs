@@ -69,7 +69,7 @@ impl CoreMetrics {
     }
 
     /// Swaps a core's sketch for an empty one, if that can be done without waiting.
-    pub fn hand_in(&self, latencies: &mut Latencies) {
+    pub fn submit_latencies(&self, latencies: &mut Latencies) {
         if let Some(mut exchange) = self.latency_exchange.try_lock().filter(|exchange| exchange.is_empty()) {
             std::mem::swap(&mut *exchange, latencies);
         }
@@ -112,7 +112,7 @@ mod tests {
         for (core, span_ns, replies) in [(0, 1_000_000, 9), (1, 8_000_000, 1)] {
             let mut latencies = Latencies::default();
             metrics.cores[core].record_latency(&mut latencies, span_ns, replies);
-            metrics.cores[core].hand_in(&mut latencies);
+            metrics.cores[core].submit_latencies(&mut latencies);
         }
         metrics.collect_latencies(Uptime(1));
         let window = metrics.windows.lock()[0].1.clone();

@@ -19,9 +19,9 @@ const STATUSES: [u16; 19] =
 
 /// A number that one thread writes and any may read, so it needs no atomic read-modify-write.
 #[derive(Default)]
-pub struct Tally(AtomicU64);
+pub struct Counter(AtomicU64);
 
-impl Tally {
+impl Counter {
     #[inline]
     pub fn increment(&self) {
         self.add(1);
@@ -47,25 +47,25 @@ impl Tally {
 #[derive(Default)]
 #[repr(align(128))]
 pub struct CoreMetrics {
-    pub clicks_served: Tally,
-    pub clicks_dropped: Tally,
-    latency_count: Tally,
-    latency_sum_ns: Tally,
-    replies: [Tally; STATUSES.len()],
-    pub connections_open: Tally,
-    pub connections_accepted: Tally,
-    pub connections_timed_out: Tally,
-    pub connections_cut_off: Tally,
-    pub connections_http2: Tally,
-    pub handshakes_failed: Tally,
-    pub handshakes_resumed: Tally,
-    pub quic_early_requests: Tally,
-    pub quic_open: Tally,
-    pub quic_accepted: Tally,
-    pub quic_retries: Tally,
-    pub quic_resets: Tally,
-    pub quic_forwarded: Tally,
-    pub accept_pauses: Tally,
+    pub clicks_served: Counter,
+    pub clicks_dropped: Counter,
+    latency_count: Counter,
+    latency_sum_ns: Counter,
+    replies: [Counter; STATUSES.len()],
+    pub connections_open: Counter,
+    pub connections_accepted: Counter,
+    pub connections_timed_out: Counter,
+    pub connections_cut_off: Counter,
+    pub connections_http2: Counter,
+    pub handshakes_failed: Counter,
+    pub handshakes_resumed: Counter,
+    pub quic_early_requests: Counter,
+    pub quic_open: Counter,
+    pub quic_accepted: Counter,
+    pub quic_retries: Counter,
+    pub quic_resets: Counter,
+    pub quic_forwarded: Counter,
+    pub accept_pauses: Counter,
     /// An empty sketch for the core to take, or a used one that it has left.
     latency_exchange: Mutex<Latencies>,
 }
@@ -83,20 +83,20 @@ impl CoreMetrics {
 #[derive(Default)]
 pub struct Metrics {
     pub cores: Vec<Arc<CoreMetrics>>,
-    pub feed_connected: Tally,
-    pub feed_errors: Tally,
-    pub feed_applied: Tally,
-    pub feed_confirmed: Tally,
-    pub journal_errors: Tally,
-    pub snapshot_swaps: Tally,
+    pub feed_connected: Counter,
+    pub feed_errors: Counter,
+    pub feed_applied: Counter,
+    pub feed_confirmed: Counter,
+    pub journal_errors: Counter,
+    pub snapshot_swaps: Counter,
     pub snapshot_errors: AtomicU64,
-    pub barriers: Tally,
-    pub barrier_errors: Tally,
-    pub origin_lookups: Tally,
+    pub barriers: Counter,
+    pub barrier_errors: Counter,
+    pub origin_lookups: Counter,
     pub misses_shed: AtomicU64,
-    pub cache_hits: Tally,
-    pub clicks_unspooled: Tally,
-    pub clicks_delivered: Tally,
+    pub cache_hits: Counter,
+    pub clicks_unspooled: Counter,
+    pub clicks_delivered: Counter,
     pub spool_bytes: AtomicU64,
     pub spool_errors: AtomicU64,
     windows: Mutex<VecDeque<(Uptime, Window)>>,
@@ -107,8 +107,8 @@ impl Metrics {
         Self { cores: (0..cores).map(|_| Arc::default()).collect(), ..Self::default() }
     }
 
-    pub fn sum(&self, tally: impl Fn(&CoreMetrics) -> &Tally) -> u64 {
-        self.cores.iter().map(|core| tally(core).get()).sum()
+    pub fn sum(&self, counter: impl Fn(&CoreMetrics) -> &Counter) -> u64 {
+        self.cores.iter().map(|core| counter(core).get()).sum()
     }
 
     pub fn clicks_dropped(&self) -> u64 {

@@ -3,7 +3,7 @@
 use std::fmt::{Display, Write};
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{CoreMetrics, Metrics, STATUSES, Tally};
+use super::{CoreMetrics, Counter, Metrics, STATUSES};
 use crate::clock::Uptime;
 use crate::links::Links;
 
@@ -56,7 +56,7 @@ impl Metrics {
     }
 
     fn render_protocols(&self, text: &mut Text, links: &Links) {
-        let sum = |tally: fn(&CoreMetrics) -> &Tally| self.sum(tally);
+        let sum = |counter: fn(&CoreMetrics) -> &Counter| self.sum(counter);
         text.counter(
             "connections_cut_off_total",
             "Connections ended for breaking a rule or a budget.",

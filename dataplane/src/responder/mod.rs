@@ -17,14 +17,14 @@ pub use self::progress::{Next, Progress};
 pub use self::wait::Wait;
 use crate::clicks::{HeldClicks, RingWriter};
 use crate::clock::Now;
-use crate::decide::{Decider, Decision, Heard, Knowledge, Need, Page, Reply};
+use crate::decide::{Decider, Decision, EdgeView, Fetched, Need, Page, Reply};
 use crate::feed::Misses;
 use crate::limits::{AGENT_BYTES, STREAMS};
 use crate::links::{Generation, Links, Site, is_challenge};
 use crate::metrics::CoreMetrics;
 use crate::policy::Policy;
 use crate::request::{Method, Request};
-use crate::visit_checks::{Ticket, VisitCheckQueues};
+use crate::visit_checks::{PendingCheck, VisitCheckQueues};
 
 pub struct Responder {
     pub decider: Decider,
@@ -33,7 +33,7 @@ pub struct Responder {
     /// Empty on an edge without a control plane.
     pub control: Option<ControlQueues>,
     /// What the last decision needs to have asked.
-    pub petition: Option<Ticket>,
+    pub pending_check: Option<PendingCheck>,
     /// The requests that are being answered came as early data, and may be replays.
     pub is_early: bool,
     links: Arc<Links>,
@@ -77,7 +77,7 @@ impl Responder {
             policy,
             metrics,
             control: None,
-            petition: None,
+            pending_check: None,
             is_early: false,
             site: arc_swap::Cache::new(links.site.clone()),
             links,
@@ -90,7 +90,7 @@ impl Responder {
 
     /// Prepares for requests that are about to come. It guesses that they are for the domain of the last one.
     #[inline]
-    pub fn foresee<'a>(&mut self, paths: impl Iterator<Item = &'a [u8]>) {
+    pub fn prefetch_links<'a>(&mut self, paths: impl Iterator<Item = &'a [u8]>) {
         let Some(generation) = self.generation.load() else { return };
         let domain = self.decider.key().parts().map_or(DomainId::DEFAULT, |(domain, ..)| domain);
         self.hints.clear();
@@ -100,19 +100,19 @@ impl Responder {
 
     /// Decides and, if that gives a reply, counts it.
     #[inline]
-    pub fn respond(&mut self, request: &Request<'_>, heard: Heard<'_>, now: Now) -> Decision {
+    pub fn respond(&mut self, request: &Request<'_>, fetched: Fetched<'_>, now: Now) -> Decision {
         if self.policy.admin.is_some()
-            && let Some(reply) = self.for_the_admin_host(request)
+            && let Some(reply) = self.reply_for_admin_host(request)
         {
             self.metrics.count_reply(reply.status());
             return Decision::Reply(reply);
         }
         let (generation, site) = (self.generation.load().as_deref(), self.site.load());
         let Policy { max_stale, shared_seconds, .. } = *self.policy;
-        let knowledge = Knowledge { links: &self.links, generation, site, max_stale, shared_seconds, heard };
-        let mut reply = match self.decider.decide(request, &knowledge, now) {
+        let view = EdgeView { links: &self.links, generation, site, max_stale, shared_seconds, fetched };
+        let mut reply = match self.decider.decide(request, &view, now) {
             Decision::Reply(reply) => reply,
-            Decision::Need(need) => return self.note(need, request),
+            Decision::Need(need) => return self.prepare_check(need, request),
         };
         match reply {
             Reply::Redirect { destination, .. } if request.method != Method::Head => {
@@ -134,7 +134,7 @@ impl Responder {
             let domain = site.domain_of(request.host);
             if let Some(url) = if page == Page::Expired { &domain.expired_url } else { &domain.not_found_url } {
                 self.decider.set_text(url.as_bytes());
-                reply = Reply::Elsewhere;
+                reply = Reply::Fallback;
             }
         }
         self.metrics.count_reply(reply.status());
@@ -143,7 +143,7 @@ impl Responder {
 
     /// Has `serve` answer requests that came as early data. Their clicks go to `held`.
     #[cfg_attr(not(feature = "http3"), expect(dead_code))]
-    pub fn early<T>(&mut self, held: &mut HeldClicks, serve: impl FnOnce(&mut Self) -> T) -> T {
+    pub fn serve_early_data<T>(&mut self, held: &mut HeldClicks, serve: impl FnOnce(&mut Self) -> T) -> T {
         self.clicks.iter_mut().for_each(|clicks| clicks.held = Some(std::mem::take(held)));
         self.is_early = true;
         let result = serve(self);
@@ -162,30 +162,30 @@ impl Responder {
 
     /// Keeps what a petition needs of the request, which is gone by the time that it is asked.
     #[cold]
-    fn note(&mut self, need: Need, request: &Request<'_>) -> Decision {
+    fn prepare_check(&mut self, need: Need, request: &Request<'_>) -> Decision {
         let field = |wanted: Need, name| (need == wanted).then(|| request.form_field(name));
         let agent = &request.user_agent[..request.user_agent.len().min(AGENT_BYTES)];
-        let petition = || VisitCheck {
+        let check = || VisitCheck {
             key: Bytes::copy_from_slice(self.decider.key().as_bytes()),
             password: field(Need::Password, "password"),
             report: field(Need::Report, "reason"),
             id: if need == Need::Password { request.form_token().unwrap_or(0) } else { 0 },
             client: 0,
         };
-        let ticket = || Ticket::new(petition(), request.client, agent);
-        self.petition = (need != Need::Origin).then(ticket);
+        let pending = || PendingCheck::new(check(), request.client, agent);
+        self.pending_check = (need != Need::CatchUp).then(pending);
         Decision::Need(need)
     }
 
     /// Over TLS it gets here only on a connection that was made for another host, which 421 has a browser leave.
-    fn for_the_admin_host(&mut self, request: &Request<'_>) -> Option<Reply> {
+    fn reply_for_admin_host(&mut self, request: &Request<'_>) -> Option<Reply> {
         let admin = self.policy.admin.as_ref()?;
         let asked = request.host.split(|&byte| byte == b':').next()?;
         if !asked.eq_ignore_ascii_case(admin.host.as_bytes()) || is_challenge(request.path) {
             return None;
         }
         self.decider.set_text(admin.url.as_bytes());
-        Some(if request.is_secure { Reply::Page(Page::Misdirected) } else { Reply::Elsewhere })
+        Some(if request.is_secure { Reply::Page(Page::Misdirected) } else { Reply::Fallback })
     }
 
     /// Lets go of a generation that has been replaced, which an idle core would otherwise keep in memory.

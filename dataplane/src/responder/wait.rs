@@ -5,54 +5,55 @@ use std::sync::Arc;
 use carom_wire::Ruling;
 
 use super::Responder;
-use crate::decide::{Heard, Learned, Need};
-use crate::feed::Origin;
-use crate::limits::MISS_ROUNDS;
-use crate::visit_checks::Ticket;
+use crate::decide::{CatchUp, Fetched, Need};
+use crate::feed::PendingCatchUp;
+use crate::limits::CONTROL_ROUND_TRIPS;
+use crate::visit_checks::PendingCheck;
 
 #[derive(Default)]
 pub struct Wait {
-    origin: Option<Origin>,
-    ticket: Option<Arc<Ticket>>,
-    rounds: u8,
+    catch_up: Option<PendingCatchUp>,
+    check: Option<Arc<PendingCheck>>,
+    round_trips: u8,
 }
 
 impl Wait {
     #[inline]
-    pub fn heard(&self, responder: &Responder) -> Heard<'_> {
-        let learned = match &self.origin {
-            Some(origin) => origin.learned(),
-            None if responder.control.is_some() => Learned::Nothing,
-            None => Learned::Standalone,
+    pub fn fetched(&self, responder: &Responder) -> Fetched<'_> {
+        let catch_up = match &self.catch_up {
+            Some(catch_up) => catch_up.outcome(),
+            None if responder.control.is_some() => CatchUp::NotAsked,
+            None => CatchUp::Standalone,
         };
-        Heard { learned, verdict: self.ticket.as_ref().and_then(|ticket| ticket.verdict()) }
+        Fetched { catch_up, verdict: self.check.as_ref().and_then(|check| check.verdict()) }
     }
 
     /// Asks for what the responder's last decision needed. That is the core's, so this must come before any other.
     pub fn ask(&mut self, need: Need, responder: &mut Responder) {
-        self.rounds += 1;
-        let control = responder.control.as_ref().filter(|_| self.rounds <= MISS_ROUNDS);
-        if need == Need::Origin {
-            self.origin =
-                Some(control.map_or(Origin::REFUSED, |queues| queues.misses.join(responder.decider.missing_keys())));
-        } else if let Some(ticket) = responder.petition.take().map(Arc::new) {
+        self.round_trips += 1;
+        let control = responder.control.as_ref().filter(|_| self.round_trips <= CONTROL_ROUND_TRIPS);
+        if need == Need::CatchUp {
+            self.catch_up = Some(
+                control.map_or(PendingCatchUp::REFUSED, |queues| queues.misses.join(responder.decider.missing_keys())),
+            );
+        } else if let Some(check) = responder.pending_check.take().map(Arc::new) {
             match control {
-                Some(queues) => queues.visit_checks.join(&ticket),
-                None => ticket.settle(Ruling::Unavailable),
+                Some(queues) => queues.visit_checks.join(&check),
+                None => check.set_verdict(Ruling::Unavailable),
             }
-            self.ticket = Some(ticket);
+            self.check = Some(check);
         }
     }
 
     #[inline]
     pub fn is_pending(&self) -> bool {
-        self.origin.as_ref().is_some_and(Origin::is_pending)
-            || self.ticket.as_ref().is_some_and(|ticket| ticket.verdict().is_none())
+        self.catch_up.as_ref().is_some_and(PendingCatchUp::is_pending)
+            || self.check.as_ref().is_some_and(|check| check.verdict().is_none())
     }
 
     /// For the next request of a pipeline. It arrived before the barrier too, but needs a verdict of its own.
     #[inline]
-    pub fn pass_on(&mut self) {
-        (self.ticket, self.rounds) = (None, 0);
+    pub fn start_next_request(&mut self) {
+        (self.check, self.round_trips) = (None, 0);
     }
 }

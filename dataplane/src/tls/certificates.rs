@@ -14,7 +14,7 @@ use rustls::sign::CertifiedKey;
 use super::credential::Credential;
 use crate::error::Error;
 use crate::limits::TICK;
-use crate::reload::Watched;
+use crate::reload::WatchedFiles;
 
 /// The certificates in service: the operator's files, and those that the control plane has had issued.
 #[derive(Default)]
@@ -40,7 +40,7 @@ impl Certificates {
     /// Loads each chain and key from PEM files, and loads them again whenever they change.
     pub fn follow_files(self: &Arc<Self>, pairs: &[(PathBuf, PathBuf)]) -> Result<(), Error> {
         let watched =
-            pairs.iter().map(|pair| (Watched::new(vec![pair.0.clone(), pair.1.clone()]), pair.clone())).collect();
+            pairs.iter().map(|pair| (WatchedFiles::new(vec![pair.0.clone(), pair.1.clone()]), pair.clone())).collect();
         let files = pairs.iter().map(load).collect::<Result<_, _>>()?;
         self.change(|sources| sources.files = files);
         if !pairs.is_empty() {
@@ -92,7 +92,7 @@ impl Certificates {
         self.catalogue.store(Arc::new(Catalogue { by_name: named.collect(), first: all().next().cloned() }));
     }
 
-    fn watch(certificates: &Weak<Self>, mut files: Vec<(Watched, (PathBuf, PathBuf))>) {
+    fn watch(certificates: &Weak<Self>, mut files: Vec<(WatchedFiles, (PathBuf, PathBuf))>) {
         while let Some(certificates) = certificates.upgrade() {
             for (index, (watched, pair)) in files.iter_mut().enumerate() {
                 match watched.has_changed().then(|| load(pair)) {

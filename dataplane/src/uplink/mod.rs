@@ -22,9 +22,9 @@ use ureq::{Agent, Body, RequestBuilder};
 pub use self::backoff::retry_pauses;
 use self::error::AddressFailure;
 pub use self::error::UplinkError;
-use self::throughput::{Patience, ReplyBudget};
+use self::throughput::{AdaptiveTimeout, ReplyBudget};
 use crate::limits::{
-    CONTROL_TIMEOUT, DELIVERY_PATIENCE, FEED_PATIENCE, HOME_CHECK, PETITION_PATIENCE, SLOW_CONNECT_TIMEOUT,
+    CONTROL_TIMEOUT, DELIVERY_TIMEOUT, FEED_TIMEOUT, REGION_CHECK_INTERVAL, SLOW_CONNECT_TIMEOUT, VISIT_CHECK_TIMEOUT,
 };
 use crate::settings::ControlSettings;
 
@@ -38,12 +38,12 @@ pub struct Uplink {
     /// That of each address, as it last said.
     regions: Vec<AtomicUsize>,
     /// When the addresses may next be asked for their regions.
-    next_look: Mutex<Instant>,
+    next_region_check: Mutex<Instant>,
     /// For the object store, which may have a public certificate or one from the same authority.
     public: Agent,
     budget: Mutex<ReplyBudget>,
-    feed_patience: Mutex<Patience>,
-    delivery_patience: Mutex<Patience>,
+    feed_timeout: Mutex<AdaptiveTimeout>,
+    delivery_timeout: Mutex<AdaptiveTimeout>,
 }
 
 const UNKNOWN_REGION: usize = usize::MAX;
@@ -79,7 +79,7 @@ impl Uplink {
         Self {
             region: settings.region.into(),
             regions: settings.urls.iter().map(|_| AtomicUsize::new(UNKNOWN_REGION)).collect(),
-            next_look: Mutex::new(Instant::now()),
+            next_region_check: Mutex::new(Instant::now()),
             public: Agent::config_builder()
                 .proxy(None)
                 .max_redirects(0)
@@ -87,8 +87,8 @@ impl Uplink {
                 .build()
                 .into(),
             budget: Mutex::default(),
-            feed_patience: Mutex::new(Patience::new(FEED_PATIENCE)),
-            delivery_patience: Mutex::new(Patience::new(DELIVERY_PATIENCE)),
+            feed_timeout: Mutex::new(AdaptiveTimeout::new(FEED_TIMEOUT)),
+            delivery_timeout: Mutex::new(AdaptiveTimeout::new(DELIVERY_TIMEOUT)),
             agent: config.build().into(),
             urls: settings.urls.clone(),
             preferred: AtomicUsize::new(0),
@@ -98,11 +98,11 @@ impl Uplink {
 
     /// Asks for changes, and gives the reply as long as it needs while it keeps arriving.
     pub fn follow(&self, request: &mut FeedRequest) -> Result<FeedReply, UplinkError> {
-        let (wait, patience) = (Duration::from_millis(request.wait_ms.into()), self.feed_patience.lock().timeout);
-        let answer = self.ask_for_changes(request, Timeout::Silence(wait + patience));
+        let (wait, timeout) = (Duration::from_millis(request.wait_ms.into()), self.feed_timeout.lock().timeout);
+        let answer = self.ask_for_changes(request, Timeout::Silence(wait + timeout));
         match &answer {
-            Ok((_, waited)) => self.feed_patience.lock().note_answer(waited.saturating_sub(wait)),
-            Err(error) if error.is_timeout() => self.feed_patience.lock().note_timeout(),
+            Ok((_, waited)) => self.feed_timeout.lock().note_answer(waited.saturating_sub(wait)),
+            Err(error) if error.is_timeout() => self.feed_timeout.lock().note_timeout(),
             Err(_) => {}
         }
         answer.map(|(reply, _)| reply).inspect_err(|_| self.budget.lock().note_failure())
@@ -129,19 +129,19 @@ impl Uplink {
     }
 
     pub fn deliver(&self, delivery: &ClickDelivery) -> Result<(), UplinkError> {
-        let (body, patience) = (delivery.encode_to_vec(), self.delivery_patience.lock().timeout);
-        let answer = self.with_failover(|index| self.post(index, CLICKS_PATH, &body, Timeout::Total(patience)));
+        let (body, timeout) = (delivery.encode_to_vec(), self.delivery_timeout.lock().timeout);
+        let answer = self.with_failover(|index| self.post(index, CLICKS_PATH, &body, Timeout::Total(timeout)));
         match &answer {
-            Ok(answer) => self.delivery_patience.lock().note_answer(answer.began_after),
-            Err(error) if error.is_timeout() => self.delivery_patience.lock().note_timeout(),
+            Ok(answer) => self.delivery_timeout.lock().note_answer(answer.began_after),
+            Err(error) if error.is_timeout() => self.delivery_timeout.lock().note_timeout(),
             Err(_) => {}
         }
         answer.map(drop)
     }
 
     /// The petitions' ids make it safe to send them again, also to another control plane.
-    pub fn petition(&self, checks: &VisitChecks) -> Result<Verdicts, UplinkError> {
-        let (body, deadline) = (checks.encode_to_vec(), Instant::now() + PETITION_PATIENCE);
+    pub fn check_visits(&self, checks: &VisitChecks) -> Result<Verdicts, UplinkError> {
+        let (body, deadline) = (checks.encode_to_vec(), Instant::now() + VISIT_CHECK_TIMEOUT);
         self.with_failover(|index| {
             let left = deadline.checked_duration_since(Instant::now()).ok_or(UplinkError::OutOfTime)?;
             Ok(Verdicts::decode(self.post(index, VISIT_CHECKS_PATH, &body, Timeout::Total(left))?.body)?)
@@ -160,7 +160,7 @@ impl Uplink {
                 .header("range", format!("bytes={offset}-"))
                 .config()
                 .timeout_connect(Some(SLOW_CONNECT_TIMEOUT))
-                .timeout_per_read(Some(FEED_PATIENCE.max))
+                .timeout_per_read(Some(FEED_TIMEOUT.max))
                 .build()
                 .call()
         };
@@ -176,23 +176,24 @@ impl Uplink {
     }
 
     /// While a control plane of another region is in use, asks the others now and then, on a thread of its own.
-    pub fn look_for_home(self: &Arc<Self>) {
-        let (region, mut next_look) = (self.regions[self.preferred.load(Relaxed)].load(Relaxed), self.next_look.lock());
-        if region == self.region || region == UNKNOWN_REGION || Instant::now() < *next_look {
+    pub fn seek_own_region(self: &Arc<Self>) {
+        let (region, mut next_region_check) =
+            (self.regions[self.preferred.load(Relaxed)].load(Relaxed), self.next_region_check.lock());
+        if region == self.region || region == UNKNOWN_REGION || Instant::now() < *next_region_check {
             return;
         }
-        *next_look = Instant::now() + HOME_CHECK;
+        *next_region_check = Instant::now() + REGION_CHECK_INTERVAL;
         let this = self.clone();
         let _ = std::thread::Builder::new().name("carom-home".into()).spawn(move || {
             let barrier = FeedRequest::default().encode_to_vec();
-            let is_home = |&index: &usize| {
+            let is_local = |&index: &usize| {
                 this.post(index, FEED_PATH, &barrier, Timeout::Total(CONTROL_TIMEOUT)).is_ok()
                     && this.regions[index].load(Relaxed) == this.region
             };
-            if let Some(home) = (0..this.urls.len()).find(is_home)
-                && this.preferred.swap(home, Relaxed) != home
+            if let Some(local) = (0..this.urls.len()).find(is_local)
+                && this.preferred.swap(local, Relaxed) != local
             {
-                tracing::info!("now using {}, which is in this edge's region", this.urls[home]);
+                tracing::info!("now using {}, which is in this edge's region", this.urls[local]);
             }
         });
     }
@@ -208,8 +209,8 @@ impl Uplink {
                     .timeout_resolve(Some(first))
                     .timeout_connect(Some(first.min(SLOW_CONNECT_TIMEOUT)))
                     .timeout_recv_response(Some(first))
-                    .timeout_per_write(Some(FEED_PATIENCE.max))
-                    .timeout_per_read(Some(first.max(FEED_PATIENCE.max))),
+                    .timeout_per_write(Some(FEED_TIMEOUT.max))
+                    .timeout_per_read(Some(first.max(FEED_TIMEOUT.max))),
             };
             let response = checked(config.build().send(body))?;
             let region = response.headers().get(REGION_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());

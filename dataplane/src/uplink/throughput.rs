@@ -35,12 +35,12 @@ impl ReplyBudget {
 
 /// A timeout that doubles each time it runs out, and shrinks again as answers come quickly.
 #[derive(Clone, Copy)]
-pub struct Patience {
+pub struct AdaptiveTimeout {
     pub timeout: Duration,
     bounds: Bounds<Duration>,
 }
 
-impl Patience {
+impl AdaptiveTimeout {
     pub fn new(bounds: Bounds<Duration>) -> Self {
         Self { timeout: bounds.min, bounds }
     }

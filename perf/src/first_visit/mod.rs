@@ -16,7 +16,7 @@ use clap::ValueEnum;
 pub use self::cryptography::Cryptography;
 pub use self::hellos::Hello;
 use self::relay::{ROUND_TRIP, Relay};
-use crate::contest::{Contender, OTHER, Turn};
+use crate::contest::{Contender, OTHER, Trial};
 use crate::load::{self, Outcome, Shape};
 use crate::process::words;
 use crate::protocols::{Servers, TLS_ABOVE};
@@ -58,8 +58,8 @@ pub fn run(options: &Options) -> Result<()> {
             }
         }
         let title = format!("An open connection during a burst of {} hellos", burst::HELLOS);
-        let burst = |contender: &Contender<'_>, turn: Turn| {
-            burst::run(contender.port + TLS_ABOVE, servers.visits(contender, turn))
+        let burst = |contender: &Contender<'_>, trial: Trial| {
+            burst::run(contender.port + TLS_ABOVE, servers.visits(contender, trial))
         };
         servers
             .among(&["Carom", "nginx", OTHER])
@@ -95,13 +95,13 @@ fn compare(servers: &Servers<'_>, title: &str, nginx: &str, visit: Visit) -> Res
         #[cfg(feature = "http3")]
         Transport::Quic => (&over_tcp, contest.entrants[0].1),
     });
-    let standings = contest.run(title, |contender, turn| {
+    let standings = contest.run(title, |contender, trial| {
         let transport = if contender.name == contest.entrants[contest.entrants.len() - 1].0.name {
             Transport::Tcp
         } else {
             visit.transport
         };
-        let outcome = Visit { transport, ..visit }.repeat(contender, turn, servers)?;
+        let outcome = Visit { transport, ..visit }.repeat(contender, trial, servers)?;
         let has_resumed = outcome.resumed + 2 * AT_ONCE as u64 >= outcome.replies;
         ensure!(
             !visit.resumes || has_resumed || contender.name == FLOOR,
@@ -117,10 +117,10 @@ fn compare(servers: &Servers<'_>, title: &str, nginx: &str, visit: Visit) -> Res
 }
 
 impl Visit {
-    fn repeat(self, contender: &Contender<'_>, turn: Turn, servers: &Servers<'_>) -> Result<Outcome> {
-        let (port, visits) = (contender.port + TLS_ABOVE, servers.visits(contender, turn));
+    fn repeat(self, contender: &Contender<'_>, trial: Trial, servers: &Servers<'_>) -> Result<Outcome> {
+        let (port, visits) = (contender.port + TLS_ABOVE, servers.visits(contender, trial));
         let shape =
-            Shape { connections: AT_ONCE, depth: 1, duration: turn.duration, reconnects: true, ..Shape::default() };
+            Shape { connections: AT_ONCE, depth: 1, duration: trial.duration, reconnects: true, ..Shape::default() };
         match self.transport {
             _ if contender.name == FLOOR => {
                 load::run(&Shape { ports: vec![contender.port], ..shape }, visits, &load::NEVER)
@@ -134,7 +134,7 @@ impl Visit {
                 port,
                 quic::Arrivals::AtOnce(AT_ONCE),
                 self.resumes,
-                turn.duration,
+                trial.duration,
                 &mut { visits },
             ),
         }
@@ -142,7 +142,7 @@ impl Visit {
 
     /// A first visit and a return, each as its round trips, its bytes to the server, and those from it.
     fn trace(self, contender: &Contender<'_>, servers: &Servers<'_>) -> Result<Vec<String>> {
-        let (port, turn) = (contender.port + TLS_ABOVE, Turn { seed: 0, duration: Duration::ZERO });
+        let (port, trial) = (contender.port + TLS_ABOVE, Trial { seed: 0, duration: Duration::ZERO });
         let cells = |relay: &Relay, seconds: f64| {
             let [sent, received] = relay.take_bytes();
             [format!("{:.0}", seconds / ROUND_TRIP.as_secs_f64()), format!("{sent}; {received}")]
@@ -160,7 +160,7 @@ impl Visit {
                 };
                 let visit = |_| {
                     let began = Instant::now();
-                    load::run(&shape, http2::Streams::new(servers.visits(contender, turn)), &load::NEVER)?;
+                    load::run(&shape, http2::Streams::new(servers.visits(contender, trial)), &load::NEVER)?;
                     Ok(cells(&relay, (began.elapsed() + ROUND_TRIP).as_secs_f64()))
                 };
                 (0..2).map(visit).collect()
@@ -173,8 +173,8 @@ impl Visit {
                         relay.port,
                         quic::Arrivals::One,
                         true,
-                        turn.duration,
-                        &mut servers.visits(contender, turn),
+                        trial.duration,
+                        &mut servers.visits(contender, trial),
                     )?;
                     Ok(cells(&relay, crate::report::milliseconds(&outcome.latencies, 0.5) / 1e3))
                 };
@@ -193,14 +193,14 @@ fn count_retries(servers: &Servers<'_>) -> Result<()> {
         let Some((control, port)) = contender.counted_by else { continue };
         let retries = || control.http.metric(port, "carom_quic_retries_total");
         let before = retries()?;
-        let sample = contest.measure(index, 0, Duration::from_secs(5), |contender, turn| {
+        let sample = contest.measure(index, 0, Duration::from_secs(5), |contender, trial| {
             let (relay, arrivals) = (Relay::udp(contender.port + TLS_ABOVE)?, quic::Arrivals::PerSecond(2000.0));
             quic::Visitors::new(Hello::Phone)?.run(
                 relay.port,
                 arrivals,
                 false,
-                turn.duration,
-                &mut servers.visits(contender, turn),
+                trial.duration,
+                &mut servers.visits(contender, trial),
             )
         })?;
         let figures = [sample.per_second, (retries()? - before) as f64, sample.p50_ms, sample.p99_ms];

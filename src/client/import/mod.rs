@@ -155,7 +155,7 @@ impl Import {
             print_json(&report.summary(&tally))?;
         }
         if tally.rejected > 0 {
-            bail!("{} of the rows cannot be imported{}", tally.rejected, report.whereabouts());
+            bail!("{} of the rows cannot be imported{}", tally.rejected, report.rejects_location());
         } else if !tally.pending_edges.is_empty() {
             bail!(
                 "the changes are stored, but these edges have not confirmed them: {}",

@@ -127,7 +127,7 @@ impl Report {
     }
 
     /// The end of a sentence about the rejects.
-    pub fn whereabouts(&self) -> String {
+    pub fn rejects_location(&self) -> String {
         self.rejects_path.as_ref().map(|path| format!("; they are in {}", path.display())).unwrap_or_default()
     }
 }

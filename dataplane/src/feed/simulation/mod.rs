@@ -21,7 +21,7 @@ use super::mapping::{SNAPSHOT_FILE, map_installed};
 use super::replica::{Applied, FeedError};
 use super::{Replica, restore};
 use crate::bench::get;
-use crate::decide::{Answers, Decider, Decision, Knowledge, Learned, Reply};
+use crate::decide::{CatchUp, Decider, Decision, EdgeView, Lookups, Reply};
 use crate::handover::Position;
 use crate::links::Links;
 use crate::testing::{NOW, serving};
@@ -43,7 +43,7 @@ struct Visit {
 }
 
 enum Stage {
-    Deciding(Option<Answers>),
+    Deciding(Option<Lookups>),
     Waiting(Vec<Bytes>, Box<(FeedRequest, FeedReply)>),
 }
 
@@ -83,7 +83,7 @@ impl Edge {
     fn ask(&mut self, store: &mut Store, most_entries: usize) {
         self.journal.sync(&self.replica).unwrap();
         if !self.cut_off {
-            self.replica.lock().set_turned_away(false);
+            self.replica.lock().set_rejected(false);
             let request = self.replica.lock().request([], NOW.uptime);
             let (reply, position) = (store.reply(&request, most_entries), self.journal.synced());
             if position.epoch == store.epoch && !reply.needs_snapshot {
@@ -110,7 +110,7 @@ impl Edge {
     }
 
     /// Begins to fetch the snapshot that a reply offers, or installs the one that it has fetched.
-    fn tend_download(&mut self, store: &mut Store) {
+    fn advance_download(&mut self, store: &mut Store) {
         let (draft, path) = (self.directory.join("download"), self.directory.join(SNAPSHOT_FILE));
         if std::mem::take(&mut self.is_downloading) {
             std::fs::rename(draft, &path).unwrap();
@@ -131,7 +131,7 @@ impl Edge {
 
     /// Takes a visit one step on. Gives its status, and the stamp of the change that redirected it, once it has a reply.
     fn advance(&self, visit: &mut Visit, store: &mut Store) -> Option<(u16, Option<u64>)> {
-        let answers = match &visit.stage {
+        let lookups = match &visit.stage {
             Stage::Waiting(keys, exchange) => {
                 let (mut replica, (request, reply)) = (self.replica.lock(), &**exchange);
                 if replica.apply(request, reply, NOW.uptime) != Ok(Applied::CaughtUp) {
@@ -140,21 +140,21 @@ impl Edge {
                 visit.stage = Stage::Deciding(Some(replica.answer(keys, request, reply, NOW.uptime)));
                 return None;
             }
-            Stage::Deciding(answers) => answers,
+            Stage::Deciding(lookups) => lookups,
         };
         let (generation, mut decider, path) =
             (self.links.current.load_full(), Decider::default(), format!("C{}", visit.link));
-        let unasked = if self.cut_off { Learned::Unreachable } else { Learned::Nothing };
-        let learned = answers.as_ref().map_or(unasked, Learned::Answers);
-        let knowledge = Knowledge {
+        let unasked = if self.cut_off { CatchUp::Unreachable } else { CatchUp::NotAsked };
+        let catch_up = lookups.as_ref().map_or(unasked, CatchUp::Done);
+        let view = EdgeView {
             links: &self.links,
             generation: generation.as_deref(),
             max_stale: None,
             site: &Default::default(),
             shared_seconds: 0,
-            heard: learned.into(),
+            fetched: catch_up.into(),
         };
-        match decider.decide(&get(path.as_bytes()), &knowledge, NOW) {
+        match decider.decide(&get(path.as_bytes()), &view, NOW) {
             Decision::Reply(Reply::Redirect { .. }) => {
                 Some((302, str::from_utf8(decider.text()).unwrap().parse().ok()))
             }
@@ -203,11 +203,11 @@ impl Edge {
     /// With no more faults, it must come to answer as the store does. It takes a snapshot only if it is told to.
     fn converge(&mut self, store: &mut Store) {
         self.cut_off = false;
-        self.replica.lock().set_turned_away(false);
+        self.replica.lock().set_rejected(false);
         for attempt in 0.. {
             match self.follow(store) {
                 Ok(Applied::CaughtUp) if !self.is_downloading => break,
-                _ => self.tend_download(store),
+                _ => self.advance_download(store),
             }
             assert!(attempt < 8, "it never catches up");
         }
@@ -242,8 +242,8 @@ fn simulate(seed: u64, checks_commits: bool, tally: &mut HashMap<u16, usize>) {
             51..60 => *edge = Edge::start(&edge.directory, edge.confirmed),
             60..70 => edge.cut_off = rng.u8(..3) == 0,
             70..76 => edge.exchanges.clear(),
-            76..80 => edge.replica.lock().set_turned_away(true),
-            80..150 => edge.tend_download(store),
+            76..80 => edge.replica.lock().set_rejected(true),
+            80..150 => edge.advance_download(store),
             150..260 => edge.ask(store, rng.usize(1..20)),
             260..400 => edge.receive(rng),
             400..600 => edge.visits.push(edge.arrive(rng.usize(..CODES), store)),

@@ -23,17 +23,17 @@ const STRIDE_BYTES: usize = SHARED_BUFFER_BYTES + 11 * 64;
 const SEND: u64 = 1 << 32;
 const CANCEL: u64 = 1 << 33;
 
-pub struct Ring {
+pub struct MultishotRing {
     uring: IoUring,
     /// The kernel's list of free buffers, and the buffers. Neither is ever freed, as receives may be pending.
     free: *mut BufRingEntry,
     buffers: *const u8,
     tail: u16,
-    arrivals: Vec<Arrival>,
+    completions: Vec<Received>,
 }
 
 /// What a socket's receive has brought.
-pub struct Arrival {
+pub struct Received {
     pub token: usize,
     /// The receive has ended, and another must be started for more.
     pub is_last: bool,
@@ -41,7 +41,7 @@ pub struct Arrival {
     buffer: Option<u16>,
 }
 
-impl Arrival {
+impl Received {
     /// The client has closed, or the connection has failed.
     pub fn is_end(&self) -> bool {
         self.result <= 0
@@ -49,14 +49,14 @@ impl Arrival {
     }
 }
 
-pub struct Parcel {
+pub struct PendingSend {
     pub token: usize,
     pub socket: RawFd,
     /// What has yet to be sent.
     pub unsent: Range<usize>,
 }
 
-impl Ring {
+impl MultishotRing {
     /// It belongs to the calling thread. The flags need Linux 6.0, as such receives do.
     pub fn new() -> io::Result<Self> {
         // Deferred task work would be cheaper, but does not wake the runtime that polls this ring.
@@ -71,8 +71,8 @@ impl Ring {
         }
         // SAFETY: the list starts on a page, has that many entries, and stays for ever.
         unsafe { uring.submitter().register_buf_ring(free as u64, SHARED_BUFFERS as u16, 0) }?;
-        let arrivals = Vec::with_capacity(2 * SHARED_BUFFERS);
-        let mut ring = Self { uring, free: free.cast(), buffers, tail: 0, arrivals };
+        let completions = Vec::with_capacity(2 * SHARED_BUFFERS);
+        let mut ring = Self { uring, free: free.cast(), buffers, tail: 0, completions };
         (0..SHARED_BUFFERS as u16).for_each(|buffer| ring.offer(buffer));
         Ok(ring)
     }
@@ -96,19 +96,19 @@ impl Ring {
 
     /// Sends what the sockets take without waiting, which is as a rule everything.
     #[inline]
-    pub fn send(&mut self, bytes: &[u8], parcels: &mut [Parcel]) {
-        for (place, parcel) in parcels.iter().enumerate() {
-            let (part, flags) = (&bytes[parcel.unsent.clone()], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+    pub fn send(&mut self, bytes: &[u8], sends: &mut [PendingSend]) {
+        for (place, pending) in sends.iter().enumerate() {
+            let (part, flags) = (&bytes[pending.unsent.clone()], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
             let send =
-                opcode::Send::new(Fd(parcel.socket), part.as_ptr(), part.len() as u32).flags(flags.bits() as i32);
+                opcode::Send::new(Fd(pending.socket), part.as_ptr(), part.len() as u32).flags(flags.bits() as i32);
             // SAFETY: this function does not return before every send has ended.
             unsafe { self.push(&send.build().user_data(SEND | place as u64)) }
         }
-        let mut open = parcels.len();
+        let mut open = sends.len();
         while open > 0 {
             self.submit();
             self.reap(|place, sent_bytes| {
-                parcels[place].unsent.start += sent_bytes;
+                sends[place].unsent.start += sent_bytes;
                 open -= 1;
             });
         }
@@ -116,26 +116,26 @@ impl Ring {
 
     /// Swaps all that has arrived for an empty list.
     #[inline]
-    pub fn take_arrivals(&mut self, arrivals: &mut Vec<Arrival>) {
+    pub fn take_completions(&mut self, completions: &mut Vec<Received>) {
         self.reap(|_, _| {});
-        std::mem::swap(&mut self.arrivals, arrivals);
+        std::mem::swap(&mut self.completions, completions);
     }
 
     /// Some that came up during a send. They do not make the ring readable.
-    pub fn has_arrivals(&self) -> bool {
-        !self.arrivals.is_empty()
+    pub fn has_completions(&self) -> bool {
+        !self.completions.is_empty()
     }
 
     #[inline]
-    pub fn bytes_of<'a>(&'a self, arrival: &'a Arrival) -> &'a [u8] {
-        let Some(buffer) = arrival.buffer else { return &[] };
+    pub fn bytes_of<'a>(&'a self, received: &'a Received) -> &'a [u8] {
+        let Some(buffer) = received.buffer else { return &[] };
         // SAFETY: the kernel has filled this much of the buffer, and leaves it alone until the arrival is recycled.
-        unsafe { std::slice::from_raw_parts(self.start_of(buffer), arrival.result.max(0) as usize) }
+        unsafe { std::slice::from_raw_parts(self.start_of(buffer), received.result.max(0) as usize) }
     }
 
     #[inline]
-    pub fn recycle(&mut self, arrival: Arrival) {
-        arrival.buffer.into_iter().for_each(|buffer| self.offer(buffer));
+    pub fn recycle(&mut self, received: Received) {
+        received.buffer.into_iter().for_each(|buffer| self.offer(buffer));
     }
 
     /// Starts what has been asked for.
@@ -173,7 +173,7 @@ impl Ring {
                     on_sent(data as u32 as usize, result.max(0) as usize);
                 } else if data != CANCEL {
                     let (is_last, buffer) = (!cqueue::more(flags), cqueue::buffer_select(flags));
-                    self.arrivals.push(Arrival { token: data as usize, is_last, result, buffer });
+                    self.completions.push(Received { token: data as usize, is_last, result, buffer });
                 }
             }
             if !self.uring.submission().cq_overflow() {

@@ -9,48 +9,48 @@ use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Poll, Waker};
 
-pub struct Doorbell {
-    button: UnixStream,
-    rung: AtomicBool,
+pub struct Notifier {
+    sender: UnixStream,
+    is_pending: AtomicBool,
 }
 
-impl Doorbell {
+impl Notifier {
     /// The bell, and the end that the core reads.
     pub fn new() -> io::Result<(Self, UnixStream)> {
-        let (button, chime) = UnixStream::pair()?;
-        button.set_nonblocking(true)?;
-        Ok((Self { button, rung: AtomicBool::new(false) }, chime))
+        let (sender, notifications) = UnixStream::pair()?;
+        sender.set_nonblocking(true)?;
+        Ok((Self { sender, is_pending: AtomicBool::new(false) }, notifications))
     }
 
-    pub fn ring(&self) {
-        if !self.rung.swap(true, Ordering::AcqRel) && (&self.button).write(&[0]).is_err() {
-            self.rung.store(false, Ordering::Release);
+    pub fn notify(&self) {
+        if !self.is_pending.swap(true, Ordering::AcqRel) && (&self.sender).write(&[0]).is_err() {
+            self.is_pending.store(false, Ordering::Release);
         }
     }
 
     /// Called by the core before it looks at why it was rung, so that no later reason goes unnoticed.
-    pub fn answered(&self) {
-        self.rung.swap(false, Ordering::AcqRel);
+    pub fn acknowledge(&self) {
+        self.is_pending.swap(false, Ordering::AcqRel);
     }
 }
 
 /// The tasks of one core that wait for its next ring.
-pub struct Sleepers {
-    rings: Cell<u64>,
+pub struct Waiters {
+    wakeups: Cell<u64>,
     wakers: RefCell<Vec<Waker>>,
 }
 
-impl Default for Sleepers {
+impl Default for Waiters {
     fn default() -> Self {
-        Self { rings: Cell::new(0), wakers: RefCell::new(Vec::with_capacity(256)) }
+        Self { wakeups: Cell::new(0), wakers: RefCell::new(Vec::with_capacity(256)) }
     }
 }
 
-impl Sleepers {
-    pub async fn next_ring(&self) {
-        let seen = self.rings.get();
+impl Waiters {
+    pub async fn next_wakeup(&self) {
+        let seen = self.wakeups.get();
         poll_fn(|context| {
-            if self.rings.get() != seen {
+            if self.wakeups.get() != seen {
                 return Poll::Ready(());
             }
             self.wakers.borrow_mut().push(context.waker().clone());
@@ -60,7 +60,7 @@ impl Sleepers {
     }
 
     pub fn wake_all(&self) {
-        self.rings.set(self.rings.get() + 1);
+        self.wakeups.set(self.wakeups.get() + 1);
         self.wakers.borrow_mut().drain(..).for_each(Waker::wake);
     }
 }

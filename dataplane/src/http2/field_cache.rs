@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use super::hpack::{FieldDecoder, Step};
-use crate::exchange::{Fields, Judged, Role};
+use crate::exchange::{CheckedField, Fields, Role};
 use crate::policy::Policy;
 
 /// The first bytes of the representations (RFC 7541, section 6). An index from 127 on takes further bytes.
@@ -17,7 +17,7 @@ const CHANGES_TABLE: Range<u8> = 0x20..0x80;
 pub struct RequestDecoder {
     decoder: FieldDecoder,
     /// By index, each with the place of its value. The values are no more than the tables hold.
-    known: Vec<Option<(Judged, Range<u16>)>>,
+    known: Vec<Option<(CheckedField, Range<u16>)>>,
     values: Vec<u8>,
     /// The first byte of the field that is being decoded.
     begun: Option<u8>,
@@ -30,8 +30,8 @@ impl RequestDecoder {
     pub fn decode(&mut self, mut part: &[u8], is_last: bool, fields: &mut Fields, policy: &Policy) -> Option<()> {
         loop {
             while let (None, [first, rest @ ..]) = (self.begun, part) {
-                if let Some(Some((judged, value))) = self.known.get(usize::from(first ^ INDEXED.start)) {
-                    fields.add_judged(*judged, &self.values[value.start.into()..value.end.into()]);
+                if let Some(Some((checked, value))) = self.known.get(usize::from(first ^ INDEXED.start)) {
+                    fields.add_checked(*checked, &self.values[value.start.into()..value.end.into()]);
                     (part, self.has_fields) = (rest, true);
                     continue;
                 } else if self.has_fields && RESIZES_TABLE.contains(first) {
@@ -57,12 +57,12 @@ impl RequestDecoder {
                 fields.add(role, name, value);
                 continue;
             };
-            let (index, judged, start) =
-                (usize::from(first ^ INDEXED.start), Judged::new(role, name, value), self.values.len());
-            fields.add_judged(judged, value);
+            let (index, checked, start) =
+                (usize::from(first ^ INDEXED.start), CheckedField::new(role, name, value), self.values.len());
+            fields.add_checked(checked, value);
             self.values.extend_from_slice(value);
             self.known.resize(self.known.len().max(index + 1), None);
-            self.known[index] = Some((judged, start as u16..self.values.len() as u16));
+            self.known[index] = Some((checked, start as u16..self.values.len() as u16));
         }
     }
 }

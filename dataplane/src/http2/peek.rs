@@ -13,14 +13,14 @@ const PLAIN_PATH: u8 = 0x04;
 
 /// One for each core. A wrong guess costs only time.
 #[derive(Default)]
-pub struct Glimpses {
+pub struct PathPeeker {
     /// Only for the Huffman code: its table stays empty.
     decoder: Option<FieldDecoder>,
     /// Each ends in a `?`.
     codes: Vec<u8>,
 }
 
-impl Glimpses {
+impl PathPeeker {
     /// Gives nothing for a lone frame, which has no other to wait with.
     #[inline]
     pub fn of(&mut self, mut input: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -65,7 +65,7 @@ mod tests {
     fn codes_in(blocks: &[&[u8]]) -> Vec<String> {
         let mut input = Vec::new();
         blocks.iter().for_each(|block| frame::write(&mut input, HEADERS, 5, 1, block));
-        Glimpses::default().of(&input).map(|code| code.escape_ascii().to_string()).collect()
+        PathPeeker::default().of(&input).map(|code| code.escape_ascii().to_string()).collect()
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use quiche::{ConnectionId, Header, Type};
 
-use super::admission::Verdict;
+use super::admission::Action;
 use super::connection::Connection;
 use super::ids::ID_BYTES;
 use super::{Endpoint, Path, Send, transmit};
@@ -14,9 +14,9 @@ use crate::metrics::CoreMetrics;
 const FIRST_PACKET_BYTES: usize = 1500;
 
 /// How far apart in line the packets of one hello are looked for.
-const CLOSE_BEHIND: usize = 32;
+const SEARCHED_PACKETS: usize = 32;
 
-pub struct Waiting {
+pub struct QueuedPacket {
     packet: Box<[u8]>,
     path: Path,
     /// If the packet has a good token from a Retry: the id that the client first chose.
@@ -25,7 +25,7 @@ pub struct Waiting {
 
 impl Endpoint {
     /// Nothing is sent for a packet that is smaller than a client's first must be, so nothing is amplified.
-    pub(super) fn get_in_line(
+    pub(super) fn enqueue(
         &mut self,
         packet: &mut [u8],
         path: Path,
@@ -40,8 +40,8 @@ impl Endpoint {
             return None;
         }
         // Early data may follow a first packet that is still in line.
-        let may_wait =
-            header.ty == Type::Initial && is_large_enough || header.ty == Type::ZeroRTT && !self.newcomers.is_empty();
+        let may_wait = header.ty == Type::Initial && is_large_enough
+            || header.ty == Type::ZeroRTT && !self.accept_queue.is_empty();
         let token = header.token.as_deref().filter(|token| !token.is_empty());
         let original_id = token.and_then(|token| self.ids.redeem(token, &header.dcid, path.peer.ip(), Uptime::read()));
         // A client that has had a Retry from this process has no other to turn to.
@@ -49,10 +49,10 @@ impl Endpoint {
             return None;
         }
         if let Some(original_id) = original_id.map(<[u8]>::to_vec) {
-            self.newcomers.truncate(QUIC_WAITING_PACKETS - 1);
-            self.put_first(packet, path, Some(original_id));
+            self.accept_queue.truncate(QUIC_WAITING_PACKETS - 1);
+            self.enqueue_at_front(packet, path, Some(original_id));
         } else if self.has_room_for(packet) {
-            self.newcomers.push_back(Waiting { packet: (*packet).into(), path, original_id: None });
+            self.accept_queue.push_back(QueuedPacket { packet: (*packet).into(), path, original_id: None });
         } else if header.ty == Type::Initial {
             self.send_retry(&header, path, metrics, send);
         }
@@ -60,46 +60,47 @@ impl Endpoint {
     }
 
     /// For a packet that needs no place, only its turn. False if there is no room in the line.
-    pub(super) fn put_first(&mut self, packet: &[u8], path: Path, original_id: Option<Vec<u8>>) -> bool {
+    pub(super) fn enqueue_at_front(&mut self, packet: &[u8], path: Path, original_id: Option<Vec<u8>>) -> bool {
         let has_room = self.has_room_for(packet);
         if has_room {
-            self.newcomers.push_front(Waiting { packet: packet.into(), path, original_id });
+            self.accept_queue.push_front(QueuedPacket { packet: packet.into(), path, original_id });
         }
         has_room
     }
 
     fn has_room_for(&self, packet: &[u8]) -> bool {
-        self.newcomers.is_empty() || self.newcomers.len() < QUIC_WAITING_PACKETS && packet.len() <= FIRST_PACKET_BYTES
+        self.accept_queue.is_empty()
+            || self.accept_queue.len() < QUIC_WAITING_PACKETS && packet.len() <= FIRST_PACKET_BYTES
     }
 
     /// Whether [`admit_next`](Self::admit_next) has something to do.
     pub fn can_admit(&mut self) -> bool {
-        let Some(first) = self.newcomers.front() else { return false };
+        let Some(first) = self.accept_queue.front() else { return false };
         first.original_id.is_some()
             || self.slot_for(&first.packet).is_some()
-            || self.admission.verdict(Uptime::read()) != Verdict::Wait
+            || self.admission.decide(Uptime::read()) != Action::Wait
     }
 
     /// Deals with the first packet in line, and with those of the same client that are close behind it.
     pub fn admit_next(&mut self, metrics: &CoreMetrics, send: Send<'_>) -> Option<()> {
-        let mut next = self.newcomers.pop_front()?;
+        let mut next = self.accept_queue.pop_front()?;
         let slot = self.slot_for(&next.packet).or_else(|| self.accept(&mut next, metrics, send))?;
         loop {
             self.deliver(slot, &mut next.packet, next.path);
             let path = next.path;
-            let is_same = |other: &Waiting| other.path == path && self.slot_for(&other.packet) == Some(slot);
-            let place = self.newcomers.iter().take(CLOSE_BEHIND).position(is_same)?;
-            next = self.newcomers.remove(place)?;
+            let is_same = |other: &QueuedPacket| other.path == path && self.slot_for(&other.packet) == Some(slot);
+            let place = self.accept_queue.iter().take(SEARCHED_PACKETS).position(is_same)?;
+            next = self.accept_queue.remove(place)?;
         }
     }
 
-    fn accept(&mut self, waiting: &mut Waiting, metrics: &CoreMetrics, send: Send<'_>) -> Option<usize> {
-        let (Waiting { packet, path, original_id }, now) = (waiting, Uptime::read());
+    fn accept(&mut self, waiting: &mut QueuedPacket, metrics: &CoreMetrics, send: Send<'_>) -> Option<usize> {
+        let (QueuedPacket { packet, path, original_id }, now) = (waiting, Uptime::read());
         let header = Header::from_slice(packet, ID_BYTES).ok().filter(|header| header.ty == Type::Initial)?;
         if self.connections.len() >= self.limits.connections {
             self.has_refused = true;
             return None;
-        } else if original_id.is_none() && self.admission.verdict(now) != Verdict::Accept {
+        } else if original_id.is_none() && self.admission.decide(now) != Action::Accept {
             self.send_retry(&header, *path, metrics, send);
             return None;
         }
