@@ -1,6 +1,5 @@
 //! Writes a snapshot from a stream of links, holding one segment in memory for each thread.
 
-use std::collections::VecDeque;
 use std::fs::{File, Permissions};
 use std::io::{self, Seek, Write};
 use std::ops::Range;
@@ -9,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use carom_link::{Key, Record};
+use pariter::IteratorExt;
 use rkyv::rancor;
 use rkyv::util::AlignedVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -156,19 +156,16 @@ impl Builder {
         let segments =
             (self.size_bytes.div_ceil(self.segment_target_bytes).next_power_of_two() as usize).min(PARTITIONS);
         let width = PARTITIONS / segments;
-        let mut ranges = (0..segments).map(|index| index * width..(index + 1) * width);
+        let ranges = (0..segments).map(|index| index * width..(index + 1) * width);
+        let build = |range| self.segment(range, packer);
         if self.threads <= 1 {
-            return ranges.try_for_each(|range| take(self.segment(range, packer)?));
+            return ranges.map(build).try_for_each(|built| take(built?));
         }
         std::thread::scope(|scope| {
-            let mut started = ranges.map(|range| scope.spawn(move || self.segment(range, packer)));
-            let mut running: VecDeque<_> = started.by_ref().take(self.threads).collect();
-            while let Some(oldest) = running.pop_front() {
-                let built = oldest.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-                running.extend(started.next());
-                take(built)?;
-            }
-            Ok(())
+            // With no more segments in flight than threads, memory does not depend on how fast `take` is.
+            ranges
+                .parallel_map_scoped_custom(scope, |map| map.threads(self.threads).buffer_size(self.threads), build)
+                .try_for_each(|built| take(built?))
         })
     }
 
