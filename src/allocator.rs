@@ -1,7 +1,7 @@
-//! Has glibc's allocator give memory back to the system.
+//! Makes glibc's allocator give memory back to the system.
 //!
-//! By itself it keeps blocks of up to 32 MiB once it has seen one, in each thread's own arena. Every password that
-//! was checked would then hold on to its 19 MiB.
+//! By default, once it has freed a block of up to 32 MiB, it keeps blocks of that size in each thread's arena. Every
+//! thread that has checked a password would then hold on to 19 MiB.
 
 #![allow(unsafe_code)]
 
@@ -18,7 +18,8 @@ pub fn return_large_blocks() {
 #[cfg(not(target_env = "gnu"))]
 pub fn return_large_blocks() {}
 
-/// Each thread's arena keeps the free pages between its blocks, and every snapshot is built on another thread.
+/// Returns free pages to the system now and then. Each thread's arena keeps the free pages between its blocks, and
+/// every snapshot may be built on another thread.
 pub async fn return_free_pages() {
     #[cfg(target_env = "gnu")]
     loop {

@@ -32,7 +32,8 @@ pub fn backup(data_dir: &DataDir, file: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Standard output, a pipe or a device, which is written to as it is. `None` for a file, which is replaced in one step.
+/// Opens standard output, a pipe or a device, which is written to directly. Returns `None` for a regular file, which is
+/// replaced in one step.
 fn open_stream(file: &Path) -> io::Result<Option<File>> {
     if file == Path::new("-") {
         Ok(Some(io::stdout().as_fd().try_clone_to_owned()?.into()))

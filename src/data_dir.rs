@@ -44,7 +44,8 @@ impl DataDir {
         self.0.as_deref().context("neither XDG_DATA_HOME nor HOME is set; give --data-dir")
     }
 
-    /// Where a running control plane leaves its address, for the client commands on the same machine.
+    /// Returns the file in which a running control plane leaves its address, for the client commands on the same
+    /// machine.
     pub fn api_url_file(&self) -> Result<PathBuf> {
         Ok(self.path()?.join("api.url"))
     }
@@ -70,7 +71,7 @@ impl DataDir {
         }
     }
 
-    /// The running server that holds a plane's lock.
+    /// Returns the running server that holds a plane's lock.
     pub fn holder(&self, plane: Plane) -> Option<Holder> {
         let mut file = File::open(self.path().ok()?.join(plane.lock_name())).ok()?;
         let mut text = String::new();
@@ -90,7 +91,8 @@ pub struct Holder {
     pub note: String,
 }
 
-/// Names this process in a lock file. Only messages and `carom upgrade` read that, so a full disk is no reason to stop.
+/// Writes this process's id into a lock file. Only messages and `carom upgrade` read it, so a failure, as on a full
+/// disk, is ignored.
 pub fn sign_lock(lock: &File, note: &str) {
     let text = format!("{}\n{note}", std::process::id());
     let _ = lock.set_len(0).and_then(|()| lock.write_all_at(text.as_bytes(), 0));

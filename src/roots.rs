@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use ureq::tls::{Certificate, PemItem};
 
-/// `None` without a file. An error names `flag`.
+/// Reads the certificates in `path`, if one is given. An error names `flag`.
 pub fn read(flag: &str, path: Option<&Path>) -> Result<Option<Vec<Certificate<'static>>>> {
     let Some(path) = path else { return Ok(None) };
     let named = || format!("{flag} {}", path.display());

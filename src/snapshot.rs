@@ -96,7 +96,7 @@ fn verify(file: &Path) -> Result<Summary> {
     Snapshot::verify_file(file).with_context(|| file.display().to_string())
 }
 
-/// Gives the number of rows that were refused, too.
+/// Builds a snapshot from a file of links. Returns its summary, and the number of rows that were refused.
 fn build(from: &Path, output: &Path, reading: &Reading, blocklists: &[PathBuf]) -> Result<(Summary, u64)> {
     if from.canonicalize().is_ok_and(|from| output.canonicalize().is_ok_and(|output| from == output)) {
         bail!(UsageError("--output would replace the file of --from".into()));
@@ -149,7 +149,7 @@ fn get(file: &Path, code: &str, host: Option<&str>, json: bool) -> Result<()> {
     let mut snapshot = snapshot.with_context(|| file.display().to_string())?;
     let code = Code::parse(code).context("the code")?;
     let domains = Site::decode(&snapshot.domains()?[..]).context("its domains cannot be read")?.domains;
-    // As on an edge, a host that is no domain means the default one.
+    // As on an edge, a host that is not registered means the default domain.
     let named = domains.iter().find(|domain| host.is_some_and(|host| domain.host.eq_ignore_ascii_case(host)));
     let domain = named.map_or(DomainId::DEFAULT, |domain| DomainId(domain.id));
     let key = |ignore_case| KeyBuf::new(domain, &code, ignore_case);

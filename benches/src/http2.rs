@@ -1,4 +1,4 @@
-//! One connection's worth of HTTP/2 in memory: Carom's engine, and the `h2` crate sending a constant.
+//! Times one HTTP/2 connection in memory, on Carom's engine and on the `h2` crate sending a constant reply.
 
 use std::time::Instant;
 
@@ -9,10 +9,10 @@ use crate::{Fixture, compare, target_of};
 
 const REQUESTS: usize = 8000;
 
-/// What a client sends at a time, before it waits for the replies.
+/// How many requests a client sends before it waits for the replies.
 const STREAMS: usize = 16;
 
-/// The start of the connection, and then each group of requests. Only the first spells its fields out.
+/// Returns the start of the connection, and then each group of requests. Only the first request spells its fields out.
 fn conversation(codes: &[String]) -> Vec<Vec<u8>> {
     let lines = include_str!("../../perf/src/browser-fields.txt").lines().filter_map(|line| line.split_once(": "));
     let fields: Vec<_> =

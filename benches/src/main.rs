@@ -1,4 +1,5 @@
-//! Times the stages of a hit, and the engine on two runtimes. Contenders take turns, and medians are reported.
+//! Times the stages of answering a request, and the engine on two runtimes. The contenders run alternately, and medians
+//! are reported.
 
 mod http2;
 mod rules;
@@ -60,13 +61,13 @@ fn target_of(code: &str) -> String {
     format!("https://www.springgarden.example/travel/kitchen-review-budget-weekend-guide-energy-{code}")
 }
 
-/// What a browser sends.
+/// Returns the request that a browser sends for a code.
 fn request_for(code: &str) -> Vec<u8> {
     let fields = include_str!("../../perf/src/browser-fields.txt");
     format!("GET /{code} HTTP/1.1\n{fields}\n").replace('\n', "\r\n").into_bytes()
 }
 
-/// A name, and a round that gives nanoseconds per operation.
+/// A name, and a function that runs one round and returns the nanoseconds per operation.
 type Contender<'a> = (&'static str, Box<dyn FnMut() -> f64 + 'a>);
 
 fn compare(title: &str, rounds: usize, mut contenders: Vec<Contender<'_>>) {

@@ -1,4 +1,4 @@
-//! What three rules add to a hit, for a visitor who has to be judged by all of them.
+//! Measures what three routing rules add to a redirect, for a visitor who has to be checked against all of them.
 
 use std::sync::Arc;
 

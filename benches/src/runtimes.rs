@@ -18,7 +18,7 @@ const REQUESTS_PER_CONNECTION: usize = 400;
 const BUFFER_BYTES: usize = 16 * 1024;
 const ANY_PORT: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 0);
 
-/// Listens, says where, and serves [`CONNECTIONS`] connections to their ends.
+/// Listens, sends its address, and serves [`CONNECTIONS`] connections until they close.
 type Serve = fn(Rc<RefCell<Shipping>>, mpsc::Sender<SocketAddr>);
 
 /// The engine, and the shipper's work done now and then on the same thread.

@@ -1,4 +1,4 @@
-//! Parsing, looking up, deciding and counting, each by itself.
+//! Times parsing, looking up, deciding and counting, each by itself.
 
 use std::collections::HashMap;
 use std::hint::black_box;
@@ -10,13 +10,13 @@ use crate::{Contender, Fixture, compare, key_of, request_for, target_of};
 
 pub const ROUNDS: usize = 21;
 
-/// Few enough for their clicks to fit a ring.
+/// The operations in one round. They are few enough for their clicks to fit a ring buffer.
 const OPERATIONS: usize = 16_000;
 
 /// Few enough to stay in the processor's caches.
 pub const HOT_LINKS: usize = 1000;
 
-/// Times `operation`, which gets a count that runs on from round to round.
+/// Times `operation`, whose argument is a counter that continues from round to round.
 pub fn timed<'a>(name: &'static str, mut operation: impl FnMut(usize) + 'a) -> Contender<'a> {
     let mut counts = 0..;
     let round = move || {
@@ -59,7 +59,7 @@ pub fn run(fixture: &Fixture) {
     let mut target = Vec::with_capacity(256);
     let from_map = |count: usize| {
         target.clear();
-        // Out of the order of insertion, in which its strings lie side by side in memory.
+        // The keys are shuffled, because in the order of insertion the map's strings lie side by side in memory.
         black_box(&mut target).extend_from_slice(map[keys[count * 7919 % keys.len()].as_key().as_bytes()].as_bytes());
     };
     let scattered = {

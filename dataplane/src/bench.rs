@@ -1,4 +1,4 @@
-//! The parts of the hit path, without sockets, for the benchmarks. This is no stable interface.
+//! The stages of answering a request, without sockets, for the benchmarks. This interface is not stable.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
@@ -18,12 +18,12 @@ use crate::responder::Responder;
 
 const CLIENT: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
-/// The size of the head that `input` begins with.
+/// Returns the size of the HTTP/1.1 request head that `input` begins with.
 pub fn parse(input: &[u8]) -> Option<usize> {
     std::hint::black_box(http1::head::parse(input)).ok().map(|head| head.size_bytes)
 }
 
-/// One core's worth of an edge.
+/// Everything that one serving core of an edge has, except its sockets.
 pub struct Rig {
     links: Arc<Links>,
     generation: Arc<Generation>,
@@ -58,12 +58,12 @@ impl Rig {
         }
     }
 
-    /// Places visitors with this MaxMind DB file.
+    /// Looks up visitors' countries in this MaxMind DB file from now on.
     pub fn read_geoip(&self, path: &std::path::Path) -> Result<(), crate::error::Error> {
         crate::client::GeoWatch::new(path, self.links.geography.clone()).map(drop)
     }
 
-    /// The status of a `GET` of `path`, which has no leading slash.
+    /// Returns the status of a `GET` of `path`, which has no leading slash.
     pub fn decide(&mut self, path: &[u8]) -> Option<u16> {
         let generation = Some(&*self.generation);
         let view = EdgeView {
@@ -80,12 +80,12 @@ impl Rig {
         }
     }
 
-    /// Answers the whole requests in `input`, and gives how many bytes they took.
+    /// Answers the whole requests in `input`, and returns how many bytes they took.
     pub fn advance(&mut self, input: &[u8], output: &mut Vec<u8>) -> usize {
         self.engine.advance(input, output, &mut self.responder, CatchUp::Standalone, self.now).consumed_bytes
     }
 
-    /// Answers a whole HTTP/2 connection, and gives the number of replies.
+    /// Answers a whole HTTP/2 connection, and returns the number of replies.
     pub fn converse_in_http2(&mut self, mut input: &[u8], output: &mut Vec<u8>) -> u32 {
         let mut engine = crate::http2::Engine::new(Peer::new(CLIENT, false, &self.responder.policy), self.now.uptime);
         let mut replies = 0;
@@ -102,7 +102,7 @@ impl Rig {
         self.ring.take(|_| {});
     }
 
-    /// Does the shipper's work on the clicks in the ring, and gives their number.
+    /// Turns the clicks in the ring buffer into an encoded batch, as the shipper does, and returns their number.
     pub fn ship(&mut self) -> usize {
         while self.ring.take(|click| self.batcher.add(&click)) > 0 {}
         let batch = self.batcher.seal();

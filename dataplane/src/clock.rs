@@ -17,7 +17,8 @@ impl Now {
     }
 }
 
-/// Nanoseconds since the machine started. Unlike `Instant` it runs on through a suspend, so an edge that slept is stale.
+/// Nanoseconds since the machine started. Unlike `Instant`, it keeps counting while the machine is suspended, so an
+/// edge that has slept knows that its links are stale.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Uptime(pub u64);
 
@@ -39,7 +40,8 @@ impl Uptime {
     }
 }
 
-/// Gives both times for one clock read. Make a new one now and then, to follow changes to the wall clock.
+/// Derives the uptime and the Unix time from a single read of the clock. Make a new one now and then, to follow changes
+/// to the wall clock.
 #[derive(Clone, Copy)]
 pub struct Clock {
     boot_unix_ns: i64,

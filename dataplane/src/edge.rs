@@ -38,7 +38,7 @@ pub struct Edge {
     drain: Arc<OnceLock<Drain>>,
     feed: Option<Feed>,
     shipper: OnceLock<Worker>,
-    /// Ends the threads that hold nothing worth waiting for.
+    /// Stops the threads that need not be waited for.
     stop: Arc<Signal>,
     unstarted: Mutex<Vec<UnstartedCore>>,
     cores: Mutex<Vec<JoinHandle<()>>>,
@@ -50,7 +50,8 @@ struct UnstartedCore {
     clicks: Option<RingWriter>,
 }
 
-/// The parts that only an edge with a control plane has.
+/// The parts that only an edge with a control plane has. The fields that it shares with the [`Follower`] are described
+/// there.
 struct Feed {
     name: String,
     replica: Arc<Mutex<Replica>>,
@@ -186,7 +187,7 @@ impl Edge {
         Ok(feed)
     }
 
-    /// Gives each core a ring, and starts the thread that empties them.
+    /// Gives each core a ring buffer for its clicks, and starts the thread that empties them.
     fn ship_clicks(&self, name: &str, boot: u64, secret: &str, output: BatchOutput) -> Result<(), Error> {
         let batcher =
             Batcher::new(name, boot, secret, self.links.geography.clone(), Ranges::new(&self.settings.bot_ranges));
@@ -201,7 +202,8 @@ impl Edge {
         Ok(())
     }
 
-    /// Gives the edge up to `timeout` to catch up. It returns sooner if the control plane cannot be reached.
+    /// Waits up to `timeout` for the edge to catch up with the feed. It returns sooner if the control plane cannot be
+    /// reached.
     pub fn catch_up(&self, timeout: Duration) {
         self.feed.as_ref().map(|feed| feed.attempt_ended.wait(timeout));
     }
@@ -219,7 +221,7 @@ impl Edge {
         }
     }
 
-    /// Starts the cores, which share out `listeners`, and says what they run on.
+    /// Starts the cores, and divides `listeners` among them. Returns a description of the kind of I/O that they use.
     pub fn serve(&self, listeners: Listeners) -> Result<String, Error> {
         let threads = self.settings.threads;
         let max_connections = self.connection_limit().div_ceil(threads);
@@ -293,7 +295,7 @@ impl Edge {
         self.links.certificates.clone()
     }
 
-    /// The name that the control plane knows this edge by.
+    /// Returns the name that the control plane knows this edge by.
     pub fn name(&self) -> Option<&str> {
         self.feed.as_ref().map(|feed| feed.name.as_str())
     }
@@ -316,18 +318,18 @@ impl Edge {
         }
     }
 
-    /// Prometheus text.
+    /// Returns the metrics in Prometheus's text format.
     pub fn metrics(&self) -> String {
         self.metrics.render(&self.links, self.feed.is_some(), self.started)
     }
 
-    /// How far the feed has been applied.
+    /// Returns how far the feed has been applied.
     pub fn position(&self) -> Position {
         self.feed.as_ref().map(|feed| feed.replica.lock().position()).unwrap_or_default()
     }
 
-    /// Leaves the data directory and the acknowledgements to a successor, or takes them back if it failed to start.
-    /// The edge follows the feed in memory either way.
+    /// In an upgrade, hands the data directory and the acknowledging of changes to the new process, or takes them back
+    /// if that failed to start. Either way, this edge goes on applying changes in memory.
     pub fn release_files(&self, released: bool) {
         if let Some(feed) = &self.feed {
             let mut were_released = feed.files.lock();
@@ -336,7 +338,8 @@ impl Edge {
         }
     }
 
-    /// Finishes the open connections, spools their clicks and tries to send them. The feed is followed to the end.
+    /// Finishes the open connections, spools their clicks and tries to send them. The edge follows the feed until all
+    /// that is done.
     pub fn drain(&self, drain: Drain) {
         let _ = self.drain.set(drain);
         self.notifiers.iter().for_each(|notifier| notifier.notify());

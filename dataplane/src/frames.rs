@@ -48,8 +48,8 @@ pub fn frame(content: &[u8]) -> Vec<u8> {
     [&length[..], &(xxh3_64(&length) as u32).to_le_bytes(), &xxh3_64(content).to_le_bytes(), content].concat()
 }
 
-/// Reads the frame at `offset` and moves past it. `None` at the end, or at a last frame that a crash cut short.
-/// Fails with `InvalidData` for a frame that is all there and wrong.
+/// Reads the frame at `offset` and moves past it. Returns `None` at the end of the file, or at a last frame that a
+/// crash cut short. Fails with `InvalidData` if a frame's checksum is wrong.
 pub fn read(file: &File, offset: &mut u64) -> io::Result<Option<Vec<u8>>> {
     let read_at = |buffer: &mut [u8], at: u64| match file.read_exact_at(buffer, at) {
         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(false),

@@ -1,4 +1,4 @@
-//! The edge's parsers, without sockets, for `fuzz/`. This is no stable interface.
+//! The edge's parsers, without sockets, for the targets in `fuzz/`. This interface is not stable.
 
 use std::fs::File;
 use std::path::Path;
@@ -19,7 +19,7 @@ use crate::responder::{Next, Progress, Responder};
 use crate::testing::{NOW, TestLink, dead, key, live, serving, with, write_snapshot};
 use crate::{frames, http1, http2};
 
-/// One for each kind of link.
+/// A request path for each kind of link.
 pub const PATHS: [&str; 7] = ["a", "CAF%C3%89", "docs/x/y?q=1", "ruled?v=1", "secret", "gone", "a+"];
 
 static LINKS: LazyLock<Arc<Links>> = LazyLock::new(|| serving(&links(), true));
@@ -40,7 +40,7 @@ fn links() -> Vec<TestLink> {
     ]
 }
 
-/// With `more` plain links beside those of [`PATHS`].
+/// Writes a snapshot of the links of [`PATHS`], and of `more` plain links.
 pub fn write_sample_snapshot(path: &Path, more: usize) {
     let others = (0..more).map(|n| live(&n.to_string(), "https://example.com/a"));
     write_snapshot(path, &links().into_iter().chain(others).collect::<Vec<_>>(), Lineage::default(), true);
@@ -49,7 +49,7 @@ pub fn write_sample_snapshot(path: &Path, more: usize) {
 /// The size of the HTTP/1.1 head that `input` begins with.
 pub use crate::bench::parse as head_bytes;
 
-/// All that a connection is sent if `input` arrives in pieces of this size, from a trusted proxy.
+/// Returns all that a connection from a trusted proxy is sent, if `input` arrives in pieces of this size.
 pub fn converse(is_http2: bool, input: &[u8], piece_bytes: usize) -> Vec<u8> {
     converse_with(&LINKS, is_http2, input, piece_bytes)
 }
@@ -84,7 +84,7 @@ fn converse_with(links: &Arc<Links>, is_http2: bool, input: &[u8], piece_bytes: 
     said
 }
 
-/// The replies to [`PATHS`].
+/// Returns the replies to requests for [`PATHS`].
 fn visit(links: &Arc<Links>) -> Vec<u8> {
     let requests = PATHS.map(|path| format!("GET /{path} HTTP/1.1\r\nHost: h\r\nAccept-Language: de\r\n\r\n")).concat();
     converse_with(links, false, requests.as_bytes(), usize::MAX)
@@ -96,7 +96,7 @@ pub fn visit_snapshot(snapshot: Snapshot) -> Vec<u8> {
     visit(&links)
 }
 
-/// Changes an edge that is at sequence 10 of origin and epoch 1, and then visits it.
+/// Applies `change` to an edge that is at sequence 10 of origin 1 and epoch 1, and then requests [`PATHS`] from it.
 fn visit_after(change: impl FnOnce(&mut Replica)) -> Vec<u8> {
     let links = Arc::<Links>::default();
     let mut replica = Replica::new(links.clone(), 1 << 20);
@@ -114,7 +114,7 @@ pub fn visit_after_journal(path: &Path) -> Vec<u8> {
     visit_after(|replica| _ = Journal::replay(path, replica))
 }
 
-/// The batches up to the first that is damaged.
+/// Returns a spool file's batches, up to the first that is damaged.
 pub fn read_spool(file: &File) -> Vec<Vec<u8>> {
     let mut offset = frames::HEADER_BYTES;
     let batches = std::iter::from_fn(|| frames::read(file, &mut offset).ok()?);

@@ -1,4 +1,4 @@
-//! What a new process must know about the old one while both serve under one name.
+//! What a new process must know about the old one during an upgrade, while both serve under one name.
 
 use carom_wire::Sequence;
 use parking_lot::Mutex;
@@ -12,12 +12,13 @@ pub struct Position {
 
 /// How far the process that this one replaces has applied the feed, for as long as it still answers requests.
 ///
-/// Only the new process acknowledges, and never more than both serve, so a receipt holds throughout an upgrade.
+/// Only the new process acknowledges changes, and only those that both processes serve. So when the control plane
+/// reports that this edge has confirmed a revocation, that is true throughout an upgrade.
 #[derive(Default)]
 pub struct Predecessor(Mutex<Option<Position>>);
 
 impl Predecessor {
-    /// `None` once the old process has gone.
+    /// Records the old process's position, or `None` once it has exited.
     pub fn set(&self, position: Option<Position>) {
         *self.0.lock() = position;
     }
@@ -26,7 +27,7 @@ impl Predecessor {
         self.0.lock().is_some()
     }
 
-    /// The part of `own` that may be acknowledged.
+    /// Returns how far this process may acknowledge, given that it has itself reached `own`.
     pub(crate) fn limit(&self, own: Position) -> Sequence {
         match *self.0.lock() {
             None => Sequence(own.sequence),

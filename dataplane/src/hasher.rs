@@ -32,7 +32,7 @@ impl std::hash::Hasher for KeyHasher {
         self.0 = self.hash(bytes);
     }
 
-    /// A slice's length comes first. xxh3 mixes that in by itself.
+    /// Ignores the length that `Hash` writes before a slice, since xxh3 mixes that in by itself.
     #[inline]
     fn write_usize(&mut self, _length: usize) {}
 

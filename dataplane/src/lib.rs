@@ -1,16 +1,31 @@
 //! The edge: pinned threads that answer redirects from memory, and the threads that keep that memory current.
 //!
+//! A *core* is one serving thread. A *hit* is a request for a link that the edge holds, and a *miss* is any other. The
+//! *feed* is the control plane's ordered log of changes, and the *overlay* holds those that follow the snapshot.
+//!
+//! Each module uses only modules that stand below it in this table.
+//!
 //! | Module | Its job |
 //! |---|---|
+//! | `edge` | starts the threads, and stops them |
 //! | `cores` | sockets, runtimes and timeouts |
-//! | `tls` | certificates, and each connection's session |
 //! | `http1`, `http2`, `http3` | bytes to requests, and replies to bytes |
-//! | `exchange` | what the last two of those share |
-//! | `client` | who is asking, from where, and whether they miss too often |
+//! | `exchange` | what HTTP/2 and HTTP/3 share |
+//! | `responder` | one core's work on a request: decide, record the click, or wait for the control plane |
+//! | `feed` | keeps the links current: follows the feed, writes the journal, and resolves misses |
+//! | `visit_checks` | asks the control plane about passwords, visit limits and reports |
+//! | `clicks` | carries clicks from the cores to the control plane |
+//! | `uplink` | the HTTP client for the control plane |
 //! | `decide` | a request to a reply |
-//! | `links` | what the cores read: snapshot, overlay and miss cache |
-//! | `feed` | what writes them: the follower, the journal and the miss path |
-//! | `clicks` | from the rings to the control plane |
+//! | `metrics` | counters, latencies and their Prometheus text |
+//! | `links` | what the cores read: snapshot, overlay, miss cache and domains |
+//! | `request` | a request in any version of HTTP, and the meaning of its headers |
+//! | `policy` | the settings that affect replies |
+//! | `client` | an address's country, and the limit on its 404s |
+//! | `tls` | certificates, ticket keys, and each connection's session |
+//! | `settings` | what an edge is told |
+//! | `handover`, `worker`, `notifier` | the old process in an upgrade; background threads; waking a core |
+//! | `clock`, `error`, `frames`, `hasher`, `limits`, `reload` | small parts that use no other module |
 
 mod clicks;
 mod client;

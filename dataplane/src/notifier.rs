@@ -1,6 +1,7 @@
 //! How other threads wake a core, and how its tasks wait for that.
 //!
-//! monoio's own wakes across threads and its timers each cost something at every park. A pending read costs nothing.
+//! The core keeps a read pending on a socket pair. That costs nothing until a byte arrives, whereas monoio's
+//! cross-thread wakers and timers cost something each time that the runtime goes idle.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
@@ -15,7 +16,7 @@ pub struct Notifier {
 }
 
 impl Notifier {
-    /// The bell, and the end that the core reads.
+    /// Returns the notifier, and the socket from which the core reads the notifications.
     pub fn new() -> io::Result<(Self, UnixStream)> {
         let (sender, notifications) = UnixStream::pair()?;
         sender.set_nonblocking(true)?;
@@ -28,13 +29,14 @@ impl Notifier {
         }
     }
 
-    /// Called by the core before it looks at why it was rung, so that no later reason goes unnoticed.
+    /// The core calls this before it looks for new work, so that work which arrives afterwards causes a new
+    /// notification.
     pub fn acknowledge(&self) {
         self.is_pending.swap(false, Ordering::AcqRel);
     }
 }
 
-/// The tasks of one core that wait for its next ring.
+/// The tasks of one core that wait until it is next notified.
 pub struct Waiters {
     wakeups: Cell<u64>,
     wakers: RefCell<Vec<Waker>>,

@@ -9,14 +9,14 @@ use ipnet::IpNet;
 use crate::client::MissLimit;
 use crate::settings::{AdminHost, Settings, Source};
 
-/// What all cores share, and only read.
+/// All cores share this. Only the table of `miss_limit` is ever written.
 #[derive(Default)]
 pub struct Policy {
     pub trusted_proxies: Vec<IpNet>,
-    /// In lower case.
+    /// The name of the header in which a trusted proxy gives the visitor's country, in lower case.
     pub country_header: Option<String>,
     pub max_stale: Option<Duration>,
-    /// How long a CDN may keep a redirect. Zero is not at all.
+    /// How long a CDN may keep a redirect. Zero means that it may not.
     pub shared_seconds: u32,
     pub miss_limit: Option<MissLimit>,
     /// The fields that every reply over TLS has, with their names in lower case.

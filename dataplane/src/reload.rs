@@ -9,7 +9,7 @@ type Stamp = Option<(u64, u64, i64, i64)>;
 /// Files that belong together, such as a certificate and its key.
 pub struct WatchedFiles {
     paths: Vec<PathBuf>,
-    /// Their state when they were last read, so that a bad one is reported once.
+    /// The files' metadata when they were last read, so that a bad file is reported only once.
     read: Vec<Stamp>,
     last_seen: Vec<Stamp>,
 }
@@ -21,7 +21,8 @@ impl WatchedFiles {
         Self { last_seen: read.clone(), read, paths }
     }
 
-    /// True once for each change. A file that is being copied over in place is left until it has stopped changing.
+    /// Returns true once for each change. A file that is being overwritten in place is not reported until it has
+    /// stopped changing.
     pub fn has_changed(&mut self) -> bool {
         let current = stamps(&self.paths);
         let has_settled = std::mem::replace(&mut self.last_seen, current.clone()) == current;

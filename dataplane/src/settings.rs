@@ -19,7 +19,7 @@ pub struct Settings {
     pub idle_timeout: Duration,
     /// How long a client may take to send a request, or to read what it asked for.
     pub request_timeout: Duration,
-    /// Peers whose `X-Forwarded-For` and PROXY headers are believed.
+    /// The peers whose `X-Forwarded-For` and PROXY headers are trusted.
     pub trusted_proxies: Vec<IpNet>,
     /// The field in which a trusted proxy names the visitor's country.
     pub country_header: Option<String>,
@@ -29,7 +29,7 @@ pub struct Settings {
     pub bot_ranges: Vec<IpNet>,
     /// How long a CDN may keep a redirect.
     pub shared_cache: Option<Duration>,
-    /// 404s per address and second. Zero is no limit.
+    /// How many 404s an address may get in a second. Zero means no limit.
     pub miss_rate_limit: u32,
 }
 
@@ -57,7 +57,7 @@ pub struct AdminHost {
 #[derive(Clone)]
 pub enum Source {
     Control(ControlSettings),
-    /// One file, swapped when another is renamed over it.
+    /// One snapshot file, which is reloaded when another is renamed over it.
     File {
         path: PathBuf,
         allow_rollback: bool,
@@ -68,7 +68,8 @@ pub enum Source {
 #[derive(Clone)]
 pub struct ClickLogSettings {
     pub path: PathBuf,
-    /// Keys the visitors' hashes as it does on other edges. Without it, each start has a key of its own.
+    /// The edge token, which makes visitors' hashes match those of other edges. Without it, each start uses a random
+    /// key.
     pub token: Option<String>,
 }
 
@@ -79,7 +80,7 @@ pub struct ControlSettings {
     pub token: String,
     /// Control planes of this region are preferred.
     pub region: u8,
-    /// Trusted in place of the public roots.
+    /// The certificate authorities to trust in place of the public ones.
     pub roots: Option<Vec<ureq::tls::Certificate<'static>>>,
     /// Holds the edge's name, snapshot, journal and spool.
     pub directory: PathBuf,
@@ -87,7 +88,7 @@ pub struct ControlSettings {
     pub name: Option<String>,
     /// The name on a first start without `name`, in place of one made from the host's.
     pub default_name: Option<String>,
-    /// Redirects stop when the edge has not been fresh for this long.
+    /// Redirects stop when the edge has not been known to be up to date for this long.
     pub max_stale: Option<Duration>,
     pub miss_cache_bytes: u64,
     pub spool_bytes: u64,
@@ -106,9 +107,9 @@ pub enum Io {
 /// How an edge winds down.
 #[derive(Clone, Copy, Debug)]
 pub struct Drain {
-    /// A successor accepts on the same listeners, so they must not be closed.
+    /// A new process accepts on the same listeners, so they must not be closed.
     pub listeners_live_on: bool,
-    /// A busy connection is told to close in its next reply. One that stays idle this long is closed unasked.
+    /// A busy connection is told to close in its next reply. An idle one is closed after this long.
     pub idle_grace: Duration,
     /// Whatever is still open after this long is cut off.
     pub timeout: Duration,

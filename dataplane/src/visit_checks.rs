@@ -19,18 +19,18 @@ use crate::notifier::Notifier;
 use crate::uplink::Uplink;
 use crate::worker::Signal;
 
-/// A petition on its way.
+/// A visit check that a request is waiting for.
 pub struct PendingCheck {
     check: VisitCheck,
     address: IpAddr,
-    /// Of a visit, which is not spent on a chat's preview.
+    /// Kept so that no visit is spent on a chat app's preview.
     user_agent: Vec<u8>,
     opened: Uptime,
     verdict: OnceLock<Verdict>,
 }
 
 impl PendingCheck {
-    /// `check.id` is the token of the password form that was sent, or zero.
+    /// `check.id` is the token of the password form that was posted, or zero.
     pub fn new(check: VisitCheck, address: IpAddr, user_agent: &[u8]) -> Self {
         Self { check, address, user_agent: user_agent.to_vec(), opened: Uptime::read(), verdict: OnceLock::new() }
     }
@@ -112,7 +112,7 @@ impl VisitCheckQueues {
     }
 }
 
-/// The thread that empties one lane.
+/// The thread that sends the checks of one kind.
 pub struct VisitCheckSender {
     pub queues: Arc<VisitCheckQueues>,
     pub kind: CheckKind,
@@ -123,7 +123,7 @@ pub struct VisitCheckSender {
 }
 
 impl VisitCheckSender {
-    /// `seed` is random, so that no two edges give their petitions the same ids.
+    /// Sends checks until `stop`. `seed` must be random, so that no two edges give their checks the same ids.
     pub fn run(self, seed: u64, stop: &Signal) {
         let mut ids = Rng::with_seed(seed);
         while !stop.is_raised() {
@@ -170,7 +170,7 @@ impl VisitCheckSender {
         let id = match pending.check.id {
             0 if self.kind == CheckKind::Form => ids.u64(1..),
             0 => self.links.unanswered.take(pending.visitor()).unwrap_or_else(|| ids.u64(1..)),
-            // A form that is passed on to someone at another address is another visit.
+            // The same form, posted from another address, counts as another visit.
             token => (token ^ client).max(1),
         };
         VisitCheck { client, id, ..pending.check.clone() }

@@ -20,7 +20,8 @@ impl Worker {
         let worker = Self { stop: stop.clone(), done: Arc::default() };
         let done = worker.done.clone();
         let run = move || {
-            // An edge without one of these would look healthy while it ignored revocations or lost clicks.
+            // Abort on a panic. An edge that had lost one of these threads would look healthy while it ignored
+            // revocations or lost clicks.
             if std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(&stop))).is_err() {
                 std::process::abort();
             }
@@ -52,7 +53,7 @@ impl Signal {
         *self.raised.lock()
     }
 
-    /// Sleeps until the flag is raised or `timeout` has passed, and gives the flag.
+    /// Sleeps until the flag is raised or `timeout` has passed, and returns whether it is raised.
     pub fn wait(&self, timeout: Duration) -> bool {
         let mut raised = self.raised.lock();
         self.changed.wait_while_for(&mut raised, |raised| !*raised, timeout);

@@ -1,4 +1,5 @@
-//! The edge's files. Their checksums are put right, or no change would reach the code behind them.
+//! Fuzzes the files that an edge reads. Their checksums are recomputed, or no mutation would reach the code behind the
+//! checks.
 
 use std::fs::File;
 use std::io::Write;
@@ -20,7 +21,7 @@ pub fn in_memory(bytes: &[u8]) -> (File, PathBuf) {
     (file, path.into())
 }
 
-/// A restart serves from a file before it has verified it, so that must be safe.
+/// A restarted edge serves from a snapshot before it has verified it, so that must be safe for any content.
 pub fn snapshot(data: &[u8]) -> bool {
     let mut bytes = data.to_vec();
     if let Some(&offset) = data.get(24..64).and_then(<[u8]>::first_chunk) {
@@ -38,7 +39,7 @@ pub fn snapshot(data: &[u8]) -> bool {
     visit_snapshot(snapshot).starts_with(b"HTTP/1.1 302") && is_good
 }
 
-/// The larger one has packed targets.
+/// Returns two snapshots. The larger has compressed targets.
 pub fn snapshot_seeds() -> Vec<Vec<u8>> {
     let directory = tempfile::tempdir().expect("a folder");
     let seed = |more| {

@@ -1,4 +1,5 @@
-//! Files to import. The first byte chooses the options, and whether the rest is the sheet of a workbook.
+//! Fuzzes the files that can be imported. The first byte chooses the options, and whether the rest is the sheet of a
+//! workbook.
 
 use std::io::{Cursor, Write};
 

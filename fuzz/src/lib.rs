@@ -8,9 +8,9 @@ mod wire;
 
 pub struct Target {
     pub name: &'static str,
-    /// Panics on a fault. True if the input was a good one.
+    /// Panics if it finds a bug. Returns true if the input was valid.
     pub check: fn(&[u8]) -> bool,
-    /// Good inputs, to start from.
+    /// Returns valid inputs for the fuzzer to start from.
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 

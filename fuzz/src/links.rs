@@ -1,4 +1,4 @@
-//! Targets and aliases, as users type them.
+//! Fuzzes the parsers of targets and aliases.
 
 use carom_link::{Alias, DomainId, KeyBuf, Matcher, Target, TargetRules, looks};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -8,7 +8,7 @@ pub fn check(data: &[u8]) -> bool {
     str::from_utf8(data).is_ok_and(|text| is_target(text) | is_alias(text))
 }
 
-/// One that is taken is fit for a header, is taken again unchanged, and is to a browser what it was to us.
+/// Checks that an accepted target is safe in a header, is accepted again unchanged, and means the same to a browser.
 fn is_target(text: &str) -> bool {
     let rules =
         TargetRules { own: Url::parse("https://s.example").into_iter().collect(), extra_schemes: vec!["app".into()] };
@@ -26,7 +26,7 @@ fn is_target(text: &str) -> bool {
     true
 }
 
-/// One that is taken is taken again unchanged, and a request for it finds its key.
+/// Checks that an accepted alias is accepted again unchanged, and that a request for it finds its key.
 fn is_alias(text: &str) -> bool {
     let Ok(code) = Alias::parse(text).map(Alias::into_code) else { return false };
     assert_eq!(Alias::parse(code.as_str()).map(Alias::into_code).as_ref(), Ok(&code));

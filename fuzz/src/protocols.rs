@@ -1,20 +1,22 @@
-//! What visitors and proxies send. In the first two, the first byte chooses the size of the pieces that the rest comes in.
+//! Fuzzes what visitors and proxies send. For HTTP/1.1 and HTTP/2, the first byte chooses the size of the pieces that
+//! the rest arrives in.
 
 use carom_dataplane::bench::FieldDecoder;
 use carom_dataplane::fuzz::{PATHS, ProxyHeader, converse, head_bytes, parse_proxy_header};
 
-/// At most 200 pieces, as each may have the input parsed again.
+/// Returns the input and the size of its pieces. There are at most 200, as each may cause the input to be parsed again.
 fn cut(data: &[u8]) -> (&[u8], usize) {
     let (&size_bytes, input) = data.split_first().unwrap_or((&0, &[]));
     (input, usize::from(size_bytes).max(input.len() / 200 + 1))
 }
 
-/// The replies do not depend on the pieces and are well formed, and httparse sees the head end where we do.
+/// Checks that the replies are well formed and do not depend on the pieces, and that httparse sees the head end where
+/// we do.
 pub fn http1(data: &[u8]) -> bool {
     let (input, piece_bytes) = cut(data);
     let said = converse(false, input, usize::MAX);
     let in_pieces = converse(false, input, piece_bytes);
-    // A client that waits for leave to send its body is answered without it, unless the body has come anyway.
+    // A client that waits for `100 Continue` is answered without its body, unless the body has come anyway.
     if !input.windows(6).any(|word| word.eq_ignore_ascii_case(b"expect")) {
         assert_eq!(said.escape_ascii().to_string(), in_pieces.escape_ascii().to_string());
     }
@@ -30,7 +32,7 @@ pub fn http1(data: &[u8]) -> bool {
         let value = |name| reply.headers.iter().find(|field| field.name == name).map(|field| field.value);
         value("Location").inspect(|location| check_location(location));
         let length = value("Content-Length").and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
-        // The reply to a HEAD has none.
+        // The reply to a HEAD has no body.
         if !rest.is_empty() && !rest.starts_with(b"HTTP/1.1 ") {
             rest = &rest[length.expect("a length")..];
         }
@@ -38,7 +40,7 @@ pub fn http1(data: &[u8]) -> bool {
     said.starts_with(b"HTTP/1.1 3")
 }
 
-/// Whatever a visitor sends, they stay on the link's host.
+/// Checks that a redirect stays on the link's host, whatever the visitor has sent.
 fn check_location(location: &[u8]) {
     assert!(location.iter().all(u8::is_ascii_graphic), "{}", location.escape_ascii());
     let url = url::Url::parse(&String::from_utf8_lossy(location)).expect("an address");
@@ -59,7 +61,7 @@ pub fn http1_seeds() -> Vec<Vec<u8>> {
     requests.map(|request| format!("\x05GET /a HTTP/1.1\r\nHost: h\r\n\r\n{request}").into_bytes()).collect()
 }
 
-/// The answer is whole frames whose fields can be decoded, and nothing follows an error.
+/// Checks that the answer is whole frames whose fields can be decoded, and that nothing follows an error.
 pub fn http2(data: &[u8]) -> bool {
     let (input, piece_bytes) = cut(data);
     let said = converse(true, &[b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", input].concat(), piece_bytes);
@@ -104,7 +106,7 @@ pub fn http2_seeds() -> Vec<Vec<u8>> {
     PATHS.map(seed).into()
 }
 
-/// A verdict never changes as more arrives.
+/// Checks that a final result of parsing a PROXY header does not change as more bytes arrive.
 pub fn proxy(data: &[u8]) -> bool {
     let whole = parse_proxy_header(data);
     for size_bytes in (0..data.len()).take(150) {

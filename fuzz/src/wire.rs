@@ -1,4 +1,4 @@
-//! The messages between the planes. The first byte chooses the kind.
+//! Fuzzes the messages between the edge and the control plane. The first byte chooses the kind.
 
 use carom_dataplane::fuzz::visit_after_reply;
 use carom_link::{Agent, Behaviour, Key, Record, State};
@@ -25,7 +25,7 @@ pub fn check(data: &[u8]) -> bool {
     }
 }
 
-/// What was read says the same once it has been written again.
+/// Decodes a message, and checks that encoding and decoding it again changes nothing.
 fn read<M: Message + Default + PartialEq + std::fmt::Debug>(bytes: &[u8]) -> Option<M> {
     let message = M::decode(bytes).ok()?;
     assert_eq!(M::decode(&message.encode_to_vec()[..]).as_ref(), Ok(&message));
@@ -47,7 +47,7 @@ pub fn is_good_batch(bytes: &[u8]) -> bool {
     })
 }
 
-/// It revokes the first link that is visited, and changes the second.
+/// Returns a reply that revokes the first link that is visited, and changes the second.
 pub fn feed_reply() -> FeedReply {
     let behaviour =
         Behaviour { expires_at: Some(1 << 40), cache_seconds: 5, forward_path: true, ..Behaviour::default() };

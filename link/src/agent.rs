@@ -21,7 +21,7 @@ macro_rules! named {
         }
 
         impl $kind {
-            /// The name of the variant with this number.
+            /// Returns the name of the variant with this number.
             pub fn name_of(number: u8) -> &'static str {
                 ["unknown", $($name),*].get(usize::from(number)).unwrap_or(&"unknown")
             }
@@ -48,7 +48,7 @@ named!(
     }
 );
 
-/// Browsers name their ancestors too, so in each table the first line that matches wins.
+/// A user agent also names the browsers that it descends from, so in each table the first line that matches wins.
 const BROWSERS: &[(Browser, &[&str])] = &[
     (Browser::Instagram, &["Instagram"]),
     (Browser::Facebook, &["FBAN/", "FBAV/", "FB_IAB", "MetaIAB"]),
@@ -96,7 +96,7 @@ const DEVICES: &[(Device, &[&str])] = &[
     (Device::Desktop, &["Windows", "Macintosh", "CrOS", "X11"]),
 ];
 
-/// What a user agent says about itself, beside any name.
+/// What a user agent reveals by its wording, whatever name it gives.
 #[derive(Clone, Copy, PartialEq)]
 enum Claim {
     /// It describes itself as crawlers do, though it may be in no list yet.
@@ -133,7 +133,7 @@ const ALSO_ON_PHONES: &[&str] = &[
 pub struct Agent {
     /// A crawler, a chat's preview, a script, or something that does not say what it is.
     pub is_bot: bool,
-    /// A bot that is no script: it looks at links that nobody has asked it to follow.
+    /// A bot that fetches links unasked, such as a crawler, a chat's preview or a mail scanner. A script is not one.
     pub is_preview: bool,
     pub device: Device,
     pub browser: Browser,
@@ -178,7 +178,7 @@ impl Agent {
     }
 }
 
-/// For each of the four tables, its first line that has a word of `text`.
+/// Returns, for each of the four tables, the index of its first line that has a word found in `text`.
 fn first_lines(text: &[u8]) -> [usize; 4] {
     static WORDS: LazyLock<(AhoCorasick, Vec<(usize, usize)>)> = LazyLock::new(|| {
         fn lines<T>(table: &[(T, &'static [&'static str])]) -> Vec<&'static [&'static str]> {

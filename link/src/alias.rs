@@ -16,7 +16,7 @@ const RESERVED: &str = "admin administrator api apple-app-site-association apple
     apple-touch-icon-precomposed.png auth dashboard favicon.ico healthz login logout metrics oauth openapi.json \
     readyz robots.txt signin signout signup sitemap.xml v1";
 
-/// A code that someone may claim.
+/// A code that a person may choose for a link.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Alias(Code);
 
@@ -68,10 +68,11 @@ impl Alias {
         self.0
     }
 
-    /// Every code of letters, digits and `-_./` in ASCII that could look like `code`, and some more. With `is_folded`,
-    /// their folded forms. `may_begin` says whether to go on from the start of one.
+    /// Lists every code of ASCII letters, digits and `-_./` that could look like `code`, and some that do not. With
+    /// `is_folded`, it lists their case-folded forms. Only codes whose every prefix passes `may_begin` are listed.
     ///
-    /// Listing them, a handful as a rule, spares the store an index over the looks of generated and imported codes.
+    /// There are usually only a handful. Listing them spares the store an index of the shapes of generated and imported
+    /// codes.
     pub fn plain_look_alikes(code: &Code, is_folded: bool, mut may_begin: impl FnMut(&str) -> bool) -> Vec<String> {
         static SHAPES: LazyLock<Vec<(char, Vec<String>)>> =
             LazyLock::new(|| ('-'..='z').filter(|&c| is_plain(c)).map(|c| (c, looks(&c.to_string()))).collect());
@@ -94,7 +95,7 @@ impl Alias {
         found
     }
 
-    /// Whether [`plain_look_alikes`](Self::plain_look_alikes) can find it.
+    /// Whether `code` has only the characters that [`plain_look_alikes`](Self::plain_look_alikes) builds codes from.
     pub fn is_plain(code: &Code) -> bool {
         code.as_str().chars().all(is_plain)
     }
@@ -104,9 +105,10 @@ fn is_plain(c: char) -> bool {
     c.is_ascii_alphanumeric() || "-_./".contains(c)
 }
 
-/// The one or two shapes (UTS 39 skeletons) of a code. Two codes look alike when they share one.
+/// Returns the one or two shapes (UTS 39 skeletons) of a code. Two codes look alike when they share one.
 ///
-/// There are two when case matters to the eye: `paypaI` reads as `paypal` as it is written, and is also `paypai`.
+/// There are two when letter case changes how a code reads. `paypaI` looks like `paypal`, but in lower case it is
+/// `paypai`.
 pub fn looks(text: &str) -> Vec<String> {
     let look = |text: &str| fold(&skeleton(text).collect::<String>());
     let mut shapes = vec![look(&look(&fold(text))), look(&look(text))];

@@ -28,12 +28,12 @@ pub enum CodeError {
 }
 
 impl Code {
-    /// What a link has until it is given a code.
+    /// Returns the code that a link has until it is given a real one.
     pub fn placeholder() -> Self {
         Self("-".into())
     }
 
-    /// Accepts whatever a request can name, so that a link printed long ago keeps working.
+    /// Accepts any code that a request can name, so that links imported from other shorteners keep working.
     pub fn parse(text: &str) -> Result<Self, CodeError> {
         // Composing shrinks text by a factor of three at most, so longer input need not be normalised.
         if text.len() > 3 * MAX_CODE_BYTES {
@@ -64,12 +64,14 @@ impl fmt::Display for Code {
     }
 }
 
-/// The spelling that all letter cases of `text` share. Stored in keys and in the database: never change it.
+/// Returns the case-folded form of `text`, which all its letter cases share. This form is stored in keys and in the
+/// database, so it must never change.
 pub fn fold(text: &str) -> String {
     if text.is_ascii() { text.to_ascii_lowercase() } else { folded_chars(text).collect() }
 }
 
-/// Going down, up and down again joins `ς` with `σ` and `ẞ` with `ß` and `ss`, which lower-casing alone does not.
+/// Converts to lower case, to upper case and to lower case again. That joins `ς` with `σ`, and `ẞ` with `ß` and `ss`,
+/// which lower-casing alone does not.
 pub(crate) fn folded_chars(text: &str) -> impl Iterator<Item = char> {
     text.nfd().flat_map(char::to_lowercase).flat_map(char::to_uppercase).flat_map(char::to_lowercase).nfc()
 }

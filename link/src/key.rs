@@ -23,7 +23,7 @@ impl DomainId {
 pub struct Key<'a>(&'a [u8]);
 
 impl<'a> Key<'a> {
-    /// Names bytes as a key. Bytes that are none simply match no link.
+    /// Treats bytes as a key without checking them. Bytes that are not a valid key simply match no link.
     #[inline]
     pub const fn from_bytes(bytes: &'a [u8]) -> Self {
         Self(bytes)
@@ -40,12 +40,12 @@ impl<'a> Key<'a> {
         self.0.first().is_some_and(|&head| u64::from(head & 3) == FOLDED)
     }
 
-    /// The key that a link with this code would have with `ignore_case`.
+    /// Returns the key that a link with this code would have with `ignore_case`.
     pub fn folded(self) -> KeyBuf {
         self.parts().map_or(KeyBuf(Vec::new()), |(domain, code, _)| KeyBuf::folded(domain, code))
     }
 
-    /// The domain, the code (folded if the link ignores case), and whether it does.
+    /// Returns the domain, the code, and whether the link ignores case. If it does, the code is case-folded.
     pub fn parts(self) -> Option<(DomainId, &'a str, bool)> {
         let mut rest = self.0;
         let head = varint::read(&mut rest).filter(|head| head & 3 <= FOLDED)?;
@@ -64,7 +64,7 @@ impl fmt::Debug for Key<'_> {
 pub struct KeyBuf(Vec<u8>);
 
 impl KeyBuf {
-    /// The key that any text would have as a code with `ignore_case`.
+    /// Returns the key that `text` would have as a code with `ignore_case`.
     pub fn folded(domain: DomainId, text: &str) -> Self {
         let mut bytes = Vec::with_capacity(text.len() + 1);
         write_key(&mut bytes, domain, text.as_bytes(), true);

@@ -34,7 +34,7 @@ pub(crate) fn is_invisible(c: char) -> bool {
 pub(crate) fn is_trailing(c: char) -> bool {
     use GeneralCategory::{ClosePunctuation, DashPunctuation, FinalPunctuation, InitialPunctuation, OtherPunctuation};
     match c {
-        // Generated codes of other shorteners end in `-`. The others begin an escape, a fragment or a name.
+        // Other shorteners generate codes that end in `-`. The other three begin an escape, a fragment or a name.
         '-' | '%' | '#' | '@' => false,
         // Unicode counts these as symbols, but they close a tag, a span of code or the cell of a table.
         '>' | '＞' | '﹥' | '`' | '´' | '|' | '｜' => true,

@@ -1,4 +1,4 @@
-//! The keys that a request's path may mean, in the order in which they win.
+//! Turns a request's path into the keys that it may mean, in order of precedence.
 
 use std::ops::ControlFlow;
 
@@ -22,7 +22,7 @@ const MAX_DECODED_BYTES: usize = 3 * MAX_CODE_BYTES;
 /// How a key relates to the path that was asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Match<'p> {
-    /// The whole path, exactly or but for case.
+    /// The whole path, either exactly or ignoring case.
     Whole,
     /// The path without what came along with it: trailing punctuation and spaces, invisible characters, or a [`stray_query`].
     Trimmed,
@@ -48,8 +48,8 @@ impl Default for Matcher {
 }
 
 impl Matcher {
-    /// Offers `visit` each candidate key until it finds something: each code as it is, and straight after that folded.
-    /// `path` is raw, without its leading `/` and its query.
+    /// Calls `visit` with each candidate key until it returns something. Each code is tried as it is, and then
+    /// case-folded. `path` is still encoded, and has neither its leading `/` nor its query.
     #[inline]
     pub fn find<'p, T>(
         &mut self,
@@ -60,14 +60,14 @@ impl Matcher {
         self.walk(domain, path, &mut visit).break_value()
     }
 
-    /// The key that [`find`](Self::find) would offer first, if `path` is a short one with nothing to decode.
+    /// Returns the key that [`find`](Self::find) would try first, if `path` is a short one with nothing to decode.
     #[inline]
     pub fn first_key(&mut self, domain: DomainId, path: &[u8]) -> Key<'_> {
         write_key(&mut self.key, domain, path, false);
         self.key()
     }
 
-    /// The key that [`find`](Self::find) offered last.
+    /// Returns the key that [`find`](Self::find) tried last.
     #[inline]
     pub fn key(&self) -> Key<'_> {
         Key::from_bytes(&self.key)
@@ -116,7 +116,8 @@ impl Matcher {
     }
 }
 
-/// The query that a mailer has joined to `path` with `&` where it should have used `?`, as in `sale&utm_source=mail`.
+/// Returns the query that a mailer has joined to `path` with `&` where it should have used `?`, as in
+/// `sale&utm_source=mail`.
 pub fn stray_query(path: &[u8]) -> Option<&[u8]> {
     let first_name_end = memchr::memchr(b'=', path)?;
     Some(&path[memchr::memrchr(b'&', &path[..first_name_end])? + 1..])
@@ -140,7 +141,8 @@ fn offer_trimmed<'p, T>(
     ControlFlow::Continue(())
 }
 
-/// Takes trailing characters off `code`, and offers each step. If nothing is found, gives what was left.
+/// Takes trailing characters off `code`, and offers each shorter form. If none is found, returns what is left of the
+/// code.
 fn offer_shorter<'c, 'p, T>(
     code: &'c str,
     offer: &mut impl FnMut(&[u8], Match<'p>) -> ControlFlow<T>,
@@ -157,7 +159,7 @@ fn offer_shorter<'c, 'p, T>(
     ControlFlow::Continue(bare)
 }
 
-/// Percent-decodes and composes `raw`. `None` if the result could be no code.
+/// Percent-decodes `raw` and normalises it to NFC. Returns `None` if the result cannot be a code.
 #[inline]
 fn normalise<'a>(raw: &'a [u8], decoded: &'a mut Vec<u8>, composed: &'a mut Vec<u8>) -> Option<&'a [u8]> {
     if raw.iter().all(|&byte| byte != b'%' && byte.is_ascii()) {

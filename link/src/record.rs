@@ -7,9 +7,9 @@
 //! target   the rest, without its common prefix; empty in a tombstone
 //! ```
 //!
-//! A plain link costs two bytes and saves its `https://`. Of a password and a visit limit the edge knows only
-//! that the link has them. A reader that meets an unknown tag below 128 must not serve the link, because ignoring a password
-//! would be worse than failing; tags from 128 may be skipped.
+//! A plain link takes two bytes plus its target, whose `https://` is left out. The record says whether a link has a
+//! password or a visit limit, but holds neither. A reader that meets an unknown tag below 128 must not serve the link,
+//! because ignoring a password would be worse than failing. Tags from 128 on may be skipped.
 
 use crate::{Routes, Routing, Symbols, varint};
 
@@ -101,7 +101,7 @@ pub struct Gate {
     pub has_visit_limit: bool,
 }
 
-/// All that a record says, but for its state and its target.
+/// Everything in a record except its state and its target.
 #[derive(Clone, Debug, Default)]
 pub struct Terms<'a> {
     pub behaviour: Behaviour,
@@ -120,12 +120,12 @@ pub struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
-    /// Encodes a link that has one target, open to all.
+    /// Encodes a link that has one target, no password and no visit limit.
     pub fn encode(version: u64, state: State, behaviour: &Behaviour, target: &str) -> Vec<u8> {
         Self::encode_with(version, state, behaviour, target, &Routing::default(), Gate::default())
     }
 
-    /// Encodes a link. A dead one becomes a tombstone, which carries no target.
+    /// Encodes a link. One that is not active becomes a tombstone, which carries no target.
     pub fn encode_with(
         version: u64,
         state: State,
@@ -200,13 +200,13 @@ impl<'a> Record<'a> {
         Some(Self { flags, version, options, target: bytes, packed_with: None })
     }
 
-    /// Says that the bytes of its target are packed, as a snapshot may have them.
+    /// Marks the target as compressed with `symbols`, as it may be in a snapshot.
     #[inline]
     pub fn packed_with(self, symbols: &'a Symbols) -> Self {
         Self { packed_with: Some(symbols), ..self }
     }
 
-    /// The bytes that end the record, and that a snapshot may pack.
+    /// Returns the target as it is stored: without its common prefix, and perhaps compressed.
     pub fn stored_target(&self) -> &'a [u8] {
         self.target
     }
@@ -241,7 +241,7 @@ impl<'a> Record<'a> {
         self.terms().map(|terms| terms.behaviour)
     }
 
-    /// `None` if the link uses something that this version cannot honour.
+    /// Decodes the link's settings. Returns `None` if the link uses one that this version cannot honour.
     #[inline]
     pub fn terms(&self) -> Option<Terms<'a>> {
         let (mut routes, mut gate) = (Routes::default(), Gate::default());

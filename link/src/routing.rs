@@ -19,32 +19,33 @@ const QUERY: u8 = 4;
 const AFTER: u8 = 5;
 const BEFORE: u8 = 6;
 
-/// As rules name them. A visitor on `ios` or `android` is also `mobile`.
+/// The names of devices in rules. A visitor on `ios` or `android` is also `mobile`.
 pub const RULE_DEVICES: [&str; 4] = ["ios", "android", "mobile", "desktop"];
 
-/// The store keeps this as JSON, so its names stay.
+/// A link's rules and split. The store keeps this as JSON, so the names of the fields must not change.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Routing {
-    /// The first that holds wins.
+    /// The first rule that matches wins.
     pub rules: Vec<Rule>,
-    /// For the visitors whom no rule takes. Without it, they go to the link's own target.
+    /// Divides the visitors that no rule matches. Without a split, they go to the link's own target.
     pub split: Vec<Arm>,
 }
 
-/// Each list that is not empty must have an item that holds.
+/// A rule matches a visitor if each of its lists that is not empty has an item that matches.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Rule {
     /// Two capital letters each.
     pub country: Vec<String>,
-    /// Of [`RULE_DEVICES`].
+    /// Names from [`RULE_DEVICES`].
     pub device: Vec<String>,
-    /// `pt` also takes `pt-BR`. Only the visitor's first preference counts, but `pt;q=0.9` takes any with that weight or more.
+    /// `pt` also matches `pt-BR`. Only the visitor's first preference counts, except that `pt;q=0.9` matches any
+    /// preference with that weight or more.
     pub language: Vec<String>,
     /// `name=value`, or `name` for any value, both decoded.
     pub query: Vec<String>,
-    /// Unix seconds: from then on, and until then.
+    /// The rule applies from `after` and until `before`, both in Unix seconds.
     pub after: Option<i64>,
     pub before: Option<i64>,
     pub url: String,
@@ -56,7 +57,8 @@ pub struct Arm {
     pub weight: u32,
 }
 
-/// What clicks call a destination. It follows from the address, so that an edit moves no clicks to another. Never zero.
+/// Returns the number under which clicks record a destination, which is never zero. It is a hash of the address, so
+/// editing the rules moves no clicks to another destination.
 pub fn destination_number(url: &str) -> u16 {
     (xxhash_rust::xxh3::xxh3_64(url.as_bytes()) as u16).max(1)
 }
@@ -70,7 +72,7 @@ impl Routing {
         self.rules.iter().map(|rule| &rule.url).chain(self.split.iter().map(|arm| &arm.url)).map(String::as_str)
     }
 
-    /// The cheapest conditions come first.
+    /// Within each rule, the conditions that are cheapest to check come first.
     pub(crate) fn encode_rules(&self) -> Vec<u8> {
         let mut out = Vec::new();
         for rule in &self.rules {
@@ -117,7 +119,7 @@ fn write_destination(out: &mut Vec<u8>, url: &str) {
     varint::write_bytes(out, &[&destination_number(url).to_le_bytes(), url.as_bytes()].concat());
 }
 
-/// Who is asking. The two functions are called only if they are needed.
+/// What rules and splits need to know about a visitor. The two functions are called only if they are needed.
 pub struct Visitor<'a, C, S> {
     pub user_agent: &'a [u8],
     pub accept_language: &'a [u8],
@@ -145,7 +147,7 @@ impl<'a> Routes<'a> {
         self.rules.is_empty() && self.split.is_empty()
     }
 
-    /// `None` if they have a condition that this version does not know.
+    /// Chooses the visitor's destination. Returns `None` if a rule has a condition that this version does not know.
     pub fn choose(mut self, visitor: &Visitor<'_, impl Fn() -> [u8; 2], impl Fn() -> u64>) -> Option<Chosen<'a>> {
         let destination =
             |bytes: &'a [u8]| bytes.split_first_chunk().map(|(number, url)| Some((u16::from_le_bytes(*number), url)));
@@ -181,13 +183,14 @@ impl<'a> Routes<'a> {
         if total == 0 {
             return Some(None);
         }
-        // Scaled and not divided, so that a change of the weights moves as few visitors as it can.
+        // The hash is scaled, and not taken modulo the total, so that a change of the weights moves as few visitors as
+        // possible.
         let mut point = ((u128::from((visitor.steady_hash)()) * u128::from(total)) >> 64) as u64;
         destination(arms.find(|arm| point.checked_sub(arm.0).map(|left| point = left).is_none())?.1)
     }
 }
 
-/// Bits in the order of [`RULE_DEVICES`].
+/// Returns the devices that a user agent matches, as bits in the order of [`RULE_DEVICES`].
 fn devices_of(user_agent: &[u8]) -> u8 {
     let mut devices = 0b1000;
     // One pass, which stops only at a rare letter of each word.
@@ -202,14 +205,14 @@ fn devices_of(user_agent: &[u8]) -> u8 {
     devices
 }
 
-/// The language and the weight of an item like `pt;q=0.9` (RFC 9110, section 12.5.4).
+/// Returns the language and the weight of an item like `pt;q=0.9` (RFC 9110, section 12.5.4).
 fn weighted(item: &[u8]) -> (&[u8], f32) {
     let mut parts = item.split(|&byte| byte == b';').map(<[u8]>::trim_ascii);
     let number = |weight: &[u8]| str::from_utf8(weight.get(2..)?).ok()?.parse().ok();
     (parts.next().unwrap_or_default(), parts.next().map_or(1.0, |weight| number(weight).unwrap_or(0.0)))
 }
 
-/// The first of the languages with the highest weight.
+/// Returns the first of the languages with the highest weight.
 fn first_preference(accept_language: &[u8]) -> &[u8] {
     let mut best: (&[u8], f32) = (&[], 0.0);
     for (language, weight) in accept_language.split(|&byte| byte == b',').map(weighted) {

@@ -1,16 +1,16 @@
-//! The table that a snapshot's targets are packed with: FSST (Boncz, Neumann and Leis, 2020).
+//! The table with which a snapshot's targets are compressed (packed): FSST (Boncz, Neumann and Leis, 2020).
 //!
-//! Each byte of a packed target stands for up to eight, but for 255, which is followed by one byte as it is. A target
-//! unpacks by itself, so a look-up reads nothing of its neighbours.
+//! Each byte of a packed target is a code for up to eight bytes. The code 255 is an escape, and is followed by one
+//! literal byte. Each target is unpacked independently, so a look-up reads nothing of its neighbours.
 
 const ESCAPE: u8 = 255;
 
-/// Codes between two copies into the output.
+/// How many codes are unpacked before the result is copied to the output.
 const STEP: usize = 31;
 
 #[derive(Debug)]
 pub struct Symbols {
-    /// For each code, and then for each byte after an escape. The escape itself stands for nothing.
+    /// The text of each code, and then of each byte that follows an escape. The escape itself has an empty text.
     texts: [[u8; 8]; 512],
     lengths: [u8; 512],
 }
@@ -29,14 +29,15 @@ impl Symbols {
         (rest.is_empty() && entries.len() <= ESCAPE.into()).then_some(symbols)
     }
 
-    /// Damaged input gives wrong text, and nothing worse: a restart serves before it has verified its file.
+    /// Appends the unpacked target to `out`. Damaged input yields wrong text but cannot panic, which matters because a
+    /// restarted edge serves before it has verified its snapshot.
     #[inline]
     pub(crate) fn unpack(&self, packed: &[u8], out: &mut Vec<u8>) {
-        // Eight bytes are written for each code, and a position that is a byte itself needs no check.
+        // Eight bytes are written for every code. The position is a `u8`, so the compiler can drop the bounds check.
         let (mut text, mut is_escaped) = ([0; 256 + 8], false);
         for codes in packed.chunks(STEP) {
             let mut end = 0_u8;
-            // Escapes come at random, so there is no branch on them.
+            // Escapes are unpredictable, so they are handled without a branch.
             for &code in codes {
                 let at = usize::from(is_escaped) << 8 | usize::from(code);
                 text[end.into()..][..8].copy_from_slice(&self.texts[at]);

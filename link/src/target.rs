@@ -1,4 +1,4 @@
-//! Where a link leads. A target keeps its bytes: a URL parser judges it, but never rewrites it.
+//! Where a link leads. A URL parser validates a target but never rewrites it, so it keeps its bytes.
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use url::{Host, Url};
@@ -7,7 +7,7 @@ use crate::pasted::trim_pasted;
 
 pub const MAX_TARGET_BYTES: usize = 32 * 1024;
 
-/// Room for a target to grow in, once its origin is known.
+/// The capacity that a target's string starts with, so that appending the path seldom reallocates.
 const USUAL_TARGET_BYTES: usize = 128;
 
 /// Schemes that run code or read files on the visitor's machine. No setting allows them.
@@ -83,7 +83,7 @@ impl Target {
                 return Err(TargetError::ForbiddenScheme(scheme));
             }
             Some((scheme, rest)) if rules.extra_schemes.contains(&scheme) => {
-                // What an app takes for a host is its own affair, so it keeps its case.
+                // Only the app knows what its host part means, so that keeps its case.
                 if let Some(rest) = rest.strip_prefix("//") {
                     refuse_disguises(split_authority(rest).0)?;
                 }
@@ -104,7 +104,7 @@ impl Target {
     }
 }
 
-/// The lower-cased scheme and what follows its colon. `example.com:8080/a` has none.
+/// Returns the lower-cased scheme and what follows its colon. `example.com:8080/a` has no scheme.
 fn split_scheme(text: &str) -> Option<(String, &str)> {
     let (scheme, rest) = text.split_once(':')?;
     let well_formed = scheme.starts_with(|c: char| c.is_ascii_alphabetic())
@@ -137,7 +137,7 @@ fn refuse_disguises(authority: &str) -> Result<(), TargetError> {
     }
 }
 
-/// `scheme://host[:port]`, with the host in lower case or punycode and the port as it was written.
+/// Returns `scheme://host[:port]`, with the host in lower case or punycode and the port as it was written.
 fn origin(scheme: &str, authority: &str, rules: &TargetRules) -> Result<String, TargetError> {
     refuse_disguises(authority)?;
     if is_plain_name(authority) && !rules.own.iter().any(|own| own.as_str().contains(authority)) {
@@ -146,7 +146,7 @@ fn origin(scheme: &str, authority: &str, rules: &TargetRules) -> Result<String, 
         return Ok(origin);
     }
     let url = Url::parse(&format!("{scheme}://{authority}/")).map_err(TargetError::BadHost)?;
-    // A scheme that was pasted twice, however it is spelt.
+    // Refuse a scheme that was pasted twice, as in `https://https://example.com`.
     if authority.ends_with(':') && matches!(url.host_str(), Some("http" | "https")) {
         return Err(TargetError::NotAnAddress);
     } else if rules.own.iter().any(|own| same_server(own, &url)) {
@@ -160,7 +160,7 @@ fn origin(scheme: &str, authority: &str, rules: &TargetRules) -> Result<String, 
     })
 }
 
-/// Whether it is a host name that the URL parser is sure to take as it is, which spares most targets that parser's time.
+/// Whether `authority` is a host name that the URL parser would accept unchanged. Most are, and so need not be parsed.
 fn is_plain_name(authority: &str) -> bool {
     let top_level = authority.rsplit('.').next().unwrap_or_default();
     top_level.starts_with(|c: char| c.is_ascii_lowercase())

@@ -24,7 +24,7 @@ pub fn read(input: &mut &[u8]) -> Option<u64> {
     None
 }
 
-/// Appends `bytes` behind their length.
+/// Appends the length of `bytes`, and then the bytes.
 #[inline]
 pub fn write_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     write(out, bytes.len() as u64);

@@ -1,4 +1,4 @@
-//! From adding a host to a large blocklist until its links have stopped on three edges.
+//! Measures the time from adding a host to a large blocklist until its links have stopped on three edges.
 
 use std::io::Write;
 use std::time::{Duration, Instant};

@@ -13,7 +13,7 @@ use crate::Options;
 use crate::process::{Server, wait_for, words};
 use crate::processors::Processors;
 
-/// These guard throw-away data on loopback.
+/// The key and the token protect only throw-away data on loopback.
 pub const KEY: &str = "perf-admin-key";
 const TOKEN: &str = "perf-edge-token";
 
@@ -26,19 +26,20 @@ pub struct Control {
     binary: PathBuf,
     geoip: PathBuf,
     edge_threads: u16,
-    /// The metric in which its edges' clicks end up.
+    /// The metric in which the control plane counts its edges' clicks.
     pub click_metric: &'static str,
     pub blocklist: PathBuf,
     pub server: Server,
 }
 
 impl Control {
-    /// `prefix` comes before the command, to pin it for instance.
+    /// Starts a control plane. `prefix` comes before its command, for instance to pin it to a core.
     pub fn start(options: &Options, data: &Path, prefix: &str) -> Result<Self> {
         Self::start_at(options.port, options, data, prefix, "")
     }
 
-    /// For a contest. It shares the load's cores, so it gives way, and counts the rest of the clicks between rounds.
+    /// Starts a control plane for a comparison of servers. It shares the load generator's cores at a low priority, and
+    /// counts the remaining clicks between rounds.
     pub fn start_beside_load(port: u16, options: &Options, data: &Path, flags: &str) -> Result<Self> {
         let prefix = format!("{} chrt --idle 0", Processors::of_load(options.cores).prefix());
         Ok(Self { edge_threads: options.cores, ..Self::start_at(port, options, data, &prefix, flags)? })
@@ -95,7 +96,7 @@ impl Control {
         Ok(self.call("GET", "/v1/fleet", &Value::Null)?.into_body())
     }
 
-    /// The file that it offers. `data` is its data directory.
+    /// Returns the snapshot file that the control plane offers. `data` is its data directory.
     pub fn snapshot_file(&self, data: &Path) -> Result<PathBuf> {
         let id = self.fleet()?["snapshot"]["id"].take();
         Ok(data.join(format!("control/snapshots/{}.snapshot", id.as_str().context("it has no snapshot")?)))
@@ -111,7 +112,7 @@ impl Control {
         })
     }
 
-    /// Until its only edge has confirmed `head`.
+    /// Waits until the only edge has confirmed `head`.
     pub fn await_edge(&self, head: u64) -> Result<()> {
         wait_for("the edge", Duration::from_millis(50), || Ok(self.fleet()?["edges"][0]["sequence"] == head))
     }
@@ -120,7 +121,7 @@ impl Control {
         self.http.metric(self.port, self.click_metric)
     }
 
-    /// Fails unless the count comes to rest at exactly `total`.
+    /// Waits for the clicks to be counted, and fails unless their number settles at exactly `total`.
     pub fn await_clicks(&self, total: u64) -> Result<()> {
         wait_for(&format!("{total} clicks"), Duration::from_millis(100), || Ok(self.clicks_counted()? >= total))?;
         ensure!(self.clicks_counted()? == total, "more clicks were counted than served");
@@ -128,12 +129,13 @@ impl Control {
     }
 }
 
-/// As a hosts file has them.
+/// Returns a blocklist in the form of a hosts file.
 fn listed_hosts(count: usize) -> String {
     (0..count).map(|n| format!("0.0.0.0 host-{n}.listed-{}.example\n", n % 9973)).collect()
 }
 
-/// Places loopback as deep in the tree as a real address lies, in a record with a real one's fields.
+/// Writes a country database in which the loopback address is as costly to look up as a real one: as deep in the tree,
+/// and with the same fields.
 fn write_geoip(path: &Path) -> Result<()> {
     let names: Value =
         ["de", "en", "es", "fr", "ja", "pt-BR", "ru", "zh-CN"].map(|language| (language, "Name")).into_iter().collect();

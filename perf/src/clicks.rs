@@ -1,4 +1,5 @@
-//! The embedded sink on one core: at ten billion clicks a day, flat out, and answering about a year of them.
+//! Measures the embedded store of clicks on one core: at ten billion clicks a day, at full speed, and when queried
+//! about a year of them.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -72,7 +73,7 @@ impl Rig<'_> {
         Ok(["clicks", "bots"].iter().filter_map(|name| stats[name].as_u64()).sum())
     }
 
-    /// Clicks until the edge dies, and finds the first click that was served and is never counted.
+    /// Sends clicks until the edge is killed, and finds the first click that was served and is never counted.
     fn loss_on_a_kill(&self) -> Result<()> {
         let (mut losses, mut edge) = (Vec::new(), self.start_edge()?);
         for round in 0..3 * u64::from(self.options.rounds) {

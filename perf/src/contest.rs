@@ -1,4 +1,5 @@
-//! Servers on cores of their own, loaded in interleaved rounds, and compared by the CPU that they spend.
+//! A contest compares servers by the CPU time that they spend. They run on cores of their own, and are loaded in
+//! interleaved rounds.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -18,12 +19,12 @@ pub const OTHER: &str = "the other build";
 
 pub struct Contender<'a> {
     pub name: &'static str,
-    /// Without TLS.
+    /// The port without TLS.
     pub port: u16,
     pub command: Vec<String>,
-    /// What it answers, if it knows no links.
+    /// The constant location that it answers with, if it is a server that holds no links.
     pub constant: Option<&'static str>,
-    /// Who counts its clicks, and the port of its metrics.
+    /// The control plane that counts its clicks, and the port of its own metrics.
     pub counted_by: Option<(&'a Control, u16)>,
 }
 
@@ -33,7 +34,7 @@ impl<'a> Contender<'a> {
         Self { name, port, command, constant: None, counted_by: None }
     }
 
-    /// An edge of `control`, with its metrics on the next port.
+    /// Describes an edge of `control`, with its metrics on the next port.
     pub fn edge(options: &Options, name: &'static str, port: u16, control: &'a Control, scratch: &Path) -> Self {
         let command = control.edge_command(&scratch.join(format!("edge-{port}")), &port.to_string(), port, port + 1);
         Self { counted_by: Some((control, port + 1)), ..Self::new(options, name, port, command) }
@@ -50,7 +51,7 @@ impl<'a> Contender<'a> {
         Self { constant: Some(constant), ..self }
     }
 
-    /// Gives the milliseconds from the start of the process to its first right redirect.
+    /// Starts the server. Also returns the milliseconds from the start of the process to its first correct redirect.
     pub fn start(&self, links: &Links, logs: &Path) -> Result<(Server, f64)> {
         let (http, (code, url), began) = (Http::default(), &links.all[0], Instant::now());
         let server = Server::start(&self.command, &logs.join(format!("{}.log", self.port)))?;
@@ -67,7 +68,7 @@ impl<'a> Contender<'a> {
     }
 }
 
-/// One core's share of one round.
+/// The load that one core sends to one server in one round.
 #[derive(Clone, Copy)]
 pub struct Trial {
     /// Differs between rounds and cores, and is the same for every server.
@@ -75,19 +76,20 @@ pub struct Trial {
     pub duration: Duration,
 }
 
-/// The others are compared with the second, and with the last if that knows no links.
+/// A set of servers to compare. Each is compared with the second, and with the last if that one answers with a
+/// constant.
 pub struct Contest<'a> {
     pub options: &'a Options,
     pub entrants: Vec<(&'a Contender<'a>, &'a Server)>,
 }
 
 impl Contest<'_> {
-    /// Runs it, and prints what each server costs.
+    /// Runs the contest, and prints what each server costs.
     pub fn compare(&self, title: &str, load: impl Fn(&Contender<'_>, Trial) -> Result<Outcome> + Sync) -> Result<()> {
         self.run(title, load).map(|standings| standings.iter().for_each(Standings::print_costs))
     }
 
-    /// `None` if `--only` leaves it out.
+    /// Runs the contest. Returns `None` if `--only` leaves it out.
     pub fn run(
         &self,
         title: &str,
@@ -116,7 +118,7 @@ impl Contest<'_> {
         Ok(Some(standings))
     }
 
-    /// One round of one entrant. It fails unless every click is counted.
+    /// Measures one round of one server. It fails unless every click is counted.
     pub fn measure(
         &self,
         index: usize,

@@ -1,5 +1,5 @@
-//! Single creates over many connections, into a store that is already full, with an edge following the feed.
-//! Every other round, the sink counts ten billion clicks a day meanwhile.
+//! Measures single creates over many connections, into a store that is already full, with an edge following the feed.
+//! In every other round, the control plane also counts clicks at ten billion a day.
 
 use std::io::Write;
 use std::path::Path;
@@ -66,7 +66,8 @@ pub fn measure(
     let made = control.call("POST", "/v1/keys", &json!({ "owner": "perf" }))?.into_body();
     let duration = Duration::from_secs(options.seconds);
     let shape = Shape { ports: vec![control.port], connections: CONNECTIONS, depth: 1, duration, ..Shape::default() };
-    // Until the sink knows the popular links and its inbox is full, it does other work than it does from then on.
+    // Warm up the counting of clicks. Until the control plane has cached the popular links and its inbox is full, its
+    // work is not typical.
     let (mut fleet, began) = (clicked.map(Traffic::fleet), Instant::now());
     fleet
         .iter_mut()

@@ -18,10 +18,10 @@ use crate::process::{Server, cpu_seconds, wait_for};
 use crate::report::{median, milliseconds, print_table, spread};
 use crate::traffic::{BATCH_CLICKS, Traffic, now_ms};
 
-/// Twice as many as share a commit of the sink, so that one is made ready while the other is counted.
+/// Twice as many senders as share one commit of clicks, so that one commit is prepared while the other is written.
 const SENDERS: u64 = 32;
 
-/// With the last of this many clicks, a roll-up is due.
+/// After this many clicks, a roll-up is due.
 const ROUND_CLICKS: usize = 5_000_000;
 
 fn migrate(options: &Options, data: &Path, flags: &str) -> Result<f64> {
@@ -124,9 +124,9 @@ pub fn run_clickhouse(options: &Options) -> Result<()> {
     let cpu = || [control.server.cpu_seconds(), cpu_seconds(clickhouse.pid())];
     let mut fleet: Vec<_> = (1..=SENDERS).map(|seed| Traffic::new(links.clone(), seed)).collect();
     let (mut total, mut rounds) = (0, Vec::new());
-    // Round 0 has the sink look up the links, and is not counted.
+    // In round 0 the control plane looks up the links, so it is not counted.
     for round in 0..=options.rounds.min(5) {
-        // Making them is the work of other machines.
+        // The batches are made beforehand, because in production other machines make them.
         let (batches, mut ready) = (ROUND_CLICKS.div_ceil(BATCH_CLICKS), vec![Vec::new(); fleet.len()]);
         for sender in (0..fleet.len()).cycle().take(batches) {
             ready[sender].push(fleet[sender].delivery(now_ms(), None));

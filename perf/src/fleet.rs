@@ -23,7 +23,7 @@ const RATE: f64 = 20_000.0;
 const REVOCATIONS: usize = 1000;
 const SWAPS: usize = 20;
 
-/// Each replaces the binary of the control plane and of all three edges.
+/// Each upgrade replaces the binary of the control plane and of all three edges.
 const UPGRADES: usize = 5;
 
 /// Fewer than elsewhere, since each swap builds, sends and verifies all of them four times on the same two cores.
@@ -105,7 +105,8 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// Gives each receipt's milliseconds. Every edge must have the link at once, and must have dropped it by the receipt.
+/// Makes and revokes links, and returns how many milliseconds each revocation took to be confirmed. Every edge must
+/// serve a link at once, and must have stopped by the confirmation.
 fn revoke(control: &Control, ports: &[u16]) -> Result<Vec<f64>> {
     let once = |_| {
         let link =
@@ -135,7 +136,7 @@ fn upgrade(carom: &Path, data: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The sum over all links, since a metric starts again with each new process.
+/// Returns the sum of all links' clicks. A metric would not do, since it starts again with each new process.
 fn stored_clicks(control: &Control) -> Result<u64> {
     let (mut total, mut cursor) = (0, String::new());
     loop {

@@ -1,5 +1,5 @@
-//! The floor: an io_uring loop that counts the ends of requests and sends a constant reply for each.
-//! What it costs is the kernel's TCP path, which no server can avoid.
+//! The baseline server, called the floor: an io_uring loop that counts the ends of requests and sends a constant reply
+//! for each. Its cost is that of the kernel's TCP path, which no server can avoid.
 
 #![allow(unsafe_code)]
 
@@ -23,7 +23,7 @@ const END: &[u8] = b"\r\n\r\n";
 /// The end of a request may be cut anywhere, so this much of one read stays in front of the next.
 const CARRIED_BYTES: usize = END.len() - 1;
 
-/// In an operation's user data, above the descriptor.
+/// Flags in an operation's user data. The low 32 bits hold the descriptor.
 const ACCEPT: u64 = 1 << 32;
 const SEND: u64 = 1 << 33;
 

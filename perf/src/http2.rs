@@ -1,4 +1,5 @@
-//! The load's side of HTTP/2. Like a browser, it sends its fields once and from then on refers to them.
+//! The load generator's HTTP/2 client. Like a browser, it sends its fields once and from then on refers to them by
+//! index.
 
 use anyhow::{Context, Result, bail, ensure};
 use carom_dataplane::bench::FieldDecoder;

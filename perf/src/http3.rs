@@ -1,4 +1,5 @@
-//! The load's side of HTTP/3, since no packaged tool has one. Each connection has a socket, and one thread polls them.
+//! The load generator's HTTP/3 client, since no packaged tool has one. Each connection has a socket, and one thread
+//! polls them.
 
 use std::net::{Ipv4Addr, UdpSocket};
 use std::time::{Duration, Instant};
@@ -10,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use crate::load::{Outcome, Shape, Visits, WRONG, browser_field_list};
 use crate::transport::HOST;
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(20);
 
 struct Connection {
     socket: UdpSocket,
@@ -32,7 +33,7 @@ pub fn run(shape: &Shape, mut visits: Visits) -> Result<Outcome> {
     let (fields, mut outcome, began) = (browser_field_list(), Outcome::default(), Instant::now());
     let mut buffer = vec![0; 1 << 16];
     while began.elapsed() < shape.duration || connections.iter().any(|connection| !connection.asked.is_empty()) {
-        ensure!(began.elapsed() < shape.duration + PATIENCE, "the server stopped answering");
+        ensure!(began.elapsed() < shape.duration + REPLY_TIMEOUT, "the server stopped answering");
         let mut sockets: Vec<_> =
             connections.iter().map(|connection| PollFd::new(&connection.socket, PollFlags::IN)).collect();
         poll(&mut sockets, Some(&Duration::from_millis(2).try_into()?))?;
@@ -68,7 +69,7 @@ pub fn configure(config: &mut quiche::Config) -> Result<()> {
     Ok(())
 }
 
-/// Gives the stream. `fields` are all but the path.
+/// Sends a request, and returns its stream. `fields` are all of its fields but the path.
 pub fn send_request(
     http: &mut h3::Connection,
     quic: &mut quiche::Connection,

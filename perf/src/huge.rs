@@ -123,10 +123,11 @@ impl Side {
     }
 }
 
-/// The same for the same number, so that the load needs no table. Codes look generated.
+/// Returns the code and the target of link `number`. They are computed from the number, so that the load generator
+/// needs no table.
 fn link(number: u64) -> (String, String) {
     const DIGITS: &[u8; 62] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
-    // An odd multiplier keeps them distinct, and 2^41 is below 62^7.
+    // An odd multiplier keeps the codes distinct, and 2^41 is below 62^7.
     let mixed = number.wrapping_mul(0x9e37_79b9_7f4a_7c15) % (1 << 41);
     let code = (0..7).map(|place| char::from(DIGITS[(mixed / 62_u64.pow(place) % 62) as usize])).collect();
     (code, target(&mut fastrand::Rng::with_seed(mixed)))

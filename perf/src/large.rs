@@ -17,15 +17,16 @@ use crate::report::{print_table, spread};
 
 const ROUNDS: usize = 21;
 
-/// The row whose words no other has. It is among the oldest.
+/// The row that a search for rare words must find. No other row has its words, and it is among the oldest.
 const NEEDLE: usize = 1234;
 
-/// With random codes of 7 characters, dates in no order, a title on every row, and a tag on every third.
+/// Writes a file of links with random codes of 7 characters, dates in no order, a title on every row, and a tag on
+/// every third.
 fn write_file(path: &Path, rows: usize) -> Result<()> {
     let (mut file, mut rng) = (BufWriter::new(File::create(path)?), fastrand::Rng::with_seed(3));
     writeln!(file, "code,url,title,tags,created_at,clicks")?;
     for row in 0..rows {
-        // An odd multiplier keeps them distinct.
+        // An odd multiplier keeps the codes distinct.
         let (number, url) = ((row as u64).wrapping_mul(0x9e37_79b9_7f4b) % (1 << 35), article(&mut rng));
         let code: String = (0..7)
             .map(|place| char::from(b"0123456789abcdefghijkKLMNOPQRSTU"[(number >> (5 * place) & 31) as usize]))
@@ -51,7 +52,7 @@ fn write_file(path: &Path, rows: usize) -> Result<()> {
     Ok(file.flush()?)
 }
 
-/// Gives the seconds that it took, and the most memory that the control plane had, in MB.
+/// Imports a file. Returns the seconds that it took, and the control plane's peak memory in MB.
 fn import(options: &Options, control: &Control, file: &Path, expected: &str) -> Result<(f64, f64)> {
     let began = Instant::now();
     let output = Command::new(&options.carom)
@@ -109,7 +110,7 @@ pub fn run_store(options: &Options) -> Result<()> {
     println!("\nImporting {rows} rows took {seconds:.0} s, and at most {peak:.0} MB.");
     std::fs::remove_file(file)?;
     let mut busy = 0.0;
-    // Until the words are indexed, and the snapshot is built.
+    // Wait until the words are indexed and the snapshot is built.
     while control.server.cpu_seconds() - std::mem::replace(&mut busy, control.server.cpu_seconds()) > 0.3 {
         std::thread::sleep(Duration::from_secs(3));
     }
@@ -147,7 +148,7 @@ pub fn run_store(options: &Options) -> Result<()> {
     remove(&data)
 }
 
-/// An address from few words, so that searches have common ones to find: about 90 bytes on average.
+/// Returns an address of about 90 bytes. It is made from few words, so that searches have common ones to find.
 fn article(rng: &mut fastrand::Rng) -> String {
     const WORDS: &str = "spring sale guide review kitchen travel budget report garden launch winter update music health \
         market design school energy camera recipe league housing science weekend";

@@ -12,7 +12,7 @@ use crate::Options;
 use crate::carom::Control;
 use crate::targets::target;
 
-/// Requests are drawn ahead, so that drawing costs the load nothing.
+/// How many random links are drawn beforehand, so that drawing costs the load generator nothing.
 pub const DRAWS: usize = 1 << 22;
 
 pub struct Links {
@@ -21,7 +21,7 @@ pub struct Links {
     /// Positions in `all`, by Zipf's law with exponent 1.
     pub draws: Vec<u32>,
     pub directory: PathBuf,
-    /// The weight of all links up to each.
+    /// For each link, the sum of the weights of all links up to it.
     cumulative: Vec<f64>,
 }
 
@@ -50,7 +50,7 @@ impl Links {
         Ok(links)
     }
 
-    /// Links that are asked for in turn.
+    /// Returns a set whose links are asked for one after another.
     pub fn in_turn(all: Vec<(String, String)>, directory: PathBuf) -> Self {
         Self { draws: (0..all.len() as u32).collect(), all, directory, cumulative: Vec::new() }
     }
@@ -65,7 +65,7 @@ impl Links {
         self.all.iter().map(|(code, url)| code.len() + url.len()).sum::<usize>() as f64
     }
 
-    /// A fresh folder, with a copy of the control plane's data in `control` that a run may change.
+    /// Makes a fresh folder, with a copy of the control plane's data in `control` that a run may change.
     pub fn scratch(&self) -> Result<PathBuf> {
         let scratch = self.directory.join("scratch");
         remove(&scratch)?;

@@ -24,11 +24,11 @@ pub trait Script {
     /// What one connection has to remember.
     type Session: Default;
 
-    /// Appends a request, and gives what [`take_reply`](Self::take_reply) needs to know about it.
+    /// Appends a request, and returns what [`take_reply`](Self::take_reply) needs to know about it.
     fn request(&mut self, session: &mut Self::Session, output: &mut Vec<u8>) -> usize;
 
-    /// Takes a reply to one of the requests `asked` off `input` and checks it, unless it is not all there. `done` have
-    /// been taken before. Says whether the server will close.
+    /// Takes the reply to one of the requests `asked` off `input`, and checks it. `done` replies have been taken
+    /// before. Returns whether the server will close, or `None` if the reply is incomplete.
     fn take_reply(
         &self,
         session: &mut Self::Session,
@@ -58,12 +58,13 @@ pub fn take_http1_reply(input: &mut &[u8], is_right: impl FnOnce(&Reply<'_>) -> 
 
 #[derive(Clone, Default)]
 pub struct Shape {
-    /// Connections are dealt out over these.
+    /// The connections are divided among these ports.
     pub ports: Vec<u16>,
     pub connections: usize,
     pub depth: usize,
     pub duration: Duration,
-    /// Of requests or pipelines, over all connections. Without it, each asks again as soon as it has its answers.
+    /// The rate of requests or pipelines, over all connections. Without it, each connection asks again as soon as it
+    /// has its answers.
     pub pace: Option<Pace>,
     pub tls: Option<Arc<rustls::ClientConfig>>,
     /// Make a new connection after each reply, or each pipeline of them.
@@ -73,7 +74,7 @@ pub struct Shape {
 #[derive(Clone)]
 pub struct Outcome {
     pub replies: u64,
-    /// Those of them that came on a resumed TLS session.
+    /// The replies that came on a resumed TLS session.
     pub resumed: u64,
     pub seconds: f64,
     /// From when a request, or a pipeline of them, was due, to its last reply.
@@ -87,7 +88,7 @@ impl Default for Outcome {
 }
 
 impl Outcome {
-    /// Of loads that ran at the same time.
+    /// Adds up the outcomes of loads that ran at the same time.
     pub fn sum(outcomes: Vec<Self>) -> Result<Self> {
         outcomes.into_iter().try_fold(Self::default(), |mut sum, outcome| {
             sum.latencies.merge(&outcome.latencies)?;
@@ -188,7 +189,7 @@ impl<S: Script> Run<S> {
     }
 }
 
-/// `None` until the whole reply is there.
+/// Returns `None` until the whole reply is there.
 fn parse(input: &[u8]) -> Option<Reply<'_>> {
     let mut reply = Reply { status: input.get(9..12)?, location: &[], closes: false, size_bytes: 0 };
     let (mut start, mut body_bytes) = (0, 0);
@@ -215,7 +216,7 @@ fn parse(input: &[u8]) -> Option<Reply<'_>> {
 /// The fields of a desktop browser that follows a link from another site.
 pub const BROWSER_FIELDS: &str = include_str!("browser-fields.txt");
 
-/// The same as HTTP/2 and HTTP/3 send them, but for `:path`.
+/// Returns the same fields as HTTP/2 and HTTP/3 send them, without `:path`.
 pub fn browser_field_list() -> Vec<(String, String)> {
     let start = [(":method", "GET"), (":scheme", "https"), (":authority", crate::transport::HOST)];
     let fields = BROWSER_FIELDS
@@ -225,7 +226,7 @@ pub fn browser_field_list() -> Vec<(String, String)> {
     start.into_iter().chain(fields).map(|(name, value)| (name.to_ascii_lowercase(), value.into())).collect()
 }
 
-/// Between them they have 100 user agents and 100 referrers.
+/// The number of kinds of visitor. Between them they have 100 user agents and 100 referrers.
 const VISITORS: usize = 300;
 
 /// Follows links as browsers do, and checks each `Location`.
@@ -234,7 +235,7 @@ pub struct Visits {
     next: usize,
     /// What follows the path, for each kind of visitor.
     tails: Vec<Vec<u8>>,
-    /// What a server that knows no links must answer.
+    /// The constant location that a server without links must answer with.
     constant: Option<&'static str>,
 }
 
@@ -248,14 +249,14 @@ impl Visits {
         Self { next: seed as usize * 600_011, links, tails: (0..VISITORS).map(tail).collect(), constant }
     }
 
-    /// The next link, and its code.
+    /// Returns the next link to ask for, and its code.
     pub fn draw(&mut self) -> (usize, &str) {
         self.next += 1;
         let link = self.links.draws[self.next % self.links.draws.len()] as usize;
         (link, &self.links.all[link].0)
     }
 
-    /// h2o appends the path to its constant.
+    /// Whether a reply is correct. h2o appends the path to its constant location, which is allowed for.
     pub fn is_right(&self, link: usize, status: &[u8], location: &[u8]) -> bool {
         status == b"302"
             && self.constant.map_or(location == self.links.all[link].1.as_bytes(), |constant| {

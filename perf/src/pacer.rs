@@ -10,13 +10,13 @@ use anyhow::Result;
 
 #[derive(Clone, Copy)]
 pub enum Pace {
-    /// Requests a second, to the nearest millisecond. The load leaves its core to others meanwhile.
+    /// Requests a second, timed to the nearest millisecond. The load generator sleeps between them.
     Roughly(f64),
-    /// To a few microseconds, for which the load never sleeps.
+    /// Requests a second, timed to a few microseconds. The load generator never sleeps.
     Exactly(f64),
 }
 
-/// Turn number `n` belongs to connection `n % connections`.
+/// Spreads requests over connections at a fixed rate. Tick number `n` belongs to connection `n % connections`.
 pub struct Pacer {
     pace: Pace,
     began: Instant,
@@ -32,7 +32,7 @@ impl Pacer {
         Ok(pacer)
     }
 
-    /// Gives the time at which the turn was due, which may be long past.
+    /// Waits for a tick, and returns the time at which it was due, which may be long past.
     pub async fn wait(&self, tick: usize) -> Instant {
         let due = self.due(tick);
         if let Pace::Roughly(_) = self.pace {

@@ -10,7 +10,7 @@ use crate::links::Links;
 use crate::load::BROWSER_FIELDS;
 use crate::process::words;
 
-/// `more` goes into the `server` block.
+/// Writes nginx's configuration, and returns its command. `more` goes into the `server` block.
 pub fn nginx(links: &Links, cores: u16, port: u16, program: Vec<String>, more: &str) -> Result<Vec<String>> {
     let map: String = links.all.iter().map(|(code, url)| format!("/{code} \"{url}\";\n")).collect();
     fs::write(links.directory.join("nginx.map"), map)?;
@@ -42,7 +42,7 @@ http {{
     Ok([program, words(&format!("-e stderr -p {{}} -c nginx-{port}.conf"), &[&links.directory])].concat())
 }
 
-/// Sends a constant, with no log.
+/// Configures h2o to send a constant reply, with no log.
 pub fn h2o(links: &Links, cores: u16, port: u16, tls_port: u16, location: &str) -> Result<Vec<String>> {
     let file = |name| links.directory.join(name);
     let tls = json!({ "certificate-file": file("site.pem"), "key-file": file("site.key"), "ocsp-update-interval": 0 });
@@ -56,7 +56,8 @@ pub fn h2o(links: &Links, cores: u16, port: u16, tls_port: u16, location: &str) 
     Ok(words("h2o -c {}", &[&file("h2o.conf")]))
 }
 
-/// Sends a constant, with no log: its `map` is a list that is searched in order.
+/// Configures Caddy to send a constant reply, with no log. It gets no links, because its `map` is a list that is
+/// searched in order.
 pub fn caddy(links: &Links, port: u16, tls_port: u16, location: &str) -> Result<Vec<String>> {
     let file = |name| links.directory.join(name);
     let reply = json!({ "handler": "static_response", "status_code": 302, "headers": { "Location": [location], "Cache-Control": ["private, max-age=60"] } });
@@ -96,7 +97,7 @@ frontend links
     Ok(words("haproxy -db -C {} -f haproxy.cfg", &[&links.directory]))
 }
 
-/// Commands that put a like load on `PORT` with common tools, which do not check the replies.
+/// Returns commands that put a similar load on `PORT` with common tools, which do not check the replies.
 pub fn load_commands(links: &Links) -> Result<Vec<Vec<String>>> {
     let paths: String =
         links.draws[..200_000].iter().map(|&link| format!("/{}\n", links.all[link as usize].0)).collect();

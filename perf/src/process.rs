@@ -24,7 +24,7 @@ impl Server {
         Ok(Self(command.spawn().with_context(|| format!("cannot run {}", words[0]))?))
     }
 
-    /// Waits for it to succeed. Gives the seconds that it took, and its peak memory as last seen.
+    /// Waits for the process to succeed. Returns the seconds that it took, and its peak memory as last seen.
     pub fn finish(mut self) -> Result<(f64, f64)> {
         let (began, mut peak_bytes) = (Instant::now(), 0.0);
         loop {
@@ -46,7 +46,8 @@ impl Server {
         cpu_seconds(self.0.id())
     }
 
-    /// Until it has done what it does after a start: Carom verifies, and so touches, every page of its snapshot.
+    /// Waits until the server is idle after its start. Carom first verifies, and so touches, every page of its
+    /// snapshot.
     pub fn await_rest(&self) -> Result<()> {
         let mut before = f64::MIN;
         wait_for("a server to rest", Duration::from_millis(500), || {
@@ -83,7 +84,8 @@ pub fn cpu_seconds(group: u32) -> f64 {
     members(group).map(|(process, _)| cpu_clock(process)).sum()
 }
 
-/// To the nanosecond, where /proc has hundredths of a second. Zero if the process has ended.
+/// Returns a process's CPU time to the nanosecond, where /proc has only hundredths of a second. It is zero if the
+/// process has ended.
 #[allow(unsafe_code)]
 fn cpu_clock(process: i32) -> f64 {
     let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
@@ -116,7 +118,7 @@ impl Drop for Server {
     }
 }
 
-/// A command line, from words that hold no spaces and paths that may.
+/// Builds a command line from words that hold no spaces, and paths that may.
 pub fn words(text: &str, paths: &[&Path]) -> Vec<String> {
     let mut paths = paths.iter().map(|path| path.display().to_string());
     text.split_whitespace()

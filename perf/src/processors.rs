@@ -1,4 +1,5 @@
-//! Who runs where. Servers get the first processors to themselves. The load and the control plane share the next.
+//! Assigns processors. Servers get the first ones to themselves. The load generator and the control plane share the
+//! next.
 
 use std::sync::LazyLock;
 
@@ -7,7 +8,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::process::words;
 
-/// Those that the harness was started with, so `taskset` chooses them.
+/// The processors that this program was started with, so `taskset` chooses them.
 static ALLOWED: LazyLock<Vec<usize>> = LazyLock::new(|| {
     let allowed = sched_getaffinity(None).expect("a process may read its own affinity");
     (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect()
@@ -28,7 +29,7 @@ impl Processors {
         Self(ALLOWED.iter().cycle().skip(first.into()).take(count.into()).copied().collect())
     }
 
-    /// What to put before a command.
+    /// Returns the words that pin a command to these processors.
     pub fn prefix(&self) -> String {
         format!("taskset -c {}", self.0.iter().map(usize::to_string).collect::<Vec<_>>().join(","))
     }

@@ -26,7 +26,7 @@ pub struct Servers<'a> {
 }
 
 impl<'a> Servers<'a> {
-    /// Those of them that are running.
+    /// Returns a contest among those of `names` that are running.
     pub fn among(&self, names: &[&str]) -> Contest<'a> {
         let named = |name: &&str| self.all.iter().find(|(contender, _)| contender.name == *name).copied();
         Contest { options: self.options, entrants: names.iter().filter_map(named).collect() }
@@ -98,7 +98,7 @@ pub fn with_servers(options: &Options, work: impl FnOnce(&Servers<'_>) -> Result
     ]);
     match &options.debian13 {
         Some(system) => {
-            // A system whose OpenSSL prefers P-384 would have it ask for another key share.
+            // The curves are named, because an OpenSSL that prefers P-384 would ask the client for another key share.
             let kind = "quic reuseport rcvbuf=4m; quic_gso on; ssl_ecdh_curve X25519MLKEM768:X25519";
             let command = nginx_with(new_nginx, nginx_in(system), kind)?;
             contenders.push(Contender::new(options, "nginx 1.26", new_nginx, command));

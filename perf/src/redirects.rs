@@ -17,7 +17,7 @@ use crate::processors::Processors;
 use crate::report::{median, print_table, spread};
 use crate::{Options, floor, peers, transport};
 
-/// For each core.
+/// The connections for each core.
 pub const CONNECTIONS: usize = 256;
 const IDLE_CONNECTIONS: usize = 15_000;
 
@@ -116,7 +116,7 @@ fn compete(contest: &Contest<'_>, links: &Arc<Links>) -> Result<()> {
     Ok(())
 }
 
-/// What a new edge's own memory grows by for each connection that has had one reply, and stays open.
+/// Returns how much a new edge's own memory grows for each connection that has had one reply and stays open.
 fn idle_bytes(contender: &Contender<'_>, links: &Arc<Links>, logs: &Path) -> Result<f64> {
     let (server, _) = contender.start(links, logs)?;
     let (before_bytes, mut visits) = (server.own_bytes()?, Visits::new(links.clone(), 0, None));

@@ -25,7 +25,7 @@ pub fn milliseconds(latencies: &DDSketch, fraction: f64) -> f64 {
     latencies.quantile(fraction).ok().flatten().map_or(f64::NAN, |seconds| seconds * 1e3)
 }
 
-/// Markdown, ready for the manual.
+/// Prints a table in Markdown, ready for the manual.
 pub fn print_table(title: &str, headings: &[&str], rows: &[Vec<String>]) {
     println!("\n{title}\n\n| {} |\n|{}", headings.join(" | "), "---|".repeat(headings.len()));
     rows.iter().for_each(|row| println!("| {} |", row.join(" | ")));

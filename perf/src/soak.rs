@@ -26,7 +26,8 @@ const LINKS: usize = 100_000;
 /// Each kind of traffic makes new connections this often.
 const RECONNECT_INTERVAL: Duration = Duration::from_secs(5);
 
-/// How far the second half's greatest figure may be above the first's: a tenth, and this much.
+/// How much the peaks of memory (MB) and of descriptors may grow from the first half of the run to the second, beyond a
+/// tenth.
 const SLACK: [f64; 2] = [4.0, 40.0];
 
 type Traffic<'a> = Box<dyn Fn(u16, Visits) -> Result<Outcome> + Sync + 'a>;
@@ -83,7 +84,7 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// Each kind asks one edge for one spell.
+/// Returns the kinds of traffic. One call of each loads one edge for [`RECONNECT_INTERVAL`].
 fn traffic(directory: &Path) -> Result<Vec<Traffic<'_>>> {
     let certificate = write_certificate(directory, false)?;
     let (for_http1, for_http2) = (tls_config(&certificate, "http/1.1")?, tls_config(&certificate, "h2")?);
@@ -104,7 +105,7 @@ fn traffic(directory: &Path) -> Result<Vec<Traffic<'_>>> {
     let kinds = vec![
         http1(shape(50, 1, 500.0)),
         http1(shape(4, 16, 40.0)),
-        // More than one of the edge's shared buffers holds.
+        // These pipelines are longer than one of the edge's shared buffers.
         http1(shape(2, 60, 5.0)),
         http1(Shape { reconnects: true, ..shape(4, 1, 100.0) }),
         http1(Shape { reconnects: true, tls: Some(for_http1), ..shape(2, 1, 10.0) }),
@@ -124,9 +125,9 @@ fn traffic(directory: &Path) -> Result<Vec<Traffic<'_>>> {
 struct Fleet<'a> {
     options: &'a Options,
     scratch: &'a Path,
-    /// Empty only while it is being killed.
+    /// `None` only while the control plane is being killed.
     control: Option<Control>,
-    /// Of the edge that lives, and of the one that is killed. Their metrics are on the next ports.
+    /// The ports of the edge that survives, and of the one that is killed. Their metrics are on the next ports.
     ports: [u16; 2],
     commands: [Vec<String>; 2],
     edges: Vec<Server>,
@@ -161,7 +162,8 @@ impl<'a> Fleet<'a> {
         })
     }
 
-    /// Gives the megabytes and descriptors of the edge that lives, and of the control plane.
+    /// Runs a minute of edits and kills. Returns the megabytes and descriptors of the surviving edge, and of the
+    /// control plane.
     fn run_one_minute(&mut self, kills_control: bool) -> Result<[f64; 4]> {
         for _ in 0..3 {
             let began = Instant::now();
@@ -181,7 +183,7 @@ impl<'a> Fleet<'a> {
         ];
         eprintln!("Memory and descriptors: {sample:.0?}");
 
-        // Only the journal has this one, and the edge may come back with no control plane to ask.
+        // The edge has this link only in its journal, and may restart with no control plane to ask.
         let last = self.create_edit_and_revoke()?;
         self.edges.pop();
         self.control.take_if(|_| kills_control);

@@ -17,7 +17,7 @@ pub struct Standings {
 #[derive(Serialize, Deserialize)]
 pub struct Row {
     pub name: String,
-    /// It knows no links.
+    /// The server holds no links, and answers with a constant.
     pub is_constant: bool,
     /// One for each round.
     pub samples: Vec<Sample>,
@@ -58,7 +58,7 @@ impl Standings {
         Ok(std::fs::write(directory.join(format!("results/{name}.json")), serde_json::to_vec(self)?)?)
     }
 
-    /// In the order in which they were run.
+    /// Loads the saved results, in the order in which they were run.
     pub fn load_all(directory: &Path) -> Result<Vec<Self>> {
         let mut files: Vec<_> = std::fs::read_dir(directory.join("results")).into_iter().flatten().flatten().collect();
         files.sort_by_key(|file| file.metadata().and_then(|metadata| metadata.modified()).ok());

@@ -25,7 +25,7 @@ static WORDS: LazyLock<Vec<String>> = LazyLock::new(|| {
     words
 });
 
-/// About 90 bytes on average.
+/// Returns a target, of about 90 bytes on average.
 pub fn target(rng: &mut Rng) -> String {
     let scheme = if rng.u8(..25) == 0 { "http://" } else { "https://" };
     let mut url = Url { text: String::with_capacity(256) + scheme, rng };
@@ -70,7 +70,7 @@ impl Url<'_> {
         self.add(choice)
     }
 
-    /// Below `count`, by Zipf's law.
+    /// Draws a number below `count`, by Zipf's law.
     fn rank(&mut self, count: usize) -> usize {
         ((count as f32).powf(self.rng.f32()) as usize).clamp(1, count) - 1
     }
@@ -112,7 +112,7 @@ impl Url<'_> {
         self.add(ENDINGS[host.usize(..ENDINGS.len())]).add("/")
     }
 
-    /// In Cyrillic.
+    /// Appends a percent-encoded title in Cyrillic.
     fn encoded_title(&mut self) -> &mut Self {
         for _ in 0..self.rng.usize(4..20) {
             let _ = write!(self.text, "%D0%{:02X}", self.rng.u8(0x90..0xc0));

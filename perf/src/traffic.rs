@@ -37,7 +37,7 @@ impl Traffic {
         Self { links, agents: (0..AGENTS).map(agent).collect(), rng: fastrand::Rng::with_seed(seed), id }
     }
 
-    /// Sends one batch, and gives its clicks. They are on `link`, or else on all links by Zipf's law.
+    /// Sends one batch, and returns its clicks. They are on `link`, or else on all links by Zipf's law.
     pub fn deliver(&mut self, control: &Control, time_ms: i64, link: Option<usize>) -> Result<u64> {
         control.deliver(&self.delivery(time_ms, link)).map(|()| BATCH_CLICKS as u64)
     }
@@ -81,7 +81,8 @@ impl Traffic {
         std::array::from_fn(|edge| Self::new(links.clone(), edge as u64 + 1))
     }
 
-    /// Sends until `is_over`: at the fleet's pace, or else flat out. Gives the clicks, and the furthest that one fell behind.
+    /// Sends batches until `is_over`, at the fleet's pace or else as fast as possible. Returns the number of clicks,
+    /// and the furthest that any edge fell behind its pace.
     pub fn send(
         fleet: &mut [Self],
         control: &Control,
@@ -90,7 +91,7 @@ impl Traffic {
     ) -> Result<(u64, Duration)> {
         let began = Instant::now();
         let send = |edge: usize, traffic: &mut Self| {
-            // These stand for other machines, so they take no CPU that anything else wants.
+            // These threads stand in for other machines, so they run at the lowest priority.
             rustix::process::nice(19)?;
             let (mut clicks, mut furthest) = (0, Duration::ZERO);
             while !is_over() {
@@ -123,7 +124,7 @@ pub fn now_ms() -> i64 {
     jiff::Timestamp::now().as_millisecond()
 }
 
-/// Every eighth is a bot.
+/// Returns the user agent with this rank. Every eighth is a bot.
 fn agent(rank: usize) -> String {
     const WEBKIT: &str = "AppleWebKit/537.36 (KHTML, like Gecko)";
     let (version, build) = (140 - rank / 8 % 40, rank / 8);

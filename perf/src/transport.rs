@@ -1,4 +1,4 @@
-//! The load's connections, with or without TLS.
+//! The load generator's connections, with or without TLS.
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -19,7 +19,7 @@ use socket2::{Domain, Socket, Type};
 
 pub const HOST: &str = "s.example";
 
-/// Writes `site.pem` and `site.key`, and gives the root. The chain has the keys and about the size of one from Let's
+/// Writes `site.pem` and `site.key`, and returns the root. The chain has the keys and about the size of one from Let's
 /// Encrypt: a P-256 leaf under a P-384 intermediate, or RSA-2048 for both, under an RSA-4096 root.
 pub fn write_certificate(directory: &Path, is_rsa: bool) -> Result<CertificateDer<'static>> {
     let rsa = |size| KeyPair::generate_rsa_for(&rcgen::PKCS_RSA_SHA256, size);
@@ -28,7 +28,7 @@ pub fn write_certificate(directory: &Path, is_rsa: bool) -> Result<CertificateDe
         let mut parameters = CertificateParams::new((name == HOST).then(|| name.to_owned()).as_slice())?;
         parameters.distinguished_name.push(DnType::CommonName, name);
         parameters.is_ca = if name == HOST { IsCa::ExplicitNoCa } else { IsCa::Ca(BasicConstraints::Unconstrained) };
-        // In place of the addresses, policies and signed timestamps that a real certificate has.
+        // This padding stands in for the addresses, policies and signed timestamps that a real certificate has.
         let text = "http://e7.issuers.authority.example/ http://e7.revocations.authority.example/42.crl 2.23.140.1.2.1";
         let filler = text.bytes().chain(std::iter::repeat_with(|| fastrand::u8(..)).take(random_bytes)).collect();
         parameters.custom_extensions.push(CustomExtension::from_oid_content(&[2, 999, 1], filler));
@@ -58,8 +58,8 @@ pub fn tls_config(certificate: &CertificateDer<'static>, protocol: &str) -> Resu
     Ok(config.into())
 }
 
-/// From any of 250 addresses: one alone runs out of ports, as each stays taken for a while after its close.
-/// On loopback a connection is made within the call.
+/// Connects from one of 250 loopback addresses. A single address would run out of ports, as each stays taken for a
+/// while after its close. On loopback, connecting does not wait.
 #[allow(unsafe_code)]
 pub fn connect(port: u16) -> Result<std::net::TcpStream> {
     let (socket, on) = (Socket::new(Domain::IPV4, Type::STREAM, None)?, 1_i32);
@@ -95,7 +95,7 @@ impl Transport {
         self.tls.as_ref().is_some_and(|(session, _)| session.handshake_kind() == Some(rustls::HandshakeKind::Resumed))
     }
 
-    /// Gives the buffer back.
+    /// Sends `bytes`, and returns the buffer for reuse.
     pub async fn send(&mut self, mut bytes: Vec<u8>) -> Result<Vec<u8>> {
         if let Some((session, _)) = &mut self.tls {
             session.writer().write_all(&bytes)?;

@@ -36,10 +36,10 @@ pub struct Builder {
     sample: Sample,
     hash_seed: u64,
     size_bytes: u64,
-    /// Left out if it is empty.
+    /// The encoded domains. Their section is left out if this is empty.
     pub domains: Vec<u8>,
     pub read_through: Option<ReadThrough>,
-    /// Segments that are built at once. One, unless it is set.
+    /// How many segments are built at once. The default is one.
     pub threads: usize,
     pub(crate) segment_target_bytes: u64,
 }
@@ -50,7 +50,7 @@ struct Built {
     bytes: AlignedVec,
     links: u64,
     content_bytes: u64,
-    /// Keys and labels.
+    /// The key and the label of each link that was left out.
     duplicates: Vec<(Vec<u8>, u64)>,
 }
 
@@ -86,7 +86,8 @@ impl Builder {
         Ok(self.spill.push(hash, &Item { key, record, label })?)
     }
 
-    /// A close upper bound on the file's size before its targets are packed, if this link were the last to be added.
+    /// Returns a close upper bound on the file's size before its targets are packed, if this link were the last to be
+    /// added.
     pub fn size_with(&self, key: Key<'_>, record: &[u8]) -> u64 {
         self.size_bytes + self.sample.table_bytes() + Segment::cost_bytes(key.as_bytes(), record)
     }
@@ -147,7 +148,7 @@ impl Builder {
         Ok(summary)
     }
 
-    /// Gives the segments in their order.
+    /// Builds the segments, and passes them to `take` in order.
     fn each_segment(
         &self,
         packer: Option<&Packer>,
@@ -192,7 +193,8 @@ impl Builder {
     }
 }
 
-/// Changes in place a file that nobody has open, so that a load test can have a control plane offer it. Gives its id.
+/// Rewrites a file's lineage in place, so that a load test can have a control plane offer it. Nobody may have the file
+/// open. Returns its new id.
 pub fn give_lineage(path: &Path, lineage: Lineage) -> Result<u64, Error> {
     let file = File::options().read(true).write(true).open(path)?;
     let Layout { manifest, summary } = Layout::read(&file)?;
@@ -205,14 +207,15 @@ pub fn give_lineage(path: &Path, lineage: Lineage) -> Result<u64, Error> {
     Ok(Layout::read(&file)?.summary.id)
 }
 
-/// Ends the file, and fills in its header.
+/// Writes the manifest at the end of the file, and fills in the header.
 fn write_manifest(file: &File, offset_bytes: u64, manifest: &Manifest) -> Result<(), Error> {
     let manifest = rkyv::to_bytes::<rancor::Failure>(manifest).map_err(|_| Error::TooLarge)?;
     file.write_all_at(&manifest, offset_bytes)?;
     Ok(file.write_all_at(&format::header(offset_bytes, &manifest), 0)?)
 }
 
-/// rkyv finds an archive's root at its end, so the padding up to the next section is told apart by `size_bytes`.
+/// Appends a section, padded to its alignment. The recorded size leaves the padding out, because rkyv looks for an
+/// archive's root at its end.
 fn write_section(file: &mut File, kind: u32, mut bytes: AlignedVec) -> io::Result<Section> {
     let (offset_bytes, size_bytes) = (file.stream_position()?, bytes.len());
     bytes.resize(size_bytes.next_multiple_of(SECTION_ALIGNMENT), 0);

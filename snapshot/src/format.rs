@@ -1,4 +1,4 @@
-//! The frame of the file: a fixed header, the sections, and a manifest that lists them.
+//! The layout of the file: a fixed header, the sections, and a manifest that lists them.
 //!
 //! Every byte is under a checksum: the header's own covers the manifest's, and the manifest holds each section's.
 
@@ -40,7 +40,7 @@ pub(crate) const READ_THROUGH_SECTION: u32 = 4;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ReadThrough {
     pub sequence: u64,
-    /// Tells this commit from one that got the same sequence after the store was put back to an earlier copy.
+    /// Distinguishes this commit from one that got the same sequence after the store was rolled back.
     pub stamp: u64,
 }
 
@@ -60,7 +60,7 @@ impl ReadThrough {
 pub struct Lineage {
     /// The installation, which stays the same through a restore.
     pub origin: u64,
-    /// The history that `sequence` counts in. A restore starts a new one.
+    /// Identifies the history that `sequence` belongs to. A restore starts a new one.
     pub epoch: u64,
     /// Every change up to here is in the snapshot. Some later ones may be, too.
     pub sequence: u64,
@@ -69,18 +69,18 @@ pub struct Lineage {
 /// What a snapshot says about itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Summary {
-    /// The header's checksum, which stands for the whole content.
+    /// The header's checksum, which identifies the whole content.
     pub id: u64,
     pub format_version: u32,
     pub lineage: Lineage,
     pub read_through: Option<ReadThrough>,
-    /// False if the snapshot holds only the hot set.
+    /// False if the snapshot holds only the hot set, which is the most popular links.
     pub complete: bool,
     pub created_at_ms: i64,
     pub links: u64,
-    /// The summed length of all codes and targets, against which the file's overhead is told.
+    /// The total length of all codes and targets. The file's overhead is measured against it.
     pub content_bytes: u64,
-    /// About the size that the file would have if no target were packed, which is what a budget goes by.
+    /// About the size that the file would have if no target were compressed. `--snapshot-budget` applies to this.
     pub unpacked_bytes: u64,
     pub segments: usize,
     pub size_bytes: u64,
@@ -158,7 +158,7 @@ impl Section {
     }
 }
 
-/// The header of a file whose manifest, given as `manifest`, starts at `manifest_offset` and ends the file.
+/// Returns the header of a file whose manifest starts at `manifest_offset` and ends the file.
 pub(crate) fn header(manifest_offset: u64, manifest: &[u8]) -> [u8; HEADER_BYTES] {
     let mut header = [0; HEADER_BYTES];
     header[..8].copy_from_slice(MAGIC);

@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 
 use memmap2::{Advice, Mmap, MmapMut};
 
-/// A file that is written in whole pieces of this size can be cached, and so mapped, in huge pages.
+/// If a file is written in whole pieces of this size, the kernel can cache it, and so map it, in huge pages.
 pub const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 /// A file whose content will not change, which is what [`Snapshot::map`](crate::Snapshot::map) requires.
@@ -50,7 +50,7 @@ pub(crate) fn copy(file: &File, size_bytes: u64) -> io::Result<Mmap> {
     memory.make_read_only()
 }
 
-/// Starts to bring an item into the processor's cache, if there is one.
+/// Starts to load `items[at]` into the processor's cache. An index out of bounds is harmless.
 #[inline]
 pub fn prefetch<T>(items: &[T], at: usize) {
     #[cfg(target_arch = "x86_64")]
@@ -60,7 +60,7 @@ pub fn prefetch<T>(items: &[T], at: usize) {
     }
     #[cfg(not(target_arch = "x86_64"))]
     if let Some(item) = items.get(at).filter(|_| size_of::<T>() > 0) {
-        // SAFETY: the item has a first byte, which is read without being taken for a value.
+        // SAFETY: the item has a first byte, and reading that as `MaybeUninit` is valid even if it is padding.
         unsafe { std::ptr::from_ref(item).cast::<std::mem::MaybeUninit<u8>>().read_volatile() };
     }
 }

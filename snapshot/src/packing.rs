@@ -1,9 +1,9 @@
-//! Learns a table of symbols from a fair sample of a snapshot's targets, and packs them with it.
+//! Compresses (packs) a snapshot's targets, with a table of symbols that is trained on a random sample of them.
 
 use carom_link::Record;
 use fsst::Compressor;
 
-/// The training reads about 16 KiB of these.
+/// The size of the sample. Training reads about 16 KiB of it.
 const SAMPLE_TARGETS: usize = 512;
 const SAMPLE_TARGET_BYTES: usize = 512;
 
@@ -20,7 +20,8 @@ pub(crate) struct Sample {
 }
 
 impl Sample {
-    /// `random` decides whether it replaces an earlier one, so that the order of the links does not matter.
+    /// Offers a link's target to the sample. `random` decides whether it replaces an earlier one (reservoir sampling),
+    /// so that the order of the links does not matter.
     pub fn offer(&mut self, record: &[u8], random: u64) {
         let Some(target @ [_, ..]) = Record::parse(record).map(|record| record.stored_target()) else { return };
         let kept = || target[..target.len().min(SAMPLE_TARGET_BYTES)].to_vec();
@@ -32,7 +33,7 @@ impl Sample {
         }
     }
 
-    /// The most that the table adds to the file, if one more target is offered.
+    /// Returns the most that the table adds to the file, if one more target is offered.
     pub fn table_bytes(&self) -> u64 {
         if self.seen + 1 >= LEAST_TARGETS { TABLE_BYTES } else { 0 }
     }
@@ -46,13 +47,13 @@ impl Sample {
 pub(crate) struct Packer(Compressor);
 
 impl Packer {
-    /// What [`carom_link::Symbols::parse`] reads.
+    /// Returns the table in the form that [`carom_link::Symbols::parse`] reads.
     pub fn table(&self) -> Vec<u8> {
         let symbols = self.0.symbol_lengths().iter().zip(self.0.symbol_table());
         symbols.flat_map(|(&length, symbol)| [length].into_iter().chain(symbol.to_u64().to_le_bytes())).collect()
     }
 
-    /// Writes the record with its target packed. False if that would make it no shorter.
+    /// Writes the record with its target packed. Returns false if that would make it no shorter.
     pub fn pack(&self, record: &[u8], packed: &mut Vec<u8>) -> bool {
         let target = Record::parse(record).map_or(&[][..], |record| record.stored_target());
         packed.clear();

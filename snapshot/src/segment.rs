@@ -14,7 +14,7 @@ const SLOTS: usize = 12;
 /// Ten of twelve slots are filled on average: 6.4 bytes a link, and one key in twenty outside its own bucket.
 const KEYS_PER_BUCKET: usize = 10;
 
-/// In an offset: the record's target is packed.
+/// A flag in an entry's offset, which says that the record's target is packed.
 const PACKED: u32 = 1 << 31;
 
 #[derive(Clone, Copy)]
@@ -39,7 +39,7 @@ pub(crate) fn number_of(hash: u64, segments: usize) -> usize {
 #[derive(rkyv::Archive, rkyv::Serialize)]
 pub(crate) struct Segment {
     buckets: Vec<Bucket>,
-    /// Each entry is a key and a record, both behind their lengths.
+    /// Each entry is a key and a record, each preceded by its length.
     entries: Vec<u8>,
 }
 
@@ -77,13 +77,14 @@ impl Segment {
         Self { buckets: vec![Bucket::default(); keys / KEYS_PER_BUCKET + 1], entries: Vec::with_capacity(size_bytes) }
     }
 
-    /// The bytes that an entry adds to a file, its share of the index included.
+    /// Returns the bytes that an entry adds to a file, including its share of the index.
     pub fn cost_bytes(key: &[u8], record: &[u8]) -> u64 {
         let framed = |bytes: &[u8]| bytes.len() + (bytes.len() | 1).ilog2() as usize / 7 + 1;
         (framed(key) + framed(record) + size_of::<ArchivedBucket>().div_ceil(KEYS_PER_BUCKET)) as u64
     }
 
-    /// Adds an entry, unless the key is there already. No more keys may come than the capacity allows.
+    /// Adds an entry, or returns false if the key is there already. The caller must not add more keys than it passed to
+    /// `with_capacity`.
     pub fn insert(&mut self, hash: u64, key: &[u8], stored: Stored<'_>) -> bool {
         let mut probe = Probe::new(hash, self.buckets.len());
         loop {
@@ -112,7 +113,8 @@ impl ArchivedSegment {
             .map_err(|_| Error::Malformed(format!("section {index} is no table of links")))
     }
 
-    /// The record under `key`. Safe on damaged bytes: every access is checked, and the probe ends.
+    /// Returns the record under `key`. This is safe on damaged bytes: every access is checked, and the probe always
+    /// ends.
     #[inline]
     pub fn get(&self, hash: u64, key: &[u8]) -> Option<Stored<'_>> {
         let buckets = self.buckets.as_slice();
@@ -135,7 +137,7 @@ impl ArchivedSegment {
         None
     }
 
-    /// The bytes from the entry on that a look-up will most likely read.
+    /// Returns the bytes of the entry that a look-up will most likely read, and all that follows it.
     #[inline]
     pub fn likely_entry(&self, hash: u64) -> &[u8] {
         let probe = Probe::new(hash, self.buckets.len());
@@ -144,7 +146,7 @@ impl ArchivedSegment {
         self.entries.get((bucket.offsets[slot].to_native() & !PACKED) as usize..).unwrap_or_default()
     }
 
-    /// The bytes that a look-up reads first.
+    /// Returns the bytes that a look-up reads first.
     #[inline]
     pub fn tags(&self, hash: u64) -> &[u8] {
         self.buckets.get(Probe::new(hash, self.buckets.len()).bucket).map_or(&[], |bucket| &bucket.tags)

@@ -52,7 +52,7 @@ impl Spill {
         Ok(())
     }
 
-    /// How many items a range of partitions holds, and in how many bytes.
+    /// Returns how many items a range of partitions holds, and in how many bytes.
     pub fn measure(&self, range: Range<usize>) -> (usize, usize) {
         self.partitions[range].iter().fold((0, 0), |(items, bytes), partition| {
             let spilled_bytes: usize = partition.chunks.iter().map(|chunk| chunk.1).sum();

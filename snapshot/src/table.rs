@@ -24,7 +24,7 @@ self_cell::self_cell!(
     }
 );
 
-/// Stands for a key that is about to be looked up.
+/// The hash of a key that is about to be looked up, for [`Snapshot::prefetch`].
 #[derive(Clone, Copy)]
 pub struct Hint(u64);
 
@@ -87,7 +87,7 @@ impl Snapshot {
             .try_for_each(|(index, section)| section.verify(index, section.padded_bytes(file)))
     }
 
-    /// What [`Builder::domains`](crate::Builder::domains) was.
+    /// Returns the bytes that were stored as [`Builder::domains`](crate::Builder::domains).
     pub fn domains(&self) -> &[u8] {
         let section = self.sections.iter().find(|section| section.kind == DOMAINS_SECTION);
         section.map_or(&[], |section| section.bytes(self.table.borrow_owner()))
@@ -114,7 +114,8 @@ impl Snapshot {
         Hint(xxh3_64_with_seed(key.as_bytes(), self.hash_seed))
     }
 
-    /// Fetches what these look-ups will read. One by one, each would wait for memory twice; here the waits overlap.
+    /// Loads what these look-ups will read into the processor's cache. One by one, each look-up would wait for memory
+    /// twice. Here the waits overlap.
     #[inline]
     pub fn prefetch(&self, hints: &[Hint]) {
         hints.iter().for_each(|&Hint(hash)| map::prefetch(self.segment(hash).tags(hash), 0));

@@ -1,4 +1,4 @@
-//! Files that are built, read back, and damaged.
+//! Tests that build snapshot files, read them back and damage them.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};

@@ -21,10 +21,10 @@ const DEFAULT_SERVER: &str = "http://127.0.0.1:8081";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 pub const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// For what goes through all links before it answers.
+/// The timeout of requests that go through all links before they are answered.
 pub const LONG_TIMEOUT: Duration = Duration::from_secs(3600);
 
-/// A page of a thousand links with the longest targets.
+/// The largest reply that is read. It fits a page of a thousand links with the longest targets.
 pub const REPLY_BYTES: u64 = 128 << 20;
 
 #[derive(clap::Args)]
@@ -110,7 +110,8 @@ impl Api {
         Ok(self.call(Method::GET, path, &Value::Null)?.body)
     }
 
-    /// A null `body` is none. Any reply but a success is an error, with the server's own words.
+    /// Makes a request, without a body if `body` is null. Any reply but a success becomes an error with the server's
+    /// own message.
     pub fn call(&self, method: Method, path: &str, body: &Value) -> Result<Reply> {
         self.call_with(Request::builder().method(method), path, body, REPLY_TIMEOUT)
     }
@@ -143,9 +144,9 @@ impl Api {
         Ok(self.send(Request::builder(), path, Vec::new(), LONG_TIMEOUT)?.into_body().into_reader())
     }
 
-    /// Sends a file, and gives the lines of the reply as they come.
+    /// Sends a file, and returns the lines of the reply as they come.
     pub fn stream(&self, path: &str, file: std::fs::File) -> Result<impl Read + use<>> {
-        // So that a refusal is heard before the file is sent.
+        // With `100-continue`, a refusal arrives before the file is sent.
         let request = Request::builder()
             .method(Method::POST)
             .header("accept", "application/x-ndjson")
@@ -194,7 +195,7 @@ impl Reply {
         self.headers.get(name)?.to_str().ok()
     }
 
-    /// How many edges have confirmed, such as `3/3`. An error if some have not.
+    /// Returns how many edges have confirmed the change, such as `3/3`. It is an error if some have not.
     pub fn receipt(&self) -> Result<&str> {
         let confirmed = self.header("carom-edges-confirmed").context("the server sent no receipt")?;
         match self.header("carom-edges-pending") {
@@ -209,13 +210,13 @@ impl Reply {
     }
 }
 
-/// `text` as one segment of a path, or one value of a query.
-/// A query of those parameters that have a value.
+/// Returns a query string of those parameters that have a value.
 pub fn query_of<'a>(given: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
     let pairs = given.into_iter().filter_map(|(name, value)| Some(format!("{name}={}", encoded(&value?))));
     pairs.collect::<Vec<_>>().join("&")
 }
 
+/// Percent-encodes `text` as one segment of a path, or one value of a query.
 pub fn encoded(text: &str) -> String {
     utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
 }

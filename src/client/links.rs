@@ -66,7 +66,7 @@ pub struct Which {
 }
 
 impl Which {
-    /// It ends where one more parameter can follow.
+    /// Returns the API's path for `action` on this link. It ends in `?` or `&`, so that a parameter can be appended.
     pub fn path(&self, action: &str) -> String {
         let pasted = url::Url::parse(&self.code).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let (code, domain) = match &pasted {

@@ -30,7 +30,7 @@ pub fn print_json(value: &Value) -> Result<()> {
     print_line(format_args!("{value:#}"))
 }
 
-/// One object: as JSON, or as a line for each field that is set.
+/// Prints one object, as JSON or as a line for each field that is set.
 pub fn print_record(record: &Value, as_json: bool) -> Result<()> {
     if as_json {
         return print_json(record);
@@ -41,7 +41,8 @@ pub fn print_record(record: &Value, as_json: bool) -> Result<()> {
     fields.iter().try_for_each(|(name, value)| print_line(format_args!("{name:width$}  {value}")))
 }
 
-/// Each column is a heading and a JSON pointer into a row. `nothing` is said in place of an empty table.
+/// Prints a table. Each column is a heading and a JSON pointer into a row. If there are no rows, `nothing` is printed
+/// instead.
 pub fn print_table(rows: &Value, columns: &[(&str, &str)], nothing: &str) -> Result<()> {
     let Some(rows) = rows.as_array().filter(|rows| !rows.is_empty()) else {
         eprintln!("{nothing}");
@@ -58,7 +59,7 @@ pub fn print_table(rows: &Value, columns: &[(&str, &str)], nothing: &str) -> Res
     print_line(table.trim_fmt())
 }
 
-/// A value for a terminal, which must not act on anything in it.
+/// Returns a value as text that is safe for a terminal, with control and direction characters replaced.
 pub fn text(value: &Value) -> String {
     let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     match value {

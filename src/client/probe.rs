@@ -12,7 +12,7 @@ use super::output::{print_json, print_table, text};
 use crate::data_dir::DataDir;
 use crate::settings::values;
 
-/// Never fetched: the probe only compares it with the `Location`.
+/// The target of the probe's link. It is never fetched, only compared with the `Location`.
 const TARGET: &str = "https://example.com/carom-probe";
 const VISIT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -53,7 +53,7 @@ impl Probe {
     }
 
     fn check(&self, api: &Api, steps: &mut Steps) -> Result<()> {
-        // The expiry clears up after a probe that is killed.
+        // The link expires, in case the probe is killed before it revokes it.
         let body = json!({ "url": TARGET, "tags": ["carom-probe"], "ttl_seconds": 600 });
         let link = steps.take("create", || api.call(Method::POST, "/v1/links", &body))?.body;
         let code = encoded(&text(&link["code"]));
@@ -74,7 +74,7 @@ impl Probe {
     }
 }
 
-/// `HEAD`, so that a probe is never a click.
+/// Checks a link's status. It uses `HEAD`, so that a probe is never counted as a click.
 fn visit(api: &Api, address: &str, status: u16) -> Result<()> {
     let response = api.agent.head(address).config().timeout_global(Some(VISIT_TIMEOUT)).build().call()?;
     ensure!(response.status() == status, "it answered {} in place of {status}", response.status());

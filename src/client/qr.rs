@@ -12,7 +12,7 @@ use crate::settings::UsageError;
 
 const MARGIN: i32 = 4;
 
-/// Two modules to a character, in black on white whatever the terminal's own colours are.
+/// Prints a QR code with two of its squares to a character, in black on white whatever the terminal's own colours are.
 pub fn draw(text: &str) -> Result<()> {
     let code = QrCode::encode_text(text, QrCodeEcc::Low).context("the link is too long for a QR code")?;
     let span = || -MARGIN..code.size() + MARGIN;

@@ -123,7 +123,7 @@ fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// Columns of blocks. Where the series is too long for the page, several of its steps share a column.
+/// Returns the lines of a bar chart. If the series is too long for the page, several of its steps share a column.
 fn chart(series: &[Value], interval: &str, zone: &str, clock: &TimeZone) -> Vec<String> {
     let steps = series.len().div_ceil(CHART_COLUMNS).max(1);
     let columns: Vec<u64> =

@@ -63,7 +63,7 @@ pub fn print(data_dir: &DataDir, addresses: &Addresses) {
     let _ = std::io::Write::write_all(&mut std::io::stderr(), (text + "\n").as_bytes());
 }
 
-/// This program, as another shell in any directory would find it.
+/// Returns the command for this program that would work in another shell, in any directory.
 fn program() -> String {
     let called = std::env::args_os().next().unwrap_or_else(|| "carom".into());
     let called = Path::new(&called);

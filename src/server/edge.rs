@@ -12,8 +12,8 @@ use crate::roots;
 use crate::settings::values::{self, is_loopback, without_final_slash};
 use crate::settings::{EdgeOptions, Io, ServerOptions, SourceOptions, UsageError, engines};
 
-/// A starting edge waits this long to catch up, so that it does not serve what was revoked while it was down.
-/// After that it serves what it knew. One that has nothing yet waits longer, as it could only answer 503.
+/// A starting edge waits this long to catch up, so that it does not serve what was revoked while it was down. After
+/// that it serves the links that it has. One that has none yet waits longer, as it could only answer 503.
 const CATCH_UP: Duration = Duration::from_millis(250);
 const FIRST_CATCH_UP: Duration = Duration::from_secs(2);
 
@@ -129,7 +129,8 @@ pub fn start_edge(
 ) -> Result<(Arc<Edge>, String)> {
     let edge = Edge::new(settings)?;
     edge.catch_up(if edge.has_links() { CATCH_UP } else { FIRST_CATCH_UP });
-    // The old process is serving well, so this one takes no visitor until it can, too. If that never comes, it is killed.
+    // In an upgrade the old process is still serving, so this one takes no visitor until it is ready. If that never
+    // happens, the old process kills it.
     if is_successor {
         edge.wait_until_ready();
     }

@@ -15,7 +15,7 @@ use crate::settings::{ControlOptions, EdgeOptions, Http3, UsageError, values};
 /// Connections to the admin host that may wait for the control plane. Further ones are closed.
 const ADMIN_QUEUE: usize = 256;
 
-/// Refuses settings that cannot work together, and gives a public installation its ports.
+/// Refuses settings that cannot work together. With `--acme-email`, it also makes 80 and 443 the default ports.
 pub fn settle(wanted: &mut Wanted) -> Result<(), UsageError> {
     let refuse = |message: &str| Err(UsageError(message.into()));
     let base = wanted.control.as_ref().and_then(|control| control.base_url.as_ref());
@@ -62,7 +62,7 @@ pub fn speaks_http3(wish: Http3, is_built_in: bool) -> Result<bool, UsageError> 
     }
 }
 
-/// IPv4 and IPv6, unless the machine has no IPv6.
+/// Returns the address that listens on both IPv4 and IPv6, or on IPv4 alone if the machine has no IPv6.
 fn everywhere(port: u16) -> SocketAddr {
     match TcpListener::bind((Ipv6Addr::UNSPECIFIED, 0)) {
         Ok(_) => (Ipv6Addr::UNSPECIFIED, port).into(),
@@ -75,7 +75,7 @@ pub fn edge_settings(edge: &EdgeOptions, http3_port: Option<u16>, admin: Option<
     TlsSettings { files, hsts: edge.tls.hsts.clone(), http3_port, admin: admin.map(Arc::new) }
 }
 
-/// The edge's end and the control plane's.
+/// Returns the two ends of the queue through which the edge passes connections for `host` to the control plane.
 pub fn admin_host(host: String, port: u16) -> (AdminHost, mpsc::Receiver<HandedOver>) {
     let (sender, receiver) = mpsc::channel(ADMIN_QUEUE);
     let url = if port == 443 { format!("https://{host}/") } else { format!("https://{host}:{port}/") };

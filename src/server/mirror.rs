@@ -10,7 +10,7 @@ use crate::data_dir::DataDir;
 
 const CHECK_EVERY: Duration = Duration::from_secs(2);
 
-/// Gives the file. One from an earlier run is served while the object store is away.
+/// Starts mirroring, and returns the local file. While the object store is unreachable, an earlier copy is served.
 pub fn start(address: &Address, data_dir: &DataDir) -> Result<PathBuf> {
     use std::os::unix::fs::DirBuilderExt;
     let named = format!("--snapshot {address}");

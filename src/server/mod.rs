@@ -25,8 +25,8 @@ pub use self::upgrade::request_upgrade;
 use crate::data_dir::DataDir;
 use crate::settings::{ControlOptions, EdgeOptions, ServerOptions, SourceOptions};
 
-/// On a stop, an idle connection is closed soon. In an upgrade there is no hurry, so its client gets longer to use it
-/// once more and be told to close.
+/// On a stop, an idle connection is closed soon. In an upgrade there is no hurry, so its client gets longer to send one
+/// more request, whose reply tells it to close.
 const STOP_IDLE_GRACE: Duration = Duration::from_secs(1);
 const UPGRADE_IDLE_GRACE: Duration = Duration::from_secs(5);
 
@@ -43,7 +43,7 @@ pub struct Wanted {
 pub fn run(data_dir: &DataDir, wanted: Wanted, options: ServerOptions) -> Result<()> {
     let logs =
         tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_max_level(options.log_level);
-    // A log on a full disk must not end the process, as a failed report of the failure would.
+    // A failure to write the log, as on a full disk, is not reported. That report would fail too, and end the process.
     let logs = logs.log_internal_errors(false);
     if std::io::stderr().is_terminal() {
         logs.without_time().init()
@@ -117,7 +117,8 @@ async fn serve(data_dir: &DataDir, wanted: Wanted, options: ServerOptions) -> Re
     }
     let idle_grace = if upgraded { UPGRADE_IDLE_GRACE } else { STOP_IDLE_GRACE };
     let drain = Drain { listeners_live_on: upgraded, idle_grace, timeout: options.drain_timeout };
-    // The locks stay until the end. The listeners must not: a copy left here would queue connections that nobody takes.
+    // Keep the locks until the process exits, but close the copies of the listeners, which would queue connections that
+    // nobody accepts.
     let _locks = resources.into_locks();
     tokio::select! {
         () = planes.stop(drain) => Ok(()),

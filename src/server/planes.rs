@@ -27,9 +27,9 @@ pub struct Planes {
     pub addresses: Addresses,
     pub edge: Option<Arc<Edge>>,
     control: Option<Control>,
-    /// Those on listeners that a successor inherits.
+    /// The servers on listeners that a new process inherits in an upgrade.
     servers: Vec<HttpServer>,
-    /// Takes what the edge hands over until that has drained.
+    /// Serves the connections for `--admin-host` that the edge passes on, until the edge has drained.
     admin_host: Option<HttpServer>,
     /// Kept running for as long as the edge needs it.
     _own_feed: Option<HttpServer>,
@@ -140,7 +140,7 @@ impl Planes {
         Ok(Listeners { plain, secure, quic })
     }
 
-    /// Gives the edge token.
+    /// Starts the control plane, and returns the edge token.
     async fn open_control(
         &mut self,
         data_dir: &DataDir,
@@ -216,7 +216,7 @@ impl Planes {
     }
 }
 
-/// An address at which this machine reaches a listener.
+/// Returns an address at which this machine reaches a listener.
 fn reachable(mut address: SocketAddr) -> SocketAddr {
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });

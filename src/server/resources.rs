@@ -23,7 +23,8 @@ pub enum Role {
     EdgeLock = 5,
     SecureVisitors = 6,
     Quic = 7,
-    /// The two ends of each of the sender's own mailboxes, in turn; and of those that its successor is to have.
+    /// The socket pairs through which cores forward QUIC packets, as two descriptors each. These are the old process's
+    /// own, and the next role is for those of the new process.
     Mailboxes = 8,
     SiblingMailboxes = 9,
 }
@@ -51,7 +52,7 @@ impl Resources {
         Ok(())
     }
 
-    /// One listener, or for visitors at least `count`.
+    /// Binds or inherits one listener or, for visitors, at least `count`.
     pub fn listen(&mut self, role: Role, flag: &str, address: SocketAddr, count: usize) -> Result<Vec<TcpListener>> {
         let inherited: Vec<TcpListener> = self.inherit(role).into_iter().map(TcpListener::from).collect();
         if let Some(old) = inherited.first().map(TcpListener::local_addr).transpose()?
@@ -72,7 +73,8 @@ impl Resources {
         Ok(listeners)
     }
 
-    /// `address` is that of the TCP listeners for TLS, so it cannot have moved.
+    /// Binds or inherits the sockets for HTTP/3. `address` is that of the TCP listeners for TLS, which `listen` has
+    /// already checked.
     pub fn listen_for_quic(&mut self, address: SocketAddr, count: usize) -> Result<QuicSockets> {
         let inherited: Vec<_> = self.inherit(Role::Quic).into_iter().map(Into::into).collect();
         let sockets = match inherited.is_empty() {
@@ -99,16 +101,16 @@ impl Resources {
         Ok(mailboxes)
     }
 
-    /// Keeps copies, for a successor.
+    /// Keeps copies of the sockets, to hand to a new process in an upgrade.
     fn keep(&mut self, role: Role, sockets: &[impl AsFd]) -> io::Result<()> {
         sockets
             .iter()
             .try_for_each(|socket| socket.as_fd().try_clone_to_owned().map(|copy| self.listeners.push((role, copy))))
     }
 
-    /// Names this process in its lock files, with a note for `carom upgrade`.
+    /// Writes this process's id into its lock files, with a note for `carom upgrade`.
     pub fn sign_locks(&mut self, note: &str) {
-        // Whatever is still unclaimed belongs to a setting that is gone.
+        // Any inherited descriptor that is still unused belongs to a setting that has been removed.
         self.inherited.clear();
         self.locks.iter().for_each(|(_, lock)| sign_lock(lock, note));
     }

@@ -1,9 +1,9 @@
 //! Hands a running server over to a new binary, with no connection refused.
 //!
-//! On SIGUSR2 the old process runs its own command line again, with one end of a socket pair as standard input.
-//! Over that it sends a version byte, each listener and lock behind the byte of its role, and a zero. From then until
-//! it exits, it sends its place in the feed as two little-endian 64-bit numbers. The new process answers with one byte
-//! once it serves, and only then does the old one stop accepting.
+//! On SIGUSR2 the old process runs its own command line again, with one end of a socket pair as standard input. Over
+//! that it sends a version byte, then each listener and lock with a byte that names its role, and then a zero. From
+//! then until it exits, it keeps sending its position in the feed as two little-endian 64-bit numbers. The new process
+//! answers with one byte once it serves, and only then does the old one stop accepting.
 
 use std::io::{IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
@@ -37,7 +37,7 @@ const REPORT_INTERVAL: Duration = Duration::from_millis(2);
 /// How often `carom upgrade` reads the lock file. It has no channel to the server, which could tell it the outcome.
 const LOCK_FILE_POLL: Duration = Duration::from_millis(10);
 
-/// The old process's side. Gives the id of the new one, once that serves.
+/// Runs the old process's side of an upgrade. Returns the id of the new process, once that serves.
 pub async fn hand_over(
     resources: &Resources,
     edge: Option<Arc<Edge>>,
@@ -48,11 +48,12 @@ pub async fn hand_over(
         std::process::id() != 1,
         "this is process 1, whose exit would end its container: replace the container instead"
     );
-    // A third process could not tell how far the first has followed the feed.
+    // Wait for any earlier upgrade to end, because a third process could not tell how far the first has followed the
+    // feed.
     let exited = timeout(drain_timeout + START_TIMEOUT, predecessor_running.closed()).await;
     ensure!(exited.is_ok(), "the process before this one has not exited");
 
-    // The path as it was given, so that a new file or a new symbolic link there is followed.
+    // Run the path as it was given, so that a new file or a new symbolic link there is followed.
     let mut arguments = std::env::args_os();
     let program = arguments.next().context("the program has no name")?;
     let (mut channel, theirs) = UnixStream::pair()?;
@@ -123,7 +124,7 @@ fn report_positions(mut channel: UnixStream, edge: Option<&Edge>) {
     }
 }
 
-/// The new process's side.
+/// The new process's side of an upgrade.
 pub struct Handover(UnixStream);
 
 impl Handover {
@@ -163,7 +164,8 @@ impl Handover {
         Ok(Some((Self(channel), inherited)))
     }
 
-    /// If the old process has died meanwhile, this one is needed all the more.
+    /// Tells the old process that this one serves. A failure is ignored: if the old process has died, this one must
+    /// serve anyway.
     pub fn take_over(mut self) {
         tracing::info!("Carom {} has taken over", env!("CARGO_PKG_VERSION"));
         let _ = self.0.write_all(&[1]);

@@ -165,7 +165,7 @@ impl WebhookOptions {
         Ok(zones)
     }
 
-    /// Parsed here and not by clap, whose error would repeat the token.
+    /// The tokens are parsed here and not by clap, whose error message would repeat a token.
     fn zone_tokens(&self) -> Result<HashMap<String, String>, UsageError> {
         let parse = |pair: &String| {
             let parts = pair.split_once('=').and_then(|(host, token)| Some((values::domain_host(host).ok()?, token)));

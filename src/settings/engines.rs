@@ -1,4 +1,4 @@
-//! The settings that turn the engines on.
+//! The settings that move data into shared services, such as PostgreSQL, ClickHouse, Kafka and S3.
 
 use std::time::Duration;
 
@@ -67,7 +67,7 @@ impl EngineOptions {
     }
 }
 
-/// An empty variable is none.
+/// Parses the address given for `flag`. An empty value counts as none.
 pub fn address(flag: &str, form: &Form, text: &Option<String>) -> Result<Option<Address>, UsageError> {
     let text = text.as_deref().filter(|text| !text.is_empty());
     text.map(|text| form.parse(text).map_err(|cause| UsageError(format!("{flag}: {cause}")))).transpose()

@@ -1,4 +1,4 @@
-//! Settings: a flag, then a `CAROM_*` variable, then a key of the `--config` file.
+//! Parses the settings. A flag takes precedence over a `CAROM_*` variable, and that over a key of the `--config` file.
 
 mod abuse;
 pub mod engines;
@@ -48,7 +48,7 @@ pub fn parse<Cli: Parser>() -> Result<Cli> {
     Ok(Cli::parse_from(arguments))
 }
 
-/// The subcommand that was called, and its arguments.
+/// Returns the subcommand that was called, and its arguments.
 fn innermost<'a>(mut command: &'a Command, mut given: &'a ArgMatches) -> (&'a Command, &'a ArgMatches) {
     while let Some((name, inner)) = given.subcommand() {
         (command, given) = (command.find_subcommand(name).unwrap_or(command), inner);
@@ -73,7 +73,8 @@ fn refuse_stray_dashes(command: &Command, given: &ArgMatches) -> Result<(), Usag
     inner.map_or(Ok(()), |(command, given)| refuse_stray_dashes(command, given))
 }
 
-/// One file may serve several commands, so a key is an error only if no command knows it.
+/// Turns the keys of the `--config` file into flags. One file may serve several commands, so a key is an error only if
+/// no command knows it.
 fn flags_from(path: &Path, root: &Command, command: &Command, given: &ArgMatches) -> Result<Vec<OsString>> {
     let text = std::fs::read_to_string(path)?;
     let table: toml::Table = text.parse()?;

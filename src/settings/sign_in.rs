@@ -32,7 +32,7 @@ pub struct OidcOptions {
     oidc_trust_emails: bool,
 }
 
-/// Kept as it is written, since a final slash is part of it.
+/// Checks an issuer, and keeps it as it is written, since a final slash is part of it.
 fn issuer(text: &str) -> Result<String, &'static str> {
     let url = values::server_url(text)?;
     (url.scheme() == "https" || values::is_loopback(&url)).then(|| text.to_owned()).ok_or("must begin with https://")

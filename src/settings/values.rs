@@ -30,7 +30,7 @@ pub fn retention(text: &str) -> Result<Limit, &'static str> {
     }
 }
 
-/// A purge can fail, so this bounds how long a revoked link lives on in a CDN.
+/// Parses `--shared-cache`. A purge can fail, so the upper bound limits how long a revoked link lives on in a CDN.
 pub fn shared_cache(text: &str) -> Result<Duration, &'static str> {
     duration(text).ok().filter(|kept| (1..=600).contains(&kept.as_secs())).ok_or("write a duration from 1s to 10m")
 }
@@ -124,7 +124,7 @@ pub fn base_url(text: &str) -> Result<Url, &'static str> {
         .ok_or("must have no path, since codes follow the host directly")
 }
 
-/// The form that paths are appended to.
+/// Returns an address in the form that paths are appended to.
 pub fn without_final_slash(url: &Url) -> String {
     url.as_str().trim_end_matches('/').to_owned()
 }

@@ -12,14 +12,14 @@ pub const CLICK_LOG_VERSION: u32 = 1;
 #[derive(Debug, Serialize, Deserialize)]
 pub struct LoggedClick<'a> {
     pub version: u32,
-    /// 16 hexadecimal digits, random for each start of the edge. With `number` it names the click for ever.
+    /// 16 hexadecimal digits, random for each start of the edge. Together with `number`, this identifies the click.
     pub boot: Cow<'a, str>,
-    /// Counts from 1 within a boot.
+    /// Counts from 1 within one start of the edge.
     pub number: u64,
     pub time: Timestamp,
     /// The domain's number. Zero is the default domain.
     pub domain: u32,
-    /// Folded, if the link ignores case.
+    /// Case-folded, if the link ignores case.
     pub code: Cow<'a, str>,
     pub ignore_case: bool,
     /// 16 hexadecimal digits of a keyed hash of address and user agent.

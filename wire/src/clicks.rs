@@ -2,12 +2,12 @@
 
 use carom_link::{Key, varint};
 
-/// Names a batch for ever: the sink counts each once, however often it arrives.
+/// Identifies a batch, so that the control plane counts it once however often it arrives.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct BatchId {
     #[prost(string, tag = "1")]
     pub edge: String,
-    /// Random for each start of the edge.
+    /// Identifies one run of the edge, which is called a boot. It is random for each start.
     #[prost(fixed64, tag = "2")]
     pub boot: u64,
     /// Counts from 1 within a boot. Batches are sent in this order. An empty one with zero announces the boot.
@@ -22,7 +22,7 @@ pub struct ClickBatch {
     /// How many clicks of this boot were dropped up to this batch.
     #[prost(uint64, tag = "2")]
     pub dropped: u64,
-    /// The boot ended in good order, and this is its last batch.
+    /// The edge has stopped cleanly, and this is the last batch of its boot.
     #[prost(bool, tag = "3")]
     pub last: bool,
     /// The distinct user agents and referrer hosts, which the columns refer to by position.
@@ -30,7 +30,7 @@ pub struct ClickBatch {
     pub texts: Vec<Vec<u8>>,
     #[prost(int64, tag = "5")]
     base_ms: i64,
-    /// Each click's key, behind its length.
+    /// Each click's key, preceded by its length.
     #[prost(bytes = "vec", tag = "6")]
     keys: Vec<u8>,
     #[prost(sint64, repeated, tag = "7")]
@@ -44,11 +44,12 @@ pub struct ClickBatch {
     /// From the lowest bit: two letters of country, a byte of flags, then the destination.
     #[prost(uint64, repeated, tag = "11")]
     details: Vec<u64>,
-    /// Requests that got 404. They are no clicks.
+    /// Requests that got 404. They are not clicks.
     #[prost(message, repeated, tag = "12")]
     pub unknown: Vec<UnknownCode>,
-    /// How many clicks this boot had served up to the end of this batch, the dropped ones included. What the batches that
-    /// arrive lack of it has been lost on the way. Zero from an edge of 0.1.0.
+    /// How many clicks this boot had served up to the end of this batch, including the dropped ones. Any that are
+    /// neither dropped nor in a batch that arrived have been lost on the way. An edge of version 0.1.0 leaves this
+    /// zero.
     #[prost(uint64, tag = "13")]
     pub served: u64,
 }
@@ -56,12 +57,12 @@ pub struct ClickBatch {
 /// How often one path got 404 during a batch.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct UnknownCode {
-    /// Still encoded. Empty for the paths that were too many to list.
+    /// The path, still percent-encoded. It is empty in the entry that sums up the paths that were too many to list.
     #[prost(bytes = "vec", tag = "1")]
     pub path: Vec<u8>,
     #[prost(uint64, tag = "2")]
     pub requests: u64,
-    /// Of the first of them.
+    /// The time of the first of these requests.
     #[prost(int64, tag = "3")]
     pub time_ms: i64,
 }
@@ -86,7 +87,7 @@ pub struct Click<'a> {
     pub referrer: u32,
     /// ISO 3166-1 alpha-2, or zeros if unknown.
     pub country: [u8; 2],
-    /// The browser said that nobody has asked for the page yet.
+    /// The browser marked the request as a prefetch, which no person has asked for yet.
     pub prefetch: bool,
     /// The address is in one of the ranges that the operator has listed as bots.
     pub bot_address: bool,
@@ -106,12 +107,12 @@ struct Visitors {
 }
 
 impl ClickBatch {
-    /// The clicks in an encoded batch, which is not decoded for it.
+    /// Returns the number of clicks in an encoded batch, without decoding all of it.
     pub fn count_in(encoded: bytes::Bytes) -> usize {
         <Visitors as prost::Message>::decode(encoded).map_or(0, |visitors| visitors.packed.len() / 8)
     }
 
-    /// The empty batch that follows this one, with room for as many clicks.
+    /// Returns the empty batch that follows this one, with room for as many clicks.
     pub fn successor(&self) -> Self {
         fn like<T>(column: &[T]) -> Vec<T> {
             Vec::with_capacity(column.len() + column.len() / 4)
@@ -128,7 +129,7 @@ impl ClickBatch {
         }
     }
 
-    /// What this batch says of its boot, without its clicks.
+    /// Returns this batch's id and its counts of served and dropped clicks, without the clicks themselves.
     pub fn tally(&self) -> Self {
         Self { id: self.id.clone(), dropped: self.dropped, last: self.last, served: self.served, ..Self::default() }
     }
@@ -156,7 +157,7 @@ impl ClickBatch {
         self.details.push(country | flags << 16 | u64::from(click.destination) << 24);
     }
 
-    /// The clicks in the order in which they were pushed.
+    /// Returns the clicks in the order in which they were pushed.
     pub fn clicks(&self) -> impl Iterator<Item = Result<Click<'_>, MalformedBatch>> {
         let mut keys = self.keys.as_slice();
         let text = |column: &[u32], row: usize| column.get(row).copied().filter(|&at| (at as usize) < self.texts.len());

@@ -1,4 +1,7 @@
-//! The ordered feed of changes. One exchange serves as delta, acknowledgement, heartbeat, barrier and look-up.
+//! The feed: the ordered log of changes that edges follow.
+//!
+//! One kind of request fetches changes, acknowledges earlier ones, shows that the edge is alive, and looks up links. A
+//! request that is answered at once, so that the edge can catch up before it answers a visitor, is called a barrier.
 
 use bytes::Bytes;
 
@@ -13,7 +16,7 @@ pub const MAX_COMMITS: usize = 64;
 /// The longest that the control plane holds a request while nothing changes.
 pub const MAX_WAIT_MS: u32 = 10_000;
 
-/// "I have applied this much; what follows?"
+/// An edge's request for the changes that follow `applied`.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct FeedRequest {
     /// Zero from an edge without a snapshot.
@@ -24,16 +27,16 @@ pub struct FeedRequest {
     /// How long the reply may be held if there is nothing to tell. Zero makes the request a barrier.
     #[prost(uint32, tag = "3")]
     pub wait_ms: u32,
-    /// Exact keys that the edge does not hold. Each also asks for the link that has its code but for case.
+    /// Exact keys that the edge does not hold. Each also asks for a link with the same code that ignores case.
     #[prost(bytes = "bytes", repeated, tag = "4")]
     pub lookups: Vec<Bytes>,
-    /// Registers the edge and acknowledges. Barriers leave it out.
+    /// Registers the edge, and acknowledges the changes that it has applied. Barriers leave it out.
     #[prost(message, optional, tag = "5")]
     pub report: Option<EdgeReport>,
     /// The sequence of the [`Site`] that the edge has from this epoch.
     #[prost(uint64, optional, tag = "6")]
     pub site: Option<u64>,
-    /// What the edge holds was read from the store as of these. If the store lacks one, it has gone back in time.
+    /// The commits that the edge's links were read from. If the store lacks one, the store has been rolled back.
     #[prost(message, repeated, tag = "7")]
     pub commits: Vec<Commit>,
     /// About how many bytes of entries and site items the edge's connection can carry in a second.
@@ -49,20 +52,20 @@ pub struct FeedRequest {
     pub ticket_keys: Option<u64>,
 }
 
-/// Names one commit of the store, and with it all the changes before.
+/// Identifies one commit of the store, and with it all the changes before.
 ///
-/// A sequence alone would not: a store that is put back to an earlier copy gives the same numbers to other changes.
+/// A sequence alone would not, because a store that is rolled back gives the same numbers to other changes.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, prost::Message)]
 pub struct Commit {
-    /// That of its last change.
+    /// The sequence of the commit's last change.
     #[prost(uint64, tag = "1")]
     pub sequence: u64,
-    /// Chosen at random as it was made. Zero for the empty log, and for commits that version 0.1 made.
+    /// Chosen at random when the commit was made. Zero for the empty log, and for commits that version 0.1 made.
     #[prost(fixed64, tag = "2")]
     pub stamp: u64,
 }
 
-/// An edge's account of itself.
+/// An edge's report of its own state.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct EdgeReport {
     #[prost(string, tag = "1")]
@@ -90,7 +93,8 @@ pub struct EdgeReport {
     pub clicks_served: u64,
     #[prost(uint64, tag = "11")]
     pub clicks_dropped: u64,
-    /// Set while the edge is slowly catching up or fetching a snapshot: the changes after this are not to be trimmed.
+    /// Set while the edge is slow to catch up or to fetch a snapshot. The control plane should keep the changes after
+    /// this sequence in its log.
     #[prost(uint64, optional, tag = "19")]
     pub needs_log_after: Option<u64>,
     /// Filled in by the control plane: the store's head when it found that the edge had followed the store's history.
@@ -105,7 +109,7 @@ pub struct FeedReply {
     /// The last committed change, read from the store after the request arrived.
     #[prost(uint64, tag = "2")]
     pub head: u64,
-    /// The changes that follow `applied`, without gaps. A long run stops short of `head`.
+    /// The changes that follow `applied`, without gaps. If there are many, they stop short of `head`.
     #[prost(message, repeated, tag = "3")]
     pub entries: Vec<Entry>,
     /// The log cannot continue from where the edge stands, so it must take `snapshot`.
@@ -123,7 +127,7 @@ pub struct FeedReply {
     /// For an edge of version 0.1, in place of `site_index` and `site_items`.
     #[prost(message, optional, tag = "8")]
     pub site: Option<Site>,
-    /// Where the object store has `snapshot`. It is signed, and needs no token.
+    /// The address of `snapshot` in the object store. It is signed, and needs no token.
     #[prost(string, optional, tag = "9")]
     pub snapshot_url: Option<String>,
     /// The [`Commit::stamp`] of `head`. A control plane of version 0.1 leaves it out.
@@ -135,7 +139,7 @@ pub struct FeedReply {
     /// As many of the request's `wanted_items` as fit its budget.
     #[prost(bytes = "bytes", repeated, tag = "12")]
     pub site_items: Vec<Bytes>,
-    /// If they are not the ones that the edge has.
+    /// The keys for TLS session tickets, if they are not the ones that the edge has.
     #[prost(message, optional, tag = "13")]
     pub ticket_keys: Option<TicketKeyList>,
 }
@@ -182,7 +186,7 @@ pub struct SnapshotOffer {
     pub size_bytes: u64,
 }
 
-/// The store's answer about one key.
+/// The result of looking up one key in the store.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Fill {
     /// Absent if there is no such link.

@@ -1,8 +1,9 @@
-//! `X-Forwarded-For`, read from the right: a client can put anything at its left end.
+//! Parses `X-Forwarded-For`. It is read from the right, because a client can put anything at its left end.
 
 use std::net::{IpAddr, SocketAddr};
 
-/// The nearest address that is not a trusted proxy. `values` are the field's lines in order, and `peer` is trusted.
+/// Returns the nearest address that is not a trusted proxy. `values` are the header's lines in order. The caller has
+/// checked that `peer` is trusted.
 pub fn forwarded_client<'a>(
     peer: IpAddr,
     values: impl DoubleEndedIterator<Item = &'a [u8]>,

@@ -35,10 +35,10 @@ pub const PROTOCOL_VERSION: u32 = 1;
 /// Carries [`PROTOCOL_VERSION`] on every request and reply.
 pub const PROTOCOL_HEADER: &str = "carom-protocol";
 
-/// On every reply: the number of the control plane's region.
+/// A header on every reply, with the number of the control plane's region.
 pub const REGION_HEADER: &str = "carom-region";
 
-/// What every part of Carom calls itself in its requests.
+/// The `User-Agent` of every request that Carom sends.
 pub const USER_AGENT: &str = concat!("carom/", env!("CARGO_PKG_VERSION"));
 
 pub const CONTENT_TYPE: &str = "application/x-protobuf";

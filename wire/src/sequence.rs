@@ -12,7 +12,7 @@ impl Sequence {
     /// Later than every change.
     pub const MAX: Self = Self(u64::MAX);
 
-    /// How many changes have followed `earlier`. Zero if it is not earlier.
+    /// Returns how many changes have followed `earlier`, or zero if it is not earlier.
     pub fn changes_since(self, earlier: Self) -> u64 {
         self.0.saturating_sub(earlier.0)
     }

@@ -1,7 +1,7 @@
-//! What an edge needs beside the links: domains, certificates and ACME challenges.
+//! The site: what an edge needs beside the links, which is domains, certificates and ACME challenges.
 //!
-//! It travels as *items*, one for each of those, and an edge fetches only the items that it lacks. Only the domains go
-//! into snapshots, because the rest holds private keys.
+//! The site travels as *items*, one for each domain, certificate and challenge, and an edge fetches only the items that
+//! it lacks. Only the domains go into snapshots, because the rest holds private keys.
 
 use std::collections::HashMap;
 
@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Site {
-    /// The change that made it so. Zero if there has been none.
+    /// The sequence of the last change to the site. Zero if there has been none.
     #[prost(uint64, tag = "1")]
     pub sequence: u64,
     #[prost(message, repeated, tag = "2")]
@@ -23,7 +23,8 @@ pub struct Site {
 }
 
 impl Site {
-    /// Each item is an encoded site that holds one thing. Put end to end, they decode as the whole.
+    /// Splits the site into items. Each is an encoded site with a single entry, so their concatenation decodes as the
+    /// whole site.
     pub fn items(&self) -> impl Iterator<Item = Bytes> {
         let certificates =
             self.certificates.iter().map(|one| Self { certificates: vec![one.clone()], ..Self::default() });
@@ -33,7 +34,7 @@ impl Site {
     }
 }
 
-/// Names a site item by its content.
+/// Returns the hash that identifies a site item by its content.
 pub fn item_digest(item: &[u8]) -> u64 {
     let digest = Sha256::digest(item);
     u64::from_le_bytes(std::array::from_fn(|at| digest[at]))
@@ -53,7 +54,7 @@ pub struct SiteIndex {
 #[derive(Default)]
 pub struct ItemizedSite {
     pub index: SiteIndex,
-    /// By their digests.
+    /// The items, by their digests.
     pub items: HashMap<u64, Bytes>,
 }
 
@@ -81,7 +82,7 @@ pub struct Domain {
     /// A [`carom_link::DomainId`]. The default domain is listed only if it has settings.
     #[prost(uint32, tag = "1")]
     pub id: u32,
-    /// In lower case. Empty for the default domain, which every other host means.
+    /// In lower case. It is empty for the default domain, which serves every host that is not registered.
     #[prost(string, tag = "2")]
     pub host: String,
     #[prost(string, optional, tag = "3")]
@@ -92,7 +93,7 @@ pub struct Domain {
     pub expired_url: Option<String>,
     #[prost(string, optional, tag = "6")]
     pub robots_txt: Option<String>,
-    /// JSON.
+    /// The JSON of that file. `assetlinks` is JSON too.
     #[prost(string, optional, tag = "7")]
     pub apple_app_site_association: Option<String>,
     #[prost(string, optional, tag = "8")]
@@ -103,10 +104,10 @@ pub struct Domain {
 pub struct Certificate {
     #[prost(string, tag = "1")]
     pub host: String,
-    /// PEM, the host's own certificate first.
+    /// The chain in PEM form, the host's own certificate first.
     #[prost(string, tag = "2")]
     pub chain: String,
-    /// PEM.
+    /// The private key in PEM form.
     #[prost(string, tag = "3")]
     pub key: String,
     /// The ACME directory that it came from.

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-/// How long one key seals new tickets before the next takes over.
+/// How long one key encrypts (seals) new tickets before the next takes over.
 pub const TICKET_KEY_PERIOD: Duration = Duration::from_secs(6 * 3600);
 
-/// How long a ticket is good. Its key is destroyed after that, so that recorded traffic can no longer be read with it.
+/// How long a ticket is valid. Its key is destroyed after that, so that recorded traffic can no longer be decrypted
+/// with it.
 pub const TICKET_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Clone, PartialEq, prost::Message)]

@@ -45,7 +45,8 @@ pub struct Verdicts {
 pub struct Verdict {
     #[prost(enumeration = "Ruling", tag = "1")]
     pub ruling: i32,
-    /// With a grant: the link as it was judged. The edge may hold another version, whose target the grant is not for.
+    /// If the visit is granted, the link's record as the control plane checked it. The edge redirects to this version,
+    /// since the grant does not cover any other that it may hold.
     #[prost(bytes = "bytes", tag = "2")]
     pub record: Bytes,
 }
@@ -58,9 +59,9 @@ pub enum Ruling {
     Granted = 1,
     WrongPassword = 2,
     TooManyAttempts = 3,
-    /// The link is used up, or otherwise not live.
+    /// The link has no visits left, or is not active for another reason.
     Gone = 4,
-    /// The edge itself gives this to a chat's preview, and asks nobody.
+    /// The edge gives this ruling itself to a chat app's preview, so that no visit is spent.
     Withheld = 5,
 }
 

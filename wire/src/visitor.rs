@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use sha2::{Digest, Sha256};
 use siphasher::sip::SipHasher13;
 
-/// All who have the same secret give one visitor the same hash.
+/// The key of those hashes. All edges with the same secret give one visitor the same hash.
 #[derive(Clone, Copy)]
 pub struct VisitorKey(SipHasher13);
 
@@ -15,7 +15,8 @@ impl VisitorKey {
         Self(SipHasher13::new_with_key(&std::array::from_fn(|at| digest[at])))
     }
 
-    /// `address` has IPv4 mapped into IPv6, and `agent_hash` is the xxh3 of the user agent.
+    /// Returns the hash of a visitor. `address` has IPv4 mapped into IPv6, and `agent_hash` is the xxh3 of the user
+    /// agent.
     #[inline]
     pub fn visitor(&self, address: &[u8; 16], agent_hash: u64) -> u64 {
         let mut visitor = [0; 24];
@@ -24,7 +25,7 @@ impl VisitorKey {
         self.0.hash(&visitor)
     }
 
-    /// The same for all of an IPv6 /64, which one subscriber has.
+    /// Returns the hash of an address. It is the same for a whole IPv6 /64, because one subscriber has all of that.
     pub fn client(&self, address: IpAddr) -> u64 {
         match address.to_canonical() {
             IpAddr::V4(address) => self.0.hash(&address.octets()),
@@ -41,7 +42,8 @@ pub fn as_ipv6(address: IpAddr) -> Ipv6Addr {
     }
 }
 
-/// Only the host is kept, and only if it is a name: the rest of a referrer, or an address, can identify a person.
+/// Returns the host of a referrer, or nothing if that is an IP address. The rest of a referrer, or an address, can
+/// identify a person.
 #[inline]
 pub fn referrer_host(referrer: &[u8]) -> &[u8] {
     let Some(rest) = referrer.iter().position(|&byte| byte == b':').and_then(|at| referrer[at..].strip_prefix(b"://"))

@@ -19,14 +19,14 @@ pub struct Batcher {
     batch: ClickBatch,
     size_bytes: usize,
     sealed_clicks: u64,
-    /// Each text's hash and its position in the batch.
+    /// An index of the batch's user agents and referrers: the hash of each, and its position in the batch.
     positions: HashTable<(u64, u32)>,
-    /// The first time and the number of requests for each path that got 404.
+    /// For each path that got 404: the time of its first request, and the number of requests.
     unknown: HashMap<Vec<u8>, (i64, u64)>,
     hasher: KeyHasher,
     visitors: VisitorKey,
     geography: Arc<Geography>,
-    /// What `geography` held at this batch's first click.
+    /// The country database as it was at this batch's first click.
     countries: Option<Arc<Countries>>,
     bot_ranges: Ranges,
 }
@@ -54,12 +54,12 @@ impl Batcher {
         self.batch.is_empty() && self.unknown.is_empty()
     }
 
-    /// The clicks in all batches that have been sealed.
+    /// Returns the number of clicks in all batches that have been sealed.
     pub fn sealed_clicks(&self) -> u64 {
         self.sealed_clicks
     }
 
-    /// The empty batch that announces this run.
+    /// Returns the empty batch that tells the control plane that this run of the edge has started.
     pub fn announcement(&self) -> ClickBatch {
         let mut batch = ClickBatch::default();
         batch.id = BatchId { number: 0, ..self.batch.id.clone() };
@@ -94,7 +94,7 @@ impl Batcher {
         self.batch.push(&click);
     }
 
-    /// Gives the batch, and starts the next.
+    /// Returns the batch, and starts the next.
     pub fn seal(&mut self) -> ClickBatch {
         let next = self.batch.successor();
         self.sealed_clicks += self.batch.len() as u64;

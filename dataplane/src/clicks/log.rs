@@ -19,7 +19,7 @@ impl ClickLog {
         open(path).map(|_| Self { path: path.to_owned(), last_number: 0 })
     }
 
-    /// Adds all of a batch or none of it. The file is opened anew each time, so renaming it is all that rotation takes.
+    /// Appends all of a batch or none of it. The file is opened anew each time, so it can be rotated by renaming it.
     pub fn append(&mut self, batch: &ClickBatch) -> io::Result<()> {
         let lines = self.lines_of(batch)?;
         let mut file = open(&self.path)?;
@@ -29,7 +29,7 @@ impl ClickLog {
         if size_bytes > 0 {
             file.read_exact_at(&mut last, size_bytes - 1)?;
         }
-        // A line that a crash cut short must not take the next one with it.
+        // If a crash cut the last line short, end it first, so that the next line stays readable.
         let mend: &[u8] = if last == [b'\n'] { b"" } else { b"\n" };
         file.write_all(mend).and_then(|()| file.write_all(&lines)).inspect_err(|_| _ = file.set_len(size_bytes))
     }

@@ -1,4 +1,8 @@
-//! A click's way from a serving core to the control plane: ring, shipper, spool, sender. Or else to a log.
+//! Carries clicks from the serving cores to the control plane.
+//!
+//! A core copies each click into its ring buffer. The shipper thread empties the buffers into batches, and appends
+//! those to the spool on disk. The sender thread delivers the spool. An edge without a control plane writes a log file
+//! in place of the spool.
 
 mod batcher;
 mod log;

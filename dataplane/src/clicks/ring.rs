@@ -1,4 +1,4 @@
-//! The ring between one core and the shipper. The core copies raw fields in, and does nothing else with them.
+//! The ring buffer between one core and the shipper. The core only copies a click's raw fields into it.
 
 use carom_link::Key;
 use ringbuf::traits::{Consumer, Observer, Producer, Split};
@@ -9,15 +9,15 @@ use crate::limits::{AGENT_BYTES, CLICK_RING_BYTES, REFERRER_BYTES, UNKNOWN_PATH_
 use crate::metrics::CoreMetrics;
 use crate::request::Request;
 
-/// Time (8 bytes), address (16), three lengths (2 each), country (2), flags and destination (2). Key, agent and
-/// referrer follow.
+/// The fixed part of a record: time (8 bytes), address (16), three lengths (2 each), country (2), flags (1) and
+/// destination (2). The key, the user agent and the referrer follow it.
 const FIXED_BYTES: usize = 35;
 const FLAGS_AT: usize = 32;
 
 const PREFETCH: u8 = 1;
 const UNKNOWN: u8 = 2;
 
-/// Small enough to stay in the processor's cache while it is parsed.
+/// How much the shipper reads at once. It is small enough to stay in the processor's cache while it is parsed.
 const READ_BYTES: usize = 32 * 1024;
 
 pub struct RingWriter {
@@ -27,8 +27,8 @@ pub struct RingWriter {
     pub held: Option<HeldClicks>,
 }
 
-/// The clicks of requests that came as early data. Anyone who has recorded such a request can send it again, so they
-/// count only once their handshake is complete, which a replay cannot bring about.
+/// The clicks of requests that came as QUIC early data (0-RTT). Anyone who has recorded such a request can replay it,
+/// but cannot complete its handshake. So these clicks count only once the handshake is complete.
 #[derive(Default)]
 pub struct HeldClicks(Vec<Vec<u8>>);
 
@@ -47,13 +47,13 @@ pub struct RawClick<'a> {
     pub country: Country,
     pub destination: u16,
     pub prefetch: bool,
-    /// No click, but a 404, and `key` holds its path.
+    /// The record is of a 404 and not of a click, and `key` holds the path that was asked for.
     pub is_unknown: bool,
 }
 
 pub fn ring() -> (RingWriter, RingReader) {
     let (mut producer, mut consumer) = HeapRb::new(CLICK_RING_BYTES).split();
-    // Touched now, so that no hit takes a page fault.
+    // Write to every page now, so that no request pays for a page fault later.
     while producer.push_slice(&[0; 4096]) > 0 {}
     consumer.clear();
     (
@@ -91,7 +91,7 @@ impl RingWriter {
         }
     }
 
-    /// Notes a 404. It gets only the first half of the ring, so that a scanner displaces no click.
+    /// Records a 404, unless the ring is half full, so that a scanner's requests cannot push out real clicks.
     pub fn push_unknown(&mut self, request: &Request<'_>, time_ms: i64, metrics: &CoreMetrics) {
         if self.producer.vacant_len() > CLICK_RING_BYTES / 2 {
             let path = &request.path[..request.path.len().min(UNKNOWN_PATH_BYTES)];
@@ -123,7 +123,8 @@ impl RingWriter {
 }
 
 impl RingReader {
-    /// Visits some of the waiting clicks, oldest first, and gives the bytes that they took. Zero if there are none.
+    /// Calls `visit` for some of the waiting clicks, oldest first. Returns how many bytes they took, which is zero if
+    /// none were waiting.
     pub fn take(&mut self, mut visit: impl FnMut(RawClick<'_>)) -> usize {
         let size_bytes = self.consumer.peek_slice(&mut self.buffer);
         let mut rest = &self.buffer[..size_bytes];

@@ -24,7 +24,7 @@ pub struct Sender {
     pub tally: Arc<Tally>,
     pub uplink: Arc<Uplink>,
     pub predecessor: Arc<Predecessor>,
-    /// Set while a successor may be writing files of its own here.
+    /// Set during an upgrade, while the new process may be writing files of its own into the directory.
     pub released: Arc<AtomicBool>,
     pub metrics: Arc<Metrics>,
     pub spooled: Arc<Signal>,
@@ -38,7 +38,7 @@ struct Progress {
     tally: Option<u64>,
 }
 
-/// The file being sent, and how much of it has been counted.
+/// The file that is being sent, and how much of it the control plane has counted.
 #[derive(Default)]
 struct Cursor {
     path: PathBuf,
@@ -69,13 +69,15 @@ impl Sender {
     }
 
     fn send_all(&self, progress: &mut Progress, stopping: bool) -> io::Result<()> {
-        // Asked first: a predecessor that has gone by now added nothing after the listing.
+        // Check this before listing the files. If the old process has exited by now, its files in the list are
+        // complete.
         let has_predecessor = self.predecessor.is_serving();
-        // Read before the spool is listed: once a tally has arrived, no batch before it is counted any more.
+        // Read the tallies before listing the spool. Once the control plane has a tally, it ignores all earlier
+        // batches, so those must be in the list and be sent first.
         let (tallied_boots, unspooled) = (self.tally.boots(), self.tally.unspooled());
         let files = spool::list(&self.directory)?;
         if files.len() <= 1 {
-            // The running total also counts files that someone else, such as a predecessor, has since deleted.
+            // Correct the running total, which still counts any files that another process has deleted.
             let size_bytes = files.iter().filter_map(|only| fs::metadata(&only.path).ok()).map(|file| file.len()).sum();
             self.metrics.spool_bytes.store(size_bytes, Ordering::Relaxed);
         }
@@ -124,7 +126,8 @@ impl Sender {
     fn send_file(&self, listed: &SpoolFile, cursor: &mut Cursor, may_grow: bool) -> io::Result<()> {
         let file = File::open(&listed.path)?;
         let mut elsewhere = Cursor { path: listed.path.clone(), offset: frames::HEADER_BYTES };
-        // Only this boot's place is remembered, since it decides what counts as delivered for the first time.
+        // Only this run's offset is remembered, so that its clicks are added to the metric of delivered clicks only
+        // once.
         let cursor = if listed.boot == self.boot { cursor } else { &mut elsewhere };
         if cursor.path != listed.path {
             *cursor = Cursor { path: listed.path.clone(), offset: frames::HEADER_BYTES };

@@ -1,4 +1,4 @@
-//! Empties the rings into batches, and hands each to the spool or the log.
+//! The thread that empties the cores' ring buffers into batches, and appends each batch to the spool or the click log.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,7 +15,7 @@ use crate::worker::Signal;
 
 /// Where batches go.
 pub enum BatchOutput {
-    /// The signal is raised after each batch.
+    /// The signal wakes the sender after each batch.
     Spool(SpoolWriter, Arc<Signal>),
     Log(ClickLog),
 }
@@ -56,12 +56,13 @@ impl Shipper {
         }
     }
 
-    /// Gives the bytes of the fullest.
+    /// Empties every core's ring buffer. Returns how many bytes the fullest one held.
     fn empty_rings(&mut self, now: Uptime) -> usize {
         let mut fullest_bytes = 0;
         let cache = self.links.current.load().as_ref().and_then(|generation| generation.cache.clone());
         for index in 0..self.rings.len() {
-            // One lap at most, so that a core that never pauses does not keep the shipper from the others.
+            // Read at most one buffer's worth, so that a core that never pauses does not keep the shipper from the
+            // others.
             let mut lap_bytes = 0;
             while lap_bytes < CLICK_RING_BYTES {
                 let taken_bytes = self.rings[index].take(|click| {
@@ -87,7 +88,7 @@ impl Shipper {
         let mut batch = self.batcher.seal();
         (batch.dropped, batch.last) = (self.metrics.clicks_dropped(), last);
         batch.served = self.batcher.sealed_clicks() + (batch.dropped - self.metrics.clicks_unspooled.get());
-        // The tally is all there is to say of a run without clicks.
+        // A run without any click writes no batch. Its tally is enough.
         let is_blank = batch.id.number == 1 && batch.is_empty() && batch.unknown.is_empty();
         let (written, place) = match &mut self.output {
             _ if is_blank => (Ok(()), ""),

@@ -1,4 +1,7 @@
-//! The files in which batches wait to be counted, named `BOOT-FIRST.spool` after the first batch in each.
+//! The spool: the files in which batches wait until the control plane has counted them.
+//!
+//! Each is named `BOOT-FIRST.spool`. `BOOT` is the random id of one run of the edge, and `FIRST` is the number of the
+//! file's first batch.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -21,7 +24,7 @@ pub struct SpoolFile {
     pub path: PathBuf,
 }
 
-/// The spool's files, each boot's in order.
+/// Returns the spool's files. Those of each run are together, oldest first.
 pub fn list(directory: &Path) -> io::Result<Vec<SpoolFile>> {
     let parse = |path: PathBuf| {
         let (boot, first) = path.file_name()?.to_str()?.strip_suffix(".spool")?.split_once('-')?;
@@ -65,7 +68,8 @@ impl SpoolWriter {
         self.tally.clone()
     }
 
-    /// Adds a batch. It survives the process at once, and a power cut from when its file is closed.
+    /// Appends a batch. It survives a crash of the process at once, and a power cut once its file has been closed and
+    /// synced.
     pub fn append(&mut self, number: u64, batch: &[u8], now: Uptime) -> io::Result<()> {
         let file_bytes = SPOOL_FILE_BYTES.min(self.limit_bytes / 4);
         if self
@@ -77,7 +81,8 @@ impl SpoolWriter {
         }
         let bytes = frames::frame(batch);
         if self.metrics.spool_bytes.load(Relaxed) + bytes.len() as u64 > self.limit_bytes {
-            // A new file lets the sender delete the one before it, so a spool that is all sent cannot stay full.
+            // The sender never deletes the newest file. Start another, or a spool that has all been sent would stay
+            // full.
             if self.open.as_ref().is_some_and(|open| open.size_bytes > frames::HEADER_BYTES) {
                 self.close_file();
                 self.open = Some(self.create(number, now)?);
@@ -88,7 +93,7 @@ impl SpoolWriter {
             Some(open) => open,
             None => self.create(number, now)?,
         };
-        // After a failed write the file is left, since a frame behind a partial one could not be read.
+        // After a failed write the file is not used again, since a frame that followed a partial one could not be read.
         if let Err(error) = open.file.write_all(&bytes) {
             let _ = open.file.set_len(open.size_bytes);
             return Err(error);
@@ -105,7 +110,8 @@ impl SpoolWriter {
         self.tally.sync();
     }
 
-    /// A file by itself is as good as sent. One of a backlog is synced, but not on this thread: the rings would fill.
+    /// Closes the current file. If it is the spool's only file, it is about to be sent and needs no sync. Otherwise it
+    /// is synced on another thread, because the ring buffers would overflow while this one waited.
     fn close_file(&mut self) {
         if let Some(open) = self.open.take().filter(|open| self.metrics.spool_bytes.load(Relaxed) > open.size_bytes) {
             let _ = std::thread::Builder::new().spawn(move || open.file.sync_data());

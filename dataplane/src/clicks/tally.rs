@@ -1,8 +1,10 @@
-//! Each run's account of its clicks, which reaches the control plane even if none of its batches does.
+//! The count of the clicks that one run of the edge has served and dropped. It reaches the control plane even if none
+//! of that run's batches does.
 //!
-//! A tally is a batch without clicks, under the number of the run's latest batch. It is sent after that batch, so the
-//! control plane passes over it if the batch has arrived, and otherwise learns from it how many clicks are missing.
-//! It lies in `runs/BOOT` beside the spool and is overwritten in place, so it needs no room when the spool is full.
+//! A tally is a batch without clicks that has the number of the run's latest batch. It is sent after that batch. If the
+//! batch has arrived, the control plane ignores the tally. Otherwise it learns from the tally how many clicks are
+//! missing. The tally is stored in `runs/BOOT` beside the spool and is overwritten in place, so it needs no new space
+//! on a full disk.
 
 use std::fs::{self, File};
 use std::io;
@@ -20,9 +22,9 @@ const FORMAT: Format = Format { name: "click tally", magic: *b"CAROMRUN", versio
 pub struct Tally {
     directory: PathBuf,
     boot: u64,
-    /// Empty for as long as it cannot be made, as on a full disk.
+    /// `None` for as long as the file cannot be created, as on a full disk.
     file: Mutex<Option<File>>,
-    /// The latest, if no batch in the spool tells as much.
+    /// The latest tally, if its batch could not be written to the spool.
     unspooled: Mutex<Option<ClickBatch>>,
 }
 
@@ -36,9 +38,10 @@ impl Tally {
         }
     }
 
-    /// Takes the tally of the latest batch. It is kept in memory if that batch is not in the spool.
+    /// Records the tally of the latest batch. If that batch is not in the spool, the tally is also kept in memory for
+    /// the sender.
     pub fn note(&self, tally: ClickBatch, is_spooled: bool) {
-        // Without the file, only a run that also ends while the control plane is away goes untold.
+        // If this write fails, the tally is lost only if the run also ends while the control plane is unreachable.
         let _ = self.write(&tally);
         *self.unspooled.lock() = (!is_spooled).then_some(tally);
     }
@@ -60,7 +63,7 @@ impl Tally {
         self.unspooled.lock().clone()
     }
 
-    /// The runs that have a file, the one that wrote to it longest ago first.
+    /// Returns the ids of the runs that have a tally file, the oldest file first.
     pub fn boots(&self) -> Vec<u64> {
         let parse = |entry: fs::DirEntry| {
             Some((entry.metadata().ok()?.modified().ok()?, u64::from_str_radix(entry.file_name().to_str()?, 16).ok()?))
@@ -75,7 +78,7 @@ impl Tally {
         self.directory.join(format!("{boot:016x}"))
     }
 
-    /// The encoded tally in a run's file.
+    /// Returns the encoded tally in a run's file.
     pub fn read(&self, boot: u64) -> io::Result<Vec<u8>> {
         let (file, mut offset) = (File::open(self.path_of(boot))?, frames::HEADER_BYTES);
         FORMAT.check(&file)?;

@@ -19,18 +19,19 @@ pub type Country = [u8; 2];
 
 pub const UNKNOWN_COUNTRY: Country = [0; 2];
 
-/// A country database has about a thousand records. A prime, as their offsets may share a factor.
+/// The number of slots in each of the two caches. A country database has about a thousand records. This is a prime,
+/// because the records' offsets may share a factor.
 const DECODED_RECORDS: usize = 16_381;
 
 /// Holds no database until [`GeoWatch`] gives it one.
 pub type Geography = ArcSwapOption<Countries>;
 
-/// A copy in memory, since a mapped file that an updater truncates would kill the process.
+/// A country database. It is copied into memory, since a mapped file that an updater truncates would kill the process.
 pub struct Countries {
     reader: Reader<Vec<u8>>,
-    /// Records that have been decoded: each its offset, and then its country in 16 bits.
+    /// A cache of decoded records. Each slot holds a record's offset, and its country in the low 16 bits.
     decoded: Box<[AtomicU64]>,
-    /// The same for the /24 and /48 networks that were seen last, if each lies in one country.
+    /// A cache of recently seen /24 and /48 networks that lie within one country, in the same form.
     networks: Box<[AtomicU64]>,
 }
 
@@ -61,7 +62,8 @@ impl Countries {
         Ok(Self { reader, decoded: empty(), networks: empty() })
     }
 
-    /// For a serving core, which must not keep writing what the others read.
+    /// Returns an address's country without caching its network. Serving cores use this, because they must not keep
+    /// writing to memory that other cores read.
     pub fn of(&self, address: IpAddr) -> Country {
         self.find(address, false)
     }
@@ -71,7 +73,8 @@ impl Countries {
     }
 
     fn find(&self, address: IpAddr, remembers: bool) -> Country {
-        // All of ::/24 gets one number, which is never remembered: the numbers below it are IPv4's.
+        // The numbers below 2^24 stand for IPv4 networks. So all of ::/24 shares the number 2^24, which is never
+        // cached.
         let (network, prefix_bits) = match address.to_canonical() {
             IpAddr::V4(address) => (u64::from(address.to_bits() >> 8), 24),
             IpAddr::V6(address) => (((address.to_bits() >> 80) as u64).max(1 << 24), 48),
@@ -105,7 +108,8 @@ impl Countries {
     }
 }
 
-/// Proxies and databases write `XX` or `ZZ` for an address that they cannot place, and Cloudflare `T1` for Tor.
+/// Parses a country code. `XX`, `ZZ` and `T1` are unknown: proxies and databases write the first two for an address
+/// that they cannot locate, and Cloudflare writes the last for Tor.
 #[inline]
 pub fn parse_country(text: &[u8]) -> Country {
     let letters = Country::try_from(text).ok().filter(|letters| letters.iter().all(u8::is_ascii_alphabetic));
@@ -113,7 +117,7 @@ pub fn parse_country(text: &[u8]) -> Country {
     code.filter(|code| !matches!(code, b"XX" | b"ZZ")).unwrap_or(UNKNOWN_COUNTRY)
 }
 
-/// Keeps a [`Geography`] in step with its file.
+/// Reloads a [`Geography`] whenever its file changes.
 pub struct GeoWatch {
     path: PathBuf,
     file: WatchedFiles,

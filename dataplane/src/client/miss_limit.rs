@@ -1,4 +1,5 @@
-//! Counts each address's 404s per second, in a table of fixed size that all cores share. Hits never touch it.
+//! Limits each address's 404s per second, in a table of fixed size that all cores share. A request that finds its link
+//! never touches the table.
 
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -12,8 +13,9 @@ const COUNT_MAX: u64 = (1 << COUNT_BITS) - 1;
 
 pub struct MissLimit {
     per_second: u64,
-    /// A hash of the address and the second, above a count. Two addresses in one slot reset each other's count,
-    /// so a collision lets a miss through and never limits the innocent.
+    /// Each slot holds a hash of the address and the second in its high bits, and a count in its low bits. Two
+    /// addresses in one slot reset each other's count, so a collision can let a request through but never refuses one
+    /// wrongly.
     slots: Box<[AtomicU64]>,
     hasher: KeyHasher,
 }

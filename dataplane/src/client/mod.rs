@@ -1,4 +1,5 @@
-//! Who is asking: the address behind trusted proxies, its country, and the limit on its misses.
+//! What the edge works out from a client's address: its country, whether it is in a listed range, and how many 404s it
+//! has had. Also the PROXY protocol, with which a proxy passes that address on.
 
 mod geography;
 mod miss_limit;

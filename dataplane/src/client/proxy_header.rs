@@ -6,7 +6,7 @@ const TEXT_START: &[u8] = b"PROXY ";
 const TEXT_LIMIT_BYTES: usize = 107;
 const BINARY_START: &[u8] = b"\r\n\r\n\0\r\nQUIT\n";
 
-/// The addresses and whatever extensions follow them, which are skipped.
+/// The longest header of version 2 that is accepted: the addresses, and any extensions after them, which are skipped.
 const BINARY_LIMIT_BYTES: usize = 4096;
 
 #[derive(Debug, PartialEq, Eq)]

@@ -1,4 +1,4 @@
-//! A set of address ranges, which may be long.
+//! A set of address ranges that is quick to search however many it holds.
 
 use std::net::IpAddr;
 

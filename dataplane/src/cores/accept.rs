@@ -1,4 +1,4 @@
-//! Takes connections off a listener.
+//! Accepts connections from a listener.
 //!
 //! It waits for readiness and then calls `accept4` itself. monoio's accept takes one connection each time that the
 //! runtime parks, which starves new visitors on a busy core, and it leaves out `CLOEXEC`.
@@ -19,7 +19,7 @@ enum Accepted {
     Exhausted,
 }
 
-/// `readiness` is the runtime's copy of `listener`.
+/// Accepts connections until the edge drains. `readiness` is a duplicate of `listener` that the runtime can wait on.
 pub async fn run(core: Rc<Core>, listener: Listener, readiness: monoio::net::TcpListener) {
     let mut in_a_row = 0;
     while !core.draining.get() {
@@ -46,7 +46,7 @@ pub async fn run(core: Rc<Core>, listener: Listener, readiness: monoio::net::Tcp
     }
 }
 
-/// Takes what is queued, which closing would reset, and stops listening.
+/// Accepts the connections that are already queued, because closing would reset them, and then stops listening.
 pub fn close(core: &Rc<Core>, listener: &Listener) {
     for _ in 0..core.max_connections {
         if !matches!(accept(core, listener), Accepted::One) {

@@ -17,13 +17,14 @@ use crate::request::Peer;
 use crate::tls::{Hello, Session};
 use crate::{http1, http2};
 
-/// The first line of the preface, which is no request of HTTP/1.1.
+/// The length of the first line of HTTP/2's preface, which no HTTP/1.1 request begins with.
 const HTTP2_LINE_BYTES: usize = 16;
 
-/// A hello is read afresh each time that more of it has come. One that takes more reads than this gets the defaults.
+/// A ClientHello is parsed from its start after each read. If it needs more reads than this, the default TLS settings
+/// are used.
 const HELLO_READS: usize = 16;
 
-/// How far a connection without TLS has come.
+/// The state of a connection without TLS, as it moves between a task and the multishot loop.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
     New,
@@ -44,7 +45,7 @@ pub fn start(core: &Rc<Core>, stream: TcpStream, address: IpAddr, secure: Option
     }
 }
 
-/// Takes over from the express lane, which may have left input and output.
+/// Starts a task for a connection that leaves the multishot loop. It may have unanswered input and unsent output.
 pub fn resume_as_task(socket: Box<Socket>, peer: Peer, stage: Stage) {
     if stage != (Stage::Closing { linger: false }) || !socket.output.is_empty() {
         monoio::spawn(run(socket, peer, stage, None));
@@ -106,7 +107,8 @@ async fn take_proxy_header(socket: &mut Socket, peer: Peer) -> Option<Peer> {
     }
 }
 
-/// Says whether the client has chosen HTTP/2. All of it falls within the time that the first request has.
+/// Performs the TLS handshake, and returns whether the client has chosen HTTP/2. The handshake counts against the
+/// timeout of the first request.
 async fn tls_handshake(socket: &mut Socket, secure: TlsSetup) -> Option<bool> {
     if socket.input.is_empty() {
         socket.read().await.then_some(())?;
@@ -141,7 +143,7 @@ async fn tls_handshake(socket: &mut Socket, secure: TlsSetup) -> Option<bool> {
     };
     let queued_at = Uptime::read();
     let mut is_open = core.handshakes.run_when_admitted(&core.notifier, answer_hello).await?;
-    // The wait in line is not the client's time.
+    // The time spent in the queue does not count against the client's timeout.
     socket.enter(Phase::Reading, began.after(Uptime::read().since(queued_at)));
     while is_open && socket.tls.as_ref()?.is_handshaking() {
         is_open = socket.read().await;

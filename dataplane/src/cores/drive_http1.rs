@@ -8,7 +8,7 @@ use crate::responder::{Next, Wait};
 
 #[derive(PartialEq, Eq)]
 pub enum Ended {
-    /// It can wait for its next request in the express lane.
+    /// The connection can wait for its next request in the multishot loop.
     Idle,
     Closed,
 }
@@ -34,7 +34,7 @@ pub async fn run(socket: &mut Socket, mut engine: Engine) -> Ended {
     Ended::Closed
 }
 
-/// Answers the whole requests in the input, and leaves the rest there. `None` if the client is gone.
+/// Answers the whole requests in the input, and leaves the rest there. Returns `None` if the client is gone.
 #[inline]
 async fn answer(socket: &mut Socket, engine: &mut Engine) -> Option<Next> {
     let arrived = socket.core.now();
@@ -78,7 +78,8 @@ async fn answer(socket: &mut Socket, engine: &mut Engine) -> Option<Next> {
     }
 }
 
-/// A request's time runs from its first byte, so more bytes of the same request do not restart it.
+/// Starts the timeout for what the connection now waits for. A request's timeout runs from its first byte, so more
+/// bytes of the same request do not restart it.
 #[inline]
 fn await_more(socket: &mut Socket, done_bytes: usize, has_replied: bool, now: Now) {
     socket.input.drain(..done_bytes);
@@ -86,7 +87,7 @@ fn await_more(socket: &mut Socket, done_bytes: usize, has_replied: bool, now: No
         (true, true) => socket.enter(Phase::Idle, now.uptime),
         (false, true) => socket.enter(Phase::Reading, now.uptime),
         (false, false) => socket.core.timeouts.borrow_mut().begin_request(socket.slot, now.uptime),
-        // An empty line, or a record of TLS itself, which buys no time.
+        // Only an empty line or a TLS record without data has arrived, and neither extends the timeout.
         (true, false) => {}
     }
 }

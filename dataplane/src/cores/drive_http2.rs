@@ -39,7 +39,7 @@ pub async fn run(socket: &mut Socket, mut engine: Box<Engine>) {
         }
     }
     let has_timed_out = socket.has_timed_out();
-    // Most clients close as soon as they have their redirect, and a farewell would only get a reset.
+    // Most clients close as soon as they have their redirect. Sending GOAWAY then would only get a TCP reset.
     if !has_timed_out && socket.tls.as_ref().is_some_and(|tls| !tls.wants_to_send()) {
         return;
     }

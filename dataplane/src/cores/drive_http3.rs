@@ -1,4 +1,5 @@
-//! Drives a core's HTTP/3 endpoint: its UDP sockets, its mailbox, and the one timer that a core has.
+//! Drives a core's HTTP/3 endpoint: its UDP sockets, its timer, and the mailbox through which other cores forward
+//! packets to it.
 
 use std::cell::{Cell, RefCell};
 use std::io::{self, IoSliceMut};
@@ -19,14 +20,15 @@ use crate::http3::{Endpoint, Limits, Path, Route, Shared};
 use crate::limits::OPERATIONS_BEFORE_YIELD;
 use crate::settings::Drain;
 
-/// Datagrams to one call. The kernel may join a client's packets into one of up to 64 KiB.
+/// How many datagrams one system call receives. The kernel may join a client's packets into one datagram of up to 64
+/// KiB.
 const BATCH: usize = 32;
 const DATAGRAM_BYTES: usize = 64 << 10;
 
-/// After this many full batches in a row, new clients get a turn although the socket is not empty.
+/// After this many full batches in a row, new clients are admitted although the socket is not empty.
 const FULL_BATCHES: usize = 32;
 
-/// One core's share of HTTP/3.
+/// What one core needs to serve HTTP/3.
 pub struct Quic {
     pub index: usize,
     pub cores: usize,
@@ -38,7 +40,7 @@ struct Driver {
     core: Rc<Core>,
     quic: Quic,
     endpoint: RefCell<Endpoint>,
-    /// Of the core's first socket, which sends for all of them.
+    /// The state of the core's first socket. All of the core's packets are sent from that socket.
     state: UdpSocketState,
     address: SocketAddr,
     timer: OwnedFd,
@@ -82,7 +84,7 @@ impl Driver {
     ) {
         let (mut memory, mut metas, mut in_a_row) = (vec![0; BATCH * DATAGRAM_BYTES], [RecvMeta::default(); BATCH], 0);
         let mut full_batches = 0;
-        // A successor reads the sockets from then on, and passes on what is ours.
+        // In an upgrade, the new process takes over reading the sockets, and forwards the packets of our connections.
         while !self.drain.get().is_some_and(|drain| drain.listeners_live_on) {
             let mut parts = memory.chunks_mut(DATAGRAM_BYTES);
             let mut buffers: [_; BATCH] = std::array::from_fn(|_| IoSliceMut::new(parts.next().unwrap_or_default()));
@@ -154,7 +156,8 @@ impl Driver {
             }
             Route::Core(core) => self.quic.sockets.mailboxes.get(usize::from(core)),
             Route::Sibling { process, core } => {
-                // A process of version 0.1 names itself at random, and so may seem to be gone. Its clients ignore the reset.
+                // If that process has exited, reset the connection. A process of version 0.1 puts a random number in
+                // its ids, and so may wrongly seem to have exited, but its clients ignore our reset.
                 if !is_running(process) {
                     self.endpoint
                         .borrow_mut()
@@ -211,7 +214,8 @@ fn is_running(process: u32) -> bool {
     pid.is_some_and(|pid| rustix::process::test_kill_process(pid).is_ok())
 }
 
-/// The client's address and ours: each its family, 16 bytes and a port. This passes between releases in an upgrade.
+/// Encodes the client's address and ours for a forwarded packet: for each, its family, 16 bytes and a port. Different
+/// releases exchange this during an upgrade, so the layout must not change.
 fn encode_path(path: Path) -> [u8; 38] {
     let mut encoded = [0; 38];
     for (address, bytes) in [path.peer, path.local].into_iter().zip(encoded.as_chunks_mut::<19>().0) {

@@ -1,7 +1,7 @@
-//! Gives handshakes a bounded share of each of a core's rounds, so that a burst of them delays no open connection.
+//! Limits the time that a core spends on TLS handshakes, so that a burst of them delays no open connection.
 //!
-//! A handshake costs a hundred times what a request does. Those that do not fit into a round wait in line, while the
-//! core polls for I/O and serves what has come.
+//! A handshake costs a hundred times what a request does. A round is the time between two of the core's polls for I/O.
+//! Handshakes that do not fit into their share of a round are queued, while the core polls and serves what has arrived.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -15,10 +15,11 @@ use crate::notifier::Notifier;
 
 #[derive(Default)]
 pub struct HandshakeShare {
-    /// What handshakes have taken in this round, and what they may take beyond the least share.
+    /// `spent` is the time that handshakes have taken in this round. `extra` is what they may take beyond the minimum
+    /// share.
     spent: Cell<Duration>,
     extra: Cell<Duration>,
-    /// When the last one ended.
+    /// When the last handshake ended.
     last_ended: Cell<Uptime>,
     waiting: RefCell<VecDeque<Waker>>,
 }
@@ -32,13 +33,14 @@ impl HandshakeShare {
     pub fn charge<T>(&self, work: impl FnOnce() -> T) -> T {
         let began = Uptime::read();
         let (result, ended) = (work(), Uptime::read());
-        // After so long a pause the core has been idle, or the others have had their share.
+        // After a pause this long, either the core has been idle or other work has had its share, so the count starts
+        // again.
         let is_new_round = began.since(self.last_ended.replace(ended)) >= HANDSHAKE_SHARE.min;
         self.spent.set(ended.since(began) + if is_new_round { Duration::ZERO } else { self.spent.get() });
         result
     }
 
-    /// The same, once there is room and all who came earlier are through.
+    /// Calls [`charge`](Self::charge) once the round has room and all earlier handshakes have run.
     pub async fn run_when_admitted<T>(&self, notifier: &Notifier, work: impl FnOnce() -> T) -> T {
         let mut must_wait = !self.has_room() || !self.waiting.borrow().is_empty();
         poll_fn(|context| {
@@ -59,8 +61,8 @@ impl HandshakeShare {
         result
     }
 
-    /// The core has polled for I/O. Handshakes that had to wait get as long as the rest took, so that a busy core does
-    /// not starve them.
+    /// Starts a round, after the core has polled for I/O. If handshakes had to wait, they get as much time as the other
+    /// work took, so that a busy core does not starve them.
     pub fn begin_round(&self, now: Uptime) {
         let rest = if self.has_room() { Duration::ZERO } else { now.since(self.last_ended.get()) };
         let is_backlogged = rest < 4 * HANDSHAKE_SHARE.max || !self.waiting.borrow().is_empty();

@@ -12,7 +12,7 @@ const BACKLOG: i32 = 65_535;
 /// A burst of packets waits here while a core is busy. The kernel lowers this to `net.core.rmem_max`.
 const DATAGRAM_BUFFER_BYTES: usize = 4 << 20;
 
-/// Where visitors connect. The cores share out each kind.
+/// The sockets at which visitors connect. Those of each kind are divided among the cores.
 #[derive(Default)]
 pub struct Listeners {
     pub plain: Vec<TcpListener>,
@@ -20,20 +20,23 @@ pub struct Listeners {
     pub quic: Option<QuicSockets>,
 }
 
+/// The UDP sockets for HTTP/3.
+///
 /// The kernel picks a socket by the client's address, which may change. A packet that reaches the wrong core or, in an
-/// upgrade, the wrong process, is passed on through the right one's mailbox.
+/// upgrade, the wrong process, is forwarded to the mailbox of the right one.
 pub struct QuicSockets {
     pub sockets: Vec<UdpSocket>,
     /// At least one for each core.
     pub mailboxes: Vec<Mailbox>,
-    /// Those of the process that this one replaces, which are also those of the one that will replace it.
+    /// The mailboxes of the other process in an upgrade. Two sets alternate, so the process that this one replaces and
+    /// the one that will replace it use the same set.
     pub sibling_mailboxes: Vec<Mailbox>,
 }
 
-/// The end that is written to, and the end that is read.
+/// A socket pair that carries forwarded packets to a core: the end that is written to, and the end that is read.
 pub type Mailbox = (UnixDatagram, UnixDatagram);
 
-/// Gives `count` or more sockets that share `address`, starting from those inherited in an upgrade.
+/// Returns `count` or more sockets that share `address`, starting from those inherited in an upgrade.
 pub fn bind_quic(address: SocketAddr, count: usize, mut sockets: Vec<UdpSocket>) -> io::Result<Vec<UdpSocket>> {
     if sockets.is_empty() {
         bound_socket(address, Type::DGRAM, false)?;
@@ -46,13 +49,14 @@ pub fn bind_quic(address: SocketAddr, count: usize, mut sockets: Vec<UdpSocket>)
     Ok(sockets)
 }
 
-/// Gives `count` or more listeners that share `address`, starting from those inherited in an upgrade.
+/// Returns `count` or more listeners that share `address`, starting from those inherited in an upgrade.
 ///
-/// None that was inherited is closed, because that would reset the connections queued on it.
+/// No inherited listener is closed, because that would reset the connections queued on it.
 pub fn bind(address: SocketAddr, count: usize, mut listeners: Vec<TcpListener>) -> io::Result<Vec<TcpListener>> {
     let address = match listeners.first() {
         Some(inherited) => inherited.local_addr()?,
-        // SO_REUSEPORT would let us silently join another server, and take half of its visitors. Without it, this fails.
+        // Bind once without SO_REUSEPORT, which fails if another server has the address. With it, we would silently
+        // share the address and take half of that server's visitors.
         None => TcpListener::from(bound_socket(address, Type::STREAM, false)?).local_addr()?,
     };
     while listeners.len() < count {

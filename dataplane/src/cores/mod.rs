@@ -42,7 +42,7 @@ use crate::responder::Responder;
 use crate::settings::{AdminHost, Drain};
 use crate::tls::Configs;
 
-/// What a core is given. It is made before the core's thread, so that others can ring the core.
+/// What a core starts with. It is made before the core's thread, so that other threads can notify the core.
 pub struct CoreSetup {
     pub responder: Responder,
     pub listeners: Vec<Listener>,
@@ -75,13 +75,13 @@ struct Core {
     metrics: Arc<CoreMetrics>,
     latencies: RefCell<Latencies>,
     timeouts: RefCell<Timeouts>,
-    /// Empty where the kernel is too old for it.
+    /// `None` under epoll, and before Linux 6.0.
     multishot: RefCell<Option<MultishotLoop>>,
     clock: Cell<Clock>,
     waiters: Waiters,
     handshakes: HandshakeShare,
     draining: Cell<bool>,
-    /// An acceptor waits for a connection to end.
+    /// The core can take no more connections, and an accepting task waits for one to end.
     full: Cell<bool>,
     uses_epoll: bool,
     notifier: Arc<Notifier>,
@@ -115,7 +115,8 @@ impl Core {
     }
 }
 
-/// Serves until a drain has ended. There are no timers: all that is not I/O happens when the doorbell rings.
+/// Serves until a drain has ended. The core uses no runtime timers: whatever is not I/O is done when another thread
+/// notifies it.
 async fn serve(setup: CoreSetup, uses_epoll: bool) -> std::io::Result<()> {
     let core = Rc::new(Core {
         metrics: setup.responder.metrics.clone(),
@@ -195,7 +196,7 @@ async fn serve(setup: CoreSetup, uses_epoll: bool) -> std::io::Result<()> {
     }
 }
 
-/// The runtime's copy of a descriptor of any kind, only to wait on.
+/// Duplicates a descriptor of any kind into the runtime, only so that a task can wait for its readiness.
 fn pollable(descriptor: impl AsFd) -> std::io::Result<monoio::net::udp::UdpSocket> {
     monoio::net::udp::UdpSocket::from_std(descriptor.as_fd().try_clone_to_owned()?.into())
 }

@@ -1,8 +1,9 @@
-//! The express lane, in which plain HTTP/1.1 connections have no task and no buffers of their own.
+//! Serves plain HTTP/1.1 connections from one loop, with io_uring's multishot receives. A connection here has no task
+//! and no buffers of its own.
 //!
-//! It answers whole requests straight from the ring's buffers, a batch of connections at a time. A connection that
-//! needs anything more (the rest of a request, the control plane, room for its reply) leaves for a task, and comes back
-//! when it is idle.
+//! The loop answers whole requests straight from buffers that all connections share, a batch of connections at a time.
+//! A connection that has to wait (for the rest of a request, for the control plane, or for room to send) moves to a
+//! task of its own, and comes back when it is idle.
 
 use std::collections::VecDeque;
 use std::os::fd::RawFd;
@@ -21,16 +22,17 @@ use crate::limits::{OUTPUT_BYTES, SHARED_BUFFERS};
 use crate::request::Peer;
 use crate::responder::{Next, Responder, Wait};
 
-/// Arrivals whose look-ups overlap, and whose replies go out in one call.
+/// How many receives are handled together. Their look-ups wait for memory at the same time, and their replies are sent
+/// in one system call.
 const BATCH: usize = 64;
 
 pub struct MultishotLoop {
     ring: MultishotRing,
-    /// By their slots in the core's timeouts.
+    /// Indexed by each connection's slot in the core's timeouts.
     connections: Vec<Option<Connection>>,
-    /// Those whose receive has ended for lack of buffers.
+    /// The connections whose receive has ended because no buffer was free.
     starved: VecDeque<usize>,
-    /// The replies of one connection, and of the batch.
+    /// `output` holds the replies of the connection that is being answered, and `outputs` those of the whole batch.
     output: Vec<u8>,
     outputs: Vec<u8>,
     sends: Vec<PendingSend>,
@@ -41,7 +43,8 @@ struct Connection {
     peer: Peer,
     stage: Stage,
     has_pending_send: bool,
-    /// Its receive is being stopped. What comes until then is kept in the socket's input.
+    /// The connection's receive is being cancelled. What arrives until then is kept in the socket's input, for the
+    /// task.
     is_moving_to_task: bool,
     socket: Box<Socket>,
 }
@@ -73,7 +76,7 @@ pub fn start(core: &Rc<Core>) -> std::io::Result<()> {
 }
 
 impl MultishotLoop {
-    /// Takes a connection that has no input and no output.
+    /// Adds a connection to the loop. It must have no unanswered input and no unsent output.
     pub fn admit(&mut self, mut socket: Box<Socket>, peer: Peer, stage: Stage) {
         (socket.input, socket.output) = (Vec::new(), Vec::new());
         let (token, descriptor) = (socket.slot, socket.raw_descriptor());
@@ -84,7 +87,7 @@ impl MultishotLoop {
         self.ring.submit();
     }
 
-    /// Deals with all that has arrived. True if there is more to do at once.
+    /// Handles everything that has been received. Returns true if there is more to do at once.
     fn run_round(&mut self, core: &Core, completions: &mut Vec<Received>) -> bool {
         self.ring.take_completions(completions);
         let arrived = core.now();
@@ -93,7 +96,7 @@ impl MultishotLoop {
             batch.iter().for_each(|received| prefetch(self.ring.bytes_of(received), 0));
             responder.prefetch_links(batch.iter().filter_map(|received| head::peek_path(self.ring.bytes_of(received))));
             for (at, received) in batch.iter().enumerate() {
-                // The kernel has since filled the cache with other sockets.
+                // The kernel's work on other sockets has evicted the next connection's data from the processor's cache.
                 if let Some(next) = batch.get(at + 1) {
                     self.ring.bytes_of(next).chunks(64).take(16).for_each(|line| prefetch(line, 0));
                     prefetch(&self.connections, next.token);
@@ -113,7 +116,7 @@ impl MultishotLoop {
             }
             self.ring.recycle(received);
         }
-        // More than there are buffers would only starve again.
+        // Restart no more receives than there are buffers, or the rest would only fail again.
         for token in self.starved.drain(..self.starved.len().min(SHARED_BUFFERS)) {
             self.connections[token].iter().for_each(|connection| self.ring.receive(token, connection.descriptor));
         }
@@ -121,12 +124,13 @@ impl MultishotLoop {
         self.ring.has_completions() || !self.starved.is_empty()
     }
 
-    /// Gives the number of replies.
+    /// Answers the requests of one receive, and returns the number of replies.
     #[inline]
     fn answer(&mut self, core: &Core, responder: &mut Responder, received: &Received, now: Now) -> u32 {
         let (input, token) = (self.ring.bytes_of(received), received.token);
         let Some(connection) = self.connections[token].as_mut().filter(|_| !input.is_empty()) else { return 0 };
-        // A second parcel could overtake the rest of the first, and a new connection's P may begin HTTP/2's preface.
+        // Two cases go to a task. A second send could overtake the unsent rest of the first. And if a new connection
+        // begins with `P`, that may be HTTP/2's preface.
         let (mut rest, mut replies) = (input, 0);
         if !(connection.is_moving_to_task
             || connection.has_pending_send
@@ -165,7 +169,7 @@ impl MultishotLoop {
         for PendingSend { token, unsent, .. } in self.sends.drain(..) {
             let Some(connection) = &mut self.connections[token] else { continue };
             connection.has_pending_send = false;
-            // Its task waits for room, or meets the same error.
+            // A task sends the rest once there is room, or finds that the connection has failed.
             if !unsent.is_empty() {
                 connection.socket.output.extend_from_slice(&self.outputs[unsent]);
                 connection.begin_move_to_task(token, &mut self.ring);

@@ -12,12 +12,13 @@ use super::CoreSetup;
 use crate::error::Error;
 use crate::settings::Io;
 
-/// Submissions beyond this are flushed early, and the kernel keeps completions that overflow.
+/// The size of the submission queue. A full queue is flushed early, and the kernel keeps completions that overflow, so
+/// nothing is lost.
 const RING_ENTRIES: u32 = 2048;
 
 type Runtime = FusionRuntime<IoUringDriver, LegacyDriver>;
 
-/// Starts core number `index`, and says what it runs on.
+/// Starts core number `index`. Returns its thread, and a description of the kind of I/O that it uses.
 pub fn spawn(index: usize, io: Io, setup: CoreSetup) -> Result<(JoinHandle<()>, String), Error> {
     let (started, outcome) = mpsc::channel();
     let run = move || {
@@ -30,7 +31,7 @@ pub fn spawn(index: usize, io: Io, setup: CoreSetup) -> Result<(JoinHandle<()>, 
         let uses_epoll = matches!(runtime, FusionRuntime::Legacy(_));
         let served = catch_unwind(AssertUnwindSafe(|| runtime.block_on(super::serve(setup, uses_epoll))));
         if !matches!(served, Ok(Ok(()))) {
-            // The kernel would go on handing this core's listener its share of the visitors.
+            // The kernel would go on sending visitors to this core's listener, where nobody would answer them.
             let cause = served.ok().and_then(Result::err).map_or("a panic".into(), |error| error.to_string());
             tracing::error!("serving thread {index} failed ({cause}), so the process ends");
             std::process::abort();
@@ -54,7 +55,7 @@ fn build(io: Io) -> Result<(Runtime, String), Error> {
             Ok(runtime) => return Ok((FusionRuntime::Uring(runtime), "io_uring with deferred task work".into())),
             Err(error) => error,
         };
-        // Before 5.6 a ring can be made, but cannot receive or send.
+        // Before Linux 5.6 a ring can be made, but cannot receive or send.
         let plain = uring(io_uring::IoUring::builder()).and_then(|runtime| {
             monoio::utils::detect_uring().then_some(runtime).ok_or(io::Error::other("it lacks socket operations"))
         });

@@ -26,7 +26,8 @@ pub struct Socket {
     pub output: Vec<u8>,
     /// Reads in a row that did not have to wait.
     reads_in_a_row: u32,
-    /// A wait for input was given up. The ring holds the socket open until that wait ends.
+    /// A wait for input was abandoned. io_uring keeps the socket open until that wait ends, so the socket must be shut
+    /// down.
     is_being_polled: bool,
 }
 
@@ -48,7 +49,8 @@ impl Socket {
         }
     }
 
-    /// Makes room for a task's reads, and sends what the express lane could not. `None` if the client is gone.
+    /// Allocates the buffer for a task's reads, and sends what the multishot loop could not. Returns `None` if the
+    /// client is gone.
     pub async fn prepare_for_task(&mut self) -> Option<()> {
         let held_bytes = self.input.len();
         self.input.reserve_exact((held_bytes + 1).next_power_of_two().max(INPUT_START_BYTES) - held_bytes);
@@ -60,7 +62,8 @@ impl Socket {
         Some(())
     }
 
-    /// Not one that has sent much at once: the lane would take in all that it sends, before its receive has stopped.
+    /// Whether the connection may go back to the multishot loop. One that has sent much at once may not, because that
+    /// loop would have to buffer all that it sends until its receive had been cancelled.
     #[inline]
     pub fn can_return_to_multishot(&self) -> bool {
         let has_sent_little = self.input.is_empty() && self.input.capacity() <= SHARED_BUFFER_BYTES;
@@ -71,7 +74,7 @@ impl Socket {
         self.stream.as_raw_fd()
     }
 
-    /// Appends to the input: with TLS, perhaps nothing. False when no more will come.
+    /// Appends to the input. With TLS, a read may add nothing. Returns false when no more will come.
     #[inline]
     pub async fn read(&mut self) -> bool {
         let is_open = match self.tls.take() {
@@ -95,7 +98,8 @@ impl Socket {
         is_open
     }
 
-    /// Waits until a read would not have to, and then gives true; or until `is_due`, which a ring of the core may bring.
+    /// Waits until the socket is readable and returns true, or until `is_due` holds and returns false. `is_due` is
+    /// checked each time that the core is notified.
     pub async fn readable_or(&mut self, is_due: impl Fn() -> bool) -> bool {
         if self.tls.as_ref().is_some_and(|tls| tls.has_more) {
             return true;
@@ -114,7 +118,7 @@ impl Socket {
         !self.is_being_polled
     }
 
-    /// Sends all of the output, and gives the time at which that was done.
+    /// Sends all of the output, and returns the time at which that was done.
     #[inline]
     pub async fn write(&mut self, now: Uptime, is_last: bool) -> Option<Now> {
         self.enter(Phase::Writing, now);
@@ -134,7 +138,7 @@ impl Socket {
         is_sent.then(|| self.core.now())
     }
 
-    /// Sends what is left to say, such as an alert.
+    /// Sends any last output, such as a TLS alert.
     pub async fn finish(&mut self) {
         if self.tls.is_some() || !self.output.is_empty() {
             self.write(Uptime::read(), true).await;
@@ -152,7 +156,7 @@ impl Socket {
         }
     }
 
-    /// The same connection, for another runtime.
+    /// Returns a second handle to the connection, for use on another runtime.
     pub fn duplicate(&self) -> std::io::Result<std::net::TcpStream> {
         self.descriptor().try_clone_to_owned().map(Into::into)
     }
@@ -162,7 +166,7 @@ impl Socket {
         self.core.timeouts.borrow_mut().enter(self.slot, phase, since);
     }
 
-    /// Gives the time at which the phase before began.
+    /// Enters `phase` without restarting the clock, and returns the time at which the previous phase began.
     pub fn enter_keeping_time(&self, phase: Phase) -> Uptime {
         let since = self.core.timeouts.borrow().since(self.slot);
         self.enter(phase, since);

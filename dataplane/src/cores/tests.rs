@@ -1,4 +1,4 @@
-//! A real core on a real socket, under an allocator that counts.
+//! Runs a real core on a real socket, and counts its allocations.
 
 #![allow(unsafe_code)]
 

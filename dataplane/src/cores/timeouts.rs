@@ -14,14 +14,14 @@ use crate::limits::{ADDRESS_STALLED_AFTER, LINGER, STALLED_AFTER, STALLED_PER_AD
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
-    /// For the first request, or for the rest of one.
+    /// Waiting for the first request, or for the rest of one.
     Reading,
     Idle,
     Writing,
-    /// For the control plane, which has a time limit of its own, or for a turn at a handshake.
+    /// Waiting for the control plane, which has a time limit of its own, or in the queue of handshakes.
     Waiting,
     Lingering,
-    /// For the connection to end. A TLS session may be stuck in a write of its own.
+    /// The socket has been shut down, and its task has yet to end. A TLS session may still be stuck in a write.
     TimedOut,
 }
 
@@ -30,7 +30,8 @@ struct Entry {
     socket: RawFd,
     phase: Phase,
     since: Uptime,
-    /// Stands for the client's address, or its IPv6 /64. Zero for a trusted proxy, which speaks for many.
+    /// The client's IPv4 address, or a hash of its IPv6 /64. It is zero for a trusted proxy, which carries many
+    /// clients.
     client: u32,
 }
 
@@ -90,7 +91,8 @@ impl Timeouts {
         carom_snapshot::prefetch(&self.entries, slot);
     }
 
-    /// Part of a request has come. If the connection was idle, the request's time starts now; otherwise it runs on.
+    /// Notes that part of a request has arrived. If the connection was idle, the request's timeout starts now;
+    /// otherwise it keeps running.
     pub fn begin_request(&mut self, slot: usize, now: Uptime) {
         if self.entries[slot].is_some_and(|entry| entry.phase == Phase::Idle) {
             self.enter(slot, Phase::Reading, now);
@@ -105,7 +107,8 @@ impl Timeouts {
         self.entries[slot].is_some_and(|entry| entry.phase == Phase::TimedOut)
     }
 
-    /// Ends the waits that have passed their limit, and counts them. `short_idle` applies while room is needed.
+    /// Shuts down the connections that have waited too long, and returns their number. `short_idle` shortens the idle
+    /// timeout while the core is full or draining.
     pub fn sweep(&mut self, now: Uptime, short_idle: Option<Duration>, idle: Duration, request: Duration) -> u64 {
         let mut ended = 0;
         for entry in self.entries.iter_mut().flatten() {
@@ -125,9 +128,10 @@ impl Timeouts {
         ended
     }
 
-    /// For a newcomer who finds no room: ends connections whose clients have stalled, and counts them.
+    /// Makes room for a new connection by shutting down those whose clients have stalled, and returns their number.
     ///
-    /// All go of an address that has many such. Of the others the oldest eighth go, as they may be mere slow visitors.
+    /// An address with many stalled connections loses them all. Of the others only the oldest eighth are ended, since
+    /// they may just be slow visitors.
     pub fn evict_stalled(&mut self, now: Uptime) -> u64 {
         let (many, mut by_client) = (STALLED_PER_ADDRESS.max(self.len() / 8), HashMap::<u32, usize>::new());
         let is_stalled = |entry: &&mut Entry| {

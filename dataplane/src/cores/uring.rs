@@ -1,5 +1,5 @@
-//! A second io_uring for a core, with what monoio lacks: one receive that goes on for a socket's whole life, into
-//! buffers that all sockets share.
+//! A second io_uring for a core, with what monoio lacks: multishot receives into buffers that all sockets share. Such a
+//! receive is submitted once, and completes each time that data arrives.
 
 #![allow(unsafe_code)]
 
@@ -16,10 +16,11 @@ use rustix::net::SendFlags;
 
 use crate::limits::{SHARED_BUFFER_BYTES, SHARED_BUFFERS};
 
-/// The buffers start at different places in their pages, or their first lines would all compete for a few cache sets.
+/// The distance between two buffers. It makes them start at different offsets in their pages, or their first cache
+/// lines would all compete for a few cache sets.
 const STRIDE_BYTES: usize = SHARED_BUFFER_BYTES + 11 * 64;
 
-/// In an operation's user data, above the socket's token or the send's place.
+/// Flags in an operation's user data. The low 32 bits hold the socket's token, or the send's index in its batch.
 const SEND: u64 = 1 << 32;
 const CANCEL: u64 = 1 << 33;
 
@@ -32,7 +33,7 @@ pub struct MultishotRing {
     completions: Vec<Received>,
 }
 
-/// What a socket's receive has brought.
+/// One completion of a socket's receive.
 pub struct Received {
     pub token: usize,
     /// The receive has ended, and another must be started for more.
@@ -57,7 +58,8 @@ pub struct PendingSend {
 }
 
 impl MultishotRing {
-    /// It belongs to the calling thread. The flags need Linux 6.0, as such receives do.
+    /// Makes a ring that only the calling thread may use. It fails before Linux 6.0, which is also when multishot
+    /// receives were added.
     pub fn new() -> io::Result<Self> {
         // Deferred task work would be cheaper, but does not wake the runtime that polls this ring.
         let uring = IoUring::builder().setup_single_issuer().setup_coop_taskrun().setup_cqsize(4096).build(256)?;
@@ -77,13 +79,13 @@ impl MultishotRing {
         Ok(ring)
     }
 
-    /// It is readable when something has arrived, and always writable.
+    /// Returns the ring's descriptor, which is readable when something has been received, and always writable.
     pub fn descriptor(&self) -> BorrowedFd<'_> {
         // SAFETY: the ring keeps it open for as long as it is borrowed.
         unsafe { BorrowedFd::borrow_raw(self.uring.as_raw_fd()) }
     }
 
-    /// Receives from the next submission on, until an arrival says that it is the last.
+    /// Starts a multishot receive with the next submission. It goes on until a completion has `is_last` set.
     pub fn receive(&mut self, token: usize, socket: RawFd) {
         // SAFETY: it writes only to buffers on the free list.
         unsafe { self.push(&opcode::RecvMulti::new(Fd(socket), 0).build().user_data(token as u64)) }
@@ -94,7 +96,7 @@ impl MultishotRing {
         unsafe { self.push(&opcode::AsyncCancel::new(token as u64).build().user_data(CANCEL)) }
     }
 
-    /// Sends what the sockets take without waiting, which is as a rule everything.
+    /// Sends as much as each socket takes without waiting, which is usually everything, and updates each `unsent`.
     #[inline]
     pub fn send(&mut self, bytes: &[u8], sends: &mut [PendingSend]) {
         for (place, pending) in sends.iter().enumerate() {
@@ -114,14 +116,14 @@ impl MultishotRing {
         }
     }
 
-    /// Swaps all that has arrived for an empty list.
+    /// Moves all completed receives into `completions`, which must be empty.
     #[inline]
     pub fn take_completions(&mut self, completions: &mut Vec<Received>) {
         self.reap(|_, _| {});
         std::mem::swap(&mut self.completions, completions);
     }
 
-    /// Some that came up during a send. They do not make the ring readable.
+    /// Whether receives were collected during a send. Those no longer make the ring's descriptor readable.
     pub fn has_completions(&self) -> bool {
         !self.completions.is_empty()
     }
@@ -129,7 +131,7 @@ impl MultishotRing {
     #[inline]
     pub fn bytes_of<'a>(&'a self, received: &'a Received) -> &'a [u8] {
         let Some(buffer) = received.buffer else { return &[] };
-        // SAFETY: the kernel has filled this much of the buffer, and leaves it alone until the arrival is recycled.
+        // SAFETY: the kernel has filled this much of the buffer, and leaves it alone until `received` is recycled.
         unsafe { std::slice::from_raw_parts(self.start_of(buffer), received.result.max(0) as usize) }
     }
 
@@ -138,7 +140,7 @@ impl MultishotRing {
         received.buffer.into_iter().for_each(|buffer| self.offer(buffer));
     }
 
-    /// Starts what has been asked for.
+    /// Submits all queued operations to the kernel.
     #[inline]
     pub fn submit(&mut self) {
         while !self.uring.submission().is_empty() {
@@ -155,7 +157,7 @@ impl MultishotRing {
 
     /// # Safety
     ///
-    /// What the operation points to must stay until it has ended.
+    /// The memory that the operation points to must stay valid until the operation has completed.
     #[inline]
     unsafe fn push(&mut self, operation: &squeue::Entry) {
         // SAFETY: the caller promises it.

@@ -1,4 +1,4 @@
-//! The reply of one link.
+//! Decides the reply to a request that has matched a link.
 
 use carom_link::{Gate, Key, Match, Record, State, Terms, Visitor};
 use carom_wire::{Ruling, as_ipv6};
@@ -23,14 +23,15 @@ impl Visit<'_> {
     #[inline]
     pub fn decide(&self, held: Record<'_>, text: &mut Vec<u8>) -> Decision {
         let (request, page) = (self.request, |page| Decision::Reply(Reply::Page(page)));
-        // A password's form may be sent to a link that has ended meanwhile.
+        // A password form may be posted to a link that has ended since the form was shown. That gets the reason, and
+        // not 405.
         let refuse =
             |why| page(if request.is_read() || request.is_password_form() { why } else { Page::MethodNotAllowed });
         let verdict =
             self.view.fetched.verdict.filter(|about| about.key == self.key.as_bytes()).map(|about| about.verdict);
         let record = match (held.state(), verdict.and_then(|verdict| Record::parse(&verdict.record))) {
             (State::Active, as_granted) => as_granted.unwrap_or(held),
-            // The last visits are granted as the link ends.
+            // Granting the last visit exhausts the link, and that change may reach this edge before the verdict does.
             (State::Exhausted, Some(as_granted)) if as_granted.version() + 1 >= held.version() => as_granted,
             (State::Exhausted, None)
                 if verdict.is_none()
@@ -38,7 +39,7 @@ impl Visit<'_> {
             {
                 return Decision::Need(need);
             }
-            // The last visit may have been spent for this visitor, who gets it by trying again.
+            // The check failed, but may have spent the last visit. The visitor gets that visit by trying again.
             (State::Exhausted, None) if verdict.is_some_and(|verdict| verdict.ruling() == Ruling::Unavailable) => {
                 return page(Page::Unavailable);
             }
@@ -88,7 +89,7 @@ impl Visit<'_> {
         Decision::Reply(Reply::Redirect {
             status: if gate.has_password { 303 } else { link.redirect_status.get() },
             max_age_seconds: may_be_kept.then_some((left_ms / 1000).min(link.cache_seconds.into()) as u32),
-            // A shared cache is purged by address, so it gets only the plain one.
+            // A CDN is purged by address, so it may cache only the link's exact address without a query.
             shared_seconds: if self.how == Match::Whole && request.query.is_empty() {
                 self.view.shared_seconds
             } else {
@@ -98,7 +99,7 @@ impl Visit<'_> {
         })
     }
 
-    /// `None` if the visitor may pass.
+    /// Applies a link's password and visit limit. Returns `None` if the visitor may be redirected.
     #[cold]
     fn check_gate(&self, gate: Gate, ruling: Option<Ruling>, text: &mut Vec<u8>) -> Option<Decision> {
         let page = match ruling {
@@ -121,7 +122,8 @@ impl Visit<'_> {
         Some(Decision::Reply(Reply::Page(page)))
     }
 
-    /// What to ask the control plane, if this request may repeat the one that spent the link's last visit.
+    /// Returns what to ask the control plane, if this request may be a repeat of the one that spent the link's last
+    /// visit.
     #[cold]
     fn repeated_visit(&self) -> Option<Need> {
         let request = self.request;
@@ -149,7 +151,7 @@ impl Visit<'_> {
             query: request.query,
             now: self.now.unix_seconds(),
             country: move || if request.country == UNKNOWN_COUNTRY { of_address() } else { request.country },
-            // With no secret in it, so that every edge agrees.
+            // The hash has no secret seed, so that every edge sends a visitor to the same side of a split.
             steady_hash: move || {
                 parts().fold(hash(&as_ipv6(request.client).octets(), 0), |seed, part| hash(part, seed))
             },

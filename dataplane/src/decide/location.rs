@@ -1,4 +1,5 @@
-//! Adds what the visitor sent to a target. Both keep their bytes, except that raw non-ASCII ones are percent-encoded.
+//! Appends the visitor's query or path to a link's target. Bytes are kept as they are, except that raw non-ASCII ones
+//! are percent-encoded.
 
 use memchr::{memchr, memchr2, memmem};
 use percent_encoding::{CONTROLS, percent_decode, percent_encode};

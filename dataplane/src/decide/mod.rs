@@ -23,17 +23,17 @@ use crate::limits;
 use crate::links::{Found, Generation, Links, Site, SiteFile};
 use crate::request::{Method, Request};
 
-/// Where visitors report a link. The query is its code.
+/// The path of the form for reporting a link. Its query is the link's code.
 const REPORT_PATH: &[u8] = b".well-known/report";
 
-/// What the edge knows as it decides.
+/// The state of the edge that a decision is based on.
 #[derive(Clone, Copy)]
 pub struct EdgeView<'a> {
     pub links: &'a Links,
     pub generation: Option<&'a Generation>,
     pub site: &'a Site,
     pub max_stale: Option<Duration>,
-    /// How long a CDN may keep a redirect. Zero is not at all.
+    /// How long a CDN may keep a redirect. Zero means that it may not.
     pub shared_seconds: u32,
     pub fetched: Fetched<'a>,
 }
@@ -44,7 +44,7 @@ impl EdgeView<'_> {
     }
 }
 
-/// All that a request has waited for.
+/// What a request has fetched from the control plane so far.
 #[derive(Clone, Copy)]
 pub struct Fetched<'a> {
     pub catch_up: CatchUp<'a>,
@@ -66,18 +66,19 @@ impl<'a> From<CatchUp<'a>> for Fetched<'a> {
     }
 }
 
-/// What the control plane has said since the request arrived.
+/// Whether the edge has caught up with the control plane since the request arrived. Until it has, an unknown code may
+/// be a link that was made a moment ago.
 #[derive(Clone, Copy)]
 pub enum CatchUp<'a> {
     NotAsked,
-    /// A barrier has passed, and has brought these.
+    /// It has caught up, and has looked up the keys that the request lacked.
     Done(&'a Lookups),
     Unreachable,
     /// There is no control plane: the snapshot is all there is.
     Standalone,
 }
 
-/// What the store held under some exact keys, as of one point in the feed.
+/// The results of looking up some exact keys in the store, as of one point in the feed.
 #[derive(Default)]
 pub struct Lookups {
     pub epoch: u64,
@@ -86,7 +87,8 @@ pub struct Lookups {
 }
 
 impl Lookups {
-    /// A change to an answered link shadows the answer from the overlay, until a later snapshot prunes that change.
+    /// Whether these results may still be used. A later change to one of the links is in the overlay, which is searched
+    /// first. But a newer snapshot empties the overlay, and then nothing would hide an outdated result.
     fn hold_for(&self, generation: &Generation) -> bool {
         let lineage = generation.snapshot.summary().lineage;
         lineage.epoch == self.epoch && Sequence(lineage.sequence) <= self.sequence
@@ -102,13 +104,13 @@ pub enum Decision {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Need {
-    /// A barrier, which carries [`Decider::missing_keys`] if there are any.
+    /// Catching up with the feed, and a look-up of [`Decider::missing_keys`] if there are any.
     CatchUp,
-    /// One of the visits that the link [`Decider::key`] has left.
+    /// One of the remaining visits of the link [`Decider::key`].
     Visit,
     /// A check of the password in the request's form, and a visit if the link counts them.
     Password,
-    /// The storing of the report in the request's form.
+    /// Storing the abuse report in the request's form.
     Report,
 }
 
@@ -134,7 +136,8 @@ impl Decider {
     pub fn decide(&mut self, request: &Request<'_>, view: &EdgeView<'_>, now: Now) -> Decision {
         let page = |page| Decision::Reply(Reply::Page(page));
         let domain = view.site.domain_of(request.host);
-        // A challenge that is not known yet is a miss like any other, whose barrier brings it.
+        // An ACME challenge that the edge lacks is treated as an unknown code, so the edge catches up with the feed
+        // before it answers.
         if matches!(request.path, [] | [b'.', ..])
             && let Some(decision) = self.answer_site_path(request, domain, view)
         {
@@ -179,11 +182,12 @@ impl Decider {
             })
         });
 
-        // No code may equal one that ignores case but for case, so a whole match cannot be outranked by a new link.
+        // A match of the whole path is final. No new link can outrank it, because a code may not differ only in case
+        // from one that ignores case.
         let decision = match matched {
             Some((Match::Whole, decision)) => return decision,
             Some((_, decision)) => decision,
-            // Only now, as an imported link may have such a code.
+            // Paths such as `robots.txt` are tried after the links, because an imported link may have such a code.
             None => match self.answer_site_path(request, domain, view) {
                 Some(decision) => return decision,
                 None => page(if request.is_read() { Page::NotFound } else { Page::MethodNotAllowed }),
@@ -199,7 +203,7 @@ impl Decider {
         }
     }
 
-    /// The domain's root and files, and the form for reports.
+    /// Answers for the paths that are not links: the domain's root, its files, and the form for reports.
     #[cold]
     fn answer_site_path(&mut self, request: &Request<'_>, domain: &Domain, view: &EdgeView<'_>) -> Option<Decision> {
         if request.path == REPORT_PATH && view.has_control_plane() {
@@ -230,25 +234,25 @@ impl Decider {
         self.text.extend_from_slice(text);
     }
 
-    /// The `Location` or the content of the last reply.
+    /// Returns the `Location` or the content of the last reply.
     #[inline]
     pub fn text(&self) -> &[u8] {
         &self.text
     }
 
-    /// The link that the last redirect came from.
+    /// Returns the key of the link that the last request matched.
     #[inline]
     pub fn key(&self) -> Key<'_> {
         self.matcher.key()
     }
 
-    /// The key that a plain path is first looked up under.
+    /// Returns the first key that would be looked up for `path`, assuming that it needs no decoding.
     #[inline]
     pub fn first_key(&mut self, domain: DomainId, path: &[u8]) -> Key<'_> {
         self.matcher.first_key(domain, path)
     }
 
-    /// The exact keys that the last decision lacked.
+    /// Returns the exact keys that the last decision needs to have looked up in the store.
     pub fn missing_keys(&self) -> impl Iterator<Item = &[u8]> {
         let mut rest = self.missing.as_slice();
         std::iter::from_fn(move || varint::read_bytes(&mut rest))

@@ -43,7 +43,7 @@ pub const PAGE_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; fr
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Page {
     PasswordForm,
-    /// In place of a redirect that would spend a visit on a prefetch or a chat's preview.
+    /// Shown to a prefetch or a chat app's preview, where a redirect would spend one of the link's limited visits.
     Withheld,
     NoPreview,
     ReportForm,
@@ -52,7 +52,8 @@ pub enum Page {
     TooManyAttempts,
     Expired,
     Blocked,
-    /// Google's terms ask for these parts: no claim of certainty, where to learn more, the attribution, and a disclaimer.
+    /// Google's terms require this page to avoid claiming certainty, and to have links to more information, an
+    /// attribution and a disclaimer.
     SafeBrowsingWarning,
     NotFound,
     MethodNotAllowed,
@@ -79,7 +80,7 @@ impl Page {
         }
     }
 
-    /// The one field that this reply has beyond those of every page.
+    /// Returns the header that this page has in addition to those of every page.
     pub fn extra_field(self) -> Option<(&'static str, &'static str)> {
         match self {
             Self::MethodNotAllowed => Some(("Allow", "GET, HEAD")),
@@ -93,7 +94,7 @@ impl Page {
         match self {
             Self::PasswordForm => password_form!("Whoever gave you the link has it."),
             Self::WrongPassword => password_form!("<b role=alert>That is not the password.</b> Please try again."),
-            // A browser shows what it has prefetched.
+            // A browser may show the page that it has prefetched, so the page links to itself.
             Self::Withheld => {
                 page!("This link has no preview", "<a href=\"\" rel=nofollow>Open it</a> to see where it leads.")
             }

@@ -1,18 +1,18 @@
-//! What a visitor is told, before any version of HTTP puts it into bytes.
+//! A reply, independent of the version of HTTP that will encode it.
 
 use super::Page;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reply {
-    /// A click, to [`Decider::text`](super::Decider::text). Without `max_age_seconds` it may not be stored.
+    /// A link's redirect to [`Decider::text`](super::Decider::text). Without `max_age_seconds` it may not be cached.
     Redirect {
         status: u16,
         max_age_seconds: Option<u32>,
-        /// How much of that a shared cache may have.
+        /// How long a shared cache, such as a CDN, may keep it.
         shared_seconds: u32,
         destination: u16,
     },
-    /// 302 to [`Decider::text`](super::Decider::text), which is no link's target.
+    /// A 302 to [`Decider::text`](super::Decider::text) that is not a click, such as the redirect of a domain's root.
     Fallback,
     /// 200, with [`Decider::text`](super::Decider::text) as its HTML.
     Document,
@@ -35,7 +35,7 @@ impl Reply {
         }
     }
 
-    /// Of a reply that has content.
+    /// Returns the `Content-Type` of a reply that has content.
     pub fn content_type(self) -> &'static str {
         match self {
             Self::Text => "text/plain; charset=utf-8",
@@ -45,7 +45,7 @@ impl Reply {
     }
 }
 
-/// The value of `Cache-Control`.
+/// Returns the value of `Cache-Control`.
 #[inline]
 pub fn cache_control(buffer: &mut [u8; 64], reply: Reply) -> &[u8] {
     let Reply::Redirect { max_age_seconds, shared_seconds, .. } = reply else { return b"no-store" };

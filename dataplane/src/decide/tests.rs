@@ -1,4 +1,4 @@
-//! Each kind of link and request, against the one function that decides.
+//! Tests the decision for each kind of link and request.
 
 use carom_link::{Behaviour, RedirectStatus, State};
 
@@ -7,7 +7,7 @@ use crate::bench::get;
 use crate::clock::Uptime;
 use crate::testing::*;
 
-/// The decision on `target` in a few words.
+/// Returns the decision on `target`, summed up in a few words.
 fn ask(links: &Links, method: Method, target: &str, catch_up: CatchUp<'_>) -> String {
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
     let request = Request { method, query: query.as_bytes(), ..get(path.as_bytes()) };

@@ -8,7 +8,7 @@ use crate::policy::Policy;
 use crate::request::scan::find_control;
 use crate::request::{Header, Method, Peer, Request, is_host};
 
-/// What both RFCs add to each field when they measure a list.
+/// What both RFCs add to each field's length when they measure a list of fields.
 const FIELD_OVERHEAD_BYTES: usize = 32;
 
 /// The fields whose values are kept.
@@ -26,7 +26,7 @@ pub enum Kept {
     Country,
 }
 
-/// All that can be said of a field without the rest of its list.
+/// The result of checking one field by itself, without the rest of its request.
 #[derive(Clone, Copy)]
 pub struct CheckedField {
     size_bytes: u16,
@@ -101,7 +101,7 @@ impl CheckedField {
 #[derive(Default, PartialEq, Eq)]
 pub struct Fields {
     text: Vec<u8>,
-    /// Places in `text`, by [`Kept`].
+    /// The ranges of `text` that hold the values, indexed by [`Kept`].
     kept: [Option<Range<u16>>; 10],
     forwarded: Vec<u8>,
     list_bytes: usize,
@@ -111,7 +111,7 @@ pub struct Fields {
 }
 
 impl Fields {
-    /// What a field counts towards the size of its list.
+    /// Returns how much a field adds to the size of its list.
     #[inline]
     pub fn measure(name: &[u8], value: &[u8]) -> usize {
         name.len() + value.len() + FIELD_OVERHEAD_BYTES
@@ -128,7 +128,8 @@ impl Fields {
         };
     }
 
-    /// A few bytes can stand for a long field again and again, so nothing is looked at once the list is too long.
+    /// Adds a field. Once the list is too long, further fields are ignored, because a few compressed bytes can repeat a
+    /// long field many times.
     #[inline]
     pub fn add(&mut self, role: Role, name: &[u8], value: &[u8]) {
         if self.is_too_long() {
@@ -170,7 +171,7 @@ impl Fields {
         self.text.len() + self.forwarded.len()
     }
 
-    /// Whether the list can begin a request. One that is too long can, so that it is told why it fails.
+    /// Whether these fields form a valid request. A list that is too long counts as one, so that its client gets 431.
     #[inline]
     pub fn is_request(&self) -> bool {
         let [method, scheme, path, authority, host] =
@@ -242,7 +243,8 @@ fn is_name(name: &[u8]) -> bool {
     !name.is_empty() && !name.iter().fold(false, |any, &byte| any | is_forbidden(byte))
 }
 
-/// The same rule as in HTTP/1.1: no control character but a tab, and no space at either end.
+/// Whether a value is valid. As in HTTP/1.1, it may hold no control character but a tab, and no white space at either
+/// end.
 #[inline]
 fn is_value(value: &[u8]) -> bool {
     let mut from = 0;

@@ -20,7 +20,7 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    /// Makes it ready for the next request, and keeps its memory.
+    /// Prepares for the next request, and keeps the allocated memory.
     #[inline]
     pub fn clear(&mut self) {
         self.fields.clear();
@@ -28,7 +28,7 @@ impl Exchange {
         (self.body_bytes, self.wait) = (0, Wait::default());
     }
 
-    /// False once the body is too long. The request is then answered without it.
+    /// Appends to the body. Returns false once the body is too long. The request is then answered without it.
     pub fn add_body(&mut self, content: &[u8]) -> bool {
         self.body_bytes += content.len();
         if self.body_bytes <= BODY_BYTES {
@@ -39,7 +39,7 @@ impl Exchange {
         self.body_bytes <= BODY_BYTES
     }
 
-    /// Of a request that has ended: whether its body is as long as it said.
+    /// Whether the body of a finished request is as long as its `Content-Length` said.
     #[inline]
     pub fn is_whole(&self) -> bool {
         self.fields.content_length().is_none_or(|length| length == self.body_bytes as u64)
@@ -53,7 +53,7 @@ impl Exchange {
         self.fields.size_bytes() + self.body.len()
     }
 
-    /// `None` while it waits for the control plane.
+    /// Returns the reply, or `None` while the request waits for the control plane.
     #[inline]
     pub fn answer(&mut self, peer: Peer, responder: &mut Responder, now: Now) -> Option<Reply> {
         if self.fields.is_too_long() {
@@ -64,7 +64,8 @@ impl Exchange {
         while !self.wait.is_pending() {
             match responder.respond(&request, self.wait.fetched(responder), now) {
                 Decision::Reply(reply) => return Some(reply),
-                // A replay must spend no visit, try no password and file no report, so these wait for the handshake.
+                // Early data can be replayed, and a replay must not spend a visit, try a password or file a report. So
+                // these wait until the handshake is complete.
                 Decision::Need(need) if responder.is_early && need != Need::CatchUp => return None,
                 Decision::Need(need) => self.wait.ask(need, responder),
             }

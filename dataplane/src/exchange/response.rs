@@ -5,7 +5,8 @@ use crate::decide::{PAGE_POLICY, Reply, cache_control, format_in};
 use crate::request::{Method, Peer};
 use crate::responder::Responder;
 
-/// Hands each field to `field`, `:status` first, and gives the content. `reply` is the last that `responder` decided.
+/// Passes each of the reply's fields to `field`, `:status` first, and returns the content. `reply` must be the last one
+/// that `responder` decided.
 #[inline]
 pub fn describe(
     reply: Reply,

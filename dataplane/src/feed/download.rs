@@ -1,4 +1,4 @@
-//! Fetches a snapshot beside the one in service, resuming where an earlier attempt stopped.
+//! Downloads a snapshot while the old one stays in service, resuming where an earlier attempt stopped.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -18,7 +18,8 @@ pub struct Downloaded {
     pub path: PathBuf,
 }
 
-/// From the object store if there is a `url`, and from the control plane if that fails.
+/// Downloads and verifies a snapshot: from the object store if there is a `url`, and from the control plane if there is
+/// none or that fails.
 pub fn download(uplink: &Uplink, offer: SnapshotOffer, url: Option<&str>, directory: &Path) -> io::Result<Downloaded> {
     let path = directory.join(format!("{PREFIX}{:016x}", offer.id));
     for other in fs::read_dir(directory)?.flatten() {
@@ -37,7 +38,7 @@ pub fn download(uplink: &Uplink, offer: SnapshotOffer, url: Option<&str>, direct
         tracing::warn!("the snapshot comes from the control plane, as the object store failed: {error}");
         if error.kind() == io::ErrorKind::InvalidData { file.set_len(0) } else { Ok(()) }.and_then(|()| fetch(None))
     });
-    // What was fetched is kept only if the network failed. On a full disk the journal needs the room more.
+    // A partial file is kept only if the network failed. On a full disk, the journal needs the room more.
     if checked
         .as_ref()
         .is_err_and(|error| matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::StorageFull))

@@ -1,4 +1,5 @@
-//! The thread that follows the feed: it asks, applies, journals and acknowledges, and takes new snapshots.
+//! The thread that follows the feed. It asks the control plane for changes, applies them, writes them to the journal
+//! and acknowledges them. It also installs new snapshots.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -27,13 +28,15 @@ use crate::worker::Signal;
 
 pub(super) const JOURNAL_FILE: &str = "journal";
 
-/// The wait between requests while something other than a change is expected: a download, or the predecessor.
+/// How long the control plane may hold a request while the edge expects news from elsewhere: the end of a download, or
+/// progress of the process that it replaces.
 const SHORT_WAIT: Duration = Duration::from_millis(10);
 
 /// The pause after a snapshot was refused, since fetching it again costs far more than a request.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(5);
 
-/// Loads what an earlier run left in `directory`. The snapshot that it gives has yet to be verified.
+/// Loads the snapshot and the journal that an earlier run left in `directory`. The snapshot that it returns has yet to
+/// be verified.
 pub fn restore(directory: &Path, replica: &mut Replica) -> Result<Option<Arc<Snapshot>>, Error> {
     use carom_snapshot::Error::{Io, NewerFormat, UnknownSection};
     let path = directory.join(SNAPSHOT_FILE);
@@ -58,7 +61,7 @@ pub fn restore(directory: &Path, replica: &mut Replica) -> Result<Option<Arc<Sna
 
 pub struct Follower {
     pub identity: Identity,
-    /// Names this run in its click batches.
+    /// The random id of this run of the edge, as in its click batches.
     pub boot: u64,
     pub directory: PathBuf,
     pub replica: Arc<Mutex<Replica>>,
@@ -66,13 +69,14 @@ pub struct Follower {
     pub ticket_keys: FleetTicketKeys,
     pub metrics: Arc<Metrics>,
     pub predecessor: Arc<Predecessor>,
-    /// While set, a successor owns the files and the name: this thread only applies changes in memory.
+    /// Set during an upgrade, while the new process owns the files and the edge's name. This thread then only applies
+    /// changes in memory.
     pub released: Arc<AtomicBool>,
-    /// Held while this thread works on the files or decides what to acknowledge. True if they have been released
-    /// since it last looked, as a successor that failed may have replaced the journal that this thread has open.
+    /// Locked while this thread works on the files or decides what to acknowledge. The value is true if the files have
+    /// been released since the thread last looked. A new process that then failed may have replaced the journal.
     pub files: Arc<Mutex<bool>>,
     pub wait: Duration,
-    /// Raised once the edge has caught up, or has failed to reach the control plane.
+    /// Raised whenever the edge has caught up, or has failed to reach the control plane.
     pub attempt_ended: Arc<Signal>,
 }
 
@@ -120,7 +124,8 @@ impl Follower {
         let mut pauses = retry_pauses();
         let mut last_failure = None;
         while !stop.is_raised() {
-            // The first request after a start or a failure returns at once, to make the edge fresh.
+            // The first request after a start or a failure asks for an immediate reply, so that the edge is soon known
+            // to be current.
             let may_wait = self.metrics.feed_connected.get() == 1;
             let outcome = self.exchange(&mut state, may_wait);
             self.metrics.feed_connected.set(outcome.is_ok().into());
@@ -131,7 +136,7 @@ impl Follower {
                         tracing::info!("following the feed again");
                     }
                 }
-                // In one process, the control plane stops right after the edge.
+                // In `carom serve` the control plane stops right after the edge, so this failure is expected.
                 Err(_) if stop.is_raised() => {}
                 Err(failure) => {
                     self.metrics.feed_errors.increment();
@@ -186,7 +191,8 @@ impl Follower {
         Ok(())
     }
 
-    /// Brings the files up to date, and gives what may then be acknowledged.
+    /// Brings the files up to date, and returns the report that acknowledges what is now on disk. Returns `None` if a
+    /// new process owns the files.
     fn update_files(&self, state: &mut State) -> Option<EdgeReport> {
         let mut were_released = self.files.lock();
         if std::mem::take(&mut *were_released) {
@@ -285,7 +291,8 @@ impl Follower {
     }
 }
 
-/// Where the edge will go on in the log, from when it has proved slow to fetch a snapshot or changes until it has caught up.
+/// Returns the sequence after which the control plane should keep its log for this edge. It is set from when the edge
+/// proves slow to fetch a snapshot or changes until it has caught up.
 fn needs_log_after(state: &mut State, replica: &Replica, now: Uptime) -> Option<Sequence> {
     let (applied, download) = (Sequence(replica.position().sequence), state.downloading.as_ref());
     let delay = download.map_or(replica.lag(now), |download| now.since(download.began));

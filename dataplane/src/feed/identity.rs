@@ -19,8 +19,10 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// Reads the identity at `path`. A first start, or another `name`, makes a new one. A damaged file is mended from a
-    /// copy beside it, since an edge under a new identity would leave its old name pending in every receipt.
+    /// Reads the identity at `path`. A first start, or another `name`, makes a new one.
+    ///
+    /// A damaged file is restored from a copy beside it. If the edge took a new identity, the control plane would go on
+    /// waiting for the old one to confirm every change.
     pub fn establish(path: &Path, name: Option<&str>, default_name: Option<&str>) -> io::Result<Self> {
         let copy_path = path.with_extension("copy.json");
         let (stored, copy) = (Stored::read(path)?, Stored::read(&copy_path).ok().and_then(Stored::whole));
@@ -39,7 +41,8 @@ impl Identity {
         {
             tracing::warn!("{} cannot be written: {error}", copy_path.display());
         }
-        // A copied directory has another inode, and a cloned machine another boot id, so neither passes for the original.
+        // A copied directory has another inode, and a cloned machine has another boot id. Mixing both in keeps a copy
+        // from being mistaken for the original edge.
         let boot = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         identity.instance ^= xxh3_64_with_seed(&boot, std::fs::metadata(path)?.ino());
         Ok(identity)
@@ -65,7 +68,7 @@ impl Identity {
         };
         tracing::warn!("{} is damaged ({cause}): {outcome}", path.display());
         let identity = copy.map_or_else(|| Self::new(name), Ok)?;
-        // In place, as the inode is part of the instance. The edge can serve whether or not this succeeds.
+        // Overwrite in place, because the inode is part of `instance`. The edge can serve whether or not this succeeds.
         if let Err(error) = std::fs::write(path, serde_json::to_vec(&identity)?) {
             tracing::warn!("{} cannot be written: {error}", path.display());
         }
@@ -73,10 +76,10 @@ impl Identity {
     }
 }
 
-/// What a file of an identity holds.
+/// What was found in an identity file.
 enum Stored {
     Missing,
-    /// With what is wrong.
+    /// The text says what is wrong with the file.
     Damaged(String),
     Whole(Identity),
 }
@@ -89,7 +92,7 @@ impl Stored {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Self::Missing),
             Err(error) => return Err(error),
         };
-        // Asked by itself, as a later version may have other fields.
+        // Read the version by itself first, as a later version may have other fields.
         let version = serde_json::from_slice::<serde_json::Value>(&bytes).ok().and_then(|all| all["version"].as_u64());
         if version.is_some_and(|version| version > VERSION.into()) {
             return Err(io::Error::other("it was written by a newer Carom: upgrade Carom"));

@@ -1,4 +1,5 @@
-//! The changes since the snapshot, on disk, so that an edge restarted alone still knows what it confirmed.
+//! The changes since the snapshot, on disk. An edge that restarts while the control plane is down still has every
+//! change that it confirmed.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -20,12 +21,12 @@ const FORMAT: Format = Format { name: "journal", magic: *b"CAROMJNL", version: 2
 /// A rewritten journal is cut into frames of about this size.
 const FRAME_BYTES: usize = 1 << 20;
 
-/// One frame.
+/// The content of one frame of the journal.
 #[derive(prost::Message)]
 struct Changes {
     #[prost(fixed64, tag = "1")]
     epoch: u64,
-    /// With this frame and those before it, the journal is whole up to here.
+    /// This frame and those before it hold every change up to this sequence.
     #[prost(uint64, tag = "2")]
     through: u64,
     #[prost(message, repeated, tag = "3")]
@@ -36,16 +37,16 @@ struct Changes {
     /// Only in version 1, which wrote the whole site whenever it changed.
     #[prost(message, optional, tag = "5")]
     site: Option<Site>,
-    /// In the first frame that is whole up to somewhere, and whenever the site changes.
+    /// Set in the last frame of a rewritten journal, and whenever the site changes.
     #[prost(message, optional, tag = "6")]
     site_index: Option<SiteIndex>,
-    /// Those that the site before it did not have.
+    /// The site's items that the previous site in the journal did not have.
     #[prost(bytes = "bytes", repeated, tag = "7")]
     site_items: Vec<Bytes>,
     /// The edge has yet to fetch the site that goes with its snapshot.
     #[prost(bool, tag = "8")]
     is_site_outdated: bool,
-    /// The store's commits that the snapshot with this id, and the journal up to here, were read from.
+    /// The commits of the store that the snapshot `snapshot_id` and the journal up to here were read from.
     #[prost(message, repeated, tag = "9")]
     commits: Vec<Commit>,
     #[prost(fixed64, tag = "10")]
@@ -54,15 +55,16 @@ struct Changes {
 
 pub struct Journal {
     path: PathBuf,
-    /// Empty when the file is not known to match the replica, so the next sync writes it anew.
+    /// `None` when the file is not known to match the replica. The next sync then rewrites it.
     file: Option<File>,
     synced: Position,
     synced_site: JournaledSite,
-    /// What the file holds, and how much of that is earlier sites.
+    /// The size of the file, and how much of that is taken by sites that have been replaced.
     size_bytes: usize,
     outdated_bytes: usize,
-    /// Beside the journal: how far it has been synced. This tells a journal that was cut short afterwards from one whose
-    /// last write a crash interrupted. It is not synced itself, so it can only lag.
+    /// A file beside the journal that records how far it has been synced. This distinguishes a journal that was
+    /// truncated later from one whose last write a crash interrupted. It is not synced itself, so it may be behind but
+    /// is never ahead.
     watermark: Option<File>,
 }
 
@@ -112,7 +114,8 @@ impl Journal {
             if changes.site_index.is_some_and(|index| !replica.site.take(&index, changes.site_items)) {
                 return Err(io::Error::other("it lacks a domain or a certificate that it lists"));
             }
-            // The snapshot is replaced first, so a crash can leave a journal that it has superseded.
+            // A new snapshot is installed before the journal is rewritten, so a crash can leave a journal that is older
+            // than the snapshot.
             let is_superseded = changes.epoch != start.epoch || changes.through < start.sequence;
             replica.site.is_current = replica.site.is_current && !changes.is_site_outdated && !is_superseded;
             if changes.epoch != start.epoch {
@@ -129,7 +132,7 @@ impl Journal {
         if offset == frames::HEADER_BYTES { Err(io::Error::other("it is empty")) } else { Ok(()) }
     }
 
-    /// How far the edge would be after a crash.
+    /// Returns the position that the edge would restart from after a crash.
     pub fn synced(&self) -> Position {
         self.synced
     }
@@ -143,7 +146,8 @@ impl Journal {
         let (position, entries, generation, commits, site) = {
             let mut replica = replica.lock();
             let entries = replica.take_unjournaled();
-            // Without a journal a restart waits to catch up, which is right until that has happened once.
+            // Write no journal before the edge has caught up once. A restart that finds none catches up before it
+            // serves.
             let Some(generation) = replica.generation().filter(|_| replica.is_serving()).cloned() else {
                 // The entries just taken are in no file, so appending later would leave a gap.
                 self.file = None;
@@ -192,7 +196,8 @@ impl Journal {
         Ok(())
     }
 
-    /// Has the file written anew once most of it is sites that `next` and those before it have replaced.
+    /// Schedules a rewrite of the file once most of it is taken by sites that have been replaced. `next` is the site
+    /// that is about to be written.
     fn drop_outdated_sites(&mut self, next: &ItemizedSite) {
         let replaced = &self.synced_site.held;
         let dropped = replaced.items.iter().filter(|(digest, _)| !next.items.contains_key(digest));
@@ -204,14 +209,14 @@ impl Journal {
 }
 
 impl Changes {
-    /// Gives the size of the frame.
+    /// Writes this as one frame, and returns the frame's size.
     fn write_to(&self, file: &mut dyn Write) -> io::Result<usize> {
         let frame = frames::frame(&self.encode_to_vec());
         file.write_all(&frame).map(|()| frame.len())
     }
 }
 
-/// Writes the whole overlay, in frames that `blank` gives and in `last`.
+/// Writes the whole overlay as a new journal. `blank` makes each frame but the final one, which is `last`.
 fn write_anew(file: &mut dyn Write, overlay: &Overlay, blank: impl Fn() -> Changes, last: Changes) -> io::Result<()> {
     file.write_all(&FORMAT.header())?;
     let (mut entries, mut size_bytes, mut written) = (Vec::new(), 0, Ok(0));
@@ -231,7 +236,7 @@ fn watermark_path(journal: &Path) -> PathBuf {
     journal.with_extension("synced")
 }
 
-/// `None` if it is missing or damaged, as a crash may leave it.
+/// Returns `None` if the watermark is missing or damaged, as a crash may leave it.
 fn read_watermark(journal: &Path) -> Option<Position> {
     let content = frames::read(&File::open(watermark_path(journal)).ok()?, &mut 0).ok()??;
     let [epoch, sequence] = content.as_chunks().0.first_chunk()?.map(u64::from_le_bytes);

@@ -1,4 +1,8 @@
-//! The miss path. Waiting requests form rounds, and each round shares one barrier that is sent after they arrived.
+//! Handles misses: requests for codes that the edge does not hold.
+//!
+//! Such a code may be a link that was made a moment ago, so the edge catches up with the feed before it answers. The
+//! request for that is called a barrier. It asks for every change committed so far, and for any missing keys. Waiting
+//! misses are batched, and each batch shares one barrier that is sent after all of them arrived.
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,10 +22,10 @@ use crate::notifier::Notifier;
 use crate::uplink::Uplink;
 use crate::worker::Signal;
 
-/// The outcome of a round: empty while it waits, and `None` inside if it failed.
+/// The outcome of a batch. It is unset while the batch waits, and holds `None` if the barrier failed.
 type Outcome = Arc<OnceLock<Option<Lookups>>>;
 
-/// A request's place in a round.
+/// A request's handle on the batch that it has joined.
 pub struct PendingCatchUp(Option<Outcome>);
 
 impl PendingCatchUp {
@@ -44,7 +48,7 @@ struct Batch {
     outcome: Outcome,
 }
 
-/// The rounds that have not been sent.
+/// The batches that have not been sent.
 pub struct Misses {
     batches: Mutex<VecDeque<Batch>>,
     joined: Condvar,
@@ -56,7 +60,8 @@ impl Misses {
         Self { batches: Mutex::default(), joined: Condvar::new(), metrics }
     }
 
-    /// Called on a serving core. The lock is never held across I/O.
+    /// Adds a miss to a batch, or refuses it if the queue is full. A serving core calls this, so the lock is never held
+    /// across I/O.
     pub fn join<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) -> PendingCatchUp {
         let keys: Vec<&[u8]> = keys.collect();
         let mut batches = self.batches.lock();
@@ -91,7 +96,7 @@ impl Misses {
     }
 }
 
-/// The thread that sends the rounds, one at a time, so that a later round finds what an earlier one fetched.
+/// The thread that sends the batches. It sends one at a time, so that a later batch finds what an earlier one fetched.
 pub struct Resolver {
     pub misses: Arc<Misses>,
     pub replica: Arc<Mutex<Replica>>,
@@ -105,7 +110,8 @@ impl Resolver {
         let mut failing = false;
         while !stop.is_raised() {
             let Some(batch) = self.misses.next_batch(Duration::from_secs(1)) else { continue };
-            // A round that has already sat out another's failure is not made to wait for one of its own.
+            // A batch that has already waited through another's failure fails at once, and does not wait for a timeout
+            // of its own.
             let timeout = if failing { CONTROL_TIMEOUT / 4 } else { CONTROL_TIMEOUT };
             let lookups = if Uptime::read().since(batch.opened) < timeout { self.resolve(&batch.keys) } else { None };
             failing = lookups.is_none();
@@ -119,7 +125,8 @@ impl Resolver {
 
     fn resolve(&self, keys: &HashSet<Bytes>) -> Option<Lookups> {
         let asked_at = Uptime::read();
-        // An edge that is this far behind would not reach the head in time, and the attempt would slow its follower down.
+        // An edge that is this far behind would not catch up in time, and the attempt would slow down the thread that
+        // follows the feed.
         if self.replica.lock().lag(asked_at) > CONTROL_TIMEOUT {
             return None;
         }

@@ -1,4 +1,5 @@
-//! The one writer of an edge's links. It takes replies and snapshots, and owns no socket, file or clock.
+//! Applies the control plane's replies and snapshots to the edge's links. Nothing else changes them. It owns no socket,
+//! file or clock.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -19,17 +20,20 @@ use crate::links::{CacheWriter, Generation, Links};
 pub struct Replica {
     links: Arc<Links>,
     generation: Option<Arc<Generation>>,
-    /// False until the generation has caught up once: a snapshot by itself may hold links that are long revoked.
+    /// False until the edge has caught up once. A snapshot by itself may hold links that were revoked long ago.
     serving: bool,
-    /// The control plane does not count this edge in its receipts, so its answers could make any of them false.
+    /// The control plane has refused this edge, and so does not wait for it to confirm revocations. If it served, it
+    /// could redirect a link that is reported as revoked everywhere.
     is_rejected: bool,
     applied: Sequence,
-    /// Entries that the journal has yet to take.
+    /// Entries that have been applied and not yet written to the journal.
     unjournaled: Vec<Entry>,
-    /// The store's commits that all of this was read from. Each request names them, so that the control plane notices if
-    /// the store has lost one. The reply's head then stands in for them, as it was found to follow them all.
+    /// The commits of the store that the edge's links were read from. Each request names them, so that the control
+    /// plane notices if the store has lost one. The head in its reply then replaces them, since it was found to follow
+    /// them all.
     pub(super) commits: Vec<Commit>,
-    /// The next snapshot may have been offered without a check of `commits`.
+    /// The control plane has told the edge to take a snapshot, perhaps without checking `commits`. So they must be
+    /// named again, together with that snapshot's.
     has_unchecked_commits: bool,
     /// The oldest head of the log that the edge has been told of and has not reached.
     awaited: Option<AwaitedHead>,
@@ -116,7 +120,7 @@ impl Replica {
         self.links.publish(self.generation.clone());
     }
 
-    /// An edge that is turned away answers nobody, until it has been admitted and has caught up again.
+    /// An edge that the control plane has rejected answers 503, until it has been accepted and has caught up again.
     pub fn set_rejected(&mut self, is_rejected: bool) {
         self.is_rejected = is_rejected;
         if is_rejected {
@@ -125,7 +129,7 @@ impl Replica {
         }
     }
 
-    /// Forgets everything, for a snapshot that has proved to be damaged.
+    /// Forgets everything. This is for when the snapshot has proved to be damaged.
     pub fn discard(&mut self) {
         self.links.publish(None);
         *self = Self::new(self.links.clone(), self.cache_bytes);
@@ -135,12 +139,12 @@ impl Replica {
         std::mem::take(&mut self.unjournaled)
     }
 
-    /// For how long the edge has known of a change that it has not applied.
+    /// Returns how long the edge has known of a change that it has not applied.
     pub fn lag(&self, now: Uptime) -> Duration {
         self.awaited.map_or(Duration::ZERO, |head| now.since(head.asked_at))
     }
 
-    /// Has the cores serve the site that is held.
+    /// Passes the current domains, certificates and challenges to the serving cores.
     pub(super) fn publish_site(&self) {
         match self.site.held.decode() {
             Ok(site) => self.links.publish_site(Arc::new(site)),
@@ -150,7 +154,7 @@ impl Replica {
         }
     }
 
-    /// Whether a snapshot from here in the feed would be a step forward, or at least not back.
+    /// Whether a snapshot at this position in the feed is no older than the one in service.
     pub fn would_take(&self, epoch: u64, sequence: Sequence) -> bool {
         let held = self.generation.as_ref().map(|generation| generation.snapshot.summary().lineage);
         held.is_none_or(|held| held.epoch != epoch || Sequence(held.sequence) <= sequence)
@@ -163,7 +167,7 @@ impl Replica {
         let old =
             self.generation.take().filter(|_| position.epoch == summary.lineage.epoch && sequence <= self.applied);
         if old.is_none() {
-            // The changes that are skipped would have cleared entries of these.
+            // The snapshot skips changes that would have invalidated entries of the caches, so the caches are dropped.
             (self.applied, self.cache_writer) = (sequence, None);
             self.unjournaled.clear();
             self.negatives.clear();
@@ -202,7 +206,8 @@ impl Replica {
             return Err(FeedError::NeedsSnapshot);
         }
         let head = Sequence(reply.head);
-        // Two threads take replies, so an older one may come after a newer. It adds nothing but its fills.
+        // Two threads apply replies, so an older reply may come after a newer one. Only the results of its look-ups are
+        // then of use.
         let is_overtaken = head < self.applied;
         if !is_overtaken || !reply.fills.is_empty() {
             self.note_head(request, reply);
@@ -239,7 +244,8 @@ impl Replica {
         self.commits.extend(head);
     }
 
-    /// False while items of the reply's site are missing. The entries then wait, so that none is confirmed without it.
+    /// Takes the reply's domains, certificates and challenges. Returns false while some of them have yet to be fetched.
+    /// The reply's entries then wait, so that no change is confirmed without them.
     fn take_site(&mut self, reply: &FeedReply) -> bool {
         let is_news = |sequence: u64| self.site.sequence().is_none_or(|held| held < Sequence(sequence));
         match (&reply.site, &reply.site_index) {
@@ -278,7 +284,7 @@ impl Replica {
         let generation = self.generation.as_ref().ok_or(FeedError::NeedsSnapshot)?;
         Record::parse(&entry.value).ok_or(FeedError::Malformed(sequence))?;
         set_unless_older(generation, key, sequence, &entry.value);
-        // The overlay shadows these now, but the next snapshot will prune it.
+        // The overlay hides the cached entries for now, but the next snapshot will empty the overlay.
         if let Some(cache_writer) = &mut self.cache_writer {
             cache_writer.remove(key);
         }
@@ -288,7 +294,7 @@ impl Replica {
         Ok(())
     }
 
-    /// A request for the changes since the last one applied, and for those of `keys` that are not known here.
+    /// Returns a request for the changes since the last one applied, and for those of `keys` that are not cached.
     pub fn request<'a>(&self, keys: impl IntoIterator<Item = &'a Bytes>, now: Uptime) -> FeedRequest {
         let Position { epoch, sequence } = self.position();
         let lookups = keys.into_iter().filter(|key| self.remembered(key, now).is_none()).cloned().collect();
@@ -303,7 +309,8 @@ impl Replica {
         }
     }
 
-    /// Takes in the fills of a reply whose head has been reached, and answers as many of `keys` as it can.
+    /// Caches the look-up results of a reply whose head has been reached, and returns the results for as many of `keys`
+    /// as it can.
     pub fn answer<'a>(
         &mut self,
         keys: impl IntoIterator<Item = &'a Bytes>,
@@ -337,7 +344,7 @@ impl Replica {
         cached(Key::from_bytes(exact)).or_else(|| cached(folded.as_key())).or(negative.then(Fill::default))
     }
 
-    /// The fence: a fill that was read at `read_at` is dropped if a later change may have touched its key.
+    /// Caches the result of a look-up that was read at `read_at`, unless a later change may have touched its key.
     fn remember(&mut self, exact: &[u8], fill: &Fill, read_at: Sequence, now: Uptime) {
         let (Some(generation), Some(cache_writer)) = (&self.generation, &mut self.cache_writer) else { return };
         let (key, folded) = (Key::from_bytes(exact), Key::from_bytes(exact).folded());
@@ -363,7 +370,8 @@ fn read_through(snapshot: &Snapshot) -> Option<Commit> {
     snapshot.summary().read_through.map(|read| Commit { sequence: read.sequence, stamp: read.stamp })
 }
 
-/// A snapshot is read while writes go on, so it may hold a later version than a change that follows its sequence.
+/// Puts a record into the overlay, unless the edge holds a later version. A snapshot is built while writes go on, so it
+/// may be ahead of a change that follows its sequence.
 fn set_unless_older(generation: &Generation, key: Key<'_>, sequence: Sequence, record: &[u8]) {
     let held = generation.overlay.with(key, |held| held.version());
     let held = held.max(generation.snapshot.get(key).map(|held| held.version()));

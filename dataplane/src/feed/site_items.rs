@@ -11,7 +11,7 @@ pub struct SiteItems {
     pub held: Arc<ItemizedSite>,
     /// False while `held` may be from before changes that a snapshot has let the edge skip.
     pub is_current: bool,
-    /// Items of the next site that have arrived, and the digests of those that have not.
+    /// `fetched` holds the next site's items that have arrived, and `wanted` the digests of those that have not.
     fetched: HashMap<u64, Bytes>,
     wanted: Vec<u64>,
 }
@@ -25,7 +25,8 @@ impl SiteItems {
         &self.wanted
     }
 
-    /// Works towards the site that `index` describes. True once that is the one held.
+    /// Collects items of the site that `index` describes. Returns true once all have arrived, and that site is the one
+    /// held.
     pub fn take(&mut self, index: &SiteIndex, items: impl IntoIterator<Item = Bytes>) -> bool {
         let listed: HashSet<_> = index.digests.iter().collect();
         // Copied, since an item would otherwise keep the whole reply that it came in alive.

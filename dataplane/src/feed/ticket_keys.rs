@@ -1,4 +1,5 @@
-//! Takes the fleet's ticket keys from the feed, and keeps them on disk for a restart without the control plane.
+//! Takes the keys for TLS session tickets from the feed, and keeps them on disk for a restart without the control
+//! plane.
 
 use std::fs::File;
 use std::io;
@@ -16,12 +17,13 @@ const FORMAT: Format = Format { name: "file of ticket keys", magic: *b"CAROMTKT"
 pub struct FleetTicketKeys {
     path: PathBuf,
     keys: Arc<TicketKeys>,
-    /// The [`TicketKeyList::id`] of those in service, or zero.
+    /// The [`TicketKeyList::id`] of the keys in service, or zero if there are none.
     pub id: u64,
 }
 
 impl FleetTicketKeys {
-    /// A file that cannot be read costs visitors no more than a full handshake, so it is only logged.
+    /// Loads the keys from disk. A file that cannot be read costs visitors no more than a full handshake, so it is only
+    /// logged.
     pub fn load(directory: &Path, keys: Arc<TicketKeys>, now: Now) -> Self {
         let mut this = Self { path: directory.join("ticket-keys"), keys, id: 0 };
         match this.read() {

@@ -1,4 +1,4 @@
-//! An edge without a control plane: it serves one file, and swaps when that file is replaced.
+//! The source of links for an edge without a control plane: one snapshot file, which is reloaded when it is replaced.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -22,7 +22,7 @@ pub struct FileWatch {
     allow_rollback: bool,
     links: Arc<Links>,
     metrics: Arc<Metrics>,
-    /// The last snapshot served that came from a server.
+    /// The last snapshot in service that a control plane had built.
     newest: Option<Summary>,
     file: WatchedFiles,
 }
@@ -37,7 +37,7 @@ enum ReloadError {
 }
 
 impl FileWatch {
-    /// Loads the file. A bad one is an error here, since there is no last good one to stay with.
+    /// Loads the file. A bad one is an error here, since there is no earlier snapshot to keep serving.
     pub fn new(path: &Path, allow_rollback: bool, links: Arc<Links>, metrics: Arc<Metrics>) -> Result<Self, Error> {
         let file = WatchedFiles::new(vec![path.to_owned()]);
         let mut watch = Self { path: path.to_owned(), allow_rollback, links, metrics, newest: None, file };
@@ -68,7 +68,7 @@ impl FileWatch {
         Snapshot::load(&File::open(&self.path)?)
     }
 
-    /// An older snapshot of the same server would bring revoked links back.
+    /// Refuses an older snapshot from the same installation, which would bring revoked links back.
     fn refuse_rollback(&self, snapshot: Snapshot) -> Result<Snapshot, ReloadError> {
         let is_older = |old: Summary, new: &Summary| match (old.lineage, new.lineage) {
             (was, is) if was.origin != is.origin => false,

@@ -10,7 +10,8 @@ pub enum Body<'a> {
         content: Cow<'a, [u8]>,
         size_bytes: usize,
     },
-    /// Too long, or not sent until we invite it. The request is answered without it, and the connection closed.
+    /// The body is too long, or the client waits for `100 Continue` before it sends it. The request is answered without
+    /// the body, and the connection is closed.
     Unread,
 }
 

@@ -5,7 +5,7 @@ use crate::decide::{PAGE_POLICY, Reply, cache_control};
 /// What a reply says about its connection.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Persistence {
-    /// HTTP/1.1 stays open without a word.
+    /// The connection stays open, which HTTP/1.1 needs no header for.
     Implied,
     KeepAlive,
     Close,
@@ -19,7 +19,7 @@ pub struct ReplyOptions<'a> {
     pub more_fields: &'a [(&'static str, String)],
 }
 
-/// `text` is the location of a redirect, or the content of a document.
+/// Writes a reply. `text` is the location of a redirect, or the content of a document.
 #[inline]
 pub fn reply(out: &mut Vec<u8>, reply: Reply, text: &[u8], options: &ReplyOptions<'_>) {
     start(out, reply.status(), options);
@@ -41,7 +41,7 @@ pub fn reply(out: &mut Vec<u8>, reply: Reply, text: &[u8], options: &ReplyOption
     }
 }
 
-/// The reply to something that is no request.
+/// Writes the error reply to input that is not a valid request.
 #[cold]
 pub fn refusal(out: &mut Vec<u8>, status: u16, cause: &str, options: &ReplyOptions<'_>) {
     start(out, status, options);

@@ -1,6 +1,7 @@
 //! Parses a request line and its fields (RFC 9112, sections 2 to 6), keeping only what a redirect needs.
 //!
-//! Where the RFC lets a server either mend or refuse, this refuses: a proxy in front might mend differently.
+//! Where the RFC lets a server either repair or refuse a request, this refuses it, because a proxy in front might
+//! repair it differently.
 
 use std::sync::LazyLock;
 
@@ -57,21 +58,22 @@ pub fn parse(input: &[u8]) -> Result<Head<'_>, Stop> {
     Ok(head)
 }
 
-/// What looks like the code of a request that has not been parsed, if it is short.
+/// Guesses the code of a request that has not been parsed, so that its link can be prefetched. Returns `None` if the
+/// code is long.
 #[inline]
 pub fn peek_path(input: &[u8]) -> Option<&[u8]> {
     let rest = input.strip_prefix(b"GET /")?;
     Some(&rest[..rest.iter().take(32).position(|&byte| byte == b' ' || byte == b'?')?])
 }
 
-/// The same for each of several requests that follow one another.
+/// Guesses the code of each request in a pipeline.
 #[inline]
 pub fn peek_pipelined_paths(input: &[u8]) -> impl Iterator<Item = &[u8]> {
     static START: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new("GET /"));
     START.find_iter(input).filter_map(|at| peek_path(&input[at..]))
 }
 
-/// The value of each field called `name`, which is in lower case, in a head that has been parsed.
+/// Returns the value of each field called `name`, which is in lower case, in a head that has been parsed.
 pub fn values_of<'a>(head: &'a [u8], name: &'a [u8]) -> impl DoubleEndedIterator<Item = &'a [u8]> {
     head.split(|&byte| byte == b'\n').filter_map(move |line| {
         let (start, value) = line.split_at_checked(name.len())?;
@@ -79,7 +81,7 @@ pub fn values_of<'a>(head: &'a [u8], name: &'a [u8]) -> impl DoubleEndedIterator
     })
 }
 
-/// The position of the CR that ends the line in which `from` lies.
+/// Returns the position of the CR that ends the line in which `from` lies.
 #[inline]
 pub fn line_end(bytes: &[u8], mut from: usize) -> Result<usize, Stop> {
     loop {
@@ -93,7 +95,7 @@ pub fn line_end(bytes: &[u8], mut from: usize) -> Result<usize, Stop> {
     }
 }
 
-/// Empty lines may come before a request (RFC 9112, section 2.2).
+/// Returns the length of the empty lines that may come before a request (RFC 9112, section 2.2).
 #[inline]
 pub fn empty_line_bytes(bytes: &[u8]) -> usize {
     2 * bytes.chunks_exact(2).take_while(|pair| pair == b"\r\n").count()
@@ -127,7 +129,7 @@ fn request_line(bytes: &[u8]) -> Result<Head<'_>, Stop> {
         _ => other_target(method, target)?,
     };
     let mut query = &[][..];
-    // Most targets are a short code and nothing else, which one pass shows.
+    // Most targets are a short code and nothing else, and one pass is enough to see that.
     if path.iter().any(|&byte| byte <= b'#' || byte == b'?') {
         if memchr2(b' ', b'\t', path).is_some() {
             return Err(MALFORMED);
@@ -155,7 +157,7 @@ fn request_line(bytes: &[u8]) -> Result<Head<'_>, Stop> {
     })
 }
 
-/// The host and the path of a target in absolute, authority or asterisk form.
+/// Returns the host and the path of a target in absolute, authority or asterisk form.
 #[cold]
 fn other_target<'a>(method: &[u8], target: &'a [u8]) -> Result<(&'a [u8], &'a [u8]), Stop> {
     if (method == b"OPTIONS" && target == b"*") || (method == b"CONNECT" && is_host(target)) {
@@ -239,7 +241,7 @@ fn fields_with<'a>(
 /// A field's name, its untrimmed value, and where the next line starts.
 type Field<'a> = (&'a [u8], &'a [u8], usize);
 
-/// The field whose line starts at `at`, or `None` for the empty line.
+/// Returns the field whose line starts at `at`, or `None` for the empty line.
 #[inline(always)]
 pub fn field(bytes: &[u8], at: usize) -> Result<Option<Field<'_>>, Stop> {
     let end = line_end(bytes, at)?;

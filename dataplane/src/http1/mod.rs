@@ -1,4 +1,4 @@
-//! The HTTP/1.1 and 1.0 engine. It takes bytes and a time and gives bytes, so any runtime can drive it.
+//! The HTTP/1.1 and 1.0 engine. It takes bytes and a time and returns bytes, so any runtime can drive it.
 
 mod body;
 mod encode;
@@ -15,7 +15,7 @@ use crate::limits::OUTPUT_BYTES;
 use crate::request::{FORWARDED_FOR, Method, Peer, Request};
 use crate::responder::{Next, Progress, Responder};
 
-/// Pipelined requests whose look-ups are prefetched together.
+/// How many pipelined requests have their links prefetched together.
 const PREFETCHED_REQUESTS: u32 = 32;
 
 /// The state of one connection.
@@ -30,8 +30,8 @@ impl Engine {
         Self { peer, draining: false }
     }
 
-    /// Answers the whole requests in `input`, in order. `fetched` must date from after all of `input` arrived, and its
-    /// verdict is for the first of them.
+    /// Answers the whole requests in `input`, in order. Any catch-up in `fetched` must have begun after all of `input`
+    /// arrived. Its verdict applies only to the first request.
     pub fn advance<'a>(
         &mut self,
         input: &[u8],
@@ -48,7 +48,8 @@ impl Engine {
                 Ok(None) if output.len() >= OUTPUT_BYTES => break Next::Advance,
                 Ok(None) => {}
                 Ok(Some(next)) => break next,
-                // Old clients send an empty line after a body. It does not begin the time of a next request.
+                // Old clients send an empty line after a body. It is dropped, so that it does not start the timeout of
+                // another request.
                 Err(Stop::Partial) if rest == b"\r\n" => {
                     rest = &[];
                     break Next::Read;
@@ -71,7 +72,7 @@ impl Engine {
         Progress { consumed_bytes: input.len() - rest.len(), replies, next }
     }
 
-    /// Answers the first request of `input` and takes it off. Gives `None` if the next one may follow.
+    /// Answers the first request of `input` and removes it. Returns `None` if the next request may be answered too.
     #[inline]
     fn answer(
         &self,

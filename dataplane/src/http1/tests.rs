@@ -1,4 +1,4 @@
-//! The engine in memory, on good and bad requests.
+//! Tests the engine in memory, on good and bad requests.
 
 use std::sync::{Arc, LazyLock};
 
@@ -11,7 +11,7 @@ use crate::testing::*;
 const GET: &str = "GET /a HTTP/1.1\r\nHost: h\r\n\r\n";
 static LINKS: LazyLock<Arc<Links>> = LazyLock::new(|| serving(&[live("a", "https://example.com/")], true));
 
-/// Feeds `pieces` to a connection, and gives all its output and how it was left.
+/// Feeds `pieces` to a connection, and returns all its output and how it was left.
 fn converse(pieces: &[&[u8]], catch_up: CatchUp<'_>) -> (String, Next) {
     let mut responder = Responder::new(LINKS.clone(), Arc::default(), Arc::default(), None);
     let mut engine = Engine::new(Peer::new([192, 0, 2, 1].into(), false, &responder.policy));
@@ -27,7 +27,7 @@ fn converse(pieces: &[&[u8]], catch_up: CatchUp<'_>) -> (String, Next) {
     (String::from_utf8(output).unwrap(), next)
 }
 
-/// The status of each reply, and `close` if the connection then ends.
+/// Returns the status of each reply, and `close` if the connection then ends.
 fn statuses(input: &str) -> String {
     let (output, next) = converse(&[input.as_bytes()], CatchUp::Standalone);
     let statuses = output.match_indices("HTTP/1.1 ").map(|(at, _)| &output[at + 9..at + 12]);

@@ -1,4 +1,5 @@
-//! What is cheap for a client and useless to us has a price, which time and real requests pay.
+//! Limits the frames that are cheap for a client to send and do no useful work, such as pings and resets. Each costs
+//! credit, and a connection earns credit with time and with answered requests.
 
 use std::time::Duration;
 

@@ -1,6 +1,6 @@
-//! Decodes requests' fields, and remembers the verdict on each that a client repeats by its index.
+//! Decodes requests' fields, and caches the checked form of each that a client sends as an index into HPACK's tables.
 //!
-//! After its first request a browser sends one byte for most fields. They need no decoding and no checking again.
+//! After its first request, a browser sends most fields as one such byte. Those need not be decoded or checked again.
 
 use std::ops::Range;
 
@@ -16,7 +16,8 @@ const CHANGES_TABLE: Range<u8> = 0x20..0x80;
 #[derive(Default)]
 pub struct RequestDecoder {
     decoder: FieldDecoder,
-    /// By index, each with the place of its value. The values are no more than the tables hold.
+    /// The checked fields by their HPACK index, each with the range of its value in `values`. The size of HPACK's
+    /// tables bounds them.
     known: Vec<Option<(CheckedField, Range<u16>)>>,
     values: Vec<u8>,
     /// The first byte of the field that is being decoded.
@@ -25,7 +26,7 @@ pub struct RequestDecoder {
 }
 
 impl RequestDecoder {
-    /// As [`FieldDecoder::decode`].
+    /// Decodes the next part of a header block into `fields`, as [`FieldDecoder::decode`] does.
     #[inline]
     pub fn decode(&mut self, mut part: &[u8], is_last: bool, fields: &mut Fields, policy: &Policy) -> Option<()> {
         loop {
@@ -35,7 +36,8 @@ impl RequestDecoder {
                     (part, self.has_fields) = (rest, true);
                     continue;
                 } else if self.has_fields && RESIZES_TABLE.contains(first) {
-                    // The decoder would not know that this is no longer the start of the block.
+                    // A resize is allowed only at the start of a block. nghttp2 has not seen the cached fields, and so
+                    // would accept it here.
                     return None;
                 } else if CHANGES_TABLE.contains(first) {
                     self.known.clear();

@@ -40,7 +40,7 @@ pub enum Code {
     EnhanceYourCalm = 11,
 }
 
-/// What ends a connection: a code, and a cause for whoever debugs the client.
+/// An error that ends the connection: a code, and a cause for whoever debugs the client.
 #[derive(Clone, Copy, Debug)]
 pub struct ConnectionError {
     pub code: Code,
@@ -84,7 +84,7 @@ impl<'a> Frame<'a> {
         self.flags & flag != 0
     }
 
-    /// The payload without its padding, split after `fixed_bytes`.
+    /// Returns the payload without its padding, split after `fixed_bytes`.
     #[inline]
     pub fn unpadded(&self, fixed_bytes: usize) -> Result<(&'a [u8], &'a [u8]), ConnectionError> {
         let too_short = Code::FrameSize.because("a frame is too short for its flags");
@@ -94,13 +94,13 @@ impl<'a> Frame<'a> {
         Ok((fixed, &rest[..content_bytes.ok_or(Code::Protocol.because("the padding is longer than its frame"))?]))
     }
 
-    /// The payload of a frame that has a fixed size.
+    /// Returns the payload of a frame that has a fixed size.
     pub fn exactly<const N: usize>(&self) -> Result<[u8; N], ConnectionError> {
         self.payload.try_into().map_err(|_| Code::FrameSize.because("a frame has the wrong size for its type"))
     }
 }
 
-/// The 31 bits that `bytes` begins with.
+/// Returns the 31-bit number that `bytes` begins with.
 #[inline]
 pub fn number(bytes: &[u8]) -> u32 {
     bytes.first_chunk().map_or(0, |bytes| u32::from_be_bytes(*bytes) & LAST_STREAM)
@@ -121,7 +121,8 @@ pub fn write_goaway(out: &mut Vec<u8>, last_stream: u32, ConnectionError { code,
     write(out, GOAWAY, 0, 0, &[&last_stream.to_be_bytes(), &(code as u32).to_be_bytes(), cause.as_bytes()].concat());
 }
 
-/// Leaves room for a frame's header. The block is then appended, and [`end_block`] called with what this gave.
+/// Reserves room for a frame's header. The caller then appends the header block, and passes this function's result to
+/// [`end_block`].
 #[inline]
 pub fn begin_block(out: &mut Vec<u8>) -> usize {
     out.extend_from_slice(&[0; HEADER_BYTES]);

@@ -1,4 +1,5 @@
-//! Header compression (RFC 7541). nghttp2 decodes; replies need only literals, which keeps their side stateless.
+//! Header compression (RFC 7541). nghttp2 decodes requests. Replies are encoded as literals only, so encoding needs no
+//! state.
 
 #![allow(unsafe_code)]
 
@@ -29,7 +30,8 @@ pub enum Step<'a> {
 }
 
 impl FieldDecoder {
-    /// Decodes the next part of a block. After `None` the block was broken, and the connection must end.
+    /// Decodes the next part of a header block. Returns `None` if the block is broken, and the connection must then
+    /// end.
     pub fn decode(&mut self, mut part: &[u8], is_last: bool, mut field: impl FnMut(&[u8], &[u8])) -> Option<()> {
         while let Step::Field(name, value) = self.step(&mut part, is_last)? {
             field(name, value);

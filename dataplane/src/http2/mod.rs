@@ -1,6 +1,6 @@
-//! The HTTP/2 engine (RFC 9113). It takes bytes and a time and gives bytes, so any runtime can drive it.
+//! The HTTP/2 engine (RFC 9113). It takes bytes and a time and returns bytes, so any runtime can drive it.
 //!
-//! A redirect is answered as its header block ends, and so never becomes a stream that has to be remembered.
+//! A redirect is sent as soon as its request's header block ends, so no state has to be kept for its stream.
 
 mod budget;
 mod field_cache;
@@ -40,7 +40,7 @@ pub struct Engine {
     block: Option<Block>,
     incoming: Exchange,
     streams: Vec<Stream>,
-    /// The highest that the client has opened, and the highest that we will answer.
+    /// The highest stream that the client has opened, and, after a final GOAWAY, the highest that will be answered.
     last_stream: u32,
     final_stream: Option<u32>,
     /// The streams that we have reset of late, whose frames may still be on their way.
@@ -51,11 +51,11 @@ pub struct Engine {
     received_bytes: u32,
     must_empty_table: bool,
     budget: Budget,
-    /// When the input began to end within a frame, or the connection to wait for its first request.
+    /// Since when the input has ended in an incomplete frame.
     partial_since: Option<Uptime>,
     replied_at: Uptime,
     has_announced_drain: bool,
-    /// Have the client leave, and close once its requests are answered.
+    /// Ask the client to stop using the connection, and close it once its requests are answered.
     pub draining: bool,
 }
 
@@ -99,7 +99,8 @@ impl Engine {
         }
     }
 
-    /// Takes the whole frames in `input`. [`Next::Wait`] holds up only its own streams: more input is welcome meanwhile.
+    /// Handles the whole frames in `input`. After [`Next::Wait`], only some streams are waiting, so the driver should
+    /// go on reading.
     pub fn advance(
         &mut self,
         input: &[u8],
@@ -134,19 +135,21 @@ impl Engine {
         self.streams.iter().any(Stream::can_resume)
     }
 
-    /// Since when the client has owed us something: the rest of a request or a frame, or room for a reply.
+    /// Returns since when the connection has waited for the client: for the rest of a request or a frame, or for room
+    /// to send a reply.
     pub fn waiting_for_client_since(&self) -> Option<Uptime> {
         let first = (self.last_stream == 0).then_some(self.replied_at);
         let others = [first, self.partial_since, self.block.as_ref().map(|block| block.since)];
         self.streams.iter().map(Stream::waiting_for_client_since).chain(others).flatten().min()
     }
 
-    /// Only requests keep a connection from being idle. Pings do not.
+    /// Returns when the last reply was sent. Pings do not keep a connection from being idle.
     pub fn idle_since(&self) -> Uptime {
         self.replied_at
     }
 
-    /// Tells the client which of its requests were taken, before a close that it has not asked for.
+    /// Sends GOAWAY, which tells the client which of its requests were accepted, before a close that it has not asked
+    /// for.
     pub fn send_goaway(&self, output: &mut Vec<u8>) {
         let taken = self
             .block
@@ -169,7 +172,8 @@ impl Engine {
                 return Ok(());
             }
         }
-        // Requests that are already on their way are still answered: the last word comes when this ping is back.
+        // The first GOAWAY refuses nothing, so requests on their way are still answered. The final one is sent when
+        // this ping comes back.
         if self.draining && !std::mem::replace(&mut self.has_announced_drain, true) && self.final_stream.is_none() {
             frame::write_goaway(context.output, LAST_STREAM, Code::NoError.because(""));
             frame::write(context.output, frame::PING, 0, 0, &DRAIN_PING);

@@ -1,4 +1,5 @@
-//! Guesses the codes in requests that have not been decoded, so that their look-ups can wait for memory together.
+//! Guesses the codes in requests that have not been decoded, so that their links can be prefetched from memory
+//! together.
 
 use super::frame::{Frame, HAS_PRIORITY, HEADERS};
 use super::hpack::FieldDecoder;
@@ -11,17 +12,18 @@ const HUFFMAN: u8 = 0x80;
 /// A literal that leaves the table alone and is named `:path` (RFC 7541, section 6.2.2).
 const PLAIN_PATH: u8 = 0x04;
 
-/// One for each core. A wrong guess costs only time.
+/// The buffers for guessing, of which each core has one set. A wrong guess costs only time.
 #[derive(Default)]
 pub struct PathPeeker {
-    /// Only for the Huffman code: its table stays empty.
+    /// Used only to decode Huffman code, so its dynamic table stays empty.
     decoder: Option<FieldDecoder>,
-    /// Each ends in a `?`.
+    /// The guessed codes, each followed by a `?`.
     codes: Vec<u8>,
 }
 
 impl PathPeeker {
-    /// Gives nothing for a lone frame, which has no other to wait with.
+    /// Returns the guessed codes of the requests in `input`. A lone frame yields none, since prefetching pays only for
+    /// several.
     #[inline]
     pub fn of(&mut self, mut input: &[u8]) -> impl Iterator<Item = &[u8]> {
         self.codes.clear();
@@ -34,7 +36,8 @@ impl PathPeeker {
         self.codes.split_inclusive(|&byte| byte == b'?').map(|code| &code[..code.len() - 1])
     }
 
-    /// After its first request, a client sends the other pseudo-fields as one byte each.
+    /// Looks for `:path` near the start of a header block. After its first request, a client sends each of the other
+    /// pseudo-headers as one byte.
     #[inline]
     fn add(&mut self, frame: Frame<'_>) -> Option<()> {
         let (_, block) = frame.unpadded(if frame.has(HAS_PRIORITY) { 5 } else { 0 }).ok()?;
@@ -48,7 +51,7 @@ impl PathPeeker {
             keep(value);
             return Some(());
         }
-        // A decoder that has failed is of no more use.
+        // A decoder that has failed cannot be used again, so it is put back only on success.
         let mut decoder = self.decoder.take().unwrap_or_default();
         decoder.decode(&[PLAIN_PATH, length], false, |_, _| {})?;
         decoder.decode(value, true, |_, path| keep(path))?;

@@ -21,7 +21,7 @@ enum Role {
     Request,
     Trailer,
     Refused(Code),
-    /// It is decoded all the same, as it may change the table.
+    /// The block is decoded all the same, as it may change the dynamic table.
     Ignored,
 }
 
@@ -134,7 +134,8 @@ impl Engine {
         }
     }
 
-    /// A stream's own window needs no care: its body is cut short, or its budget spent, long before.
+    /// Handles a DATA frame. Only the connection's window is replenished: a stream's body is cut short, or the frame
+    /// budget is spent, long before its own window runs out.
     fn data(&mut self, frame: Frame<'_>, context: &mut Context<'_>) -> Result<(), ConnectionError> {
         let (_, content) = frame.unpadded(0)?;
         self.received_bytes += frame.payload.len() as u32;

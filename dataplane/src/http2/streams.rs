@@ -19,7 +19,7 @@ pub struct Stream {
 
 pub enum State {
     Receiving(Exchange),
-    /// For the control plane.
+    /// The request is complete, and waits for the control plane.
     Waiting(Exchange),
     /// The content that flow control has held back.
     Sending(Vec<u8>),
@@ -47,7 +47,7 @@ impl Stream {
 }
 
 impl Engine {
-    /// Takes up the request whose fields have just been decoded.
+    /// Starts on the request whose fields have just been decoded.
     #[inline]
     pub(super) fn begin(&mut self, id: u32, has_ended: bool, context: &mut Context<'_>) -> Result<(), ConnectionError> {
         let state = if !has_ended {
@@ -92,7 +92,7 @@ impl Engine {
         self.proceed(stream, context)
     }
 
-    /// Goes on with every stream that can.
+    /// Advances every stream that is no longer blocked.
     #[inline]
     pub(super) fn resume(&mut self, context: &mut Context<'_>) -> Result<(), ConnectionError> {
         let mut at = 0;
@@ -121,7 +121,7 @@ impl Engine {
         Ok(())
     }
 
-    /// Takes a stream as far as it can go, and puts it at the end of the list if that is not all the way.
+    /// Advances a stream as far as possible. If it is not finished, it goes to the end of the list.
     fn proceed(&mut self, mut stream: Stream, context: &mut Context<'_>) -> Result<(), ConnectionError> {
         if let State::Waiting(exchange) = &mut stream.state
             && let Some(reply) = exchange.answer(self.peer, context.responder, context.now)
@@ -152,7 +152,7 @@ impl Engine {
         Ok(())
     }
 
-    /// Writes the reply's fields, and gives its content if it has any.
+    /// Writes the reply's fields, and returns its content if it has any.
     #[inline]
     fn reply(&mut self, id: u32, reply: Reply, method: Method, context: &mut Context<'_>) -> Option<Vec<u8>> {
         let (start, output) = (frame::begin_block(context.output), &mut *context.output);

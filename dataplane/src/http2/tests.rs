@@ -1,4 +1,5 @@
-//! RFC 9113, section by section. A conversation is summed up as the frames that the engine sent.
+//! Tests the engine against RFC 9113, section by section. Each test compares a short description of the frames that the
+//! engine sent.
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;

@@ -13,7 +13,7 @@ use crate::metrics::CoreMetrics;
 /// No client sends a larger packet before it has probed the path.
 const FIRST_PACKET_BYTES: usize = 1500;
 
-/// How far apart in line the packets of one hello are looked for.
+/// How many places of the queue are searched for further packets of the same client.
 const SEARCHED_PACKETS: usize = 32;
 
 pub struct QueuedPacket {
@@ -24,7 +24,8 @@ pub struct QueuedPacket {
 }
 
 impl Endpoint {
-    /// Nothing is sent for a packet that is smaller than a client's first must be, so nothing is amplified.
+    /// Queues a packet that may begin a connection. A packet that is smaller than a client's first must be gets no
+    /// answer, so the edge cannot be used to amplify traffic.
     pub(super) fn enqueue(
         &mut self,
         packet: &mut [u8],
@@ -39,12 +40,13 @@ impl Endpoint {
             send(&transmit(&self.packets[..size_bytes], path, None));
             return None;
         }
-        // Early data may follow a first packet that is still in line.
+        // Early data may belong to a first packet that is still in the queue.
         let may_wait = header.ty == Type::Initial && is_large_enough
             || header.ty == Type::ZeroRTT && !self.accept_queue.is_empty();
         let token = header.token.as_deref().filter(|token| !token.is_empty());
         let original_id = token.and_then(|token| self.ids.redeem(token, &header.dcid, path.peer.ip(), Uptime::read()));
-        // A client that has had a Retry from this process has no other to turn to.
+        // A draining process takes no new clients, except those that it has sent a Retry: no other process accepts
+        // their tokens.
         if !may_wait || self.draining && original_id.is_none() {
             return None;
         }
@@ -59,7 +61,8 @@ impl Endpoint {
         Some(())
     }
 
-    /// For a packet that needs no place, only its turn. False if there is no room in the line.
+    /// Queues a packet ahead of the others, because its client is already admitted or validated. Returns false if the
+    /// queue is full.
     pub(super) fn enqueue_at_front(&mut self, packet: &[u8], path: Path, original_id: Option<Vec<u8>>) -> bool {
         let has_room = self.has_room_for(packet);
         if has_room {
@@ -81,7 +84,7 @@ impl Endpoint {
             || self.admission.decide(Uptime::read()) != Action::Wait
     }
 
-    /// Deals with the first packet in line, and with those of the same client that are close behind it.
+    /// Handles the first packet in the queue, and those of the same client that are close behind it.
     pub fn admit_next(&mut self, metrics: &CoreMetrics, send: Send<'_>) -> Option<()> {
         let mut next = self.accept_queue.pop_front()?;
         let slot = self.slot_for(&next.packet).or_else(|| self.accept(&mut next, metrics, send))?;

@@ -1,4 +1,5 @@
-//! Decides when a new QUIC client gets its handshake: at once, after a wait, or after it has proved its address.
+//! Decides when a new QUIC client gets its handshake: at once, after a wait, or after a Retry has validated its
+//! address.
 //!
 //! A first packet can come from a forged address, and makes the edge hold memory until the handshake times out. A Retry
 //! rules that out, but costs a real visitor a round trip. So it is sent only while handshakes are being abandoned.
@@ -8,10 +9,10 @@ use std::time::Duration;
 use crate::clock::Uptime;
 use crate::limits::{QUIC_HANDSHAKES, STALLED_AFTER};
 
-/// With every place taken, so long without a finished handshake shows that they are being abandoned.
+/// If the limit on unfinished handshakes is reached and none finishes for this long, they are taken to be abandoned.
 const NO_PROGRESS_LIMIT: Duration = Duration::from_millis(500);
 
-/// How long that finding holds, so that a flood which goes on need not prove itself again.
+/// How long Retries are sent after that, so that a continuing flood need not be detected again.
 const RETRY_PERIOD: Duration = Duration::from_secs(10);
 
 #[derive(Debug, PartialEq, Eq)]
@@ -21,12 +22,13 @@ pub enum Action {
     Retry,
 }
 
-/// It counts only the clients that have had no Retry. The others have proved their addresses, and show nothing about these.
+/// Tracks the handshakes of clients that have had no Retry. The others have validated addresses, so they say nothing
+/// about forged ones.
 pub struct Admission {
-    /// Half of the core's connections.
+    /// The most unfinished handshakes ever allowed: half of the core's connections.
     most: usize,
     unfinished: usize,
-    /// Handshakes that were finished lately. It halves every [`STALLED_AFTER`].
+    /// A decaying count of recently finished handshakes. It halves every [`STALLED_AFTER`].
     finished: f64,
     reviewed_at: Uptime,
     /// Since when clients have been waiting, with no handshake finished.
@@ -47,9 +49,9 @@ impl Admission {
         }
     }
 
-    /// For a client that has not proved its address.
+    /// Decides what to do with a client whose address is not validated.
     pub fn decide(&mut self, now: Uptime) -> Action {
-        // Each finished handshake makes a further place, so a real crowd doubles the places with every round trip.
+        // Each finished handshake raises the limit by one, so a surge of real clients doubles it with every round trip.
         if self.unfinished < self.most.min(QUIC_HANDSHAKES + self.finished as usize) {
             self.blocked_since = None;
             return Action::Accept;
@@ -72,7 +74,8 @@ impl Admission {
         self.unfinished -= 1;
     }
 
-    /// `stalled` is how many of the unfinished handshakes are older than [`STALLED_AFTER`].
+    /// Decays the count, and starts sending Retries if clients are waiting while at least half of the unfinished
+    /// handshakes are `stalled`, that is, older than [`STALLED_AFTER`].
     pub fn review(&mut self, stalled: usize, now: Uptime) {
         self.finished *= 0.5_f64.powf(now.since(self.reviewed_at).div_duration_f64(STALLED_AFTER));
         self.reviewed_at = now;
@@ -88,7 +91,8 @@ mod tests {
 
     use super::*;
 
-    /// Clients come at a steady rate for five seconds. Gives the Retries, and the longest line of those who waited.
+    /// Simulates clients that come at a steady rate for five seconds. Returns the number of Retries, and the greatest
+    /// length of the queue.
     fn crowd(per_ms: usize, round_trip_ms: u64, finishes: impl Fn(usize) -> bool) -> (usize, usize) {
         let (mut admission, mut begun, mut abandoned) = (Admission::new(16_384), VecDeque::new(), Vec::new());
         let (mut waiting, mut accepted, mut retries, mut longest) = (0, 0, 0, 0);

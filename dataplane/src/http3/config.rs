@@ -13,17 +13,18 @@ use crate::tls::{Certificates, TicketKeys, derive_key, quic_context};
 pub struct Shared {
     certificates: Arc<Certificates>,
     tickets: Arc<TicketKeys>,
-    /// Random.
+    /// A random key that signs Retry tokens and generates connection ids.
     pub(super) token_key: [u8; 16],
-    /// The same after a restart, so that the new process can tell the clients of the old one that it has gone.
+    /// The key of stateless resets. It is the same after a restart, so that the new process can tell the clients of the
+    /// old one that their connections are gone.
     pub(super) reset_key: [u8; 16],
-    /// Connection ids name their process by its id, which this hides.
+    /// Connection ids hold the id of their process, XORed with this so that clients cannot read it.
     pub(super) process_mask: u32,
     pub(super) process: u32,
 }
 
 impl Shared {
-    /// `lasting_secret` is the same after a restart, and differs on every other edge.
+    /// `lasting_secret` comes from the function of that name.
     pub fn new(
         certificates: Arc<Certificates>,
         tickets: Arc<TicketKeys>,
@@ -46,7 +47,8 @@ impl Shared {
         config.set_max_idle_timeout(limits.idle.as_millis() as u64);
         config.set_max_send_udp_payload_size(PACKET_BYTES);
         config.set_initial_max_streams_bidi(STREAMS as u64);
-        // A control stream and two for QPACK, and room for ones that only test whether we ignore them.
+        // A control stream, two for QPACK, and room for those that clients open only to test that unknown types are
+        // ignored.
         config.set_initial_max_streams_uni(8);
         config.set_initial_max_data(HELD_BYTES as u64 / 2);
         config.set_max_connection_window(HELD_BYTES as u64 / 2);

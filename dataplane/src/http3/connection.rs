@@ -21,17 +21,18 @@ const ACKNOWLEDGEMENT_GRACE: Duration = Duration::from_secs(4);
 
 pub struct Connection {
     pub quic: quiche::Connection,
-    /// All under which the endpoint knows it.
+    /// All ids under which the endpoint knows this connection.
     pub ids: Vec<Vec<u8>>,
     pub timer: Option<Instant>,
     pub is_dirty: bool,
     /// The client has had a Retry.
     pub is_validated: bool,
-    /// Empty until the client may send requests, which with early data is before the handshake is complete.
+    /// `None` until the client may send requests, which with early data is before the handshake is complete.
     requests: Option<Requests>,
-    /// Empty once the handshake is complete.
+    /// The clicks of requests in early data. `None` once the handshake is complete.
     early_clicks: Option<HeldClicks>,
-    /// The handshake has taken too long. quiche cannot close for itself while it may send no more to an unproved address.
+    /// The handshake has taken too long. quiche cannot close such a connection itself once it has sent all that it may
+    /// to an unvalidated address.
     is_given_up: bool,
     address: IpAddr,
     opened: Uptime,
@@ -63,7 +64,7 @@ impl Connection {
         self.quic.peer_transport_params().is_none()
     }
 
-    /// How long a client that has had no Retry has been at its handshake.
+    /// Returns how long the handshake has lasted, if it is unfinished and the client has had no Retry.
     pub fn unvalidated_for(&self, now: Uptime) -> Option<Duration> {
         (self.is_handshaking() && !self.is_validated).then(|| now.since(self.opened))
     }
@@ -76,7 +77,8 @@ impl Connection {
         self.requests.as_ref().is_some_and(|requests| requests.waits_for_control_plane(self.is_handshaking()))
     }
 
-    /// A closed connection is not kept to absorb late packets. They get a stateless reset.
+    /// Whether the connection can be removed. A closed one is not kept to absorb late packets, which get a stateless
+    /// reset.
     pub fn is_over(&self) -> bool {
         self.is_given_up || self.quic.is_closed() || self.quic.is_draining()
     }
@@ -87,7 +89,8 @@ impl Connection {
         let _ = self.quic.recv(packet, RecvInfo { from: path.peer, to: path.local });
     }
 
-    /// True the first time that it finds the handshake complete. The clicks of early requests count from then.
+    /// Returns true the first time that it finds the handshake complete. The clicks of early requests are counted at
+    /// that moment.
     #[inline]
     pub fn finish_handshake(&mut self, responder: &mut Responder) -> bool {
         self.early_clicks.take_if(|_| self.quic.is_established()).map(|held| responder.release(held)).is_some()
@@ -97,7 +100,8 @@ impl Connection {
     #[inline]
     pub fn renew_ids(&mut self, ids: &Ids, slot: usize, by_id: &mut HashMap<Vec<u8>, usize>) {
         while let Some(retired) = self.quic.retired_scid_next() {
-            // The first id stays, as a late packet would get a stateless reset, which some clients obey even then.
+            // The first id is kept. Otherwise a late packet would get a stateless reset, which some clients obey even
+            // for a retired id.
             if retired.as_ref() != self.ids[0] {
                 by_id.remove(retired.as_ref());
                 self.ids.retain(|id| id != retired.as_ref());
@@ -113,7 +117,7 @@ impl Connection {
         }
     }
 
-    /// Gives the number of replies.
+    /// Answers the requests that have arrived, and returns the number of replies.
     #[inline]
     pub fn serve(&mut self, responder: &mut Responder, scratch: &mut Scratch, now: Now) -> u32 {
         while let Some(event) = self.quic.path_event_next() {
@@ -137,7 +141,8 @@ impl Connection {
         }
     }
 
-    /// Packets of full size that take the same path go to the kernel together, and one shorter may end them.
+    /// Sends the connection's pending packets. Full-sized ones on the same path go to the kernel in one call (GSO), and
+    /// one shorter packet may end such a run.
     #[inline]
     pub fn flush(&mut self, buffer: &mut [u8], send: Send<'_>) {
         let segment_bytes = self.quic.max_send_udp_payload_size().min(PACKET_BYTES);
@@ -160,7 +165,8 @@ impl Connection {
         last_path.filter(|_| filled_bytes > 0).into_iter().for_each(|path| emit(&buffer[..filled_bytes], path));
     }
 
-    /// Ends what has taken too long. True if there is something to send. The client may keep us waiting for `client_timeout`.
+    /// Applies the timeouts and a drain, and returns true if there is then something to send. The client may keep the
+    /// connection waiting for `client_timeout`.
     pub fn sweep(&mut self, now: Uptime, limits: Limits, client_timeout: Duration, draining: bool) -> bool {
         let Some(requests) = self.requests.as_mut().filter(|_| self.early_clicks.is_none()) else {
             self.is_given_up = now.since(self.opened) >= client_timeout;
@@ -170,7 +176,7 @@ impl Connection {
             return self.is_given_up;
         };
         let is_late = |since: Option<Uptime>, limit| since.is_some_and(|since| now.since(since) >= limit);
-        // Packets keep QUIC's own idle timer from running out. Only requests keep this one.
+        // Any packet restarts QUIC's own idle timer, but only a request restarts this one.
         let idle_limit = match requests.goaway_sent_at() {
             None => limits.idle,
             Some(_) if requests.has_replies_in_flight(&mut self.quic) => ACKNOWLEDGEMENT_GRACE,

@@ -20,7 +20,7 @@ const SETTINGS_OF_HTTP2: [u64; 5] = [0, 2, 3, 4, 5];
 const SET_CAPACITY_TO_ZERO: u8 = 0x20;
 
 pub struct Control {
-    /// What our control stream has had no room for.
+    /// Bytes for our control stream that flow control has held back.
     unsent: Vec<u8>,
     /// The client's streams, by their types.
     streams: [Option<u64>; 4],
@@ -58,7 +58,7 @@ impl Control {
         Ok(())
     }
 
-    /// Takes the next bytes of one of the client's one-way streams. `has_ended` also stands for a reset.
+    /// Handles the next bytes of one of the client's one-way streams. `has_ended` is also true after a reset.
     pub fn receive(
         &mut self,
         id: u64,
@@ -97,7 +97,8 @@ impl Control {
     }
 }
 
-/// The edge pushes nothing and compresses nothing, so no frame of a client's control stream changes what it does.
+/// Checks a frame of the client's control stream. No such frame changes what the edge does, since it uses neither push
+/// nor a dynamic table.
 fn check_frame(kind: u64, mut payload: &[u8], has_settings: &mut bool) -> Result<(), Code> {
     match (kind, std::mem::replace(has_settings, true)) {
         (frames::SETTINGS, false) => {

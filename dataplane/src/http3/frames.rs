@@ -39,7 +39,8 @@ pub struct FrameReader {
 }
 
 impl FrameReader {
-    /// Gives `take` the type and the payload of each frame. DATA, and frames of unknown types, may come in several parts.
+    /// Calls `take` with the type and the payload of each frame. DATA, and frames of unknown types, may come in several
+    /// parts.
     #[inline]
     pub fn read(
         &mut self,
@@ -68,7 +69,7 @@ impl FrameReader {
         self.held.capacity()
     }
 
-    /// Gives what is left.
+    /// Passes on the frames in `input`, and returns the incomplete rest.
     #[inline]
     fn cut<'a>(
         &mut self,
@@ -102,7 +103,7 @@ impl FrameReader {
     }
 }
 
-/// RFC 9000, section 16. If it is cut short, `bytes` is left empty.
+/// Takes a variable-length integer off `bytes` (RFC 9000, section 16). If it is cut short, `bytes` is left empty.
 #[inline]
 pub fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
     let Some((number, rest)) = bytes.split_at_checked(1 << (bytes.first()? >> 6)) else {
@@ -113,12 +114,12 @@ pub fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
     Some(number[1..].iter().fold(u64::from(number[0] & 0x3f), |value, &byte| value << 8 | u64::from(byte)))
 }
 
-/// In four bytes, which hold every number that the edge sends.
+/// Encodes a variable-length integer in four bytes, which is enough for every number that the edge sends.
 pub fn varint(value: u64) -> [u8; 4] {
     (0x8000_0000 | value.min(0x3fff_ffff) as u32).to_be_bytes()
 }
 
-/// Appends a frame whose payload `write` appends, and gives what that gave.
+/// Appends a frame whose payload `write` appends, and returns the result of `write`.
 #[inline]
 pub fn write_frame<T>(out: &mut Vec<u8>, kind: u64, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
     out.extend_from_slice(&[kind as u8, 0, 0, 0, 0]);

@@ -1,6 +1,6 @@
 //! Decodes the Huffman code of HPACK and QPACK (RFC 7541, section 5.2).
 //!
-//! A browser's first request spells out some 600 bytes in it. One look-up here gives up to two of them.
+//! A browser's first request has some 600 bytes in this code. One table look-up here decodes up to two of them.
 
 use std::sync::LazyLock;
 
@@ -25,10 +25,10 @@ const LENGTHS: [u8; 256] = [
     26, 27, 26, 26, 27, 27, 27, 27, 27, 28, 27, 27, 27, 27, 27, 26,
 ];
 
-/// The bits that one look-up takes in. Two letters or digits nearly always fit, and the table fits the first cache.
+/// How many bits one look-up decodes. Two letters or digits nearly always fit, and the table fits the L1 cache.
 const WINDOW_BITS: u32 = 12;
 
-/// What some [`WINDOW_BITS`] bits begin with.
+/// The bytes that a window of [`WINDOW_BITS`] bits begins with, and how many bits they take.
 #[derive(Clone, Copy, Default)]
 struct Step {
     bytes: [u8; 2],
@@ -69,13 +69,14 @@ fn length_of(byte: u8) -> u32 {
 }
 
 impl Tables {
-    /// The byte whose code `bits` begin with. `None` for the code of the end, which is thirty ones and may not be sent.
+    /// Returns the byte whose code `bits` begin with. Returns `None` for the end-of-string code, which is thirty ones
+    /// and may not be sent.
     fn first_byte(&self, bits: u32) -> Option<u8> {
         (bits >> 2 != u32::MAX >> 2).then(|| self.codes[self.codes.partition_point(|&(code, _)| code <= bits) - 1].1)
     }
 }
 
-/// Decodes into the start of `buffer`, which it makes large enough. `None` if the code is broken.
+/// Decodes into the start of `buffer`, which it makes large enough. Returns `None` if the code is broken.
 #[inline]
 pub fn decode<'a>(mut coded: &[u8], buffer: &'a mut Vec<u8>) -> Option<&'a [u8]> {
     // No code has fewer than five bits, and a step always writes two bytes.

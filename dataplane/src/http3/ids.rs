@@ -1,5 +1,5 @@
-//! Connection ids, which say where their connection lives, the tokens with which a client proves its address, and
-//! the resets that tell a client that its connection is gone.
+//! Connection ids, which name the process and core of their connection; Retry tokens, which validate a client's
+//! address; and stateless resets, which tell a client that its connection is gone.
 //!
 //! An id is a mark (3 bytes), the process (3), the core (2) and 10 random bytes. Two releases read each other's ids
 //! during an upgrade, so this layout stays.
@@ -18,7 +18,7 @@ pub const ID_BYTES: usize = 18;
 /// Tells our ids from the ones that clients make up for their first packets.
 const MARK: [u8; 3] = [0xca, 0x20, 0x01];
 
-/// The least that a stateless reset may have, and enough to pass for any other packet.
+/// The smallest size of a stateless reset, and the size at which it looks like any other packet.
 const RESET_BYTES: (usize, usize) = (21, 43);
 
 #[derive(Debug, PartialEq, Eq)]
@@ -52,13 +52,13 @@ impl Ids {
         id
     }
 
-    /// What a client is told to expect in a stateless reset of `id` (RFC 9000, section 10.3).
+    /// Returns the token that a stateless reset of `id` must carry (RFC 9000, section 10.3).
     pub fn reset_token(&self, id: &[u8]) -> u128 {
         SipHasher24::new_with_key(&self.shared.reset_key).hash(id).as_u128()
     }
 
-    /// The answer to a packet for a connection that is gone. It is shorter than the packet, so that two servers cannot
-    /// be made to answer each other for ever.
+    /// Returns the stateless reset for a packet whose connection is gone. It is shorter than the packet, so that two
+    /// servers cannot be made to answer each other for ever.
     pub fn reset_for(&self, packet: &[u8]) -> Option<Vec<u8>> {
         let id = destination(packet).filter(|id| packet[0] < 0x80 && id.starts_with(&MARK))?;
         let noise_bytes =
@@ -70,7 +70,7 @@ impl Ids {
         Some(reset)
     }
 
-    /// A number that nobody can foresee.
+    /// Returns an unpredictable number.
     fn secret(&self) -> u128 {
         self.sign(("secret", self.core, self.generated.replace(self.generated.get() + 1)))
     }
@@ -88,13 +88,13 @@ impl Ids {
         }
     }
 
-    /// For a Retry that tells the client at `address` to use `id` in place of `original`.
+    /// Returns the token for a Retry that tells the client at `address` to use `id` in place of `original`.
     pub fn token(&self, original: &[u8], id: &[u8], address: IpAddr, until: Uptime) -> Vec<u8> {
         [&until.0.to_be_bytes()[..], &self.sign(("token", original, id, address, until.0)).to_be_bytes(), original]
             .concat()
     }
 
-    /// The original id, if the token is good.
+    /// Returns the client's original id, if the token is valid.
     pub fn redeem<'a>(&self, token: &'a [u8], id: &[u8], address: IpAddr, now: Uptime) -> Option<&'a [u8]> {
         let (until, rest) = token.split_first_chunk().map(|(until, rest)| (u64::from_be_bytes(*until), rest))?;
         let (signature, original) = rest.split_first_chunk()?;
@@ -109,7 +109,7 @@ impl Ids {
     }
 }
 
-/// A packet's destination id, by the rules that every version of QUIC keeps (RFC 8999).
+/// Returns a packet's destination id, by the rules that every version of QUIC keeps (RFC 8999).
 #[inline]
 pub fn destination(packet: &[u8]) -> Option<&[u8]> {
     match packet {

@@ -1,4 +1,4 @@
-//! HTTP/3, on quiche's QUIC. An endpoint takes packets and gives packets, and owns no socket.
+//! HTTP/3, on quiche's QUIC. An endpoint takes packets and produces packets, and owns no socket.
 
 mod accept_queue;
 mod admission;
@@ -33,7 +33,7 @@ use crate::limits::{QUIC_RESETS, STALLED_AFTER, TICK};
 use crate::metrics::CoreMetrics;
 use crate::responder::Responder;
 
-/// What fits any path that matters, through tunnels too.
+/// The largest packet that is sent. It fits all common paths, including tunnels.
 const PACKET_BYTES: usize = 1350;
 
 /// The bit of a packet's first byte that is set until the handshake is complete.
@@ -66,18 +66,18 @@ pub struct Endpoint {
     connections: Slab<Box<Connection>>,
     /// Clients choose their first ids, so this map needs the standard library's keyed hash.
     by_id: HashMap<Vec<u8>, usize>,
-    /// Those that have had an event since they last sent.
+    /// The connections that have had an event since they last sent.
     dirty: Vec<usize>,
-    /// Those with a request that waits for the control plane.
+    /// The connections with a request that waits for the control plane.
     waiting: HashSet<usize>,
     /// An entry is out of date if its connection's `timer` says otherwise.
     timers: BinaryHeap<Reverse<(Instant, usize)>>,
     admission: Admission,
     /// Packets that may begin a connection, in the order in which they came.
     accept_queue: VecDeque<QueuedPacket>,
-    /// A newcomer has found no room since the last sweep.
+    /// A new client has been refused for lack of room since the last sweep.
     has_refused: bool,
-    /// Until the next sweep.
+    /// How many more stateless resets may be sent before the next sweep.
     resets_left: u32,
     next_sweep: Uptime,
     draining: bool,
@@ -111,7 +111,8 @@ impl Endpoint {
         self.ids.route(packet)
     }
 
-    /// A packet that may begin a connection only gets in line. [`admit_next`](Self::admit_next) does the costly part.
+    /// Handles a packet. One that may begin a connection is only queued, and [`admit_next`](Self::admit_next) does the
+    /// costly part later.
     pub fn receive(&mut self, packet: &mut [u8], path: Path, metrics: &CoreMetrics, send: Send<'_>) {
         if let Some(slot) = self.slot_for(packet) {
             if !(self.connections[slot].awaits_hello() && self.enqueue_at_front(packet, path, None)) {
@@ -162,12 +163,13 @@ impl Endpoint {
         }
     }
 
-    /// The control plane may have answered, or time has passed.
+    /// Called when the core is woken. Resumes the requests that wait for the control plane, and applies the timeouts if
+    /// a sweep is due.
     pub fn on_wakeup(&mut self, now: Uptime, draining: bool) {
         std::mem::take(&mut self.waiting).into_iter().for_each(|slot| self.mark_dirty(slot));
         if now >= self.next_sweep || draining != self.draining {
             (self.next_sweep, self.draining) = (now.after(TICK / 2), draining);
-            // As on TCP, idle and stalled connections make room when there is none.
+            // As on TCP, idle and stalled connections are closed early when the core is full.
             let is_full = self.connections.len() >= self.limits.connections;
             let needs_more = std::mem::take(&mut self.has_refused)
                 && is_full
@@ -185,7 +187,7 @@ impl Endpoint {
         }
     }
 
-    /// Answers what can be answered, and sends. Gives the number of replies.
+    /// Answers what can be answered, and sends. Returns the number of replies.
     pub fn proceed(&mut self, responder: &mut Responder, now: Now, segments: usize, send: Send<'_>) -> u32 {
         let mut replies = 0;
         while let Some(slot) = self.dirty.pop() {

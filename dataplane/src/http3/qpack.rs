@@ -2,7 +2,7 @@
 
 use super::huffman;
 
-/// Appendix A.
+/// The static table of RFC 9204, appendix A.
 #[rustfmt::skip]
 const STATIC_TABLE: [(&str, &str); 99] = [
     (":authority", ""), (":path", "/"), ("age", "0"), ("content-disposition", ""), ("content-length", "0"),
@@ -87,7 +87,8 @@ fn take_integer(bytes: &mut &[u8], prefix_bits: u32) -> Option<usize> {
     if value < limit { Some(value) } else { usize::try_from(carom_link::varint::read(bytes)?).ok()?.checked_add(limit) }
 }
 
-/// The bit before the prefix says whether it is in Huffman code. If so, it is empty unless there is a buffer to decode it into.
+/// Takes a string off `bytes`. The bit before the prefix says whether it is in Huffman code. If it is and `buffer`
+/// returns `None`, it is skipped and the result is empty.
 #[inline]
 fn take_string<'a: 'b, 'b>(
     bytes: &mut &'a [u8],

@@ -13,10 +13,10 @@ use crate::limits::{HELD_BYTES, QUIC_ABANDONED, QUIC_PARTIAL_HEADS, QUIC_REQUEST
 use crate::request::Peer;
 use crate::responder::Responder;
 
-/// A client's requests have every fourth number.
+/// The ids of a client's request streams are multiples of this.
 const STREAM_STEP: u64 = 4;
 
-/// The memory that all connections of a core use in turn, so that a request which arrives whole needs none of its own.
+/// Buffers that all connections of a core share, so that a request which arrives whole needs no memory of its own.
 pub struct Scratch {
     input: Box<[u8]>,
     decoder: qpack::Decoder,
@@ -31,11 +31,11 @@ impl Default for Scratch {
 
 pub struct Requests {
     control: Control,
-    /// Each with the time since which it has been in its stage.
+    /// The unfinished streams, each with the time at which it entered its stage.
     streams: BTreeMap<u64, (Box<Stream>, Uptime)>,
     /// Streams that have been answered, and perhaps not acknowledged.
     answered: Vec<u64>,
-    /// Streams that ended without a reply. quiche never lets go of their buffers.
+    /// How many streams ended without a reply. quiche never frees their buffers.
     abandoned: u64,
     last_stream: u64,
     replied_at: Uptime,
@@ -71,20 +71,22 @@ impl Requests {
         }
     }
 
-    /// An early request may wait for the handshake instead, whose last packet takes it up again.
+    /// Whether a request waits for the control plane. One in early data may be waiting for the handshake instead, whose
+    /// last packet resumes it.
     pub fn waits_for_control_plane(&self, is_early: bool) -> bool {
         let mut unanswered =
             self.streams.values().filter(|(stream, _)| matches!(stream.stage, Stage::Answering { .. }));
         unanswered.any(|(stream, _)| !is_early || stream.has_asked_control_plane())
     }
 
-    /// Since when the client has owed us the rest of a request, or room for a reply.
+    /// Returns since when the connection has waited for the client: for the rest of a request, or for room to send a
+    /// reply.
     pub fn waiting_for_client_since(&self) -> Option<Uptime> {
         let stalled = self.streams.values().filter(|(stream, _)| !matches!(stream.stage, Stage::Answering { .. }));
         stalled.map(|(_, since)| *since).min()
     }
 
-    /// quiche forgets a stream once the client has acknowledged all of it.
+    /// Whether a reply has yet to be acknowledged. quiche forgets a stream once the client has acknowledged all of it.
     pub fn has_replies_in_flight(&mut self, quic: &mut quiche::Connection) -> bool {
         self.answered.retain(|&id| quic.stream_capacity(id).is_ok());
         !self.answered.is_empty()
@@ -105,7 +107,7 @@ impl Requests {
         self.goaway = Some(Goaway { refused_from, sent_at: now });
     }
 
-    /// Gives the number of replies.
+    /// Answers the requests that have arrived, and returns the number of replies.
     pub fn serve(
         &mut self,
         quic: &mut quiche::Connection,
@@ -147,7 +149,7 @@ impl Requests {
                 }
             }
         }
-        // Until this is asked of a stream that the client has stopped, quiche does not give its place back.
+        // quiche does not free a stream that the client has stopped until this has been called on it.
         while let Some(id) = context.quic.stream_writable_next() {
             let _ = context.quic.stream_capacity(id);
         }
@@ -212,11 +214,12 @@ impl Requests {
         Ok(())
     }
 
-    /// Takes a stream as far as it can go. True if that is not all the way.
+    /// Advances a stream as far as possible. Returns true if it is not finished.
     #[inline]
     fn proceed(&mut self, id: u64, stream: &mut Stream, since: &mut Uptime, context: &mut Context<'_>) -> bool {
         let Context { quic, peer, responder, now, replies } = context;
-        // quiche has nothing to read for a reset that follows the stream's end, nor for an end that comes with old bytes.
+        // Notice an end that quiche does not report as readable: a reset after the stream's end, or an end that arrives
+        // with bytes already read.
         if stream.is_receiving() && quic.stream_finished(id) && !quic.stream_readable(id) {
             stream.end();
         }
@@ -252,13 +255,13 @@ enum Read {
 }
 
 impl Read {
-    /// How many bytes came, and whether the stream is over, in either way.
+    /// Returns how many bytes came, and whether the stream has ended or been reset.
     fn or_end(self) -> (usize, bool) {
         if let Self::Bytes { size_bytes, is_last } = self { (size_bytes, is_last) } else { (0, true) }
     }
 }
 
-/// `None` if nothing more has arrived.
+/// Returns `None` if nothing more has arrived.
 #[inline]
 fn read(quic: &mut quiche::Connection, id: u64, buffer: &mut [u8]) -> Option<Read> {
     match quic.stream_recv(id, buffer) {

@@ -9,7 +9,8 @@ use crate::policy::Policy;
 use crate::request::Peer;
 use crate::responder::Responder;
 
-/// Fields that take no more than this are far from the limit on their size, so values that nothing reads need no decoding.
+/// A field section up to this size is far from the limit on decoded size, so values that nothing reads need not be
+/// decoded.
 const SMALL_SECTION_BYTES: usize = 2048;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,7 +39,7 @@ pub struct Stream {
 }
 
 impl Stream {
-    /// Makes it ready for the next request, and keeps its memory.
+    /// Prepares for the next request, and keeps the allocated memory.
     #[inline]
     pub fn clear(&mut self) {
         (self.stage, self.frames) = (Stage::Head, FrameReader::default());
@@ -105,7 +106,7 @@ impl Stream {
         Ok(())
     }
 
-    /// No more of the request will come.
+    /// Notes that no more of the request will come.
     #[inline]
     pub fn end(&mut self) {
         self.stage = if self.stage == Stage::Head || !self.frames.is_between_frames() {
@@ -121,7 +122,8 @@ impl Stream {
         self.exchange.is_waiting()
     }
 
-    /// Writes the reply to [`unsent`](Self::unsent). False while the request waits, for the control plane or the handshake.
+    /// Writes the reply to [`unsent`](Self::unsent). Returns false while the request waits, for the control plane or
+    /// the handshake.
     #[inline]
     pub fn answer(&mut self, peer: Peer, responder: &mut Responder, now: Now) -> bool {
         let Some(reply) = self.exchange.answer(peer, responder, now) else { return false };

@@ -1,8 +1,9 @@
-//! Links outside the hot set that were asked for, admitted by frequency (W-TinyLFU).
+//! The miss cache: links that the snapshot lacks and that visitors have asked for, admitted by frequency (W-TinyLFU).
+//! An edge has one only if its snapshot is a hot set, which holds just the most popular links.
 //!
-//! Every new link enters a small window, so a burst for it costs one look-up. Leaving the window, it displaces a
-//! resident only if it is asked for more often, so a crawler evicts nothing popular. The frequencies come from the
-//! click stream, which leaves the serving cores with nothing to write.
+//! Every new link enters a small window, so a burst of requests for it costs one look-up. When it leaves the window, it
+//! displaces a cached link only if it is asked for more often, so a crawler evicts nothing popular. The frequencies are
+//! counted from the stream of clicks, so the serving cores write nothing.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use carom_link::Key;
 
 use crate::hasher::KeyHasher;
 
-/// The map's slot, the queue's slot and three allocations, beyond the bytes of key and record.
+/// What an entry takes beyond its key and record: the map's slot, the queue's slot and three allocations.
 const ENTRY_OVERHEAD_BYTES: usize = 128;
 
 /// The sketch has this many counters for each link that fits, and halves them after half as many events.
@@ -21,7 +22,7 @@ const FINGERPRINTS_PER_LINK: u64 = 4;
 const TYPICAL_LINK_BYTES: u64 = 256;
 const COUNTER_MAX: u8 = 15;
 
-/// The part that the cores read.
+/// The part of the cache that the serving cores read.
 pub struct MissCache {
     map: papaya::HashMap<Box<[u8]>, Box<[u8]>, KeyHasher>,
     /// A count-min sketch. A lost update between its two writers only blurs an estimate.
@@ -40,7 +41,7 @@ impl MissCache {
         self.map.len()
     }
 
-    /// Credits a click to its link, and says whether the cache holds that link.
+    /// Counts a click towards its link's frequency, and returns whether the cache holds that link.
     pub fn note_click(&self, key: Key<'_>) -> bool {
         let held = self.with(key, |_| ()).is_some();
         if held {
@@ -69,23 +70,24 @@ impl MissCache {
     }
 }
 
-/// The part that decides what stays, owned by the one writer.
+/// The part of the cache that decides which links stay. Only the replica uses it.
 pub struct CacheWriter {
     pub cache: Arc<MissCache>,
     window: Queue,
     main: Queue,
-    /// Fingerprints of recent look-ups. Unlike the sketch, this never takes a crawler's one visit for several.
+    /// Fingerprints of recent look-ups. Unlike the sketch, this does not mistake a crawler's single visit for several.
     doorkeeper: Box<[u32]>,
 }
 
 struct CacheEntry {
     key: Box<[u8]>,
     size_bytes: i64,
-    /// It had been looked up before. Only such a link may displace another.
+    /// The link had been looked up before. Only such a link may displace another.
     has_returned: bool,
 }
 
-/// In order of arrival. A link that a change has removed keeps its place, and is the first to go.
+/// Entries in order of arrival. One whose link a change has removed stays queued, and is evicted without a contest when
+/// it reaches the front.
 struct Queue {
     entries: VecDeque<CacheEntry>,
     free_bytes: i64,

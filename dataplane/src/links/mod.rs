@@ -23,11 +23,12 @@ use crate::client::Geography;
 use crate::clock::Uptime;
 use crate::tls::{Certificates, TicketKeys};
 
-/// A snapshot and the changes since. They are published together, so no reader pairs an old one with a pruned overlay.
+/// A snapshot and the changes since. They are published together, so no reader pairs an old snapshot with an overlay
+/// that was emptied for a new one.
 pub struct Generation {
     pub snapshot: Arc<Snapshot>,
     pub overlay: Overlay,
-    /// Only beside a hot set.
+    /// Present only if the snapshot is a hot set.
     pub cache: Option<Arc<MissCache>>,
 }
 
@@ -45,7 +46,8 @@ impl Generation {
         Self { snapshot, overlay: Overlay::default(), cache }
     }
 
-    /// Looks in the overlay, the snapshot and the miss cache. The record is lent, since a change may free it afterwards.
+    /// Looks in the overlay, the snapshot and the miss cache. The record is only lent to `then`, since a change may
+    /// free it afterwards.
     #[inline]
     pub fn look_up<T>(&self, key: Key<'_>, mut then: impl FnMut(Found<'_>) -> T) -> T {
         if let Some(result) = self.overlay.with(key, |record| then(Found::Held(record))) {
@@ -63,17 +65,18 @@ impl Generation {
     }
 }
 
-/// The current generation, and how current it is.
+/// What all serving cores read: the current links, how up to date they are, and the domains and certificates.
 #[derive(Default)]
 pub struct Links {
-    /// Empty until the edge has something that it may serve.
+    /// `None` until the edge has links that it may serve.
     pub current: ArcSwapOption<Generation>,
     pub site: Arc<ArcSwap<Site>>,
     pub geography: Arc<Geography>,
     pub certificates: Arc<Certificates>,
     pub ticket_keys: Arc<TicketKeys>,
     pub unanswered: UnansweredVisits,
-    /// When the edge asked for the last head that it has applied. Zero if it never has.
+    /// When the edge sent the last request whose reply it has fully applied. It had every change committed before then.
+    /// Zero if there has been none.
     fresh_at_ns: AtomicU64,
     retired: Mutex<Vec<Arc<Generation>>>,
 }
@@ -82,7 +85,7 @@ impl Links {
     pub fn publish(&self, generation: Option<Arc<Generation>>) {
         let old = self.current.swap(generation);
         let mut retired = self.retired.lock();
-        // One that is served again is retired again, and two references here would keep it for ever.
+        // A generation that is published twice is retired twice, and with two references here it would never be freed.
         let old = old.filter(|old| !retired.iter().any(|known| Arc::ptr_eq(known, old)));
         retired.extend(old);
     }
@@ -92,7 +95,8 @@ impl Links {
         self.site.store(Arc::new(Site::new(site)));
     }
 
-    /// Frees the generations that the cores have let go of. Unmapping is slow, so no core may be the last holder.
+    /// Frees the generations that no core uses any more. Unmapping is slow, so a core must never hold the last
+    /// reference.
     pub fn free_retired(&self) {
         let unused: Vec<_> = self.retired.lock().extract_if(.., |old| Arc::strong_count(old) == 1).collect();
         drop(unused);
@@ -102,7 +106,7 @@ impl Links {
         self.fresh_at_ns.fetch_max(asked_at.0, Ordering::Release);
     }
 
-    /// No change that is older than this can be missing. `None` if the edge has never been fresh.
+    /// Returns the age of the oldest change that the edge could be missing, or `None` if it has never caught up.
     #[inline]
     pub fn staleness(&self, now: Uptime) -> Option<Duration> {
         let fresh_at = self.fresh_at_ns.load(Ordering::Acquire);

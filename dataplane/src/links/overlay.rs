@@ -1,4 +1,4 @@
-//! The changes since the snapshot: one writer, and readers that never wait.
+//! The overlay: the links that have changed since the snapshot. It has one writer, and its readers never wait.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -36,7 +36,7 @@ impl Overlay {
         self.with(key, |_| ()).is_some()
     }
 
-    /// Every core sees the change from the moment that this returns.
+    /// Stores a change. Every core sees it from the moment that this returns.
     pub fn insert(&self, key: Key<'_>, sequence: Sequence, record: &[u8]) {
         if !self.used.load(Ordering::Relaxed) {
             self.used.store(true, Ordering::SeqCst);
@@ -57,7 +57,7 @@ impl Overlay {
         self.shards.iter().map(papaya::HashMap::len).sum()
     }
 
-    /// Uneven shards cost no more than one map would, so a cheap sum will do.
+    /// Picks a shard by a cheap sum. Even if that fills the shards unevenly, they are no slower than a single map.
     #[inline]
     fn shard(&self, key: Key<'_>) -> &papaya::HashMap<Box<[u8]>, Change, KeyHasher> {
         let sum: usize = key.as_bytes().iter().rev().take(2).map(|&byte| usize::from(byte)).sum();

@@ -11,14 +11,14 @@ const CHALLENGE_PATH: &[u8] = b".well-known/acme-challenge/";
 /// A name in DNS has at most this many bytes.
 const HOST_BYTES: usize = 253;
 
-/// Every link may be followed, and only its owner decides whether it is indexed.
+/// The default `robots.txt`. Every link may be followed, and the site that it leads to decides whether it is indexed.
 const ROBOTS: &str = "User-agent: *\nDisallow:\n";
 
 #[derive(Default)]
 pub struct Site {
     source: Arc<carom_wire::Site>,
     default: Domain,
-    /// Places in the source's domains.
+    /// Indexes into the domains of `source`.
     by_host: HashMap<Vec<u8>, usize>,
 }
 
@@ -43,7 +43,7 @@ impl Site {
         }
     }
 
-    /// A host that is no registered domain means the default one.
+    /// Returns the domain of a host. A host that is not registered means the default domain.
     #[inline]
     pub fn domain_of(&self, host: &[u8]) -> &Domain {
         if self.by_host.is_empty() { &self.default } else { self.find(host).unwrap_or(&self.default) }

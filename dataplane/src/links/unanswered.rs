@@ -1,6 +1,6 @@
 //! Visits that may have been spent without their visitor being told, because a reply was lost or the visitor had left.
 //!
-//! When that visitor tries again, the edge repeats the petition under its old id, and so gets the same visit.
+//! When that visitor tries again, the edge repeats the visit check under its old id, so no second visit is spent.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use crate::clock::Uptime;
 use crate::limits::{AGENT_BYTES, UNANSWERED_VISITS};
 
-/// Stands for one visitor of one link.
+/// A hash that identifies one visitor of one link.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct VisitorOfLink(u64);
 
@@ -27,7 +27,7 @@ impl VisitorOfLink {
 #[derive(Default)]
 pub struct UnansweredVisits {
     ids: Mutex<HashMap<VisitorOfLink, SentCheck>>,
-    /// The latest of those times. After it, the cores need not take the lock.
+    /// The latest `until` of any entry. After that time, the cores need not take the lock.
     until_ns: AtomicU64,
 }
 
@@ -46,7 +46,7 @@ impl UnansweredVisits {
         }
     }
 
-    /// Makes room for more.
+    /// Removes the entries that have expired.
     pub fn forget_old(&self, now: Uptime) {
         self.ids.lock().retain(|_, sent| now < sent.until);
     }

@@ -7,7 +7,7 @@ use sketches_ddsketch::{Config, DDSketch};
 use super::{CoreMetrics, Metrics};
 use crate::clock::Uptime;
 
-/// Latencies are clamped to this range, whose ends a sketch is seeded with, so that adding to it never allocates.
+/// Latencies are clamped to this range. Each sketch is seeded with both ends, so that adding to it never allocates.
 const LATENCY_SECONDS: (f64, f64) = (1e-6, 60.0);
 
 /// Quantiles are over the last minute, in this many steps.
@@ -51,7 +51,7 @@ impl Window {
         }
     }
 
-    /// The quantile of what was recorded: the seeds take the lowest and the highest ranks, and are stepped over.
+    /// Returns a quantile of what was recorded. The seeds hold the lowest and the highest ranks, and are skipped.
     pub fn quantile(&self, quantile: f64) -> Option<f64> {
         let recorded = self.sketch.count().checked_sub(2 * self.seeds + 1)?;
         let rank = self.seeds as f64 + (quantile * recorded as f64).round() + 0.25;
@@ -77,7 +77,7 @@ impl CoreMetrics {
 }
 
 impl Metrics {
-    /// Takes the sketches that the cores have handed in, and leaves empty ones.
+    /// Collects the sketches that the cores have submitted, and leaves empty ones in their place.
     pub fn collect_latencies(&self, now: Uptime) {
         let mut windows = self.windows.lock();
         if windows.back().is_none_or(|(start, _)| now.since(*start) >= LATENCY_WINDOW) {

@@ -79,7 +79,7 @@ impl CoreMetrics {
     }
 }
 
-/// Each field that is not per core has one writing thread.
+/// All of the edge's metrics. Each [`Counter`] here has a single writing thread.
 #[derive(Default)]
 pub struct Metrics {
     pub cores: Vec<Arc<CoreMetrics>>,

@@ -2,7 +2,7 @@
 
 use super::scan::byte_set;
 
-/// A name or a bracketed address, and perhaps a port (RFC 3986, section 3.2).
+/// Whether `text` is a name or a bracketed address, with or without a port (RFC 3986, section 3.2).
 #[inline]
 pub fn is_host(text: &[u8]) -> bool {
     static NAME: [bool; 256] = byte_set(b"-._~!$&'()*+,;=");

@@ -26,12 +26,12 @@ pub struct Request<'a> {
     pub referrer: &'a [u8],
     pub accept_language: &'a [u8],
     pub prefetch: bool,
-    /// Empty, too, if it was longer than [`BODY_BYTES`](crate::limits::BODY_BYTES).
+    /// This is also empty if the body was longer than [`BODY_BYTES`](crate::limits::BODY_BYTES).
     pub body: &'a [u8],
     pub client: IpAddr,
     /// It came over TLS.
     pub is_secure: bool,
-    /// What a trusted proxy has said.
+    /// The visitor's country, if a trusted proxy has named it.
     pub country: Country,
 }
 
@@ -41,7 +41,7 @@ impl Request<'_> {
         matches!(self.method, Method::Get | Method::Head)
     }
 
-    /// The request as it was meant, if its query was joined with `&` to the code in `key`.
+    /// Returns the request as it was meant, if its query was joined to the code in `key` with `&` in place of `?`.
     #[cold]
     pub fn with_stray_query(&self, key: Key<'_>) -> Option<Self> {
         let is_part_of_the_code = key.parts().is_some_and(|(_, code, _)| code.contains('='));
@@ -53,7 +53,7 @@ impl Request<'_> {
         self.method == Method::Post && self.body.starts_with(b"password=")
     }
 
-    /// A field of the form in the body, or nothing.
+    /// Returns a field of the form in the body. It is empty if the form has no such field.
     pub fn form_field(&self, name: &str) -> String {
         form_urlencoded::parse(self.body)
             .find(|(known, _)| known == name)
@@ -61,7 +61,7 @@ impl Request<'_> {
             .unwrap_or_default()
     }
 
-    /// The token of the password form in the body, if it is one that an edge has written.
+    /// Returns the token of the password form in the body, if it has a well-formed one.
     pub fn form_token(&self) -> Option<u64> {
         u64::from_str_radix(&self.form_field("visit"), 16).ok()
     }

@@ -10,7 +10,7 @@ use crate::policy::Policy;
 #[derive(Clone, Copy)]
 pub struct Peer {
     pub address: IpAddr,
-    /// It is believed when it names another visitor.
+    /// The peer is a trusted proxy, so the visitor's address and country are taken from what it sends.
     pub is_proxy: bool,
     /// The connection has TLS.
     pub is_secure: bool,
@@ -22,7 +22,8 @@ impl Peer {
         Self { address, is_proxy: policy.trusts(address), is_secure }
     }
 
-    /// Who is asking, and from where if a proxy says so. `fields` gives a request's `X-Forwarded-For` and country.
+    /// Returns the visitor's address, and the country if a proxy names it. `fields` is called only for a trusted proxy,
+    /// and returns the request's `X-Forwarded-For` values and its country header.
     #[inline]
     pub fn visitor<'a, I>(self, policy: &Policy, fields: impl FnOnce() -> (I, Option<&'a [u8]>)) -> (IpAddr, Country)
     where

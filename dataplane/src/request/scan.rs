@@ -1,28 +1,29 @@
-//! The searches that parsing a head spends its time in, 16 or 32 bytes at a step where the processor allows.
+//! The byte searches that dominate the parsing of a request. They take 16 or 32 bytes at a step where the processor
+//! allows.
 
-/// The position of the first byte from `from` on that is below a space, or is DEL.
+/// Returns the position of the first byte from `from` on that is below a space, or is DEL.
 #[inline]
 pub fn find_control(bytes: &[u8], from: usize) -> Option<usize> {
     let at = wide::skip_text(bytes, from);
     bytes[at..].iter().position(|&byte| byte < b' ' || byte == 0x7f).map(|found| at + found)
 }
 
-/// The position of the first byte from `from` on that a token may not hold.
+/// Returns the position of the first byte from `from` on that is not a token character.
 #[inline]
 pub fn find_token_end(bytes: &[u8], from: usize) -> Option<usize> {
     let at = wide::skip_letters_and_hyphens(bytes, from);
     bytes[at..].iter().position(|&byte| !TOKEN[usize::from(byte)]).map(|found| at + found)
 }
 
-/// A line as browsers write it, within the fields of a head.
+/// The positions within a header line of the simple kind that browsers send.
 pub struct PlainField {
     pub colon: usize,
     /// The position of its CR LF.
     pub end: usize,
 }
 
-/// Finds a whole line that is a short name of letters and hyphens, a colon, and a value without a tab. `None` leaves
-/// the line to the searches above.
+/// Finds a whole line that is a short name of letters and hyphens, a colon, and a value without a tab. For any other
+/// line it returns `None`, and the caller uses the general searches above.
 #[cfg(target_arch = "x86_64")]
 #[allow(unsafe_code)]
 #[target_feature(enable = "avx2")]
@@ -55,7 +56,7 @@ pub fn find_plain_field(bytes: &[u8], from: usize) -> Option<PlainField> {
 
 static TOKEN: [bool; 256] = byte_set(b"!#$%&'*+-.^_`|~");
 
-/// A table of the letters, the digits and `others`.
+/// Returns a table in which the letters, the digits and `others` are set.
 pub const fn byte_set(others: &[u8]) -> [bool; 256] {
     let mut set = [false; 256];
     let mut at = 0;

@@ -30,9 +30,9 @@ pub struct Responder {
     pub decider: Decider,
     pub policy: Arc<Policy>,
     pub metrics: Arc<CoreMetrics>,
-    /// Empty on an edge without a control plane.
+    /// `None` on an edge without a control plane.
     pub control: Option<ControlQueues>,
-    /// What the last decision needs to have asked.
+    /// The visit check that the last decision needs, until [`Wait::ask`] queues it.
     pub pending_check: Option<PendingCheck>,
     /// The requests that are being answered came as early data, and may be replays.
     pub is_early: bool,
@@ -88,7 +88,8 @@ impl Responder {
         }
     }
 
-    /// Prepares for requests that are about to come. It guesses that they are for the domain of the last one.
+    /// Prefetches the links of requests that are about to be answered into the processor's cache. It assumes that they
+    /// are for the same domain as the last request.
     #[inline]
     pub fn prefetch_links<'a>(&mut self, paths: impl Iterator<Item = &'a [u8]>) {
         let Some(generation) = self.generation.load() else { return };
@@ -98,7 +99,8 @@ impl Responder {
         generation.snapshot.prefetch(&self.hints);
     }
 
-    /// Decides and, if that gives a reply, counts it.
+    /// Decides a request. If the result is a reply, it is counted in the metrics, and a redirect is recorded as a
+    /// click.
     #[inline]
     pub fn respond(&mut self, request: &Request<'_>, fetched: Fetched<'_>, now: Now) -> Decision {
         if self.policy.admin.is_some()
@@ -141,7 +143,7 @@ impl Responder {
         Decision::Reply(reply)
     }
 
-    /// Has `serve` answer requests that came as early data. Their clicks go to `held`.
+    /// Runs `serve`, which answers requests that came as early data. Their clicks go to `held`.
     #[cfg_attr(not(feature = "http3"), expect(dead_code))]
     pub fn serve_early_data<T>(&mut self, held: &mut HeldClicks, serve: impl FnOnce(&mut Self) -> T) -> T {
         self.clicks.iter_mut().for_each(|clicks| clicks.held = Some(std::mem::take(held)));
@@ -160,7 +162,7 @@ impl Responder {
         }
     }
 
-    /// Keeps what a petition needs of the request, which is gone by the time that it is asked.
+    /// Copies what a visit check needs from the request, whose bytes are gone by the time that the check is sent.
     #[cold]
     fn prepare_check(&mut self, need: Need, request: &Request<'_>) -> Decision {
         let field = |wanted: Need, name| (need == wanted).then(|| request.form_field(name));
@@ -177,7 +179,8 @@ impl Responder {
         Decision::Need(need)
     }
 
-    /// Over TLS it gets here only on a connection that was made for another host, which 421 has a browser leave.
+    /// Answers a request for the dashboard's host. Over TLS, such a request arrives here only if a browser has reused a
+    /// connection to another host, and 421 makes it open a new one.
     fn reply_for_admin_host(&mut self, request: &Request<'_>) -> Option<Reply> {
         let admin = self.policy.admin.as_ref()?;
         let asked = request.host.split(|&byte| byte == b':').next()?;
@@ -194,7 +197,7 @@ impl Responder {
         self.generation.load();
     }
 
-    /// The value of the `Date` field.
+    /// Returns the value of the `Date` field.
     #[inline]
     pub fn date(&mut self, now: Now) -> [u8; 29] {
         let second = now.unix_seconds();

@@ -14,11 +14,13 @@ pub struct Progress {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
     Read,
-    /// The output was full: advance again.
+    /// The output buffer was full, so call `advance` again.
     Advance,
-    /// Fetch this, then advance again. The request that needs it is still in the input.
+    /// Fetch this from the control plane, then call `advance` again. In HTTP/1.1, the request that needs it is still in
+    /// the input.
     Wait(Need),
-    /// With `linger`, the client may still be sending.
+    /// Close the connection. With `linger`, the client may still be sending, so its input must be discarded for a while
+    /// first.
     Close {
         linger: bool,
     },

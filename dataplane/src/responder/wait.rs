@@ -1,4 +1,5 @@
-//! What a request waits for, and what it has heard since. Every version of HTTP suspends and resumes through this.
+//! Tracks what one request waits for from the control plane, and what has come back. Every version of HTTP suspends and
+//! resumes its requests through this.
 
 use std::sync::Arc;
 
@@ -28,7 +29,8 @@ impl Wait {
         Fetched { catch_up, verdict: self.check.as_ref().and_then(|check| check.verdict()) }
     }
 
-    /// Asks for what the responder's last decision needed. That is the core's, so this must come before any other.
+    /// Asks for what the responder's last decision needed. A core has only one responder, so this must be called before
+    /// it decides another request.
     pub fn ask(&mut self, need: Need, responder: &mut Responder) {
         self.round_trips += 1;
         let control = responder.control.as_ref().filter(|_| self.round_trips <= CONTROL_ROUND_TRIPS);
@@ -51,7 +53,8 @@ impl Wait {
             || self.check.as_ref().is_some_and(|check| check.verdict().is_none())
     }
 
-    /// For the next request of a pipeline. It arrived before the barrier too, but needs a verdict of its own.
+    /// Moves on to the next request of a pipeline. That one also arrived before the catch-up began, and so may use its
+    /// result, but it needs a verdict of its own.
     #[inline]
     pub fn start_next_request(&mut self) {
         (self.check, self.round_trips) = (None, 0);

@@ -32,7 +32,7 @@ struct Sources {
 #[derive(Default)]
 struct Catalogue {
     by_name: HashMap<String, Arc<Credential>>,
-    /// For a client that names no host, or an unknown one.
+    /// The certificate for a client that names no host, or an unknown one.
     first: Option<Arc<Credential>>,
 }
 
@@ -51,12 +51,14 @@ impl Certificates {
         Ok(())
     }
 
-    /// TLS 1.3 and 1.2 with these certificates. All that share the result can resume each other's sessions.
+    /// Returns a configuration for TLS 1.3 and 1.2 with these certificates. All connections that share it can resume
+    /// each other's sessions.
     pub fn server_config(self: &Arc<Self>, protocols: &[&str]) -> Result<Arc<ServerConfig>, Error> {
         Ok(Arc::new(super::configs::server_config(default_provider(), self.clone(), Ticketer::new()?, protocols)?))
     }
 
-    /// A bad one is logged, and the host keeps the one that it had.
+    /// Replaces the certificates that come from the control plane. A bad one is logged, and its host keeps the one that
+    /// it had.
     pub(crate) fn set_issued(&self, certificates: &[carom_wire::Certificate]) {
         let parse = |issued: &carom_wire::Certificate| match Credential::parse(
             issued.chain.as_bytes(),
@@ -77,7 +79,7 @@ impl Certificates {
         host.and_then(|host| catalogue.find(host)).or(catalogue.first.as_ref()).cloned()
     }
 
-    /// When the first of those in service expires, in Unix seconds.
+    /// Returns when the first of the certificates in service expires, in Unix seconds.
     pub(crate) fn earliest_expiry(&self) -> Option<i64> {
         let catalogue = self.catalogue.load();
         catalogue.by_name.values().chain(&catalogue.first).map(|credential| credential.expires_at).min()

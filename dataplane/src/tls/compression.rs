@@ -25,12 +25,12 @@ pub enum Algorithm {
 }
 
 thread_local! {
-    /// By a hash of the algorithm and the message.
+    /// The compressed messages, by a hash of the algorithm and the message.
     static COMPRESSED: RefCell<HashMap<u128, Vec<u8>>> = RefCell::default();
 }
 
 impl Algorithm {
-    /// Each thread compresses each message once.
+    /// Writes `message` in compressed form. Each thread compresses a message only once.
     pub fn write_compressed(self, message: &[u8], output: &mut dyn Write) -> io::Result<()> {
         let key = xxh3_128_with_seed(message, self as u64);
         COMPRESSED.with_borrow_mut(|cache| {

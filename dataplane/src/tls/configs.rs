@@ -11,7 +11,8 @@ use super::compression::Algorithm;
 use super::hello::{Group, Hello};
 use super::{Certificates, TicketKeys};
 
-/// One for each choice that the edge makes from a hello. They resume each other's sessions.
+/// A configuration for each combination of key exchange group and cipher order that a ClientHello can call for. They
+/// resume each other's sessions.
 pub struct Configs(Vec<[Arc<ServerConfig>; 2]>);
 
 impl Configs {
@@ -28,7 +29,7 @@ impl Configs {
             };
             let mut provider =
                 CryptoProvider { kx_groups: vec![kx_group::X25519MLKEM768, classical], ..default_provider() };
-            // Its handshake hashes with SHA-256, for which processors have instructions.
+            // Prefer AES-128-GCM, whose handshake hashes with SHA-256, for which processors have instructions.
             provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
             let in_client_order = server_config(provider, certificates.clone(), tickets.clone(), protocols)?;
             let mut in_our_order = in_client_order.clone();
@@ -43,7 +44,7 @@ impl Configs {
     }
 }
 
-/// TLS 1.3 and 1.2.
+/// Returns a configuration for TLS 1.3 and 1.2.
 pub(super) fn server_config(
     provider: CryptoProvider,
     certificates: Arc<Certificates>,
@@ -57,7 +58,7 @@ pub(super) fn server_config(
     (config.ticketer, config.session_storage) = (tickets, Arc::new(NoServerSessionStorage {}));
     config.send_tls13_tickets = 1;
     config.cert_compressors = vec![&Algorithm::Brotli, &Algorithm::Zlib];
-    // The compressors have a cache for each thread. This one would have a lock for all.
+    // Our compressors have a cache for each thread. The cache of rustls would put one lock in front of all cores.
     config.cert_compression_cache = Arc::new(rustls::compress::CompressionCache::Disabled);
     Ok(config)
 }

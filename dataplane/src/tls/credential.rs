@@ -12,12 +12,12 @@ use x509_parser::extensions::GeneralName;
 use crate::error::Error;
 
 pub struct Credential {
-    /// In lower case. A wildcard keeps its `*`.
+    /// The host names that the certificate covers, in lower case. A wildcard keeps its `*`.
     pub names: Vec<String>,
     /// Unix seconds.
     pub expires_at: i64,
     pub certified: Arc<CertifiedKey>,
-    /// quiche has a TLS library of its own.
+    /// The same chain and key for BoringSSL, which quiche uses.
     #[cfg(feature = "http3")]
     pub for_quic: super::quic::QuicCredential,
 }
@@ -67,7 +67,7 @@ impl Credential {
         })
     }
 
-    /// Takes PEM.
+    /// Parses a chain and a key in PEM form.
     pub fn parse(chain: &[u8], key: &[u8]) -> Result<Self, CredentialError> {
         let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(chain).collect();
         let chain = chain.map_err(ChainError::Pem)?;

@@ -1,7 +1,8 @@
 //! Reads from a ClientHello what has to be known before a TLS library takes over (RFC 8446, section 4.1.2).
 //!
-//! Both libraries choose a group from those that the client *supports*, and ask again if it sent no key share for that
-//! one. That costs a round trip, so the edge offers them only a group for which the client has sent a share.
+//! rustls and BoringSSL choose a key exchange group from those that the client *supports*, and ask again if it sent no
+//! key share for that one. That costs a round trip, so the edge configures them with only a group for which the client
+//! has sent a share.
 
 use std::borrow::Cow;
 
@@ -34,17 +35,18 @@ impl Group {
     }
 }
 
-/// A hello that cannot be read gives the default, and the library then refuses it with the right alert.
+/// What the edge needs from a ClientHello. One that cannot be parsed yields the default, and the TLS library then
+/// refuses it with the right alert.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Hello {
     pub host: Option<Vec<u8>>,
     pub group: Group,
-    /// A client says so if its processor has no instructions for AES.
+    /// The client lists ChaCha20 first, as it does if its processor has no instructions for AES.
     pub prefers_chacha: bool,
 }
 
 impl Hello {
-    /// Looks at the start of a TCP connection. `None` while more of the hello is to come.
+    /// Parses the hello at the start of a TCP connection. Returns `None` while more of it is to come.
     pub fn read(received: &[u8]) -> Option<Self> {
         let (mut records, mut message) = (Reader(received), Cow::Borrowed(&[][..]));
         loop {
@@ -65,7 +67,7 @@ impl Hello {
         }
     }
 
-    /// Takes the message without its type and length.
+    /// Parses a ClientHello without its type and length.
     pub fn from_body(body: &[u8]) -> Self {
         Self::parse(Reader(body)).unwrap_or_default()
     }
@@ -97,7 +99,7 @@ impl Hello {
     }
 }
 
-/// Each method gives `None` if the bytes end too soon.
+/// Each method returns `None` if the bytes end too soon.
 #[derive(Clone, Copy)]
 struct Reader<'a>(&'a [u8]);
 
@@ -110,7 +112,7 @@ impl<'a> Reader<'a> {
         self.take(2)?.try_into().ok().map(u16::from_be_bytes)
     }
 
-    /// What follows a length of that many bytes.
+    /// Takes a length of `length_bytes` bytes, and returns that many of the bytes after it.
     fn vector(&mut self, length_bytes: usize) -> Option<Self> {
         let length = self.take(length_bytes)?.iter().fold(0, |length, &byte| length << 8 | usize::from(byte));
         self.take(length).map(Self)
@@ -125,7 +127,7 @@ mod tests {
 
     use super::*;
 
-    /// It has a share for the first of its groups.
+    /// Returns a ClientHello that has a key share for the first of `kx_groups`.
     fn hello_of(kx_groups: &[&'static dyn SupportedKxGroup], record_bytes: Option<usize>, chacha: bool) -> Vec<u8> {
         let mut provider = CryptoProvider { kx_groups: kx_groups.to_vec(), ..default_provider() };
         provider.cipher_suites.splice(..0, chacha.then_some(cipher_suite::TLS13_CHACHA20_POLY1305_SHA256));

@@ -1,4 +1,4 @@
-//! The settings of TLS in QUIC, for which quiche has BoringSSL.
+//! Configures BoringSSL, which quiche uses for the TLS in QUIC.
 
 #![allow(unsafe_code)]
 
@@ -116,10 +116,10 @@ unsafe impl Send for QuicCredential {}
 unsafe impl Sync for QuicCredential {}
 
 impl QuicCredential {
-    /// Takes DER.
+    /// Takes a chain and a key in DER form.
     pub fn new(chain: &[CertificateDer<'_>], key: &[u8]) -> Result<Self, ErrorStack> {
         let key = PKey::private_key_from_der(key)?;
-        // SAFETY: it takes nothing, and gives a new credential or null.
+        // SAFETY: it takes nothing, and returns a new credential or null.
         let credential = Self(NonNull::new(unsafe { ffi::SSL_CREDENTIAL_new_x509() }).ok_or_else(ErrorStack::get)?);
         // SAFETY: each buffer is a copy of bytes that are valid for their length. The credential takes references of its
         // own to the buffers and the key, and ours are each freed once.

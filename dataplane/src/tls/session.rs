@@ -1,4 +1,4 @@
-//! One connection's TLS, from bytes to bytes.
+//! One connection's TLS. It encrypts and decrypts buffers, and does no I/O.
 
 use std::io::{BufRead, ErrorKind, Write};
 use std::sync::Arc;
@@ -10,14 +10,14 @@ pub struct Session {
     /// What has been received and not yet decrypted.
     pub received: Vec<u8>,
     pub to_send: Vec<u8>,
-    /// The last decryption stopped for lack of room, or there has been none.
+    /// `decrypt` may yield more without another read: it stopped for lack of room, or has not run yet.
     pub has_more: bool,
 }
 
 impl Session {
     pub fn new(config: Arc<ServerConfig>, received: Vec<u8>) -> Option<Self> {
         let mut connection = ServerConnection::new(config).ok()?;
-        // The engines bound their output.
+        // The HTTP engines limit their own output.
         connection.set_buffer_limit(None);
         Some(Self { connection, received, to_send: Vec::new(), has_more: true })
     }
@@ -34,12 +34,13 @@ impl Session {
         self.connection.is_handshaking()
     }
 
-    /// After a failure, it has an alert to send.
+    /// Whether the session has bytes to send, such as the alert after a failure.
     pub fn wants_to_send(&self) -> bool {
         self.connection.wants_write()
     }
 
-    /// Appends to `plain` within its capacity. False if the session has failed, or has ended with nothing to add.
+    /// Appends to `plain` within its capacity. Returns false if the session has failed, or has ended with nothing to
+    /// add.
     #[inline]
     pub fn decrypt(&mut self, plain: &mut Vec<u8>) -> bool {
         let (held_bytes, mut rest) = (plain.len(), &self.received[..]);

@@ -1,6 +1,6 @@
-//! The keys with which an edge seals and opens session tickets.
+//! The keys with which an edge encrypts (seals) and decrypts (opens) TLS session tickets.
 //!
-//! They are the fleet's, from the control plane. An edge that has none for the present, because it serves a file or has
+//! The control plane gives all edges the same keys. An edge that has no current key, because it serves a file or has
 //! been cut off for hours, makes its own.
 
 use std::sync::Arc;
@@ -18,7 +18,7 @@ pub const NAME_BYTES: usize = 16;
 #[derive(Default)]
 pub struct TicketKeys {
     sources: Mutex<Sources>,
-    /// The one that seals comes first.
+    /// The key that seals new tickets comes first.
     in_service: ArcSwap<Vec<Key>>,
 }
 
@@ -30,17 +30,17 @@ struct Sources {
     chosen_at: Option<i64>,
 }
 
-/// All that is derived from one secret.
+/// The keys that are derived from one secret.
 pub struct Key {
     pub name: [u8; NAME_BYTES],
-    /// A fleet seals more tickets with one key than plain GCM allows with random nonces.
+    /// This is AES-GCM-SIV, because a fleet seals more tickets with one key than plain GCM allows with random nonces.
     for_tcp: LessSafeKey,
     /// BoringSSL seals QUIC's tickets itself, with a key for AES-256 and one for HMAC.
     #[cfg(feature = "http3")]
     pub for_quic: [[u8; 32]; 2],
 }
 
-/// A key of its own for each `purpose`, none of which gives `secret` away.
+/// Derives a separate key for each `purpose`. None of them reveals `secret`.
 pub fn derive_key<const BYTES: usize>(secret: &[u8], purpose: &[u8]) -> [u8; BYTES] {
     let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret), purpose);
     std::array::from_fn(|at| tag.as_ref()[at])
@@ -59,7 +59,7 @@ impl Key {
 }
 
 impl TicketKeys {
-    /// `now` is in Unix seconds.
+    /// Replaces the keys that come from the control plane. `now` is in Unix seconds.
     pub fn set_fleet_keys(&self, keys: Vec<TicketKey>, now: i64) {
         {
             let mut sources = self.sources.lock();
@@ -88,7 +88,7 @@ impl TicketKeys {
         self.in_service.store(Arc::new(keys.into_iter().filter_map(Key::new).collect()));
     }
 
-    /// Lends the key with that name or, without a name, the one that seals.
+    /// Calls `then` with the key that has this name or, without a name, with the one that seals new tickets.
     pub fn with_key<T>(&self, name: Option<&[u8; NAME_BYTES]>, then: impl FnOnce(&Key) -> Option<T>) -> Option<T> {
         self.in_service.load().iter().find(|key| name.is_none_or(|name| key.name == *name)).and_then(then)
     }

@@ -11,7 +11,7 @@ pub enum UplinkError {
     Transport(#[from] ureq::Error),
     #[error(transparent)]
     Undecodable(#[from] prost::DecodeError),
-    /// The control plane refuses to count this edge in its receipts, because another edge has its name.
+    /// The control plane refuses to register this edge, because another edge has its name or the fleet is full.
     #[error("{} {detail}", StatusCode::CONFLICT)]
     Rejected { detail: String },
     #[error("{status} {detail}")]

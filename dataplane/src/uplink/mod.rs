@@ -31,15 +31,16 @@ use crate::settings::ControlSettings;
 pub struct Uplink {
     agent: Agent,
     urls: Vec<String>,
-    /// The address that answered last.
+    /// The index of the address that answered last.
     preferred: AtomicUsize,
     authorization: String,
     region: usize,
-    /// That of each address, as it last said.
+    /// The region of each address, as its last reply gave it.
     regions: Vec<AtomicUsize>,
     /// When the addresses may next be asked for their regions.
     next_region_check: Mutex<Instant>,
-    /// For the object store, which may have a public certificate or one from the same authority.
+    /// The client for the object store, which trusts the public roots. `agent` is tried after it, in case the object
+    /// store's certificate is from the control plane's authority.
     public: Agent,
     budget: Mutex<ReplyBudget>,
     feed_timeout: Mutex<AdaptiveTimeout>,
@@ -51,7 +52,7 @@ const UNKNOWN_REGION: usize = usize::MAX;
 #[derive(Clone, Copy)]
 enum Timeout {
     Total(Duration),
-    /// Until the reply begins. After that it has as long as it needs, while it keeps arriving.
+    /// The limit until the reply begins. After that, the reply may take as long as it needs while it keeps arriving.
     Silence(Duration),
 }
 
@@ -68,7 +69,7 @@ impl Uplink {
         let config = Agent::config_builder()
             .tls_config(tls.build())
             .http_status_as_error(false)
-            // The token goes to the addresses that were given, and to no proxy or redirect's target.
+            // Send the token only to the configured addresses, and never to a proxy or to the target of a redirect.
             .proxy(None)
             .max_redirects(0)
             .timeout_connect(Some(CONTROL_TIMEOUT))
@@ -96,7 +97,7 @@ impl Uplink {
         }
     }
 
-    /// Asks for changes, and gives the reply as long as it needs while it keeps arriving.
+    /// Asks for changes. The reply may take as long as it needs while it keeps arriving.
     pub fn follow(&self, request: &mut FeedRequest) -> Result<FeedReply, UplinkError> {
         let (wait, timeout) = (Duration::from_millis(request.wait_ms.into()), self.feed_timeout.lock().timeout);
         let answer = self.ask_for_changes(request, Timeout::Silence(wait + timeout));
@@ -108,12 +109,12 @@ impl Uplink {
         answer.map(|(reply, _)| reply).inspect_err(|_| self.budget.lock().note_failure())
     }
 
-    /// Asks for changes on behalf of visitors, who cannot wait for long.
+    /// Asks for all changes committed so far on behalf of waiting visitors, and so with a short timeout.
     pub fn barrier(&self, request: &mut FeedRequest) -> Result<FeedReply, UplinkError> {
         self.ask_for_changes(request, Timeout::Total(CONTROL_TIMEOUT)).map(|(reply, _)| reply)
     }
 
-    /// Also gives how long the reply took to begin.
+    /// Returns the reply, and how long it took to begin.
     fn ask_for_changes(
         &self,
         request: &mut FeedRequest,
@@ -139,7 +140,7 @@ impl Uplink {
         answer.map(drop)
     }
 
-    /// The petitions' ids make it safe to send them again, also to another control plane.
+    /// Sends visit checks. Their ids make it safe to send them again, also to another control plane.
     pub fn check_visits(&self, checks: &VisitChecks) -> Result<Verdicts, UplinkError> {
         let (body, deadline) = (checks.encode_to_vec(), Instant::now() + VISIT_CHECK_TIMEOUT);
         self.with_failover(|index| {
@@ -148,7 +149,8 @@ impl Uplink {
         })
     }
 
-    /// A snapshot's bytes, and the offset at which they start: `offset`, or zero if a proxy dropped the range.
+    /// Requests a snapshot from `offset` on. Returns the offset at which the bytes really start, which is zero if a
+    /// proxy dropped the range, and a reader of them.
     pub fn fetch_snapshot(
         &self,
         id: u64,
@@ -167,7 +169,7 @@ impl Uplink {
         let response = match signed_url {
             Some(url) => call(self.public.get(url))
                 .or_else(|_| call(self.agent.get(url).config().http_status_as_error(true).build()))?,
-            // Each control plane may have snapshots of its own, so this is no reason to change to another.
+            // There is no failover here, because each control plane may have different snapshots.
             None => checked(call(self.prepare(
                 self.agent.get(format!("{}{SNAPSHOTS_PATH}/{id:016x}", self.urls[self.preferred.load(Relaxed)])),
             )))?,
@@ -175,7 +177,8 @@ impl Uplink {
         Ok((if response.status() == 206 { offset } else { 0 }, response.into_body().into_reader()))
     }
 
-    /// While a control plane of another region is in use, asks the others now and then, on a thread of its own.
+    /// While the edge uses a control plane of another region, checks now and then whether one of its own region
+    /// answers, and switches to that. The check runs on a thread of its own.
     pub fn seek_own_region(self: &Arc<Self>) {
         let (region, mut next_region_check) =
             (self.regions[self.preferred.load(Relaxed)].load(Relaxed), self.next_region_check.lock());
@@ -227,7 +230,7 @@ impl Uplink {
         request.header("authorization", &self.authorization).header(PROTOCOL_HEADER, PROTOCOL_VERSION)
     }
 
-    /// Tries each address once, starting with the one that answered last, and then those of this region.
+    /// Tries each address once: first the one that answered last, then those of this edge's region, then the others.
     fn with_failover<T>(&self, mut attempt: impl FnMut(usize) -> Result<T, UplinkError>) -> Result<T, UplinkError> {
         let first = self.preferred.load(Relaxed);
         let mut failures = Vec::new();

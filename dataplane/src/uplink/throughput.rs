@@ -1,4 +1,5 @@
-//! Fits requests to the connection to the control plane, so that a slow one delays an edge and never stops it.
+//! Adapts the size of replies and the timeouts to the connection to the control plane, so that a slow connection delays
+//! an edge but never stops it.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! How long an open connection waits while thousands of hellos arrive at once.
+//! Measures how long an open connection waits while thousands of TLS handshakes begin at once.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;

@@ -1,4 +1,5 @@
-//! The key exchange and the signature of one handshake, which no server can avoid. The floor does them for each connection.
+//! The key exchange and the signature of one handshake, which no server can avoid. The baseline server in `floor.rs`
+//! does them for each connection.
 
 use std::path::Path;
 
@@ -15,7 +16,7 @@ use super::Hello;
 pub struct Cryptography {
     group: &'static dyn SupportedKxGroup,
     client_share: Vec<u8>,
-    /// A resumed handshake has none.
+    /// `None` for a resumed handshake, which has no signature.
     signer: Option<Box<dyn Signer>>,
 }
 

@@ -1,4 +1,4 @@
-//! The clients whose first visits are measured, by what their hellos offer.
+//! The clients whose first visits are measured. They differ in what their TLS ClientHello offers.
 
 use std::collections::VecDeque;
 use std::io::Cursor;
@@ -30,12 +30,12 @@ impl Hello {
         }
     }
 
-    /// The one that it prefers, and has a share for.
+    /// Returns the key exchange that the client prefers, and sends a key share for.
     pub fn key_exchange(self) -> &'static dyn SupportedKxGroup {
         if self == Self::Chrome { kx_group::X25519MLKEM768 } else { kx_group::X25519 }
     }
 
-    /// For HTTP/2. A config that `resumes` must be used with one server only.
+    /// Returns the client's configuration for HTTP/2. One that `resumes` must be used with one server only.
     pub fn tcp_config(self, resumes: bool) -> Result<ClientConfig> {
         let (aes128, aes256, chacha) = (
             cipher_suite::TLS13_AES_128_GCM_SHA256,
@@ -99,7 +99,8 @@ impl boring::ssl::CertificateCompressor for Brotli {
     }
 }
 
-/// The load's one core would otherwise spend more on checking signatures than the server does on the whole visit.
+/// Accepts any certificate. The load generator's one core would otherwise spend more on checking signatures than the
+/// server does on the whole visit.
 #[derive(Debug)]
 struct AnyCertificate;
 

@@ -140,7 +140,8 @@ impl Visit {
         }
     }
 
-    /// A first visit and a return, each as its round trips, its bytes to the server, and those from it.
+    /// Measures a first visit and a return visit. For each, returns its round trips, its bytes to the server, and those
+    /// from it.
     fn trace(self, contender: &Contender<'_>, servers: &Servers<'_>) -> Result<Vec<String>> {
         let (port, trial) = (contender.port + TLS_ABOVE, Trial { seed: 0, duration: Duration::ZERO });
         let cells = |relay: &Relay, seconds: f64| {

@@ -13,14 +13,14 @@ use crate::http3::send_request;
 use crate::load::{Outcome, Visits, WRONG, browser_field_list};
 use crate::transport::HOST;
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(20);
 const TIMER_STEP: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy)]
 pub enum Arrivals {
     /// This many are under way at any time.
     AtOnce(usize),
-    /// Whether or not earlier ones have been answered.
+    /// This many begin each second, whether or not earlier ones have been answered.
     PerSecond(f64),
     One,
 }
@@ -68,7 +68,7 @@ impl Visitors {
         let (began, mut timers_due, mut started, mut buffer) = (Instant::now(), Instant::now(), 0, vec![0; 1 << 16]);
         loop {
             let elapsed = began.elapsed();
-            ensure!(elapsed < duration + PATIENCE, "the server stopped answering");
+            ensure!(elapsed < duration + REPLY_TIMEOUT, "the server stopped answering");
             let due = match arrivals {
                 Arrivals::One => 1 - started,
                 _ if elapsed >= duration => 0,
@@ -123,7 +123,7 @@ impl Visitors {
         }
     }
 
-    /// Once the visit is over and closed, gives the time until its reply.
+    /// Once the visit is over and closed, returns the time until its reply.
     fn advance(
         &mut self,
         visit: &mut Visit,

@@ -13,12 +13,12 @@ pub const ROUND_TRIP: Duration = Duration::from_millis(100);
 
 pub struct Relay {
     pub port: u16,
-    /// To the server, and from it.
+    /// The bytes sent to the server, and those received from it.
     bytes: [Arc<AtomicUsize>; 2],
 }
 
 impl Relay {
-    /// The connection itself is made at once, so TCP's own round trip does not show.
+    /// Starts a TCP relay. The connection itself is not delayed, so TCP's own round trip does not show.
     pub fn tcp(server_port: u16) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let relay = Self { port: listener.local_addr()?.port(), bytes: Default::default() };
@@ -39,7 +39,7 @@ impl Relay {
         Ok(relay)
     }
 
-    /// For one client's socket at a time.
+    /// Starts a UDP relay, which serves one client socket at a time.
     #[cfg(feature = "http3")]
     pub fn udp(server_port: u16) -> Result<Self> {
         let [near, far] = [super::quic::socket()?, super::quic::socket()?].map(Arc::new);
@@ -56,14 +56,14 @@ impl Relay {
         Ok(relay)
     }
 
-    /// Waits for what is on its way, and gives the bytes to the server and from it since the last call.
+    /// Waits for what is on its way, and returns the bytes to the server and from it since the last call.
     pub fn take_bytes(&self) -> [usize; 2] {
         sleep(2 * ROUND_TRIP);
         self.bytes.each_ref().map(|bytes| bytes.swap(0, SeqCst))
     }
 }
 
-/// Passes on what `receive` gives, half a round trip later, up to and with the first that is empty.
+/// Passes on each piece from `receive` half a round trip later. It ends after passing on an empty one.
 fn delay(
     mut receive: impl FnMut(&mut [u8]) -> std::io::Result<usize> + Send + 'static,
     mut send: impl FnMut(&[u8]) -> std::io::Result<()> + Send + 'static,

@@ -61,7 +61,7 @@ impl Reading {
     }
 }
 
-/// A file that can be read more than once, and its name for messages.
+/// Opens the input so that it can be read more than once, and returns it with its name for messages.
 pub fn open(path: &Path) -> Result<(File, String)> {
     let is_stdin = path == Path::new("-");
     let name = if is_stdin { "standard input".into() } else { path.display().to_string() };

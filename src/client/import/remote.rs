@@ -1,4 +1,5 @@
-//! Fetches the links of a running Shlink, YOURLS or Kutt, as JSON Lines for the one reader.
+//! Fetches the links of a running Shlink, YOURLS or Kutt into a file of JSON Lines, which is then imported like any
+//! other.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -17,10 +18,11 @@ use crate::client::api::{REPLY_BYTES, REPLY_TIMEOUT, encoded};
 use crate::settings::UsageError;
 use crate::settings::values::{self, is_loopback, without_final_slash};
 
-/// Kutt gives no more than 50, whatever it is asked.
+/// How many links a page is asked to hold. Kutt returns no more than 50, whatever it is asked.
 const PAGE_LINKS: u64 = 1000;
 
-/// None of them orders links that have the same date, so pages can overlap and leave gaps. Further passes cut them elsewhere.
+/// How often the list is read at most. None of these products has a stable order for links with the same date, so pages
+/// can overlap and leave gaps. Each further pass uses another page size.
 const PASSES: u64 = 3;
 
 /// The pauses before each further attempt at a request, unless the server names its own: about 25 seconds in all.
@@ -63,7 +65,8 @@ struct Source {
     key: String,
     /// The route that lists the links in this version and for this key.
     route: &'static str,
-    /// Shlink 4.0 to 4.2 has rules, and does not say which links do.
+    /// Shlink 4.0 to 4.2 has redirect rules but does not say which links have them, so every link is asked about until
+    /// that gets 404.
     may_have_rules: bool,
 }
 
@@ -124,7 +127,7 @@ impl Source {
             while offset == 0 || offset < total {
                 let links;
                 (links, total) = self.page(offset, size)?;
-                // A page that is cut short is followed on from its end, but Shlink counts in whole pages.
+                // After a short page, continue from its end. Shlink can only be asked for whole pages.
                 offset += if links.is_empty() || self.product == Product::Shlink { size } else { links.len() as u64 };
                 for link in links {
                     let name =
@@ -149,7 +152,7 @@ impl Source {
         )
     }
 
-    /// The links, and how many there are in all.
+    /// Returns one page of links, and how many there are in all.
     fn page(&self, offset: u64, size: u64) -> Result<(Vec<Value>, u64)> {
         let (query, links, total) = match self.product {
             Product::Shlink => (
@@ -177,7 +180,7 @@ impl Source {
         Ok((links, total.context("its reply is no list of links")?))
     }
 
-    /// With what the list leaves out.
+    /// Adds a Shlink link's redirect rules, which its list leaves out.
     fn completed(&mut self, mut link: Value) -> Result<Value> {
         if self.product == Product::Shlink && link["hasRedirectRules"].as_bool().unwrap_or(self.may_have_rules) {
             let route =
@@ -197,12 +200,12 @@ impl Source {
         Ok(link)
     }
 
-    /// `None` for 404.
+    /// Makes a request, and repeats it if the server is busy or fails. Returns `None` for 404.
     fn get(&self, route: &str, query: &str) -> Result<Option<Value>> {
         let (url, mut pauses) = (format!("{}{route}", self.base), RETRY_PAUSES.build());
         loop {
             let sent = match self.product {
-                // In the body, since an address ends up in logs.
+                // The key goes in the body, since addresses end up in logs.
                 Product::Yourls => self
                     .agent
                     .post(&url)

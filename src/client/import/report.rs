@@ -1,4 +1,4 @@
-//! Shows what an import tells: its progress, its notes, its links and its rejects.
+//! Shows the events of an import: its progress, its notes, its links and its rejected rows.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -13,7 +13,7 @@ use crate::client::output::{LINK_COLUMNS, OutputError, print_table, text};
 
 pub const PREVIEW_LINKS: u64 = 10;
 
-/// Further ones are only in the file of rejects.
+/// How many rejected rows are printed. Further ones are only in the file of rejects.
 const SHOWN_REJECTS: u64 = 1000;
 
 pub struct Report {
@@ -108,7 +108,7 @@ impl Report {
         self.progress.suspend(|| eprintln!("{}", text(&message.into())));
     }
 
-    /// Passes the import's outcome on, once all is shown.
+    /// Finishes the output, and then returns the import's outcome.
     pub fn finish<T>(&mut self, outcome: Result<T>) -> Result<T> {
         self.progress.finish_and_clear();
         self.output_error.take().map_or_else(|| self.output.flush(), Err).context(OutputError)?;
@@ -126,7 +126,7 @@ impl Report {
         summary
     }
 
-    /// The end of a sentence about the rejects.
+    /// Returns the end of a sentence that says where the rejected rows were written.
     pub fn rejects_location(&self) -> String {
         self.rejects_path.as_ref().map(|path| format!("; they are in {}", path.display())).unwrap_or_default()
     }

@@ -1,7 +1,8 @@
-//! Edges' real replicas, journals, snapshots and decisions against a model of the store, from a seed.
+//! A seeded simulation that runs the edge's real replica, journal, snapshots and decisions against a model of the
+//! store.
 //!
-//! Replies are delayed, lost, repeated and reordered; downloads take their time; edges are cut off, turned away and crash.
-//! The store publishes complete and hot snapshots, trims its log, is restored, and is rewound without a word.
+//! Replies are delayed, lost, repeated and reordered. Downloads take time. Edges are cut off, are rejected and crash.
+//! The store publishes complete snapshots and hot sets, trims its log, is restored, and is silently rolled back.
 
 mod store;
 
@@ -26,7 +27,7 @@ use crate::handover::Position;
 use crate::links::Links;
 use crate::testing::{NOW, serving};
 
-/// What the control plane has heard an edge confirm, and the head at which it checked the edge's history.
+/// The position that an edge has confirmed, and the head at which the control plane checked that edge's history.
 #[derive(Clone, Copy, Default)]
 struct Confirmation {
     position: Position,
@@ -52,7 +53,7 @@ struct Edge {
     links: Arc<Links>,
     replica: Mutex<Replica>,
     journal: Journal,
-    /// Survives a crash, as the control plane has heard it.
+    /// This survives a crash of the edge, because the control plane holds it.
     confirmed: Confirmation,
     cut_off: bool,
     is_downloading: bool,
@@ -103,7 +104,7 @@ impl Edge {
         }
     }
 
-    /// One exchange that nothing disturbs.
+    /// Makes one exchange with the store, without any fault.
     fn follow(&self, store: &mut Store) -> Result<Applied, FeedError> {
         let request = self.replica.lock().request([], NOW.uptime);
         self.replica.lock().apply(&request, &store.reply(&request, usize::MAX), NOW.uptime)
@@ -129,7 +130,8 @@ impl Edge {
         Visit { link, epoch, head, confirmed: self.confirmed, stage: Stage::Deciding(None) }
     }
 
-    /// Takes a visit one step on. Gives its status, and the stamp of the change that redirected it, once it has a reply.
+    /// Advances a visit by one step. Once it has a reply, returns the status and the stamp of the change that
+    /// redirected it.
     fn advance(&self, visit: &mut Visit, store: &mut Store) -> Option<(u16, Option<u64>)> {
         let lookups = match &visit.stage {
             Stage::Waiting(keys, exchange) => {
@@ -169,7 +171,8 @@ impl Edge {
         }
     }
 
-    /// The promises, which hold within one epoch, for what the store has not lost.
+    /// Checks that a reply is no older than what the edge had confirmed, and that no created link is unknown. This
+    /// holds within one epoch, for changes that the store has not lost.
     fn check(&self, visit: &Visit, (status, stamp): (u16, Option<u64>), store: &Store) {
         let replica = self.replica.lock();
         if [visit.epoch, replica.position().epoch] != [store.epoch; 2] {
@@ -186,7 +189,7 @@ impl Edge {
         let mut allowed = logs
             .flat_map(|log| &log.0)
             .filter(|change| change.link == visit.link && floor.is_none_or(|floor| change.version >= floor.version));
-        // A reply from before a rewind can arrive while a barrier is under way. The next request shows that up.
+        // A reply from before a rewind can arrive while the edge is catching up. Only the next request reveals that.
         let is_unsettled = !store.log.has(visit.head)
             || replica.commits.iter().any(|&commit| !store.log.has(commit)) && replica.commits.len() > 1;
         match status {
@@ -200,7 +203,7 @@ impl Edge {
         }
     }
 
-    /// With no more faults, it must come to answer as the store does. It takes a snapshot only if it is told to.
+    /// Checks that, once the faults stop, the edge comes to answer as the store would.
     fn converge(&mut self, store: &mut Store) {
         self.cut_off = false;
         self.replica.lock().set_rejected(false);

@@ -17,7 +17,7 @@ fn stored_code(link: usize) -> String {
     format!("{}C{link}", if link % 2 == 1 { "~" } else { "" })
 }
 
-/// Each is a commit of its own.
+/// One change to a link. Each is a commit of its own.
 #[derive(Clone, Copy)]
 pub struct Change {
     pub link: usize,
@@ -34,7 +34,7 @@ impl Change {
     }
 }
 
-/// A change's sequence is its place plus one.
+/// The change log. A change's sequence is its index plus one.
 #[derive(Clone, Default)]
 pub struct History(pub Vec<Change>);
 
@@ -85,7 +85,7 @@ impl Store {
         self.log.0.push(Change { link, version, revoked: self.rng.bool(), stamp: self.rng.u64(1..) });
     }
 
-    /// Writes go on meanwhile, so the snapshot runs ahead of its sequence.
+    /// Publishes a snapshot. Writes go on meanwhile, so it may hold changes that follow its sequence.
     pub fn publish(&mut self) {
         let (sequence, complete, mut links) = (self.log.head().sequence, self.rng.u8(..3) == 0, Vec::new());
         for link in 0..CODES {
@@ -102,13 +102,14 @@ impl Store {
         self.snapshot.read_through = head;
     }
 
-    /// As `carom restore` does it.
+    /// Goes back to an earlier state and starts a new epoch, as `carom restore` does.
     pub fn restore(&mut self) {
         self.log.0.truncate(self.rng.usize(..=self.log.0.len()));
         self.start_epoch();
     }
 
-    /// As a machine that is rolled back does it, which tells nobody. The snapshot may be on another disk, and stay.
+    /// Goes back to an earlier state without starting an epoch, as when the database's machine is rolled back. The
+    /// snapshot may be on another disk, and so may survive.
     pub fn rewind(&mut self) {
         self.lost.push(self.log.clone());
         self.log.0.truncate(self.log.0.len().saturating_sub(self.rng.usize(1..12)));
