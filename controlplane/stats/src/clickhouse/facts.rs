@@ -1,0 +1,140 @@
+//! What is summed of the clicks. The same expressions roll them up into `days`, and answer for those that are not yet.
+//!
+//! A row of `days` has a scope, an owner, a dimension, a day, a value and its total. The sum over all owners is not
+//! stored, so erasing an owner only deletes.
+
+use carom_engines::Result;
+use carom_model::limits::KEPT_VALUES;
+
+use super::client::{Client, quoted};
+use super::rows::{BOT, PERSON, UNKNOWN};
+use crate::question::Dimension;
+use crate::rollup::scope::ScopeName;
+use crate::subject::{OwnerId, StatsKey, Subject};
+
+// The values of `days.dimension` beside those of `Dimension`. They are stored.
+
+/// The value is the quarter of an hour within the day.
+pub const QUARTER: u8 = 0;
+/// The value has three bytes: device, browser and system.
+pub const AGENT: u8 = 16;
+pub const BOTS: u8 = 17;
+/// A link's clicks, with their kind as the value. Retention does not delete them.
+pub const LIFETIME: u8 = 18;
+/// These rows have the empty scope, and add up to the number of the last commit that has been rolled up.
+pub const ROLLED: u8 = 19;
+
+pub const ROLLED_THROUGH: &str = "SELECT sum(total) FROM days WHERE scope = ''";
+
+/// Returns the number of the last commit that has been rolled up.
+pub async fn rolled_through(client: &Client) -> Result<u64> {
+    client.select(ROLLED_THROUGH).await?.number::<8>()
+}
+
+/// One dimension, with the SQL for a click's value in it, and the condition under which a click has one.
+pub struct Fact {
+    pub dimension: u8,
+    pub value: &'static str,
+    pub only: String,
+}
+
+/// A kind of scope.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Level {
+    Links,
+    Groups,
+    UnknownCodes,
+}
+
+impl Level {
+    pub const ALL: [Self; 3] = [Self::Links, Self::Groups, Self::UnknownCodes];
+
+    /// Returns the columns that tell its scopes apart, and the SQL that makes the scopes from those columns.
+    pub fn scopes(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Links => ("link", "concat('l', link)"),
+            Self::Groups => ("domain, tags", "concat('g', toString(domain), '/', arrayJoin(arrayConcat(tags, [''])))"),
+            Self::UnknownCodes => ("kind", "'u'"),
+        }
+    }
+
+    pub fn facts(self) -> Vec<Fact> {
+        let fact = |dimension, value, only| Fact { dimension, value, only };
+        let (quarter, people) = ("intDiv(time_ms % 86400000, 900000)", format!("kind = {PERSON}"));
+        if self == Self::UnknownCodes {
+            let all = format!("kind = {UNKNOWN}");
+            return vec![
+                fact(QUARTER, quarter, all.clone()),
+                fact(Dimension::Path as u8, "link", format!("{all} AND link != ''")),
+            ];
+        }
+        let mut facts = vec![
+            fact(QUARTER, quarter, people.clone()),
+            fact(AGENT, "device * 65536 + browser * 256 + os", people.clone()),
+            fact(BOTS, "kind", format!("kind = {BOT}")),
+            fact(Dimension::Country as u8, "country", people.clone()),
+            fact(Dimension::Referrer as u8, "referrer", people.clone()),
+            fact(Dimension::Destination as u8, "destination", format!("{people} AND destination != 0")),
+        ];
+        facts.push(if self == Self::Links {
+            fact(LIFETIME, "kind", format!("kind <= {BOT}"))
+        } else {
+            fact(Dimension::Link as u8, "link", people)
+        });
+        facts
+    }
+}
+
+/// Returns the clause that keeps only the most frequent values of the unbounded dimensions, for each distinct `keys`.
+pub fn most_frequent(keys: &str, total: &str) -> String {
+    let open = [Dimension::Referrer, Dimension::Link, Dimension::Path]
+        .map(|dimension| (dimension as u8).to_string())
+        .join(", ");
+    format!("ORDER BY {total} DESC LIMIT {KEPT_VALUES} BY {keys}, dimension, if(dimension IN ({open}), '', value)")
+}
+
+pub fn scope(named: &ScopeName<'_>) -> Vec<u8> {
+    match named {
+        ScopeName::Link(key) => [b"l", *key].concat(),
+        ScopeName::Group(domain, tag) => [format!("g{}/", domain.0).as_bytes(), tag].concat(),
+        ScopeName::UnknownCodes => b"u".into(),
+    }
+}
+
+/// The conditions that find some subjects among the roll-ups and among the clicks. The subjects must be of one level.
+pub struct Conditions {
+    pub level: Level,
+    pub of_roll_ups: String,
+    pub of_clicks: String,
+}
+
+impl Conditions {
+    pub fn new(subjects: &[Subject]) -> Self {
+        let (mut level, mut of_roll_ups, mut of_clicks) = (Level::Links, Vec::new(), Vec::new());
+        for subject in subjects {
+            let (owner, named, rows);
+            (level, owner, named, rows) = match subject {
+                Subject::Link(StatsKey { owner, key }) => {
+                    let key = key.as_key().as_bytes();
+                    (Level::Links, *owner, ScopeName::Link(key), format!("link = {}", quoted(key)))
+                }
+                Subject::Group { owner, domain, tag } => {
+                    let tag = tag.as_deref().unwrap_or_default().as_bytes();
+                    let tagged =
+                        if tag.is_empty() { String::new() } else { format!(" AND has(tags, {})", quoted(tag)) };
+                    (Level::Groups, *owner, ScopeName::Group(*domain, tag), format!("domain = {}{tagged}", domain.0))
+                }
+                Subject::UnknownCodes => {
+                    (Level::UnknownCodes, OwnerId::EVERYONE, ScopeName::UnknownCodes, "owner = 0".into())
+                }
+            };
+            let whose = if owner == OwnerId::EVERYONE { String::new() } else { format!(" AND owner = {}", owner.0) };
+            of_roll_ups.push(format!("(scope = {}{whose})", quoted(&scope(&named))));
+            of_clicks.push(format!("({rows}{whose})"));
+        }
+        let any = |conditions: Vec<String>| {
+            if conditions.is_empty() { "owner != owner".into() } else { format!("({})", conditions.join(" OR ")) }
+        };
+        Self { level, of_roll_ups: any(of_roll_ups), of_clicks: any(of_clicks) }
+    }
+}

@@ -1,0 +1,123 @@
+//! Adds to a batch what the edge does not know: whose each link is, and what each user agent means.
+
+use std::sync::Arc;
+
+use carom_link::{Agent, DomainId, Key};
+use carom_model::limits::{FUTURE_CLICKS, KNOWN_AGENTS};
+use carom_model::link::Link;
+use carom_wire::{ClickBatch, MalformedBatch};
+use hashbrown::HashMap;
+
+use crate::subject::OwnerId;
+
+/// The owner, domain and tags that a link's clicks count towards.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Attribution {
+    pub owner: OwnerId,
+    pub domain: DomainId,
+    pub tags: Vec<String>,
+}
+
+impl Attribution {
+    /// Returns `None` for a link whose owner has been erased.
+    pub fn of(link: &Link) -> Option<Self> {
+        (!link.is_erased()).then(|| Self {
+            owner: OwnerId::of(&link.owner),
+            domain: link.domain,
+            tags: link.tags.clone(),
+        })
+    }
+}
+
+/// One click, with all that the stats record about it.
+#[derive(Clone, Copy)]
+pub struct EnrichedClick<'a> {
+    pub key: Key<'a>,
+    pub attribution: &'a Attribution,
+    pub time_ms: i64,
+    pub visitor: u64,
+    /// Its `is_bot` is also set for a prefetch, and for an address in `--bot-ranges`.
+    pub agent: Agent,
+    pub country: [u8; 2],
+    /// A host, or nothing.
+    pub referrer: &'a str,
+    pub destination: u16,
+}
+
+pub struct EnrichedBatch {
+    pub batch: ClickBatch,
+    /// One for each click.
+    attributions: Vec<Option<Arc<Attribution>>>,
+    /// These two have an item for each of the batch's texts, which is set if a click uses the text in that role.
+    agents: Vec<Option<Agent>>,
+    referrers: Vec<Option<String>>,
+    latest_ms: i64,
+}
+
+impl EnrichedBatch {
+    /// `attributions` has one item for each click, which is `None` if its link is unknown or erased.
+    pub fn new(
+        batch: ClickBatch,
+        attributions: Vec<Option<Arc<Attribution>>>,
+        known: &mut AgentCache,
+        now_ms: i64,
+    ) -> Result<Self, MalformedBatch> {
+        let (mut agents, mut referrers) = (vec![None; batch.texts.len()], vec![None; batch.texts.len()]);
+        for click in batch.clicks() {
+            let (agent, referrer) = click.map(|click| (click.agent as usize, click.referrer as usize))?;
+            agents[agent].get_or_insert_with(|| known.classify(&batch.texts[agent]));
+            referrers[referrer].get_or_insert_with(|| host_name(&batch.texts[referrer]));
+        }
+        Ok(Self { batch, attributions, agents, referrers, latest_ms: now_ms + FUTURE_CLICKS.as_millis() as i64 })
+    }
+
+    /// Yields one item for each click, which is `None` if its link is unknown or erased.
+    pub fn clicks(&self) -> impl Iterator<Item = Option<EnrichedClick<'_>>> {
+        self.batch.clicks().zip(&self.attributions).map(|(click, attribution)| {
+            let click = click.ok()?;
+            let mut agent = self.agents[click.agent as usize]?;
+            agent.is_bot |= click.prefetch || click.bot_address;
+            Some(EnrichedClick {
+                key: click.key,
+                attribution: attribution.as_ref()?,
+                time_ms: self.clamp_time(click.time_ms),
+                visitor: click.visitor,
+                destination: click.destination,
+                agent,
+                country: if click.country.iter().all(u8::is_ascii_uppercase) { click.country } else { [0; 2] },
+                referrer: self.referrers[click.referrer as usize].as_deref()?,
+            })
+        })
+    }
+
+    /// Limits a time to what is possible, so that a click from an edge whose clock is far off still counts.
+    pub(crate) fn clamp_time(&self, time_ms: i64) -> i64 {
+        time_ms.clamp(0, self.latest_ms)
+    }
+
+    /// Returns how many clicks are not counted, because their link is unknown or erased.
+    pub fn discarded(&self) -> usize {
+        self.attributions.iter().filter(|attribution| attribution.is_none()).count()
+    }
+}
+
+/// Remembers what user agents mean, since the same few thousand come in every batch.
+#[derive(Default)]
+pub struct AgentCache(HashMap<Vec<u8>, Agent>);
+
+impl AgentCache {
+    fn classify(&mut self, text: &[u8]) -> Agent {
+        if self.0.len() >= KNOWN_AGENTS {
+            self.0.clear();
+        }
+        *self.0.entry_ref(text).or_insert_with(|| Agent::classify(text))
+    }
+}
+
+/// Anyone can send any referrer. Text that is not a host name counts as no referrer, and so do `direct` and `other`,
+/// which reports use as names of their own.
+fn host_name(text: &[u8]) -> String {
+    let host = String::from_utf8_lossy(text).trim_end_matches('.').to_ascii_lowercase();
+    let is_host = host.len() <= 253 && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+    if is_host && !matches!(host.as_str(), "direct" | "other") { host } else { String::new() }
+}

@@ -1,0 +1,233 @@
+//! Aggregates in the shared store, for control planes that have no ClickHouse.
+//!
+//! They have a write lock of their own, so that counting clicks never holds up a change to a link.
+
+mod aggregates;
+mod inbox;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use carom_engines::postgres::{Column, Db, Part, Postgres, in_one_view};
+use carom_engines::{Address, Progress, Result};
+use carom_model::limits::{CDN_MARK_DAYS, LISTED_BOOTS, RANKED_LINKS, SCAN_LINKS};
+use tokio::sync::mpsc;
+use tokio_postgres::Row;
+
+use crate::dedup::{self, Applied, BatchOutcome, Boot, Checkpoint, Input, LogSegment};
+use crate::enrich::EnrichedBatch;
+use crate::question::{Question, Report};
+use crate::rollup::entries::{Total, parse};
+use crate::rollup::{
+    DAY_MS, Extents, KeptFrom, MINUTE_MS, ReportBuilder, Resolution, Retention, SHARDS, Scope, scope, summary,
+};
+use crate::subject::{OwnerId, StatsKey};
+use crate::traits::{Import, SharedStats, Stats};
+
+const PART: Part = Part { name: "stats", migrations: &[include_str!("1-initial.sql")] };
+const CHECKPOINTS: &str = "SELECT name, kind, age, value FROM stats_marks";
+
+pub struct PostgresStats(Postgres);
+
+impl PostgresStats {
+    pub async fn open(address: &Address) -> Result<Self> {
+        Postgres::open(address, &PART).await.map(Self)
+    }
+
+    async fn flush_inbox(&self) -> Result<()> {
+        for shard in self.0.quick(inbox::shards).await? {
+            self.0.write(async |db: Db| inbox::fold(&db, shard as u8).await).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns each link's total, or `None` if it has never been clicked. What waits in the inbox is in all but the heat.
+    async fn link_totals(&self, links: Vec<StatsKey>) -> Result<Vec<Option<Total>>> {
+        let scopes: Vec<_> = links.iter().map(|link| Scope::of_link(link.owner, link.key.as_key())).collect();
+        let read = async |db: Db| {
+            let names = scopes.iter().map(|scope| &scope.0[..]).collect();
+            in_one_view(&db, async {
+                tokio::try_join!(aggregates::totals(&db, names), inbox::read(&db, &scopes, false))
+            })
+            .await
+        };
+        let (mut folded, waiting) = self.0.quick(read).await?;
+        let mut totals: HashMap<&[u8], _> =
+            scopes.iter().map(|scope| &scope.0[..]).map(|scope| (scope, None)).collect();
+        totals.iter_mut().for_each(|(scope, total)| *total = folded.remove(*scope));
+        for entry in waiting.iter().flat_map(|(heads, _)| parse(heads, None)) {
+            let entry = entry?;
+            if let Some(total) = totals.get_mut(entry.scope).map(Option::get_or_insert_default) {
+                total.clicks += entry.clicks.cast_signed();
+                total.day = total.day.max(entry.minute / Resolution::Day.minutes());
+            }
+        }
+        Ok(scopes.iter().map(|scope| totals[&scope.0[..]].clone()).collect())
+    }
+}
+
+/// Stores what is new of the input.
+async fn count(db: Db, input: Input<'_>, now_ms: i64) -> Result<Applied> {
+    let known = checkpoints(db.rows(&format!("{CHECKPOINTS} WHERE name = ANY($1::TEXT[])"), &[&input.names()]).await?)?;
+    let unseen = input.deduplicate(known, now_ms);
+    let mut entries = summary::of_clicks(&unseen.clicks);
+    unseen.batches.iter().for_each(|batch| summary::add_unknown_codes(&mut entries, batch));
+    let columns = [
+        Column::texts(&unseen.checkpoints, |checkpoint| checkpoint.name.clone()),
+        Column::numbers(&unseen.checkpoints, |checkpoint| checkpoint.kind),
+        Column::numbers(&unseen.checkpoints, |checkpoint| checkpoint.age),
+        Column::texts(&unseen.checkpoints, |checkpoint| checkpoint.value.clone()),
+    ];
+    db.insert("stats_marks", &columns, "ON CONFLICT (name) DO UPDATE SET age = excluded.age, value = excluded.value")
+        .await?;
+    inbox::append(&db, &entries, now_ms).await?;
+    Ok(unseen.into())
+}
+
+fn checkpoints(rows: Vec<Row>) -> Result<Vec<Checkpoint>> {
+    rows.iter()
+        .map(|row| {
+            Ok(Checkpoint {
+                name: row.try_get(0)?,
+                kind: row.try_get(1)?,
+                age: row.try_get(2)?,
+                value: row.try_get(3)?,
+            })
+        })
+        .collect()
+}
+
+async fn kept_from(db: &Db) -> Result<KeptFrom> {
+    Ok(Checkpoint::read(
+        checkpoints(db.rows(&format!("{CHECKPOINTS} WHERE name = $1"), &[&dedup::RETENTION]).await?)?.first(),
+    ))
+}
+
+async fn report(db: &Db, question: &Question) -> Result<Report> {
+    let mut builder = ReportBuilder::new(question, Extents::rolled_up(kept_from(db).await?));
+    let scopes: Vec<Scope> = question.subjects.iter().map(Scope::of).collect();
+    for Scope(scope) in &scopes {
+        for (resolution, part) in builder.parts(scope) {
+            for row in aggregates::read(db, scope, resolution, part, true).await? {
+                builder.add(resolution, row.minute, &row.aggregate)?;
+            }
+        }
+        if let Some(minutes) = builder.by_minute.clone() {
+            let rows = aggregates::read(db, scope, Resolution::Minute, minutes, false).await?;
+            builder.points.extend(rows.into_iter().map(|row| (row.minute, row.clicks)));
+        }
+    }
+    for (heads, aggregates) in inbox::read(db, &scopes, true).await? {
+        for entry in parse(&heads, Some(&aggregates)) {
+            let entry = entry?;
+            if scopes.iter().any(|scope| scope.0[..] == *entry.scope) {
+                builder.add_waiting(&entry)?;
+            }
+        }
+    }
+    Ok(builder.finish())
+}
+
+/// Returns the names of some checkpoints of a CDN's clicks that are too old to come again.
+async fn old_checkpoints(db: &Db) -> Result<Vec<String>> {
+    let sql = "SELECT age FROM stats_marks WHERE kind = $1 ORDER BY age DESC LIMIT 1";
+    let Some(newest) = db.one::<i64>(sql, &[&dedup::CDN]).await? else { return Ok(Vec::new()) };
+    db.all(
+        "SELECT name FROM stats_marks WHERE kind = $1 AND age < $2 LIMIT 5000",
+        &[&dedup::CDN, &(newest - CDN_MARK_DAYS)],
+    )
+    .await
+}
+
+#[async_trait]
+impl Stats for PostgresStats {
+    async fn apply(&self, batches: Arc<[EnrichedBatch]>, now_ms: i64) -> Result<Vec<BatchOutcome>> {
+        Ok(self.0.write(|db| count(db, Input::Batches(&batches), now_ms)).await?.outcomes)
+    }
+
+    async fn apply_log(&self, segments: Vec<LogSegment>, now_ms: i64) -> Result<u64> {
+        Ok(self.0.write(|db| count(db, Input::Segments(&segments), now_ms)).await?.clicks)
+    }
+
+    async fn totals(&self, links: Vec<StatsKey>) -> Result<Vec<u64>> {
+        Ok(self
+            .link_totals(links)
+            .await?
+            .into_iter()
+            .map(|total| total.map_or(0, |total| total.clicks.cast_unsigned()))
+            .collect())
+    }
+
+    async fn last_days(&self, links: Vec<StatsKey>) -> Result<Vec<Option<i64>>> {
+        Ok(self.link_totals(links).await?.into_iter().map(|total| Some(total?.day)).collect())
+    }
+
+    async fn report(&self, question: Question) -> Result<Report> {
+        self.0.slow(async |db: Db| in_one_view(&db, report(&db, &question)).await).await
+    }
+
+    async fn rank(&self, now_ms: i64, pages: mpsc::Sender<Vec<Vec<u8>>>) -> Result<()> {
+        self.flush_inbox().await?;
+        let sql = "SELECT scope FROM stats_totals
+            ORDER BY heat::FLOAT8 * power(0.5::FLOAT8, least(99, greatest(0, $1::INT8 - heat_day))::FLOAT8) DESC, heat_day DESC LIMIT $2";
+        let scopes: Vec<Vec<u8>> =
+            self.0.slow(async |db: Db| db.all(sql, &[&(now_ms / DAY_MS), &RANKED_LINKS]).await).await?;
+        for page in scopes.chunks(SCAN_LINKS) {
+            let _ = pages.send(page.iter().map(|scope| scope::name_in(scope).to_vec()).collect()).await;
+        }
+        Ok(())
+    }
+
+    async fn boots(&self) -> Result<Vec<Boot>> {
+        let sql = format!("{CHECKPOINTS} WHERE kind = $1 ORDER BY age DESC LIMIT $2");
+        let rows = self.0.slow(async |db: Db| db.rows(&sql, &[&dedup::BOOT, &LISTED_BOOTS]).await).await?;
+        Ok(checkpoints(rows)?.iter().map(|checkpoint| Checkpoint::read(Some(checkpoint))).collect())
+    }
+
+    async fn tend(&self, now_ms: i64, retention: Retention) -> Result<Progress> {
+        let old = self.0.quick(async |db: Db| kept_from(&db).await).await?;
+        let new = Extents::rolled_up(old).to_keep(now_ms / MINUTE_MS, retention);
+        if new != old {
+            let checkpoints = [Checkpoint::of_retention(new)];
+            self.0.write(|db| count(db, Input::Checkpoints(&checkpoints), now_ms)).await?;
+        }
+        let shard = self.0.quick(|db| inbox::overdue(db, now_ms)).await?;
+        let (keys, names) =
+            self.0.slow(async |db: Db| Ok((aggregates::expired(&db, new).await?, old_checkpoints(&db).await?))).await?;
+        let is_due = shard.is_some() || !keys.is_empty() || !names.is_empty();
+        let work = async |db: Db| {
+            aggregates::delete(&db, &keys).await?;
+            db.run("DELETE FROM stats_marks WHERE name = ANY($1::TEXT[])", &[&names]).await?;
+            if let Some(shard) = shard { inbox::fold(&db, shard as u8).await } else { Ok(()) }
+        };
+        if is_due { self.0.write(work).await.map(|()| Progress::More) } else { Ok(Progress::Done) }
+    }
+
+    async fn erase(&self, owner: OwnerId) -> Result<()> {
+        self.flush_inbox().await?;
+        for shard in 0..SHARDS {
+            while self.0.write(async |db: Db| aggregates::erase(&db, owner, shard).await).await? == Progress::More {}
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl SharedStats for PostgresStats {
+    /// These stats can have counted clicks only if their store is in use, which the caller has ruled out.
+    async fn clear(&self) -> Result<()> {
+        for table in ["inbox", "shards", "cells", "totals", "marks"] {
+            self.0.write(async |db: Db| db.script(&format!("DELETE FROM stats_{table} WHERE true")).await).await?;
+        }
+        Ok(())
+    }
+
+    async fn import(&self, part: Import<'_>, now_ms: i64) -> Result<()> {
+        match part {
+            Import::Aggregates(all) => self.0.write(|db| aggregates::import(db, all)).await,
+            Import::Totals(all) => self.0.write(async |db: Db| aggregates::add_totals(&db, all).await).await,
+            Import::Checkpoints(all) => self.0.write(|db| count(db, Input::Checkpoints(all), now_ms)).await.map(drop),
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! What the stats can be asked, and what they answer. Times are minutes from 1970.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use crate::subject::Subject;
+
+/// The end of a range that has none. It is later than any click, and is the start of a day.
+pub const LAST_MINUTE: i64 = 1440 << 21;
+
+#[derive(Clone, Debug)]
+pub struct Question {
+    /// Their clicks are added up, so no click may belong to two of them.
+    pub subjects: Vec<Subject>,
+    pub minutes: Range<i64>,
+    /// Asks for [`Report::points`] by the minute, as far back as minutes are kept.
+    pub by_minute: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Report {
+    /// The range of the question, widened to whole buckets where the finer ones are no longer kept.
+    pub minutes: Range<i64>,
+    pub minutes_kept_from: i64,
+    pub clicks: u64,
+    pub bots: u64,
+    pub uniques: u64,
+    /// The first minute of each bucket and its clicks, in any order. No bucket spans two quarters of an hour, so they
+    /// add up to the hours and days of every time zone.
+    pub points: Vec<(i64, u64)>,
+    /// Each value and its clicks. Rare values are not kept, so those of a dimension may add up to less than `clicks`.
+    pub values: Vec<(Dimension, Vec<u8>, u64)>,
+}
+
+/// What clicks can be broken down by. Each variant says what the bytes of its values are. The numbers are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dimension {
+    /// Two letters, or two zeros if it is unknown.
+    Country = 1,
+    /// A host, or nothing.
+    Referrer = 2,
+    /// The number of a [`carom_link::Device`].
+    Device = 3,
+    Browser = 4,
+    System = 5,
+    /// A link's key. Only a [`Subject::Group`] has this dimension.
+    Link = 6,
+    /// The start of a path. Only [`Subject::UnknownCodes`] has this dimension.
+    Path = 7,
+    /// Two bytes of a [`carom_link::destination_number`]. Clicks that went to a link's own target have none.
+    Destination = 8,
+}
+
+impl Dimension {
+    pub(crate) fn numbered(number: u8) -> Option<Self> {
+        use Dimension::*;
+        [Country, Referrer, Device, Browser, System, Link, Path, Destination]
+            .into_iter()
+            .find(|&known| known as u8 == number)
+    }
+}
+
+/// Returns the most frequent values of a dimension, each with its clicks.
+pub fn top(report: &Report, dimension: Dimension, limit: usize) -> Vec<(&[u8], u64)> {
+    let values = report.values.iter().filter(|value| value.0 == dimension);
+    let mut values: Vec<_> = values.map(|(_, value, clicks)| (value.as_slice(), *clicks)).collect();
+    values.sort_unstable_by_key(|&(value, clicks)| (Reverse(clicks), value));
+    values.truncate(limit);
+    values
+}
+
+/// How a value of [`Dimension::Country`] is shown.
+pub fn country_name(value: &[u8]) -> String {
+    if value.contains(&0) { "unknown".into() } else { String::from_utf8_lossy(value).into() }
+}
+
+/// How a value of [`Dimension::Referrer`] is shown.
+pub fn referrer_name(value: &[u8]) -> String {
+    if value.is_empty() { "direct".into() } else { String::from_utf8_lossy(value).into() }
+}
