@@ -1,0 +1,119 @@
+//! Reads CSV with any separator, and finds the header of any table, a workbook's too.
+
+use std::io::{self, BufRead, Read};
+
+use carom_model::limits::ROW_BYTES;
+use csv::StringRecord;
+
+use super::columns::Columns;
+use super::text::{Filtered, retain};
+use super::{Pass, is_blank};
+use crate::error::ImportError;
+use crate::options::ImportOptions;
+use crate::row::Row;
+
+/// This is appended to the input. A quotation mark that is never closed is found by a cell that ends with it.
+const END_MARK: &str = "\n\0\n";
+
+pub struct Header {
+    pub line: u64,
+    separator: u8,
+    pub columns: Columns,
+    headings: StringRecord,
+}
+
+impl Header {
+    pub fn new(line: u64, headings: StringRecord, options: &ImportOptions) -> Self {
+        Self { line, separator: b'\t', columns: Columns::new(&headings, options), headings }
+    }
+
+    /// Returns the likeliest header, since a title or a row of group names may stand above it.
+    pub fn best(candidates: impl Iterator<Item = Self>) -> Option<Self> {
+        let may_be = |header: &Self| {
+            header.columns.score() > 0 && !header.headings.iter().any(|heading| heading.contains("://"))
+        };
+        candidates.filter(may_be).min_by_key(|header| std::cmp::Reverse(header.columns.score()))
+    }
+
+    /// A tab is tried first, so that a single column is not cut at the commas of its addresses.
+    pub fn find<'a>(lines: impl Iterator<Item = &'a str>, options: &ImportOptions) -> Option<Self> {
+        let cut = |(line, text): (u64, &'a str)| {
+            b"\t,;|".iter().filter_map(move |&separator| {
+                Some(Self {
+                    separator,
+                    ..Self::new(line, reader(text.as_bytes(), separator).records().next()?.ok()?, options)
+                })
+            })
+        };
+        Self::best((1..).zip(lines).flat_map(cut))
+    }
+
+    /// Returns `None` for an empty row, and for a repeated header, which files have that were joined.
+    pub fn row(&self, line: u64, cells: &StringRecord) -> Option<Row> {
+        if is_blank(cells.as_slice())
+            || cells.as_slice() == "\0"
+            || cells.as_slice().trim_start_matches('\u{feff}') == self.headings.as_slice()
+        {
+            None
+        } else if cells.iter().skip(self.columns.len()).any(|cell| !cell.trim().is_empty()) {
+            let cause =
+                "the row has more cells than the header; put quotation marks around a cell that holds the separator";
+            Some(Row::faulty(
+                line,
+                cause,
+                &cells.iter().collect::<Vec<_>>().join(&char::from(self.separator).to_string()),
+            ))
+        } else {
+            Some(self.columns.row(line, cells, true))
+        }
+    }
+}
+
+pub fn read(mut input: impl BufRead, header: Header, pass: &mut Pass<'_>) -> Result<(), ImportError> {
+    pass.info.format = "a table";
+    pass.use_columns(&header.columns)?;
+    (0..header.line).try_for_each(|_| input.skip_until(b'\n').map(drop))?;
+    let (mut table, mut cells) = (reader(input.chain(END_MARK.as_bytes()), header.separator), StringRecord::new());
+    loop {
+        table.get_mut().set_limit(ROW_BYTES);
+        let first_line = header.line + table.position().line();
+        let has_row = table.read_record(&mut cells);
+        // The reader skips empty lines before a row, so its first line is found by counting back from its end.
+        let breaks_within = cells.as_slice().bytes().filter(|&byte| byte == b'\n').count() as u64;
+        let line = header.line + table.position().line().saturating_sub(1 + breaks_within);
+        if table.get_ref().limit() == 0 || cells.as_slice().ends_with(&END_MARK[1..]) {
+            return Err(ImportError::Unreadable(format!(
+                "line {}: a quotation mark is never closed, or the row is longer than 1 MiB",
+                if breaks_within == 0 { line.max(first_line) } else { line + 1 }
+            )));
+        } else if !has_row.map_err(io::Error::from)? {
+            return Ok(());
+        }
+        header.row(line, &cells).map_or(Ok(()), |row| pass.push(row))?;
+    }
+}
+
+/// Drops the spaces before a cell, which would keep its opening quotation mark from counting as one.
+fn reader(input: impl Read, separator: u8) -> csv::Reader<io::Take<impl Read>> {
+    let (mut at_start, mut began_quoted, mut is_quoted) = (true, false, false);
+    let tidy = move |block: &mut [u8]| {
+        // Without spaces and quotation marks, only the last byte has anything to tell.
+        let is_plain = !began_quoted && !block.contains(&b' ') && !block.contains(&b'"');
+        let skipped_bytes = if is_plain { block.len().saturating_sub(1) } else { 0 };
+        skipped_bytes
+            + retain(&mut block[skipped_bytes..], |byte| {
+                if at_start && byte == b' ' {
+                    return None;
+                }
+                began_quoted = if at_start { byte == b'"' } else { began_quoted };
+                is_quoted ^= began_quoted && byte == b'"';
+                at_start = !is_quoted && (byte == separator || byte == b'\n');
+                Some(byte)
+            })
+    };
+    csv::ReaderBuilder::new()
+        .delimiter(separator)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(Filtered(input, tidy).take(ROW_BYTES))
+}
