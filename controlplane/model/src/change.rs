@@ -87,6 +87,13 @@ impl Change {
         self.new.visits.saturating_sub(self.old.visits)
     }
 
+    /// Returns the link to store in place of `stored`. Visits that others have spent since it was read still count,
+    /// unless it is erased.
+    pub fn applied_to(&self, stored: &Link) -> Link {
+        let visits = if self.new.is_erased() { 0 } else { stored.visits + self.spent_visits() };
+        Link { visits, ..self.new.clone() }
+    }
+
     /// Only a new version goes into the change log, and so to the edges.
     pub fn is_new_version(&self) -> bool {
         self.new.version != self.old.version
@@ -118,6 +125,13 @@ mod tests {
         assert!(!change.fits(&Link { version: 2, ..old.clone() }));
         assert!(!change.fits(&Link { url: "#1".into(), ..old }));
         assert_eq!((change.new.version, change.spent_visits()), (2, 0));
+    }
+
+    #[test]
+    fn visits_that_were_spent_meanwhile_are_added_to_and_only_erasure_resets_them() {
+        let (old, stored) = (Link { visits: 1, ..alias("a", "ann") }, Link { visits: 5, ..alias("a", "ann") });
+        let spending = Change::in_place(old.clone(), Link { visits: 3, ..old.clone() }, NOW);
+        assert_eq!([spending, Change::erase(old, NOW)].map(|change| change.applied_to(&stored).visits), [7, 0]);
     }
 
     #[test]

@@ -160,6 +160,11 @@ impl<'a> Holders<'a> {
         claims.iter().find_map(|&claim| Some(Conflict { claim, holder: self.holder(claim, link)?.clone().into() }))
     }
 
+    /// Returns a holder for each of the draft's claims that is held.
+    pub fn of(&self, Draft { link, claims }: &Draft) -> impl Iterator<Item = &'a Link> {
+        claims.iter().filter_map(|&claim| self.holder(claim, link))
+    }
+
     fn holder(&self, claim: Claim, link: &Link) -> Option<&'a Link> {
         let code = link.code.as_str();
         let with_code = |code| self.by_folded_key.get(&KeyBuf::folded(link.domain, code));
@@ -200,6 +205,13 @@ mod tests {
         let of = |owner| ["paypa1", "DOCS/a/b"].map(|code| held(alias(code, owner), &stored));
         assert_eq!((of("bob"), of("ann")), ([Some(Claim::Shape), Some(Claim::Path)], [None, None]));
         assert_eq!(conflicts(&[Draft::imported(exact("paypa1", "bob"), false)], &stored), [None]);
+    }
+
+    #[test]
+    fn each_claim_that_is_held_has_its_own_holder() {
+        let stored = [alias("paypal", "ann"), alias("other", "ann"), alias("PAYPA1", "bob")];
+        let draft = Draft::requested(alias("paypa1", "bob"), true);
+        assert!(Holders::new([&draft], &stored).of(&draft).eq([&stored[2], &stored[0]]));
     }
 
     #[test]

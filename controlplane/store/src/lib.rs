@@ -5,6 +5,17 @@
 
 #![forbid(unsafe_code)]
 
+#[cfg(test)]
+mod conformance;
+mod etcd;
+mod moving;
+mod postgres;
+mod sql;
+mod sqlite;
 mod traits;
 
+pub use self::etcd::EtcdLedgers;
+pub use self::moving::{compare_stores, copy_store};
+pub use self::postgres::PostgresStore;
+pub use self::sqlite::{SQLITE_SCHEMA, SqliteStore, prepare_restored};
 pub use self::traits::*;

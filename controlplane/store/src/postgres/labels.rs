@@ -1,0 +1,49 @@
+//! The labels by which links are found. One table of them stands in for partial indexes, which CockroachDB 19 lacks.
+//!
+//! They are stored. The first byte tells their kinds apart.
+
+use carom_link::looks;
+use carom_model::link::{Link, Source};
+use carom_model::list::Index;
+
+pub type Label = Vec<u8>;
+
+pub fn of(link: &Link) -> Vec<Label> {
+    let mut labels: Vec<_> = Index::all_with(link).filter_map(|index| of_index(&index)).collect();
+    labels.extend(reuse(link));
+    labels.extend(link.behaviour.expires_at.filter(|_| !link.url.is_empty()).map(expiry));
+    // A generated code that looks like an alias is found by spelling it out.
+    if link.ignore_case || link.source == Source::Import {
+        labels.extend(shapes(link));
+    }
+    labels.sort_unstable();
+    labels.dedup();
+    labels
+}
+
+/// `None` for the two indexes that the table `links` has itself.
+pub fn of_index(index: &Index) -> Option<Label> {
+    Some(match index {
+        Index::All | Index::Owner(_) => return None,
+        Index::Tag(name) => [b"#", name.as_bytes()].concat(),
+        Index::Domain(id) => [b"d", &id.0.to_be_bytes()[..]].concat(),
+        Index::Blocked => b"b".into(),
+        Index::Revoked => b"r".into(),
+        Index::Limited => b"t".into(),
+        Index::Pinned => b"p".into(),
+    })
+}
+
+pub fn reuse(link: &Link) -> Option<Label> {
+    link.reuse_hash().map(|hash| [b"=", &hash.to_be_bytes()[..]].concat())
+}
+
+/// These labels sort by their time.
+pub fn expiry(second: i64) -> Label {
+    [b"e", &(second ^ i64::MIN).to_be_bytes()[..]].concat()
+}
+
+pub fn shapes(link: &Link) -> impl Iterator<Item = Label> {
+    let domain = link.domain.0.to_be_bytes();
+    looks(link.code.as_str()).into_iter().map(move |look| [b"~", &domain[..], look.as_bytes()].concat())
+}

@@ -1,0 +1,109 @@
+//! The embedded store, in one SQLite file.
+
+mod access;
+mod claims;
+mod codes;
+mod complaints;
+mod coordination;
+mod feed;
+mod installation;
+mod links;
+pub(crate) mod list;
+mod log;
+mod outbox;
+mod reads;
+mod reuse;
+mod statements;
+mod writes;
+
+use std::path::{Path, PathBuf};
+
+use carom_engines::Result;
+use carom_engines::sqlite::{Database, Schema, open_reader};
+use carom_model::limits::WAITING_HASHES;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use rusqlite::Params;
+
+use self::coordination::Coordination;
+pub use self::installation::prepare_restored;
+use self::statements::Statements;
+use crate::sql::rows::Decode;
+use crate::traits::Store;
+
+pub const SQLITE_SCHEMA: Schema = Schema {
+    file_name: "store.db",
+    application_id: i32::from_be_bytes(*b"CRMs"),
+    // The cache is small, since a commit that splits a page walks all of it. The long WAL spreads a checkpoint's cost.
+    // What is deleted is overwritten, or an erased target would stay in the file. `reuse.rs` explains the two tables.
+    tuning: "PRAGMA page_size = 4096; PRAGMA cache_size = -8192; PRAGMA wal_autocheckpoint = 8192;
+        PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY;
+        CREATE TEMP TABLE waiting (hash INTEGER, link_id INTEGER, PRIMARY KEY (hash, link_id)) WITHOUT ROWID;
+        CREATE TEMP TABLE sweep AS SELECT 0 AS seen, 0 AS seen_at_lap, 0 AS size, -9223372036854775808 AS hash;",
+    niceness: 0,
+    migrations: &[include_str!("1-initial.sql"), include_str!("2-stamps-visits-webhooks.sql")],
+};
+
+pub struct SqliteStore {
+    database: Database,
+    pub(crate) file: PathBuf,
+    /// How many entries of the index for reuse may wait in the writer's memory.
+    waiting_hashes: i64,
+    coordination: Mutex<Coordination>,
+}
+
+impl Store for SqliteStore {}
+
+impl SqliteStore {
+    /// Opens the store in `directory`, or makes one there. A new store leases ids from `now` on.
+    pub async fn open(directory: &Path, now: Timestamp) -> Result<Self> {
+        Self::with_waiting_hashes(directory, now, WAITING_HASHES).await
+    }
+
+    pub(crate) async fn with_waiting_hashes(directory: &Path, now: Timestamp, waiting_hashes: i64) -> Result<Self> {
+        let database = Database::open(&SQLITE_SCHEMA, directory)?;
+        // It reads first, so that a server on a full disk still starts and feeds its edges.
+        if database.quick.read(installation::read).await.is_err() {
+            database.write(move |db| installation::initialise(db, now)).await?;
+        }
+        let file = directory.join(SQLITE_SCHEMA.file_name);
+        Ok(Self { database, file, waiting_hashes, coordination: Mutex::default() })
+    }
+
+    /// Whether `directory` has a store that has been written to. It makes no store, and migrates none.
+    pub fn holds_links(directory: &Path) -> bool {
+        let head = |db: rusqlite::Connection| db.only("SELECT head FROM installation", (), |row| row.unsigned(0));
+        open_reader(&directory.join(SQLITE_SCHEMA.file_name)).and_then(head).is_ok_and(|head| head > 0)
+    }
+
+    /// Commits one statement, and returns the number of rows that it changed.
+    async fn run(&self, sql: &'static str, values: impl Params + Clone + Send + 'static) -> Result<usize> {
+        self.database.write(move |db| db.run(sql, values.clone())).await
+    }
+
+    /// Commits several statements together. Each has `value` as its one parameter.
+    async fn run_each(&self, statements: &'static [&'static str], value: String) -> Result<()> {
+        self.database.write(move |db| statements.iter().try_for_each(|sql| db.run(sql, [&value]).map(drop))).await
+    }
+
+    /// Runs one query on a connection for look-ups.
+    async fn all<T: Send + 'static>(
+        &self,
+        sql: impl Into<String>,
+        values: impl Params + Send + 'static,
+        decode: Decode<T>,
+    ) -> Result<Vec<T>> {
+        let sql = sql.into();
+        self.database.quick.read(move |db| db.all(&sql, values, decode)).await
+    }
+
+    /// The same for a query that finds at most one row.
+    async fn one<T: Send + 'static>(
+        &self,
+        sql: impl Into<String>,
+        values: impl Params + Send + 'static,
+        decode: Decode<T>,
+    ) -> Result<Option<T>> {
+        Ok(self.all(sql, values, decode).await?.pop())
+    }
+}

@@ -1,0 +1,110 @@
+//! The transactions that make and change links. Each also adds to the change log and to the webhooks' queues.
+
+use async_trait::async_trait;
+use carom_engines::{Progress, Result};
+use carom_model::change::{Change, History};
+use carom_model::history::Event;
+use carom_model::outbox::Notice;
+use rusqlite::Connection;
+use serde_json::json;
+
+use super::codes::Codes;
+use super::reads::granted_visits;
+use super::statements::Statements;
+use super::{SqliteStore, claims, links, log, outbox, reuse};
+use crate::sql::batch::{Batch, Update, forgets_grants_before, link_ids};
+use crate::sql::{ClickSum, FORGOTTEN_REPLIES, click_sums, rows};
+use crate::traits::{Inserted, Insertion, KeyedReply, LinkWrites, Updated};
+
+#[async_trait]
+impl LinkWrites for SqliteStore {
+    async fn insert(&self, insertion: Insertion) -> Result<Inserted> {
+        let waiting_hashes = self.waiting_hashes;
+        self.database.write(move |db| insert(db, &insertion, waiting_hashes)).await
+    }
+
+    async fn update(&self, changes: Vec<Change>) -> Result<Updated> {
+        self.database.write(move |db| update(db, &changes)).await
+    }
+
+    async fn forget_replies(&self, before: i64) -> Result<Progress> {
+        let sql =
+            "DELETE FROM idempotency_keys WHERE id < (SELECT min(id) FROM idempotency_keys) + ? AND created_at < ?";
+        Ok(Progress::more_if(self.run(sql, [FORGOTTEN_REPLIES, before]).await? > 0))
+    }
+}
+
+fn insert(db: &Connection, insertion: &Insertion, waiting_hashes: i64) -> Result<Inserted> {
+    let &Insertion { ref drafts, ref reply, notifies, at } = insertion;
+    if let Some(KeyedReply { owner, key, .. }) = reply {
+        let sql = "SELECT fingerprint, reply FROM idempotency_keys WHERE owner = ? AND key = ?";
+        if let Some(saved) = db.one(sql, (owner, key), rows::saved_reply)? {
+            return Ok(Inserted::KeyUsed(saved));
+        }
+    }
+    let codes = Codes::of(db)?;
+    let holders = claims::holders(&codes, drafts)?;
+    if !holders.is_empty() {
+        return Ok(Inserted::Held(holders));
+    }
+    reuse::sweep(db, waiting_hashes)?;
+    let made: Vec<_> = drafts.iter().map(|draft| &draft.link).collect();
+    claims::insert(&codes, &made)?;
+    add_clicks(db, click_sums([], made.iter().copied()))?;
+    log::append(db, &made)?;
+    if notifies {
+        outbox::notify(db, &made.iter().map(|link| Notice { event: Event::Created, link, at }).collect::<Vec<_>>())?;
+    }
+    if let Some(KeyedReply { owner, key, to_save: Some(saved) }) = reply {
+        let sql = "INSERT INTO idempotency_keys (owner, key, fingerprint, created_at, reply) VALUES (?, ?, ?, ?, ?)";
+        db.run(sql, (owner, key, saved.fingerprint, at.as_second(), &saved.results))?;
+    }
+    Ok(Inserted::Stored)
+}
+
+fn update(db: &Connection, changes: &[Change]) -> Result<Updated> {
+    if let Some(second) = forgets_grants_before(changes) {
+        db.run("DELETE FROM granted_visits WHERE granted_at < ?", [second])?;
+    }
+    let granted = changes.iter().map(|change| granted_visits(db, change.old.id, &change.granted_checks, i64::MIN));
+    let batch = Batch::new(changes, links::by_ids(db, &link_ids(changes))?, &granted.collect::<Result<Vec<_>>>()?);
+    batch.updates.iter().try_for_each(|update| write(db, update))?;
+    add_clicks(db, batch.click_sums())?;
+    outbox::notify(db, &batch.notices())?;
+    Ok(Updated { head: log::append(db, &batch.new_versions())?, outcomes: batch.outcomes })
+}
+
+/// Writes the link, and the rows that belong to it alone.
+fn write(db: &Connection, update: &Update<'_>) -> Result<()> {
+    let Update { change, before, after } = update;
+    let (id, version) = (after.id.0, after.version.cast_signed());
+    if update.only_spends_visits() {
+        db.run("UPDATE links SET visits = ? WHERE id = ?", [after.visits.cast_signed(), id])?;
+    } else {
+        links::overwrite(db, before, after)?;
+        reuse::change(db, before, after)?;
+    }
+    for check in &change.granted_checks {
+        db.run("INSERT INTO granted_visits VALUES (?, ?, ?)", [check.cast_signed(), id, change.at.as_second()])?;
+    }
+    match &change.history {
+        History::Keep => {}
+        History::Add { revision, drops_through } => {
+            db.run("INSERT INTO link_history VALUES (?, ?, ?)", (id, version, json!(revision).to_string()))?;
+            db.run("DELETE FROM link_history WHERE link_id = ? AND version <= ?", [id, drops_through.cast_signed()])?;
+        }
+        History::Clear => _ = db.run("DELETE FROM link_history WHERE link_id = ?", [id])?,
+    }
+    if change.clears_complaints() {
+        db.run("DELETE FROM complaints WHERE link_id = ?", [id])?;
+    }
+    if change.outdates_words() {
+        db.run("REPLACE INTO stale_words (link_id, version) VALUES (?, ?)", [id, version])?;
+    }
+    Ok(())
+}
+
+fn add_clicks(db: &Connection, sums: Vec<ClickSum<'_>>) -> Result<()> {
+    let sql = "INSERT INTO imported_clicks VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET clicks = clicks + ?4";
+    sums.iter().try_for_each(|sum| db.run(sql, (sum.tag, sum.owner, sum.domain.0, sum.clicks)).map(drop))
+}
