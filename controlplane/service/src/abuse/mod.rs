@@ -1,0 +1,17 @@
+//! Finds the bad links among those that exist, and blocks them or puts them before an admin.
+//!
+//! New destinations are checked by [`crate::screening`] before they are stored.
+
+mod advisories;
+mod blocker;
+mod blocklists;
+mod bursts;
+mod reports;
+mod rounds;
+
+pub use self::advisories::Advisories;
+pub use self::blocker::{Blocker, BulkBlock};
+pub use self::blocklists::{BlocklistFiles, BlocklistWatcher};
+pub use self::bursts::BurstDetector;
+pub use self::reports::{ReportedLink, Reports};
+pub use self::rounds::Rounds;

@@ -1,0 +1,181 @@
+//! One order, from the account to the certificate.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use carom_engines::{Cause, Clock, EngineError};
+use carom_model::feed::SiteChange;
+use carom_model::limits::ACME_ORDER_TIMEOUT;
+use carom_store::SiteItems;
+use carom_wire::{Certificate, Challenge};
+use instant_acme::{
+    Account, AuthorizationStatus, CertificateIdentifier, ChallengeType, ExternalAccountKey, Identifier, NewAccount,
+    NewOrder, Order, OrderStatus, RetryPolicy,
+};
+
+use super::AcmeSettings;
+use super::client::{Client, LastReply};
+
+#[derive(Debug, thiserror::Error)]
+pub enum OrderError {
+    #[error("the authority cannot be reached ({0})")]
+    Unreachable(Cause),
+    #[error("the authority says: {0}")]
+    Refused(Cause),
+    #[error("the authority could not fetch its challenge ({0}); the host's DNS must lead to the edges' port 80")]
+    NotProved(String),
+    #[error("the authority needs an external account: give --acme-eab-key-id and --acme-eab-key")]
+    NeedsExternalAccount,
+    #[error(transparent)]
+    Engine(#[from] EngineError),
+}
+
+impl From<instant_acme::Error> for OrderError {
+    fn from(error: instant_acme::Error) -> Self {
+        match error {
+            instant_acme::Error::Other(cause) => Self::Unreachable(cause.into()),
+            other => Self::Refused(other.into()),
+        }
+    }
+}
+
+pub struct Failure {
+    pub error: OrderError,
+    pub reply: LastReply,
+}
+
+fn is_problem(error: &instant_acme::Error, kind: &str) -> bool {
+    let instant_acme::Error::Api(problem) = error else { return false };
+    problem.r#type.as_deref().and_then(|urn| urn.strip_prefix("urn:ietf:params:acme:error:")) == Some(kind)
+}
+
+pub struct Authority {
+    pub settings: AcmeSettings,
+    pub client: Client,
+    pub store: Arc<dyn SiteItems>,
+}
+
+impl Authority {
+    pub fn new(settings: AcmeSettings, store: Arc<dyn SiteItems>, clock: Clock) -> Self {
+        Self { client: Client::new(settings.roots.as_deref(), clock), settings, store }
+    }
+
+    /// `replaces` is the certificate that the new one renews, which an authority may exempt from its limits.
+    pub async fn order(
+        &self,
+        host: &str,
+        replaces: Option<CertificateIdentifier<'static>>,
+    ) -> Result<Certificate, Failure> {
+        let order = self.prove(host, replaces).await.map_err(|error| {
+            let reply = self.client.last_reply();
+            // A server error is an outage whatever its body says, which may be a proxy's page.
+            let outage = reply.status.filter(|status| status.is_server_error());
+            let error = outage.map_or(error, |status| OrderError::Unreachable(format!("it answered {status}").into()));
+            Failure { error, reply }
+        })?;
+        // From here on a certificate may have been issued, which uses up the limits. So every failure counts as a refusal.
+        let issued = self.finalize(order, host).await;
+        issued.map_err(|error| Failure { error: OrderError::Refused(error.into()), reply: self.client.last_reply() })
+    }
+
+    /// Opens an order and answers its challenge.
+    async fn prove(&self, host: &str, replaces: Option<CertificateIdentifier<'static>>) -> Result<Order, OrderError> {
+        let mut order = self.open(host, replaces).await?;
+        let mut authorizations = order.authorizations();
+        while let Some(mut authorization) = authorizations.next().await.transpose()? {
+            if authorization.status == AuthorizationStatus::Pending {
+                let challenge = authorization.challenge(ChallengeType::Http01);
+                let mut challenge =
+                    challenge.ok_or_else(|| OrderError::Refused("it offers no HTTP-01 challenge".into()))?;
+                let answer =
+                    Challenge { token: challenge.token.clone(), answer: challenge.key_authorization().as_str().into() };
+                // No receipt is needed: an edge that lacks the answer asks for the latest changes before it says 404.
+                self.store.change_site(SiteChange::challenge(host, Some(answer))).await?;
+                challenge.set_ready().await?;
+            }
+        }
+
+        match order.poll_ready(&patience()).await {
+            Ok(OrderStatus::Ready) => Ok(order),
+            Ok(_) => {
+                Err(OrderError::NotProved(failure_of(&mut order).await.unwrap_or_else(|| "no cause given".into())))
+            }
+            Err(instant_acme::Error::Api(problem)) if !self.is_busy() => {
+                Err(OrderError::NotProved(problem.to_string()))
+            }
+            Err(other) => Err(other.into()),
+        }
+    }
+
+    async fn finalize(&self, mut order: Order, host: &str) -> Result<Certificate, instant_acme::Error> {
+        let key = order.finalize().await?;
+        let chain = order.poll_certificate(&patience()).await?;
+        Ok(Certificate { host: host.into(), chain, key, issuer: self.settings.directory.clone() })
+    }
+
+    /// Uses the stored account, and makes one if there is none that the authority knows.
+    async fn open(&self, host: &str, replaces: Option<CertificateIdentifier<'static>>) -> Result<Order, OrderError> {
+        let (directory, binding) = (&self.settings.directory, self.settings.external_account.as_ref());
+        // An account is bound for good, so another external account needs another one.
+        let name = binding.map_or(directory.clone(), |binding| format!("{directory} {}", binding.key_id));
+        let builder = || Account::builder_with_http(Box::new(self.client.clone()));
+        let stored = self.store.acme_account(name.clone()).await?;
+        if let Some(credentials) = stored.and_then(|text| serde_json::from_str(&text).ok()) {
+            let account = builder().from_credentials(credentials).await?;
+            match self.new_order(&account, host, replaces).await {
+                Err(error) if is_problem(&error, "accountDoesNotExist") => {}
+                other => return Ok(other?),
+            }
+        }
+        let contact = format!("mailto:{}", self.settings.email);
+        let wanted = NewAccount { contact: &[&contact], terms_of_service_agreed: true, only_return_existing: false };
+        let key = binding.map(|binding| ExternalAccountKey::new(binding.key_id.clone(), &binding.hmac_key));
+        let (account, credentials) = match builder().create(&wanted, directory.clone(), key.as_ref()).await {
+            Err(error) if is_problem(&error, "externalAccountRequired") => {
+                return Err(OrderError::NeedsExternalAccount);
+            }
+            other => other?,
+        };
+        self.store.save_acme_account(name, serde_json::to_string(&credentials).unwrap_or_default()).await?;
+        Ok(self.new_order(&account, host, None).await?)
+    }
+
+    async fn new_order(
+        &self,
+        account: &Account,
+        host: &str,
+        replaces: Option<CertificateIdentifier<'static>>,
+    ) -> Result<Order, instant_acme::Error> {
+        let identifiers = [Identifier::Dns(host.into())];
+        if let Some(old) = replaces {
+            match account.new_order(&NewOrder::new(&identifiers).replaces(old)).await {
+                // The authority may not know of replacing, or hold that certificate to be replaced already, or another's.
+                Err(_) if !self.is_busy() => {}
+                other => return other,
+            }
+        }
+        account.new_order(&NewOrder::new(&identifiers)).await
+    }
+
+    /// Whether the last request failed for the authority's state or its limits, and not for what was asked.
+    fn is_busy(&self) -> bool {
+        self.client.last_reply().status.is_none_or(|status| status == 429 || status.is_server_error())
+    }
+}
+
+/// While it polls, the library follows the authority's `Retry-After` by itself.
+fn patience() -> RetryPolicy {
+    RetryPolicy::new().initial_delay(Duration::from_millis(250)).timeout(ACME_ORDER_TIMEOUT)
+}
+
+async fn failure_of(order: &mut Order) -> Option<String> {
+    let mut authorizations = order.authorizations();
+    let mut authorization = authorizations.next().await?.ok()?;
+    authorization
+        .refresh()
+        .await
+        .ok()?
+        .challenges
+        .iter()
+        .find_map(|challenge| challenge.error.as_ref().map(ToString::to_string))
+}

@@ -1,0 +1,175 @@
+//! Answers an edge's request for changes: checks which history it has followed, takes its confirmation, and says what follows.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use carom_engines::Clock;
+use carom_model::feed::{Changes, ChangesQuery, Log, Membership};
+use carom_model::limits::{DEFAULT_FEED_BYTES, FEED_BYTES};
+use carom_store::ChangeLog;
+use carom_wire::{Commit, FeedReply, FeedRequest, MAX_WAIT_MS, Sequence};
+use tokio::time::{Instant, timeout_at};
+
+use super::fleet::Fleet;
+use super::publisher::Publisher;
+use super::ticket_keys::TicketKeys;
+use crate::Result;
+use crate::archive::Archive;
+use crate::codes::Allocator;
+use crate::site::Site;
+
+/// In a burst of creates, a reply for each commit would cost every edge a sync for each. New links need no hurry, since
+/// an edge asks before it answers 404. So they are gathered for a moment, unless a receipt is waiting.
+const BURST_ENTRIES: usize = 8;
+const BURST_WAIT: Duration = Duration::from_millis(50);
+
+pub struct Feed {
+    pub log: Arc<dyn ChangeLog>,
+    pub fleet: Arc<Fleet>,
+    pub publisher: Arc<Publisher>,
+    pub site: Arc<Site>,
+    pub archive: Arc<Archive>,
+    pub ticket_keys: Arc<TicketKeys>,
+    /// Its ids are discarded when a new epoch starts.
+    pub allocator: Arc<Allocator>,
+    pub clock: Clock,
+}
+
+impl Feed {
+    /// Holds the request for up to its `wait_ms` while there is nothing to tell.
+    pub async fn answer(&self, request: &FeedRequest) -> Result<FeedReply> {
+        let arrived = Instant::now();
+        let deadline = arrived + Duration::from_millis(request.wait_ms.min(MAX_WAIT_MS).into());
+        let (mut hints, mut offers) = (self.log.hints(), self.publisher.offers());
+        // An edge is registered before the head is read, so a receipt either waits for it or covers a change that it gets.
+        if let Some(report) = &request.report {
+            self.fleet.hear(report).await?;
+        }
+        let (mut is_last_look, mut may_recall, mut unconfirmed) = (request.wait_ms == 0, true, request.report.as_ref());
+        loop {
+            let Some(Changes { log, entries, fills, .. }) = self.read_unless_rewound(request).await? else { continue };
+            let needs_snapshot = request.epoch != log.head.epoch || Sequence(request.applied) < log.trimmed;
+            if let Some(report) = unconfirmed.take() {
+                // If the edge is further behind than the log reaches, nothing shows that it has followed this store's history.
+                self.fleet.confirm(report, (!needs_snapshot).then_some(log.head));
+            }
+            let withheld = request.lookups.iter().zip(&fills).filter(|(_, fill)| fill.is_withheld);
+            let withheld: Vec<_> = withheld.map(|(key, _)| key.to_vec()).collect();
+            if !withheld.is_empty() && std::mem::take(&mut may_recall) {
+                self.archive.recall_for_visitors(withheld).await;
+                continue;
+            }
+            let entries = if needs_snapshot { Vec::new() } else { entries };
+            let has_room = entries.last().is_some_and(|last| last.sequence == log.head.sequence.0);
+            let lacks_site = !needs_snapshot && request.site != Some(log.site.0);
+            if !is_last_look && entries.len() >= BURST_ENTRIES && has_room {
+                is_last_look = true;
+                let _ = timeout_at(arrived + BURST_WAIT, self.fleet.wanted_beyond(Sequence(request.applied))).await;
+            } else if is_last_look || needs_snapshot || lacks_site || !entries.is_empty() {
+                let reply = FeedReply { entries, fills, ..self.reply_head(request, log, needs_snapshot).await };
+                let reply = if lacks_site { self.with_site(request, log, reply).await? } else { Some(reply) };
+                let Some(reply) = reply else { continue };
+                if let Some(report) = &request.report {
+                    self.fleet.note_head_sent(&report.name, log.head.sequence);
+                }
+                return Ok(reply);
+            } else {
+                is_last_look = tokio::select! {
+                    hint = timeout_at(deadline, hints.changed()) => !matches!(hint, Ok(Ok(()))),
+                    _ = offers.changed() => true,
+                };
+            }
+        }
+    }
+
+    /// Reads what follows the edge's position. If the store lacks a commit that the edge has seen, or that is in the snapshot
+    /// which the edge is about to be offered, this starts a new epoch and returns `None`. All edges then start afresh.
+    async fn read_unless_rewound(&self, request: &FeedRequest) -> Result<Option<Changes>> {
+        let is_new = |id: u64| request.report.as_ref().is_some_and(|report| report.snapshot_id != id);
+        let offered = self.publisher.current().filter(|snapshot| is_new(snapshot.id)).and_then(|snapshot| {
+            let read = snapshot.read_through?;
+            Some((snapshot.lineage.epoch, Commit { sequence: read.sequence, stamp: read.stamp }))
+        });
+        let query = ChangesQuery {
+            // An edge without a snapshot has no use for entries.
+            after: if request.epoch == 0 { Sequence::MAX } else { Sequence(request.applied) },
+            budget_bytes: budget_bytes(request),
+            lookups: request.lookups.clone(),
+            commits: request.commits.iter().copied().chain(offered.map(|(_, commit)| commit)).collect(),
+        };
+        let changes = self.log.changes(query).await?;
+        let Log { head, trimmed, .. } = changes.log;
+        let of_edge = match request.commits.iter().map(|&commit| changes.membership(commit)).max() {
+            _ if request.epoch != head.epoch => Membership::Kept,
+            _ if Sequence(request.applied) > head.sequence => Membership::Lost,
+            // An edge that is so far behind drops all that it holds anyway.
+            Some(Membership::Trimmed) if Sequence(request.applied) < trimmed => Membership::Kept,
+            worst => worst.unwrap_or(Membership::Kept),
+        };
+        let is_lost = of_edge == Membership::Lost
+            || offered
+                .is_some_and(|(epoch, commit)| epoch == head.epoch && changes.membership(commit) == Membership::Lost);
+        if is_lost {
+            tracing::error!(
+                "the store has gone back in time without `carom restore`, and its later changes are lost, revocations \
+             included: a new epoch starts"
+            );
+        } else if of_edge == Membership::Trimmed {
+            tracing::warn!("the log is too short to show that an edge has followed it: a new epoch starts");
+        } else {
+            return Ok(Some(changes));
+        }
+        self.log.leave_epoch(head.epoch, is_lost.then(|| self.clock.millisecond())).await?;
+        self.allocator.discard_blocks().await;
+        self.publisher.wake();
+        Ok(None)
+    }
+
+    /// Where the log stands, and which snapshot is on offer.
+    async fn reply_head(&self, request: &FeedRequest, log: Log, needs_snapshot: bool) -> FeedReply {
+        let snapshot = self.publisher.offer(log, needs_snapshot);
+        let snapshot_url = match request.report.as_ref().zip(snapshot) {
+            Some((report, offer)) if report.snapshot_id != offer.id => self.publisher.url_of(offer.id).await,
+            _ => None,
+        };
+        let keys = Some(self.ticket_keys.current())
+            .filter(|keys| keys.id != 0 && request.ticket_keys.is_some_and(|id| id != keys.id));
+        FeedReply {
+            ticket_keys: keys.as_deref().cloned(),
+            origin: self.publisher.sources.origin,
+            epoch: log.head.epoch,
+            head: log.head.sequence.0,
+            head_stamp: Some(log.head.stamp),
+            needs_snapshot,
+            snapshot,
+            snapshot_url,
+            ..FeedReply::default()
+        }
+    }
+
+    /// Tells the edge what the site is now, and gives it the items that it has asked for. `None` if the site has changed
+    /// again since `log` was read.
+    async fn with_site(&self, request: &FeedRequest, log: Log, mut reply: FeedReply) -> Result<Option<FeedReply>> {
+        if request.budget_bytes.is_none() {
+            // An edge of version 0.1 takes the whole site at once.
+            return Ok(Some(FeedReply { site: Some(self.site.read().await?), ..reply }));
+        }
+        let Some(site) = self.site.items_as_of(log).await? else { return Ok(None) };
+        let mut size_bytes = 0;
+        for item in request.wanted_items.iter().filter_map(|digest| site.items.get(digest)) {
+            if size_bytes >= budget_bytes(request) {
+                // The edge applies no entry before it has the whole site.
+                reply.entries.clear();
+                break;
+            }
+            size_bytes += item.len();
+            reply.site_items.push(item.clone());
+        }
+        reply.site_index = Some(site.index.clone());
+        Ok(Some(reply))
+    }
+}
+
+fn budget_bytes(request: &FeedRequest) -> usize {
+    request.budget_bytes.map_or(DEFAULT_FEED_BYTES, |bytes| bytes as usize).clamp(1, FEED_BYTES)
+}

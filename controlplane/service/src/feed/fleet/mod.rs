@@ -1,0 +1,278 @@
+//! The known edges, and how far each has confirmed.
+//!
+//! The store keeps which edges are known, so one that has dropped off is still waited for after a restart. How far each
+//! has confirmed is mostly in memory. Forgetting that can make a receipt partial, but never false.
+
+mod receipt;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use carom_engines::Clock;
+use carom_model::feed::{KnownEdge, Position, is_edge_name};
+use carom_model::limits::{EDGE_SILENCE, EDGES};
+use carom_model::refusal::Refusal;
+use carom_store::{ChangeLog, Edges, Put, Removal};
+use carom_wire::{EdgeReport, Sequence};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+pub use self::receipt::Receipt;
+use crate::Result;
+use crate::metrics::Metrics;
+
+/// Other processes learn only through the store what an edge has told this one.
+pub struct FleetSettings {
+    /// How often an edge's report is written to the store, even if it has confirmed nothing new.
+    pub save_every: Duration,
+    /// Whether another process may be waiting for a receipt. Each confirmation is then written at once.
+    pub others_wait: Box<dyn Fn() -> bool + Send + Sync>,
+}
+
+pub struct Fleet {
+    store: Arc<dyn Edges>,
+    log: Arc<dyn ChangeLog>,
+    settings: FleetSettings,
+    clock: Clock,
+    heard: Mutex<HashMap<String, Heard>>,
+    /// For a name that is taken, the last other instance that has asked for it.
+    rivals: Mutex<HashMap<String, Rival>>,
+    /// Held while an edge is written to the store or removed from it, so that memory and store agree on who is known.
+    registering: tokio::sync::Mutex<()>,
+    confirmations: watch::Sender<()>,
+    /// The latest change that a receipt has waited for.
+    wanted: watch::Sender<Sequence>,
+    started: Instant,
+    metrics: Arc<Metrics>,
+}
+
+/// What this process has last heard from an edge.
+struct Heard {
+    edge: KnownEdge,
+    saved_at_ms: i64,
+    /// A save is waiting, and will write whatever is newest when it runs.
+    is_queued: bool,
+    awaited: Option<SentHead>,
+}
+
+/// A head that was sent to an edge. Confirming it shows that the edge was current when it was sent.
+struct SentHead {
+    sequence: Sequence,
+    at_ms: i64,
+}
+
+struct Rival {
+    instance: u64,
+    first_asked_at_ms: i64,
+}
+
+pub struct Standing {
+    pub edge: KnownEdge,
+    pub connected: bool,
+    pub lag_seconds: f64,
+}
+
+impl Fleet {
+    pub fn new(
+        store: Arc<dyn Edges>,
+        log: Arc<dyn ChangeLog>,
+        settings: FleetSettings,
+        metrics: Arc<Metrics>,
+        clock: Clock,
+    ) -> Self {
+        Self {
+            store,
+            log,
+            settings,
+            clock,
+            heard: Mutex::default(),
+            rivals: Mutex::default(),
+            registering: tokio::sync::Mutex::new(()),
+            confirmations: watch::Sender::new(()),
+            wanted: watch::Sender::new(Sequence(0)),
+            started: Instant::now(),
+            metrics,
+        }
+    }
+
+    /// Notes that an edge is there. A new one is durably known when this returns.
+    pub(super) async fn hear(&self, report: &EdgeReport) -> Result<()> {
+        let now_ms = self.clock.millisecond();
+        let note_seen = || holder(&mut self.heard.lock(), report).map(|heard| heard.edge.seen_at_ms = now_ms);
+        while note_seen().is_none() {
+            self.register(report, now_ms).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes the report of an edge that has been heard. `checked_at` is the store's head if the edge has been found to
+    /// follow the store's history. Without that, what the edge says that it has confirmed counts for nothing.
+    pub(super) fn confirm(self: &Arc<Self>, report: &EdgeReport, checked_at: Option<Position>) {
+        let (now_ms, epoch) = (self.clock.millisecond(), checked_at.map_or(0, |head| head.epoch));
+        let mut all = self.heard.lock();
+        let Some(heard) = holder(&mut all, report) else { return };
+        let report = EdgeReport { checked_at: checked_at.map(Position::commit), ..report.clone() };
+        let has_moved = (heard.edge.epoch, heard.edge.report.confirmed) != (epoch, report.confirmed);
+        if let Some(sent) =
+            heard.awaited.take_if(|sent| Sequence(report.confirmed) >= sent.sequence || heard.edge.epoch != epoch)
+        {
+            heard.edge.current_at_ms = sent.at_ms;
+        }
+        let is_news_for_trimming = heard.edge.report.needs_log_after.is_some() != report.needs_log_after.is_some();
+        (heard.edge.report, heard.edge.epoch) = (report.clone(), epoch);
+        let is_due = now_ms - heard.saved_at_ms >= self.settings.save_every.as_millis() as i64
+            || is_news_for_trimming
+            || has_moved && (self.settings.others_wait)();
+        if is_due && !std::mem::replace(&mut heard.is_queued, true) {
+            heard.saved_at_ms = now_ms;
+            tokio::spawn(self.clone().save(report.name.clone()));
+        }
+        if has_moved {
+            self.confirmations.send_replace(());
+        }
+    }
+
+    async fn save(self: Arc<Self>, name: String) {
+        let _registering = self.registering.lock().await;
+        let edge = self.heard.lock().get_mut(&name).map(|heard| {
+            heard.is_queued = false;
+            heard.edge.clone()
+        });
+        // A failure leaves an older confirmation in the store, which is still true.
+        if let Some(edge) = edge
+            && let Ok(Put::Rejected) = self.store.update_edge(edge).await
+        {
+            // Another control plane has forgotten it or given its name away, so it must register again.
+            self.heard.lock().remove(&name);
+        }
+    }
+
+    async fn register(&self, report: &EdgeReport, now_ms: i64) -> Result<()> {
+        if !is_edge_name(&report.name) || report.version.len() > 64 {
+            return Err(Refusal::invalid("name", "must be 1 to 64 letters, digits, '-', '_' and '.'").into());
+        }
+        let _registering = self.registering.lock().await;
+        let known = self.known().await?;
+        let namesake = known.iter().find(|edge| edge.report.name == report.name);
+        let edge = match namesake {
+            Some(edge) if edge.report.instance == report.instance => {
+                // Its registration may be one that the store never acknowledged, which a failover would lose.
+                if edge.epoch == 0 {
+                    self.store.register_edge(edge.clone()).await?;
+                }
+                edge.clone()
+            }
+            Some(edge) if self.ran_alongside(report, edge, now_ms) || edge.is_connected(now_ms) => {
+                return Err(Refusal::conflict(
+                    "name: another edge has it; give each edge its own --name, or `carom fleet forget` one that is gone",
+                ).into());
+            }
+            // What the store says of when the holder was last seen is too old to go by.
+            Some(_) if self.started.elapsed() < EDGE_SILENCE => {
+                return Err(Refusal::unavailable(
+                    "name: the control plane has just started, and waits to hear if it is in use",
+                )
+                .into());
+            }
+            None if known.len() >= EDGES => {
+                return Err(Refusal::conflict(format!(
+                    "{EDGES} edges are known; forget some with `carom fleet forget`"
+                ))
+                .into());
+            }
+            _ => {
+                let edge = KnownEdge { report: report.clone(), epoch: 0, seen_at_ms: now_ms, current_at_ms: now_ms };
+                self.store.register_edge(edge.clone()).await?;
+                self.rivals.lock().remove(&report.name);
+                match namesake {
+                    Some(_) => {
+                        tracing::info!("edge {} is back, after a reboot or on another data directory", report.name)
+                    }
+                    None => tracing::info!("edge {} has joined", report.name),
+                }
+                edge
+            }
+        };
+        self.heard
+            .lock()
+            .insert(report.name.clone(), Heard { edge, saved_at_ms: now_ms, awaited: None, is_queued: false });
+        Ok(())
+    }
+
+    /// An edge that was rebooted or rebuilt may take its name back. One that ran at the same time as the name's holder
+    /// is a second edge, and if it ever took the name, receipts would pass over the first.
+    fn ran_alongside(&self, report: &EdgeReport, holder: &KnownEdge, now_ms: i64) -> bool {
+        let mut rivals = self.rivals.lock();
+        if rivals.get(&report.name).is_none_or(|rival| rival.instance != report.instance) {
+            rivals.insert(report.name.clone(), Rival { instance: report.instance, first_asked_at_ms: now_ms });
+        }
+        holder.seen_at_ms > rivals[&report.name].first_asked_at_ms
+    }
+
+    pub(super) fn note_head_sent(&self, name: &str, sequence: Sequence) {
+        if let Some(heard) = self.heard.lock().get_mut(name) {
+            heard.awaited.get_or_insert(SentHead { sequence, at_ms: self.clock.millisecond() });
+        }
+    }
+
+    /// An edge that is still running comes back with its next request.
+    pub async fn forget(&self, name: &str) -> Result<()> {
+        let _registering = self.registering.lock().await;
+        self.heard.lock().remove(name);
+        match self.store.remove_edge(name.to_owned()).await? {
+            Removal::Removed => Ok(()),
+            Removal::NotFound => Err(Refusal::NotFound("name: there is no such edge").into()),
+        }
+    }
+
+    /// The last committed change.
+    pub async fn head(&self) -> Result<Position> {
+        Ok(self.log.log().await?.head)
+    }
+
+    /// How each known edge stands, compared with `head`.
+    pub async fn standings(&self, head: Position) -> Result<Vec<Standing>> {
+        let (known, now_ms) = (self.known().await?, self.clock.millisecond());
+        let standing = |edge: KnownEdge| {
+            let connected = edge.is_connected(now_ms);
+            let lag_ms = if connected && edge.has_confirmed(head) { 0 } else { (now_ms - edge.current_at_ms).max(0) };
+            Standing { edge, connected, lag_seconds: lag_ms as f64 / 1000.0 }
+        };
+        Ok(known.into_iter().map(standing).collect())
+    }
+
+    pub(crate) async fn update_metrics(&self) -> Result<()> {
+        let head = self.head().await?;
+        let standings = self.standings(head).await?;
+        self.metrics.head.set(head.sequence.0.cast_signed());
+        self.metrics.edges.set(standings.len() as i64);
+        self.metrics.edges_connected.set(standings.iter().filter(|standing| standing.connected).count() as i64);
+        self.metrics.edge_lag_seconds.reset();
+        for standing in standings {
+            self.metrics.edge_lag_seconds.with_label_values(&[&standing.edge.report.name]).set(standing.lag_seconds);
+        }
+        Ok(())
+    }
+
+    /// The stored edges, with whatever has been heard from them since.
+    async fn known(&self) -> Result<Vec<KnownEdge>> {
+        let stored = self.store.edges().await?;
+        let heard = self.heard.lock();
+        Ok(stored
+            .into_iter()
+            .map(|edge| {
+                heard
+                    .get(&edge.report.name)
+                    .filter(|heard| heard.edge.seen_at_ms >= edge.seen_at_ms)
+                    .map_or(edge, |heard| heard.edge.clone())
+            })
+            .collect())
+    }
+}
+
+/// The record of the edge that sent `report`, if that edge holds its name.
+fn holder<'a>(all: &'a mut HashMap<String, Heard>, report: &EdgeReport) -> Option<&'a mut Heard> {
+    all.get_mut(&report.name).filter(|heard| heard.edge.report.instance == report.instance)
+}

@@ -1,0 +1,18 @@
+//! Everything that faces the edges: their requests for changes, the record of what each has confirmed, and their snapshots.
+
+mod bucket;
+mod exchange;
+mod fleet;
+mod publisher;
+mod selection;
+mod sharing;
+mod ticket_keys;
+mod trimming;
+
+pub use self::bucket::SnapshotBucket;
+pub use self::exchange::Feed;
+pub use self::fleet::{Fleet, FleetSettings, Receipt, Standing};
+pub use self::publisher::{Publisher, PublisherSettings};
+pub use self::selection::{BuildError, Sources};
+pub use self::ticket_keys::TicketKeys;
+pub use self::trimming::Trimmer;

@@ -1,0 +1,280 @@
+//! Loads a file's links into the store, in steps. One step is converted while the step before it is being stored.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::fs::File;
+
+use carom_formats::convert::{Converter, Update};
+use carom_formats::import::{Hosts, Rejects, RowOrder, Staging, Survey, check_unpacked_size};
+use carom_formats::row::Row;
+use carom_formats::{Emit, ImportError, ImportEvent, ImportOptions, ImportTally, export};
+use carom_link::DomainId;
+use carom_model::access::Caller;
+use carom_model::change::Change;
+use carom_model::domains::{DomainInput, Domains};
+use carom_model::limits::{BATCH_LINKS, DOMAINS, IMPORT_STEP, MEMBER_WORKBOOK_BYTES, PAGE_BYTES};
+use carom_model::link::{Link, Source};
+use carom_model::refusal::Refusal;
+use carom_store::Put;
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
+
+use super::step::Outcome;
+use super::{ImportRequest, Importer};
+use crate::rate::CreateLimits;
+use crate::{Error, Result};
+
+/// In a dry run, the domains that would be added get ids from here on. No real domain has one so high.
+const FIRST_DRY_RUN_DOMAIN: u32 = 1 << 30;
+
+impl Importer {
+    /// Imports the whole file. This blocks, so it must run on one of tokio's blocking threads.
+    pub(super) fn load(&self, request: &ImportRequest, file: &File, emit: &mut Emit<'_>) -> Result<ImportTally> {
+        let (ImportRequest { caller, options }, runtime) = (request, Handle::current());
+        if !caller.is_admin() {
+            check_unpacked_size(file, MEMBER_WORKBOOK_BYTES)?;
+        }
+        let mut staging = Staging::new(&self.directory, if options.dry_run { RowOrder::File } else { RowOrder::Store });
+        let (targets, now) = (self.site.domains().target_rules.clone(), self.writer.clock.now());
+        let (survey, converter) =
+            Survey::take(file, options, targets, now, emit, |row, created| staging.add(&row, created))?;
+        if !caller.is_admin() && survey.rows > BATCH_LINKS as u64 {
+            let cause = format!("has more than {BATCH_LINKS} rows, which needs an admin's key and --owner");
+            return Err(Refusal::invalid("file", cause).into());
+        }
+        let hosts = survey.settle_hosts(&self.site.domains().hosts(), options, emit)?;
+        let charge = Charge::take(&self.limits, caller, if options.dry_run { 0 } else { survey.rows as usize })?;
+        let domain_ids = runtime.block_on(self.add_domains(&hosts, options.dry_run))?;
+        for host in &hosts.new {
+            let verb = if options.dry_run { "would become" } else { "is now" };
+            let text = format!("{host} {verb} a domain. Point it at the edges.");
+            emit(ImportEvent::Note { text }).map_err(ImportError::from)?;
+        }
+
+        let (domains, _snapshots_held_back) = (self.site.domains(), self.publisher.hold_back());
+        let converter = converter.for_server(caller, domains.target_rules.clone());
+        let mut loader = Loader {
+            importer: self,
+            caller,
+            options,
+            converter: &converter,
+            domains: &domains,
+            emit: &mut |event| emit(event),
+            rejects: Rejects::new(&self.directory),
+            charge,
+            next: Step::default(),
+            storing: None,
+            tally: ImportTally::new(survey.format, options.dry_run),
+            total_rows: survey.rows,
+            outdated: 0,
+            listed: 0,
+            new_hosts: &hosts.new,
+        };
+        // The default domain can be named by its host or by none, and the search for duplicates must see one name.
+        let default_host = domains.host_of(DomainId::DEFAULT);
+        staging.each_row(
+            &converter,
+            |row| Some(hosts.domain_of(row)).filter(|host| !host.is_empty()).unwrap_or(&default_host),
+            |row| loader.add(domain_ids[hosts.domain_of(&row)], row),
+        )?;
+        let mut tally = loader.finish()?;
+        if tally.updated > 0 && !options.dry_run {
+            tally.pending_edges = runtime.block_on(self.fleet.receipt_for_head())?.pending;
+        }
+        Ok(tally)
+    }
+
+    /// Adds the new domains, unless this is a dry run. Returns the id for each value of [`Hosts::domain_of`].
+    async fn add_domains<'a>(&self, hosts: &'a Hosts, is_dry_run: bool) -> Result<HashMap<&'a str, DomainId>> {
+        for host in &hosts.new {
+            self.domains.check_new_host(host).map_err(|refusal| Refusal::invalid(host, refusal))?;
+        }
+        if self.site.domains().all.len() + hosts.new.len() > DOMAINS {
+            let cause = format!("its {} new hosts would make more than {DOMAINS} domains", hosts.new.len());
+            return Err(Refusal::conflict(cause).into());
+        }
+        let mut ids = HashMap::new();
+        for (dry_run_id, host) in (FIRST_DRY_RUN_DOMAIN..).zip(&hosts.new) {
+            let id =
+                if is_dry_run { dry_run_id } else { self.domains.add(DomainInput::for_host(host)).await?.domain.id };
+            ids.insert(host.as_str(), DomainId(id));
+        }
+        let domains = self.site.domains();
+        for host in hosts.domains.values().filter(|host| !hosts.new.contains(host)) {
+            ids.insert(host.as_str(), domains.id_of(Some(host.as_str()).filter(|host| !host.is_empty()))?);
+        }
+        Ok(ids)
+    }
+}
+
+/// What an import has taken of its caller's rate of creating. The unused part is refunded however the import ends.
+struct Charge<'a> {
+    limits: &'a CreateLimits,
+    caller: &'a Caller,
+    taken: usize,
+    /// The links that have been created, and those of a step that may yet be.
+    used: usize,
+}
+
+impl<'a> Charge<'a> {
+    fn take(limits: &'a CreateLimits, caller: &'a Caller, links: usize) -> Result<Self, Refusal> {
+        limits.take(caller, links).map(|()| Self { limits, caller, taken: links, used: 0 })
+    }
+}
+
+impl Drop for Charge<'_> {
+    fn drop(&mut self) {
+        self.limits.refund(self.caller, self.taken.saturating_sub(self.used));
+    }
+}
+
+/// Rows that are to share a commit, and the links that they have become.
+#[derive(Default)]
+struct Step {
+    rows: Vec<Row>,
+    links: Vec<Link>,
+    url_bytes: usize,
+}
+
+/// A step that has been handed to the store.
+struct Storing {
+    rows: Vec<Row>,
+    task: JoinHandle<Result<Vec<Outcome>>>,
+}
+
+struct Loader<'a> {
+    importer: &'a Importer,
+    caller: &'a Caller,
+    options: &'a ImportOptions,
+    converter: &'a Converter,
+    domains: &'a Domains,
+    /// The hosts of the domains that the import adds. In a dry run, `domains` lacks them.
+    new_hosts: &'a [String],
+    emit: &'a mut Emit<'a>,
+    rejects: Rejects,
+    charge: Charge<'a>,
+    next: Step,
+    storing: Option<Storing>,
+    tally: ImportTally,
+    total_rows: u64,
+    /// The unchanged links that `--update` would have changed.
+    outdated: u64,
+    /// The links that have been emitted.
+    listed: u64,
+}
+
+impl Loader<'_> {
+    fn add(&mut self, domain: DomainId, row: Row) -> Result<(), ImportError> {
+        match self.converter.link(&row, domain) {
+            Ok(link) => {
+                self.next.url_bytes += link.urls().map(str::len).sum::<usize>();
+                self.next.rows.push(row);
+                self.next.links.push(link);
+            }
+            Err(cause) => self.reject(&row, cause)?,
+        }
+        if self.next.rows.len() >= IMPORT_STEP || self.next.url_bytes >= PAGE_BYTES { self.advance() } else { Ok(()) }
+    }
+
+    /// Waits for the step that is being stored, starts storing the next, and meanwhile deals with the first one's outcomes.
+    fn advance(&mut self) -> Result<(), ImportError> {
+        let (runtime, stored) = (Handle::current(), self.storing.take());
+        let stored = stored.map(|Storing { rows, task }| Ok::<_, Error>((rows, runtime.block_on(task)??)));
+        let stored = stored.transpose().map_err(stopped)?;
+        let empty =
+            Step { rows: Vec::with_capacity(IMPORT_STEP), links: Vec::with_capacity(IMPORT_STEP), url_bytes: 0 };
+        let Step { rows, links, .. } = std::mem::replace(&mut self.next, empty);
+        if !rows.is_empty() {
+            self.charge.used += rows.len();
+            let task = runtime.spawn(self.importer.writer.clone().write(links, self.options.dry_run));
+            self.storing = Some(Storing { rows, task });
+        }
+        stored.map_or(Ok(()), |(rows, outcomes)| self.settle(&rows, outcomes))
+    }
+
+    /// Counts what has become of a step's rows, and updates the stored links that they may change.
+    fn settle(&mut self, rows: &[Row], outcomes: Vec<Outcome>) -> Result<(), ImportError> {
+        self.charge.used -= outcomes.iter().filter(|outcome| !matches!(outcome, Outcome::Created(_))).count();
+        let (mut changed_rows, mut changes, now) = (Vec::new(), Vec::new(), self.importer.writer.clock.now());
+        for (row, outcome) in rows.iter().zip(outcomes) {
+            match outcome {
+                Outcome::Created(link) => {
+                    self.tally.created += 1;
+                    self.list(&link)?;
+                }
+                Outcome::Refused(refusal) => self.reject(row, refusal)?,
+                Outcome::Held { imported, holder } => match self.converter.update(row, &imported, &holder, self.caller)
+                {
+                    Ok(Update::Changed(new)) => {
+                        self.list(&new)?;
+                        changed_rows.push(row);
+                        changes.push(Change::revise(*holder, *new, &self.caller.owner, now));
+                    }
+                    Ok(update) => {
+                        self.tally.unchanged += 1;
+                        self.outdated += u64::from(update == Update::Outdated);
+                        self.list(&holder)?;
+                    }
+                    Err(cause) => self.reject(row, cause)?,
+                },
+            }
+        }
+        let updates = if self.options.dry_run || changes.is_empty() {
+            vec![Put::Stored; changes.len()]
+        } else {
+            let updated = Handle::current().block_on(self.importer.writer.store.update(changes));
+            updated.map_err(|error| stopped(error.into()))?.outcomes
+        };
+        for (row, update) in changed_rows.into_iter().zip(updates) {
+            match update {
+                Put::Stored => self.tally.updated += 1,
+                Put::Rejected => self.reject(row, "code: the link was being edited; import the row again")?,
+            }
+        }
+        Ok((self.emit)(ImportEvent::Progress { done: self.tally.rows(), total: Some(self.total_rows) })?)
+    }
+
+    /// Emits the link if the options ask for it. By default they ask for the links whose codes were generated.
+    fn list(&mut self, link: &Link) -> Result<(), ImportError> {
+        let is_dry_run = self.options.dry_run;
+        if !self.options.list.map_or(link.source == Source::List && !is_dry_run, |most| self.listed < most) {
+            return Ok(());
+        }
+        self.listed += 1;
+        let now = self.importer.writer.clock.now();
+        let link = match link.domain.0.checked_sub(FIRST_DRY_RUN_DOMAIN) {
+            _ if !is_dry_run => export::stored(link, self.domains, now),
+            Some(at) => export::listed(link, self.new_hosts.get(at as usize).map(String::as_str), now),
+            None => export::listed(link, Some(&self.domains.host_of(link.domain)), now),
+        };
+        Ok((self.emit)(ImportEvent::Link { link })?)
+    }
+
+    fn reject(&mut self, row: &Row, cause: impl Display) -> Result<(), ImportError> {
+        self.tally.rejected += 1;
+        self.rejects.add(row, cause)
+    }
+
+    fn finish(mut self) -> Result<ImportTally, ImportError> {
+        while !self.next.rows.is_empty() || self.storing.is_some() {
+            self.advance()?;
+        }
+        if self.outdated > 0 {
+            let text = format!(
+                "Of the unchanged links, {} have other clicks, titles or settings in the file. --update brings those across.",
+                self.outdated
+            );
+            (self.emit)(ImportEvent::Note { text })?;
+        }
+        self.rejects.emit(self.emit)?;
+        Ok(self.tally)
+    }
+}
+
+/// Returns the error for an import that a step has failed in. The steps before it have been committed.
+fn stopped(cause: Error) -> ImportError {
+    if let Error::Engine(error) = &cause {
+        tracing::error!("{error}");
+    }
+    ImportError::Failed(format!("{cause}; what has been imported stays, and it is safe to run this again"))
+}

@@ -1,0 +1,71 @@
+//! Getting one link, listing links, and reading a link's history.
+
+use std::sync::Arc;
+
+use carom_link::{Code, KeyBuf};
+use carom_model::access::Caller;
+use carom_model::history::Revision;
+use carom_model::limits::RECALL_TIMEOUT;
+use carom_model::link::Link;
+use carom_model::list::Filter;
+use carom_model::refusal::Refusal;
+use carom_stats::{Stats, StatsKey};
+use carom_store::LinkReads;
+
+use crate::Result;
+use crate::archive::Archive;
+use crate::site::Site;
+
+pub struct LinkReader {
+    pub store: Arc<dyn LinkReads>,
+    pub stats: Arc<dyn Stats>,
+    pub archive: Arc<Archive>,
+    pub site: Arc<Site>,
+}
+
+/// A link with its target, even if that is archived, and with the clicks that the stats have counted.
+pub struct CountedLink {
+    pub link: Link,
+    pub clicks: u64,
+}
+
+impl LinkReader {
+    /// The link, which may be archived. Another owner's link is as unknown as one that does not exist.
+    pub async fn visible(&self, caller: &Caller, domain: Option<&str>, code: &str) -> Result<Link> {
+        let unknown = || Refusal::NotFound("code: there is no such link");
+        let key = KeyBuf::new(self.site.domains().id_of(domain)?, &Code::parse(code).map_err(|_| unknown())?, false);
+        let link = self.store.by_keys(vec![key.into_bytes()]).await?.pop().flatten();
+        Ok(link.filter(|link| !link.is_erased() && caller.sees(&link.owner)).ok_or_else(unknown)?)
+    }
+
+    pub async fn get(&self, caller: &Caller, domain: Option<&str>, code: &str) -> Result<CountedLink> {
+        Ok(self.counted(vec![self.visible(caller, domain, code).await?]).await?.remove(0))
+    }
+
+    /// The links may be archived. The caller has seen to it that the filter shows nothing forbidden.
+    pub async fn list(&self, filter: Filter) -> Result<Vec<Link>> {
+        Ok(self.store.list(filter).await?)
+    }
+
+    /// Up to `limit` of the link's revisions below that version, newest first.
+    pub async fn history(&self, link: &Link, before_version: u64, limit: u32) -> Result<Vec<Revision>> {
+        Ok(self.store.history(link.id, before_version, limit).await?)
+    }
+
+    pub async fn counted(&self, mut links: Vec<Link>) -> Result<Vec<CountedLink>> {
+        self.archive.read(links.iter_mut().collect()).await?;
+        let totals = self.stats.totals(links.iter().map(StatsKey::of).collect()).await?;
+        Ok(links.into_iter().zip(totals).map(|(link, clicks)| CountedLink { link, clicks }).collect())
+    }
+
+    /// For the reply to a change, which must get through even if the archive or the stats cannot be read.
+    pub async fn counted_if_possible(&self, mut link: Link) -> CountedLink {
+        let _ = tokio::time::timeout(RECALL_TIMEOUT, self.archive.read(vec![&mut link])).await;
+        CountedLink { clicks: self.totals_if_possible(vec![StatsKey::of(&link)]).await.pop().unwrap_or(0), link }
+    }
+
+    /// Each link's clicks, or nothing if the stats cannot be read.
+    pub async fn totals_if_possible(&self, links: Vec<StatsKey>) -> Vec<u64> {
+        self.stats.totals(links).await.unwrap_or_default()
+    }
+}

@@ -1,0 +1,122 @@
+//! Forgets what is no longer to be kept: erased owners, and the targets of links that expired long ago.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use carom_engines::{Clock, Progress};
+use carom_model::change::Change;
+use carom_model::limits::{ERASURE_TIMEOUT, TOMBSTONE_STEP};
+use carom_model::link::LinkId;
+use carom_model::list::{Index, Scan};
+use carom_model::refusal::Refusal;
+use carom_stats::{OwnerId, Stats};
+use carom_store::{Erasures, Keys, LinkWrites};
+use tokio::sync::Mutex;
+use tokio::time::timeout;
+
+use crate::Result;
+use crate::catch_up::CatchUp;
+use crate::jobs::Jobs;
+
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+
+pub struct Eraser {
+    pub erasures: Arc<dyn Erasures>,
+    pub keys: Arc<dyn Keys>,
+    pub links: Arc<dyn LinkWrites>,
+    pub stats: Arc<dyn Stats>,
+    pub catch_up: Arc<CatchUp>,
+    pub clock: Clock,
+    /// Held while an owner is erased.
+    pub erasing: Mutex<()>,
+}
+
+impl Eraser {
+    /// Starts the job that finishes any erasure which a crash has cut short.
+    pub fn start(self: &Arc<Self>, jobs: &Jobs) {
+        jobs.repeat_alone("erasing an owner", CHECK_EVERY, self, async |eraser: Arc<Self>| {
+            for owner in eraser.erasures.erasures().await? {
+                eraser.finish(&owner).await?;
+            }
+            Ok(Progress::Done)
+        });
+    }
+
+    /// Returns [`Progress::More`] if the erasure takes longer than [`ERASURE_TIMEOUT`]. It then goes on by itself.
+    pub async fn erase(self: &Arc<Self>, owner: String) -> Result<Progress> {
+        let unknown = || Err(Refusal::NotFound("owner: has no links and no keys").into());
+        if owner.is_empty() || owner.contains('\0') {
+            return unknown();
+        }
+        let is_known = self.is_under_way(&owner).await?
+            || !self.keys.keys(Some(owner.clone())).await?.is_empty()
+            || !self.links.scan(Scan::oldest(Index::Owner(owner.clone()), LinkId::NONE, 1)).await?.is_empty();
+        if is_known {
+            self.erasures.begin_erasure(owner.clone()).await?;
+        }
+        // Someone without links or keys may still have a session or a webhook.
+        self.erasures.remove_access(owner.clone()).await?;
+        self.catch_up.auth.forget_keys();
+        if !is_known {
+            return unknown();
+        }
+        let eraser = self.clone();
+        match timeout(ERASURE_TIMEOUT, tokio::spawn(async move { eraser.finish(&owner).await })).await {
+            Ok(outcome) => outcome?.map(|()| Progress::Done),
+            Err(_) => Ok(Progress::More),
+        }
+    }
+
+    /// Every step can be repeated. Each first asks whether the erasure is still under way, since another control plane
+    /// may have finished it, and the name may be in use again.
+    async fn finish(&self, owner: &str) -> Result<()> {
+        let _erasing = self.erasing.lock().await;
+        if !self.is_under_way(owner).await? {
+            return Ok(());
+        }
+        self.erasures.remove_access(owner.into()).await?;
+        // A control plane may make links until it has heard that the keys are gone, and may count clicks until it has
+        // heard that the links are.
+        self.erase_links(owner).await?;
+        self.catch_up.everywhere().await?;
+        self.erase_links(owner).await?;
+        self.catch_up.everywhere().await?;
+        if self.is_under_way(owner).await? {
+            self.stats.erase(OwnerId::of(owner)).await?;
+            self.erasures.end_erasure(owner.into()).await?;
+        }
+        Ok(())
+    }
+
+    async fn erase_links(&self, owner: &str) -> Result<()> {
+        loop {
+            let links = self.links.scan(Scan::oldest(Index::Owner(owner.into()), LinkId::NONE, TOMBSTONE_STEP)).await?;
+            if links.is_empty() || !self.is_under_way(owner).await? {
+                return Ok(());
+            }
+            let now = self.clock.now();
+            self.links.update(links.into_iter().map(|link| Change::erase(link, now)).collect()).await?;
+        }
+    }
+
+    async fn is_under_way(&self, owner: &str) -> Result<bool> {
+        Ok(self.erasures.erasures().await?.iter().any(|erased| erased == owner))
+    }
+}
+
+/// Starts the job that takes their targets from the links which expired more than `kept` ago.
+pub fn forget_expired_targets(jobs: &Jobs, links: &Arc<dyn LinkWrites>, kept: Duration) {
+    let clock = jobs.clock.clone();
+    jobs.repeat_alone("forgetting expired targets", CHECK_EVERY, links, move |links| {
+        let clock = clock.clone();
+        async move {
+            let now = clock.now();
+            let expired = links.expired(now.as_second() - kept.as_secs() as i64, TOMBSTONE_STEP).await?;
+            if expired.is_empty() {
+                return Ok(Progress::Done);
+            }
+            links.update(expired.into_iter().map(|link| Change::forget_target(link, now)).collect()).await?;
+            Ok(Progress::More)
+        }
+    });
+}

@@ -1,0 +1,105 @@
+//! How often a key, an address or a visitor may do something.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::hash::Hash;
+use std::net::IpAddr;
+
+use carom_model::access::{Caller, TokenHash};
+use carom_model::limits::RATE_SUBJECTS;
+use carom_model::refusal::Refusal;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+/// Each subject has a minute's allowance, which comes back evenly. One large charge may take it below zero.
+pub struct Rate<S> {
+    per_minute: f64,
+    used: Mutex<HashMap<S, Used>>,
+}
+
+struct Used {
+    amount: f64,
+    as_of: Instant,
+}
+
+/// The allowance is used up, and has room for one more after this many seconds.
+pub struct RetryAfter(u64);
+
+impl RetryAfter {
+    pub fn because(self, cause: impl Display) -> Refusal {
+        Refusal::TooOften { cause: cause.to_string(), seconds: self.0 }
+    }
+}
+
+impl<S: Eq + Hash> Rate<S> {
+    /// Zero is no limit.
+    pub fn per_minute(allowance: u32) -> Self {
+        Self { per_minute: allowance.into(), used: Mutex::default() }
+    }
+
+    /// Succeeds if there is room for one more, and charges nothing.
+    pub fn check(&self, subject: &S) -> Result<(), RetryAfter> {
+        self.room(self.used.lock().get(subject))
+    }
+
+    /// Charges `amount` if there is room for one more.
+    pub fn take(&self, subject: S, amount: f64) -> Result<(), RetryAfter> {
+        let mut all = self.used.lock();
+        self.room(all.get(&subject)).map(|()| self.add(&mut all, subject, amount))
+    }
+
+    /// Charges `amount` whatever is left. A negative one is a refund.
+    pub fn charge(&self, subject: S, amount: f64) {
+        self.add(&mut self.used.lock(), subject, amount);
+    }
+
+    fn room(&self, used: Option<&Used>) -> Result<(), RetryAfter> {
+        let over = used.map_or(0.0, |used| self.still_used(used) + 1.0 - self.per_minute);
+        if over > 0.0 { Err(RetryAfter((over * 60.0 / self.per_minute).ceil() as u64)) } else { Ok(()) }
+    }
+
+    fn add(&self, all: &mut HashMap<S, Used>, subject: S, amount: f64) {
+        if self.per_minute > 0.0 {
+            let mut least_kept = 0.5;
+            while all.len() >= RATE_SUBJECTS {
+                all.retain(|_, used| self.still_used(used) > least_kept);
+                least_kept *= 2.0;
+            }
+            let before = all.get(&subject).map_or(0.0, |used| self.still_used(used));
+            all.insert(subject, Used { amount: (before + amount).max(0.0), as_of: Instant::now() });
+        }
+    }
+
+    fn still_used(&self, used: &Used) -> f64 {
+        (used.amount - used.as_of.elapsed().as_secs_f64() * self.per_minute / 60.0).max(0.0)
+    }
+}
+
+/// How many links a key, and an address, may make in a minute. An admin may make any number.
+pub struct CreateLimits {
+    pub by_key: Rate<TokenHash>,
+    pub by_address: Rate<IpAddr>,
+}
+
+impl CreateLimits {
+    pub fn take(&self, caller: &Caller, links: usize) -> Result<(), Refusal> {
+        if !caller.is_admin() {
+            self.by_key
+                .take(caller.key, links as f64)
+                .map_err(|wait| wait.because("this key has made too many links of late"))?;
+            self.by_address.take(caller.address, links as f64).map_err(|wait| {
+                self.by_key.charge(caller.key, -(links as f64));
+                wait.because("this address has made too many links of late")
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Gives back what [`take`](Self::take) has charged for links that were not made after all.
+    pub fn refund(&self, caller: &Caller, links: usize) {
+        if !caller.is_admin() {
+            self.by_key.charge(caller.key, -(links as f64));
+            self.by_address.charge(caller.address, -(links as f64));
+        }
+    }
+}

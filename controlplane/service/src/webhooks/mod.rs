@@ -1,0 +1,13 @@
+//! Tells others what has happened: webhooks as Standard Webhooks describes them, and a CDN that is to purge a link.
+
+mod admin;
+mod call;
+mod guard;
+mod purge;
+mod sender;
+
+pub use self::admin::{ScopedWebhook, WebhookAdmin};
+pub use self::call::Dialer;
+pub use self::guard::Guard;
+pub use self::purge::{PurgeZone, Purger};
+pub use self::sender::Sender;
