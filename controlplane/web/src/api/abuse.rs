@@ -1,0 +1,116 @@
+//! The routes with which an admin goes through reports and flags, and blocks many links at once.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
+use carom_engines::Clock;
+use carom_model::access::Caller;
+use carom_model::complaints::{Complaint, ComplaintKind};
+use carom_model::limits::DEFAULT_PAGE_LINKS;
+use carom_model::time::timestamp;
+use carom_service::abuse::{Blocker, BulkBlock, ReportedLink, Reports};
+use carom_service::feed::Fleet;
+use carom_service::links::{CountedLink, LinkReader};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::links::LinkView;
+use super::receipt_headers;
+use crate::extract::{JsonBody, PathText, Query};
+use crate::problem::Problem;
+use crate::state::Services;
+
+pub fn router() -> OpenApiRouter<Services> {
+    OpenApiRouter::new().routes(routes!(block_links)).routes(routes!(list_reports)).routes(routes!(dismiss_report))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct PageQuery {
+    /// The `next_cursor` of the page before.
+    cursor: Option<i64>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ReportPage {
+    reports: Vec<ReportView>,
+    /// `null` on the last page.
+    next_cursor: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Report)]
+struct ReportView {
+    id: String,
+    kind: ComplaintKind,
+    count: u64,
+    /// The first ten. Those of a report are a stranger's words.
+    reasons: Vec<String>,
+    #[schema(value_type = String, format = DateTime)]
+    updated_at: Timestamp,
+    link: LinkView,
+}
+
+/// List the reports and flags that wait (admin)
+#[utoipa::path(get, path = "/v1/reports", tag = "abuse", params(PageQuery), responses((status = 200, description = "Newest first, 50 at a time.", body = ReportPage)))]
+async fn list_reports(
+    State(reader): State<Arc<LinkReader>>,
+    State(clock): State<Clock>,
+    State(reports): State<Arc<Reports>>,
+    caller: Caller,
+    Query(query): Query<PageQuery>,
+) -> Result<Json<ReportPage>, Problem> {
+    caller.require_admin()?;
+    let mut page = reports.list(query.cursor.unwrap_or(i64::MAX), DEFAULT_PAGE_LINKS + 1).await?;
+    let has_more = page.len() > DEFAULT_PAGE_LINKS as usize;
+    page.truncate(DEFAULT_PAGE_LINKS as usize);
+    let (complaints, links): (Vec<_>, Vec<_>) =
+        page.into_iter().map(|ReportedLink { complaint, link }| (complaint, link)).unzip();
+    let (links, domains) = (reader.counted(links).await?, reader.site.domains());
+    let view = |(Complaint { id, kind, count, reasons, updated_at, .. }, CountedLink { link, clicks })| {
+        let link = LinkView::new(&link, clicks, &domains, clock.second());
+        ReportView { id: id.to_string(), kind, count, reasons, updated_at: timestamp(updated_at), link }
+    };
+    let reports: Vec<_> = complaints.into_iter().zip(links).map(view).collect();
+    Ok(Json(ReportPage { next_cursor: reports.last().filter(|_| has_more).map(|last| last.id.clone()), reports }))
+}
+
+/// Dismiss a report or a flag (admin)
+#[utoipa::path(delete, path = "/v1/reports/{id}", tag = "abuse", params(("id" = String, Path)), responses((status = 204, description = "The link stays as it is.")))]
+async fn dismiss_report(
+    State(reports): State<Arc<Reports>>,
+    caller: Caller,
+    PathText(id): PathText,
+) -> Result<StatusCode, Problem> {
+    caller.require_admin()?;
+    reports.dismiss(id.parse().unwrap_or(0)).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+#[derive(Serialize, ToSchema)]
+struct Blocked {
+    /// Links that were not blocked before.
+    blocked: u64,
+}
+
+/// Block all links of an owner, or to a host (admin)
+///
+/// The reply has a receipt. It does not keep new links from being made: delete the owner's keys, or list the host.
+#[utoipa::path(post, path = "/v1/blocks", tag = "abuse", request_body = BulkBlock, responses((status = 200, description = "They are blocked.", body = Blocked)))]
+async fn block_links(
+    State(blocker): State<Arc<Blocker>>,
+    State(fleet): State<Arc<Fleet>>,
+    caller: Caller,
+    body: Result<JsonBody<BulkBlock>, Problem>,
+) -> Result<impl IntoResponse, Problem> {
+    caller.require_admin()?;
+    let blocked = blocker.block_in_bulk(body?.0, caller.owner).await?;
+    Ok((receipt_headers(fleet.receipt_for_head().await?), Json(Blocked { blocked })))
+}

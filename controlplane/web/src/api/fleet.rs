@@ -1,0 +1,141 @@
+//! The routes with which an admin looks after the fleet and its snapshots.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::Response;
+use carom_model::access::Caller;
+use carom_model::time::timestamp;
+use carom_service::feed::{Fleet, Publisher, Standing};
+use jiff::Timestamp;
+use serde::Serialize;
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::extract::PathText;
+use crate::problem::Problem;
+use crate::replies::send_file;
+use crate::state::Services;
+
+pub fn router() -> OpenApiRouter<Services> {
+    OpenApiRouter::new()
+        .routes(routes!(list_edges))
+        .routes(routes!(forget_edge))
+        .routes(routes!(publish_snapshot))
+        .routes(routes!(download_snapshot))
+}
+
+#[derive(Serialize, ToSchema)]
+struct FleetView {
+    /// The last committed change.
+    sequence: u64,
+    /// The newest snapshot that edges are offered.
+    snapshot: Option<SnapshotView>,
+    edges: Vec<EdgeView>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Edge)]
+struct EdgeView {
+    name: String,
+    /// Heard from within the last 2 seconds.
+    connected: bool,
+    /// The version of Carom that it runs.
+    version: String,
+    /// The last change that it has confirmed.
+    sequence: u64,
+    /// Zero if it has confirmed everything. Otherwise, the time since it last had.
+    lag_seconds: f64,
+    #[schema(value_type = String, format = DateTime)]
+    last_seen_at: Timestamp,
+    snapshot: Option<SnapshotView>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Snapshot)]
+struct SnapshotView {
+    id: String,
+    sequence: u64,
+    links: u64,
+    /// False for a hot set.
+    complete: bool,
+}
+
+impl From<carom_snapshot::Summary> for SnapshotView {
+    fn from(summary: carom_snapshot::Summary) -> Self {
+        Self {
+            id: format!("{:016x}", summary.id),
+            sequence: summary.lineage.sequence,
+            links: summary.links,
+            complete: summary.complete,
+        }
+    }
+}
+
+/// List the edges (admin)
+#[utoipa::path(get, path = "/v1/fleet", tag = "fleet", responses((status = 200, description = "Every edge that receipts wait for.", body = FleetView)))]
+async fn list_edges(
+    State(fleet): State<Arc<Fleet>>,
+    State(publisher): State<Arc<Publisher>>,
+    caller: Caller,
+) -> Result<Json<FleetView>, Problem> {
+    caller.require_admin()?;
+    let head = fleet.head().await?;
+    let view = |Standing { edge, connected, lag_seconds }| EdgeView {
+        connected,
+        lag_seconds,
+        sequence: if edge.epoch == head.epoch { edge.report.confirmed } else { 0 },
+        last_seen_at: timestamp(edge.seen_at_ms / 1000),
+        snapshot: (edge.report.snapshot_id != 0).then(|| SnapshotView {
+            id: format!("{:016x}", edge.report.snapshot_id),
+            sequence: edge.report.snapshot_sequence,
+            links: edge.report.snapshot_links,
+            complete: edge.report.snapshot_complete,
+        }),
+        name: edge.report.name,
+        version: edge.report.version,
+    };
+    let edges = fleet.standings(head).await?.into_iter().map(view).collect();
+    Ok(Json(FleetView { sequence: head.sequence.0, snapshot: publisher.current().map(Into::into), edges }))
+}
+
+/// Forget an edge (admin)
+///
+/// Receipts no longer wait for it. Do this only for an edge that serves nobody; one that still runs joins again.
+#[utoipa::path(delete, path = "/v1/fleet/{name}", tag = "fleet", params(("name" = String, Path)),
+    responses((status = 204, description = "It is forgotten.")))]
+async fn forget_edge(
+    State(fleet): State<Arc<Fleet>>,
+    caller: Caller,
+    PathText(name): PathText,
+) -> Result<StatusCode, Problem> {
+    caller.require_admin()?;
+    fleet.forget(&name).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Publish a snapshot now (admin)
+///
+/// The control plane does this by itself as changes add up.
+#[utoipa::path(post, path = "/v1/snapshots", tag = "fleet", responses((status = 201, description = "The edges will fetch it.", body = SnapshotView)))]
+async fn publish_snapshot(
+    State(publisher): State<Arc<Publisher>>,
+    caller: Caller,
+) -> Result<(StatusCode, Json<SnapshotView>), Problem> {
+    caller.require_admin()?;
+    let summary = publisher.publish().await.map_err(Problem::unavailable)?;
+    Ok((StatusCode::CREATED, Json(summary.into())))
+}
+
+/// Download a snapshot of every link (admin)
+///
+/// It is built for this request, whatever the budget, and `carom edge --snapshot` serves it.
+#[utoipa::path(get, path = "/v1/snapshots/complete", tag = "fleet",
+    responses((status = 200, description = "The file.", content_type = "application/octet-stream")))]
+async fn download_snapshot(State(publisher): State<Arc<Publisher>>, caller: Caller) -> Result<Response, Problem> {
+    caller.require_admin()?;
+    send_file(publisher.export().await.map_err(Problem::unavailable)?.into(), 0).await
+}

@@ -1,0 +1,97 @@
+//! A link's QR code, as SVG or PNG.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use carom_model::access::Caller;
+use carom_service::links::LinkReader;
+use qrcodegen::{QrCode, QrCodeEcc};
+use serde::Deserialize;
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::extract::{PathText, Query};
+use crate::problem::Problem;
+use crate::state::Services;
+
+/// The light modules around a code, without which readers may not find it.
+const MARGIN: i32 = 4;
+const SIZES: std::ops::RangeInclusive<i32> = 64..=2048;
+
+pub fn router() -> OpenApiRouter<Services> {
+    OpenApiRouter::new().routes(routes!(link_qr))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct QrQuery {
+    /// `svg` unless given.
+    #[param(inline)]
+    format: Option<Picture>,
+    /// The width in pixels, 512 unless given. A PNG's is rounded down to whole modules.
+    #[param(minimum = 64, maximum = 2048)]
+    size: Option<i32>,
+    domain: Option<String>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum Picture {
+    Svg,
+    Png,
+}
+
+/// A link's QR code
+#[utoipa::path(get, path = "/v1/links/{code}/qr", tag = "links", params(("code" = String, Path), QrQuery),
+    responses((status = 200, description = "It holds the short address.", content((String = "image/svg+xml"), (String = "image/png")))))]
+async fn link_qr(
+    State(reader): State<Arc<LinkReader>>,
+    caller: Caller,
+    PathText(code): PathText,
+    Query(query): Query<QrQuery>,
+) -> Result<Response, Problem> {
+    let size = Some(query.size.unwrap_or(512))
+        .filter(|size| SIZES.contains(size))
+        .ok_or_else(|| Problem::invalid("size", "must be from 64 to 2048"))?;
+    let link = reader.visible(&caller, query.domain.as_deref(), &code).await?;
+    let code =
+        QrCode::encode_text(&reader.site.domains().short_url(link.domain, link.code.as_str()), QrCodeEcc::Medium);
+    let code = code.map_err(|_| Problem::invalid("code", "is too long for a QR code"))?;
+    Ok(match query.format.unwrap_or(Picture::Svg) {
+        Picture::Svg => ([(CONTENT_TYPE, "image/svg+xml")], svg(&code, size)).into_response(),
+        Picture::Png => {
+            ([(CONTENT_TYPE, "image/png")], png(&code, size).map_err(Problem::unavailable)?).into_response()
+        }
+    })
+}
+
+fn svg(code: &QrCode, size: i32) -> String {
+    let (modules, mut path) = (code.size() + 2 * MARGIN, String::new());
+    for (x, y) in
+        (0..code.size()).flat_map(|y| (0..code.size()).map(move |x| (x, y))).filter(|&(x, y)| code.get_module(x, y))
+    {
+        let _ = write!(path, "M{} {}h1v1h-1z", x + MARGIN, y + MARGIN);
+    }
+    format!(
+        "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{size}\" height=\"{size}\" viewBox=\"0 0 {modules} {modules}\" \
+         shape-rendering=\"crispEdges\"><rect width=\"{modules}\" height=\"{modules}\" fill=\"#fff\"/><path d=\"{path}\"/></svg>\n"
+    )
+}
+
+fn png(code: &QrCode, size: i32) -> Result<Vec<u8>, png::EncodingError> {
+    let modules = code.size() + 2 * MARGIN;
+    let scale = (size / modules).max(2);
+    let (width, mut file) = (modules * scale, Vec::new());
+    let is_light = |x: i32, y: i32| !code.get_module(x / scale - MARGIN, y / scale - MARGIN);
+    let eight_pixels = |x: i32, y| (x..x + 8).fold(0, |byte, x| byte << 1 | u8::from(is_light(x, y)));
+    let pixels: Vec<u8> = (0..width).flat_map(|y| (0..width).step_by(8).map(move |x| eight_pixels(x, y))).collect();
+    let mut encoder = png::Encoder::new(&mut file, width.cast_unsigned(), width.cast_unsigned());
+    encoder.set_depth(png::BitDepth::One);
+    encoder.write_header()?.write_image_data(&pixels)?;
+    Ok(file)
+}

@@ -1,0 +1,224 @@
+//! A report as the API shows it, in JSON and in CSV.
+
+use std::collections::BTreeMap;
+
+use axum::Json;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use carom_formats::spreadsheet;
+use carom_link::{Browser, Device, System, destination_number};
+use carom_model::domains::Domains;
+use carom_model::link::Link;
+use carom_model::refusal::Refusal;
+use carom_model::time::timestamp;
+use carom_service::clicks::{GroupReport, LinkReport};
+use carom_service::links::CountedLink;
+use carom_stats::{Bucket, Dimension, LAST_MINUTE, Report, country_name, referrer_name, top};
+use jiff::Timestamp;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::query::{Format, ReportOptions};
+
+/// Stands for all the values that are not listed.
+const OTHER: &str = "other";
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Stats)]
+pub struct StatsView {
+    /// Redirects of people.
+    clicks: u64,
+    /// Redirects of crawlers, previews, prefetches and scripts. Nothing else here includes them.
+    bots: u64,
+    /// Distinct pairs of address and browser, within 2%.
+    uniques: u64,
+    /// Clicks from before an import, which have no time. A link's own `clicks` includes them.
+    imported_clicks: u64,
+    /// The range that was summed, if one was given. It is wider where the finer roll-ups are no longer kept.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    from: Option<Timestamp>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    to: Option<Timestamp>,
+    series: Vec<Point>,
+    /// ISO 3166-1 codes, and `unknown`.
+    countries: Vec<Share>,
+    /// Hosts, and `direct`.
+    referrers: Vec<Share>,
+    devices: Vec<Share>,
+    browsers: Vec<Share>,
+    systems: Vec<Share>,
+    /// Where a link with rules or a split has sent them. Addresses that it no longer has are `other`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    destinations: Option<Vec<Share>>,
+    /// The most clicked links. Only `/v1/stats` has them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    links: Option<Vec<TopLink>>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Point {
+    #[schema(value_type = String, format = DateTime)]
+    start: Timestamp,
+    clicks: u64,
+}
+
+/// One value of a breakdown. The most frequent come first, and `other` last.
+#[derive(Serialize, ToSchema)]
+struct Share {
+    name: String,
+    clicks: u64,
+}
+
+#[derive(Serialize, ToSchema)]
+struct TopLink {
+    /// The short address.
+    name: String,
+    code: String,
+    domain: String,
+    url: String,
+    title: Option<String>,
+    clicks: u64,
+}
+
+impl StatsView {
+    pub fn of_link(LinkReport { link, report }: &LinkReport, options: &ReportOptions) -> Result<Self, Refusal> {
+        let destinations = destinations(link, report);
+        Ok(Self { imported_clicks: link.imported_clicks, destinations, ..Self::new(report, options)? })
+    }
+
+    pub fn of_group(group: GroupReport, domains: &Domains, options: &ReportOptions) -> Result<Self, Refusal> {
+        let top_link = |CountedLink { link, clicks }| TopLink {
+            name: domains.short_url(link.domain, link.code.as_str()),
+            code: link.code.to_string(),
+            domain: domains.host_of(link.domain),
+            url: link.url,
+            title: link.title,
+            clicks,
+        };
+        let links = Some(group.top_links.into_iter().map(top_link).collect());
+        Ok(Self { imported_clicks: group.imported_clicks, links, ..Self::new(&group.report, options)? })
+    }
+
+    fn new(report: &Report, options: &ReportOptions) -> Result<Self, Refusal> {
+        let series = options.period.calendar.series(report, options.now.as_second() / 60)?;
+        let shares = |dimension, name: &dyn Fn(&[u8]) -> String| shares(report, dimension, options.limit, name);
+        let numbered = |name_of: fn(u8) -> &'static str| {
+            move |value: &[u8]| name_of(value.first().copied().unwrap_or(0)).to_owned()
+        };
+        Ok(Self {
+            clicks: report.clicks,
+            bots: report.bots,
+            uniques: report.uniques.min(report.clicks),
+            imported_clicks: 0,
+            from: (report.minutes.start > 0).then(|| timestamp(report.minutes.start * 60)),
+            to: (report.minutes.end < LAST_MINUTE).then(|| timestamp(report.minutes.end * 60)),
+            series: series
+                .into_iter()
+                .map(|Bucket { start_minute, clicks }| Point { start: timestamp(start_minute * 60), clicks })
+                .collect(),
+            countries: shares(Dimension::Country, &country_name),
+            referrers: shares(Dimension::Referrer, &referrer_name),
+            devices: shares(Dimension::Device, &numbered(Device::name_of)),
+            browsers: shares(Dimension::Browser, &numbered(Browser::name_of)),
+            systems: shares(Dimension::System, &numbered(System::name_of)),
+            destinations: None,
+            links: None,
+        })
+    }
+
+    pub fn respond(self, options: &ReportOptions) -> Response {
+        let Format::Csv = options.format else { return Json(self).into_response() };
+        let totals = [
+            ("clicks", self.clicks),
+            ("bots", self.bots),
+            ("uniques", self.uniques),
+            ("imported_clicks", self.imported_clicks),
+        ];
+        let mut rows: Vec<_> = totals.map(|(name, count)| ("total", name.to_owned(), count)).into();
+        // A spreadsheet knows no zones, so these are the times on the caller's own clock.
+        let local = |point: &Point| {
+            options.period.calendar.zone.to_datetime(point.start).strftime("%Y-%m-%d %H:%M").to_string()
+        };
+        rows.extend(self.series.iter().map(|point| ("series", local(point), point.clicks)));
+        let breakdowns = [
+            self.countries,
+            self.referrers,
+            self.devices,
+            self.browsers,
+            self.systems,
+            self.destinations.unwrap_or_default(),
+        ];
+        for (section, shares) in
+            ["country", "referrer", "device", "browser", "system", "destination"].into_iter().zip(breakdowns)
+        {
+            rows.extend(shares.into_iter().map(|share| (section, share.name, share.clicks)));
+        }
+        rows.extend(self.links.into_iter().flatten().map(|link| ("link", link.name, link.clicks)));
+        csv(rows)
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct UnknownCodes {
+    /// All requests that got 404.
+    requests: u64,
+    /// The most frequent first.
+    codes: Vec<UnknownCode>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct UnknownCode {
+    /// The start of the path, without its slash.
+    name: String,
+    requests: u64,
+}
+
+impl UnknownCodes {
+    pub fn respond(report: &Report, options: &ReportOptions) -> Response {
+        let code =
+            |(path, requests): (&[u8], u64)| UnknownCode { name: String::from_utf8_lossy(path).into(), requests };
+        let codes: Vec<_> = top(report, Dimension::Path, options.limit).into_iter().map(code).collect();
+        match options.format {
+            Format::Json => Json(Self { requests: report.clicks, codes }).into_response(),
+            Format::Csv => {
+                let codes = codes.into_iter().map(|code| ("code", code.name, code.requests));
+                csv([("total", "requests".to_owned(), report.clicks)].into_iter().chain(codes).collect())
+            }
+        }
+    }
+}
+
+/// Returns the most frequent values of a dimension, and then the rest of the clicks as [`OTHER`].
+fn shares(report: &Report, dimension: Dimension, limit: usize, name: &dyn Fn(&[u8]) -> String) -> Vec<Share> {
+    let listed = top(report, dimension, limit);
+    let rest = report.clicks.saturating_sub(listed.iter().map(|value| value.1).sum());
+    let listed = listed.into_iter().map(|(value, clicks)| Share { name: name(value), clicks });
+    listed.chain((rest > 0).then(|| Share { name: OTHER.into(), clicks: rest })).collect()
+}
+
+/// Returns `None` if the link has only ever led to one address.
+fn destinations(link: &Link, report: &Report) -> Option<Vec<Share>> {
+    let routed = top(report, Dimension::Destination, usize::MAX);
+    let mut clicks =
+        BTreeMap::from([(link.url.as_str(), report.clicks.saturating_sub(routed.iter().map(|value| value.1).sum()))]);
+    clicks.extend(link.routing.urls().filter(|url| *url != link.url).map(|url| (url, 0)));
+    for &(number, count) in &routed {
+        *clicks
+            .entry(link.urls().find(|url| destination_number(url).to_le_bytes() == number).unwrap_or(OTHER))
+            .or_default() += count;
+    }
+    let mut shares: Vec<_> = clicks.into_iter().map(|(name, clicks)| Share { name: name.into(), clicks }).collect();
+    shares.sort_by_key(|share| (share.name == OTHER, std::cmp::Reverse(share.clicks)));
+    (shares.len() > 1).then_some(shares)
+}
+
+/// Each row has a section, a name and a count.
+fn csv(rows: Vec<(&str, String, u64)>) -> Response {
+    let rows = rows.into_iter().map(|(section, name, count)| [section.to_owned(), name, count.to_string()]);
+    let body = spreadsheet::csv([["section", "name", "count"].map(String::from)].into_iter().chain(rows));
+    let fields = [
+        (header::CONTENT_TYPE, "text/csv; charset=utf-8"),
+        (header::CONTENT_DISPOSITION, "attachment; filename=\"stats.csv\""),
+    ];
+    (fields, body).into_response()
+}

@@ -1,0 +1,130 @@
+//! Reads from a request's headers who has sent it: a bearer key or a session's cookie, and the client's address.
+
+use std::net::{IpAddr, Ipv6Addr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
+use carom_model::access::{Caller, TokenHash, hash_token};
+use carom_service::auth::{Auth, Credentials};
+use carom_wire::forwarded_client;
+use cookie::{Cookie, SameSite};
+use ipnet::IpNet;
+
+use crate::problem::Problem;
+use crate::server::{PEER_HEADER, SECURE_HEADER};
+
+/// A page of another site can neither read this header's value nor, without CORS, send it at all.
+const CSRF_HEADER: &str = "carom-csrf";
+
+pub struct Authenticator {
+    pub auth: Arc<Auth>,
+    /// Peers whose `X-Forwarded-For` is believed.
+    pub trusted_proxies: Vec<IpNet>,
+    /// The installation's number, which goes into the names of its cookies.
+    pub origin: u64,
+}
+
+/// What one of Carom's cookies is for.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    Session,
+    /// A sign-in that is under way at the OpenID provider.
+    Oidc,
+}
+
+impl Authenticator {
+    /// A request that changes something with a session's cookie must also have that session's CSRF token.
+    pub(crate) async fn caller(&self, request: &Parts) -> Result<Caller, Problem> {
+        let credentials = self.credentials(&request.headers);
+        let caller = self.auth.identify(&credentials).await?;
+        if credentials.key.is_none() && !request.method.is_safe() {
+            self.check_csrf(&request.headers)?;
+        }
+        Ok(caller)
+    }
+
+    pub(crate) fn credentials(&self, headers: &HeaderMap) -> Credentials {
+        Credentials {
+            key: bearer(headers),
+            session: self.cookie(headers, Purpose::Session),
+            address: self.address(headers),
+        }
+    }
+
+    /// The nearest address that is no trusted proxy. For IPv6, its /64.
+    pub(crate) fn address(&self, headers: &HeaderMap) -> IpAddr {
+        let hops = ["x-forwarded-for", PEER_HEADER].into_iter().flat_map(|name| headers.get_all(name));
+        let trusts = |hop| self.trusted_proxies.iter().any(|range| range.contains(&hop));
+        match forwarded_client(Ipv6Addr::UNSPECIFIED.into(), hops.map(|value| value.as_bytes()), trusts) {
+            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+            address => address,
+        }
+    }
+
+    pub(crate) fn csrf_token(&self, headers: &HeaderMap) -> String {
+        let token = self.cookie(headers, Purpose::Session).unwrap_or_default();
+        hash_token(format!("csrf {token}").as_bytes())[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+
+    pub(crate) fn check_csrf(&self, headers: &HeaderMap) -> Result<(), Problem> {
+        match headers.get(CSRF_HEADER) {
+            Some(sent) if hash_token(sent.as_bytes()) == hash_token(self.csrf_token(headers).as_bytes()) => Ok(()),
+            _ => {
+                Err(Problem::new(StatusCode::FORBIDDEN, "Carom-CSRF: is not that of this session; load the page again"))
+            }
+        }
+    }
+
+    pub(crate) fn cookie(&self, headers: &HeaderMap, purpose: Purpose) -> Option<String> {
+        read_cookie(headers, &self.cookie_name(headers, purpose))
+    }
+
+    /// The header that sets a cookie. A `ttl` of zero removes it.
+    pub(crate) fn set_cookie(
+        &self,
+        headers: &HeaderMap,
+        purpose: Purpose,
+        value: &str,
+        ttl: Duration,
+    ) -> (HeaderName, HeaderValue) {
+        let cookie = Cookie::build((self.cookie_name(headers, purpose), value))
+            .path("/")
+            .http_only(true)
+            .same_site(SameSite::Lax);
+        let cookie = cookie.secure(is_secure(headers)).max_age(ttl.try_into().unwrap_or_default()).to_string();
+        (header::SET_COOKIE, cookie.try_into().unwrap_or(HeaderValue::from_static("")))
+    }
+
+    /// Cookies know no ports, so two servers on one host need two names. The prefix keeps sibling hosts from setting it.
+    fn cookie_name(&self, headers: &HeaderMap, purpose: Purpose) -> String {
+        let purpose = match purpose {
+            Purpose::Session => "session",
+            Purpose::Oidc => "oidc",
+        };
+        format!("{}carom-{purpose}-{:06x}", if is_secure(headers) { "__Host-" } else { "" }, self.origin & 0xff_ffff)
+    }
+}
+
+/// The hash of the request's bearer token.
+pub fn bearer(headers: &HeaderMap) -> Option<TokenHash> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.as_bytes().split_at_checked(7)?;
+    scheme.eq_ignore_ascii_case(b"bearer ").then(|| hash_token(token.trim_ascii()))
+}
+
+/// Whether the request came over TLS, Carom's or a proxy's. A client that lies about it spoils only its own cookie.
+pub fn is_secure(headers: &HeaderMap) -> bool {
+    headers.contains_key(SECURE_HEADER)
+        || headers.get("x-forwarded-proto").is_some_and(|scheme| scheme.as_bytes().starts_with(b"https"))
+}
+
+pub fn read_cookie(headers: &HeaderMap, name: &str) -> Option<String> {
+    let lines =
+        headers.get_all(header::COOKIE).iter().map(|line| String::from_utf8_lossy(line.as_bytes()).into_owned());
+    lines
+        .flat_map(Cookie::split_parse)
+        .flatten()
+        .find(|cookie| cookie.name() == name)
+        .map(|cookie| cookie.value().to_owned())
+}

@@ -1,0 +1,67 @@
+// Gives the pages' `data-` attributes their behaviour.
+
+import { act, select } from "./bulk.js";
+import { all, on } from "./dom.js";
+import { changeRows } from "./fields.js";
+import { submit } from "./forms.js";
+import { attach } from "./importer.js";
+import { follow } from "./live.js";
+import { copy, tell } from "./notices.js";
+import { decorate, filter, refresh, refreshQuietly } from "./page.js";
+
+const TYPING_PAUSE_MS = 200;
+const POLL_MS = 3000;
+
+/** @type {Record<string, string>} */
+const SHORTCUTS = { "/": "#search", n: "#paste" };
+
+/** For the server to render with. False if it was so already. @param {string} name @param {string} value */
+function remember(name, value) {
+  const pair = `carom-${name}=${value}`;
+  const isNew = !document.cookie.split("; ").includes(pair);
+  // biome-ignore lint/suspicious/noDocumentCookie: the Cookie Store API needs HTTPS.
+  document.cookie = `${pair}; path=/; max-age=31536000; samesite=lax`;
+  return isNew;
+}
+
+let typing = 0;
+
+/** @param {HTMLFormElement} form @param {Event} event */
+function filterSoon(form, event) {
+  event.preventDefault();
+  clearTimeout(typing);
+  typing = setTimeout(async () => (await filter(form)) || tell("The server cannot be reached.", true), TYPING_PAUSE_MS);
+}
+
+on("submit", "[data-api]", (/** @type {HTMLFormElement} */ form, event) => {
+  event.preventDefault();
+  submit(form);
+});
+on("input", "[data-filter]", filterSoon);
+on("submit", "[data-filter]", filterSoon);
+on("input", "[data-rows]", (set) => set.setAttribute("data-changed", ""));
+on("click", "[data-row-action]", changeRows);
+on("click", "[data-copy]", copy);
+on("click", "[data-bulk]", act);
+on("change", "[data-link], [data-select-all]", select);
+on("click", "[data-switch-theme]", () => {
+  const { dataset } = document.documentElement;
+  const isDark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  dataset.theme = isDark ? "light" : "dark";
+  remember("theme", dataset.theme);
+});
+on("keydown", "body", (_, event) => {
+  const isTyping = document.activeElement?.matches("input:not([type=checkbox]), textarea, select");
+  const selector = isTyping || event.ctrlKey || event.metaKey || event.altKey ? undefined : SHORTCUTS[event.key];
+  for (const input of selector ? all(selector) : []) {
+    event.preventDefault();
+    input.focus();
+  }
+});
+
+decorate();
+all("[data-live]").forEach(follow);
+/** @type {HTMLFormElement[]} */ (all("[data-importer]")).forEach(attach);
+for (const here of all(".side [aria-current]")) here.parentElement?.scrollTo(here.offsetLeft - 100, 0);
+if (all("[data-poll]").length > 0) setInterval(refreshQuietly, POLL_MS);
+if (remember("zone", Intl.DateTimeFormat().resolvedOptions().timeZone) && all("[data-region]").length > 0) refresh();

@@ -1,0 +1,55 @@
+//! Importing a file, which `assets/importer.js` previews first, and exporting.
+
+use maud::html;
+
+use super::widgets::{alert, heading, icon, options};
+use super::{Page, Viewer};
+
+pub async fn page(viewer: &Viewer) -> Page {
+    viewer.caller.require_writer()?;
+    let domains = viewer.domains();
+    let domains =
+        [("", "As the rows say")].into_iter().chain(domains.iter().map(|host| (host.as_str(), host.as_str())));
+    let content = html! {
+        (heading("Import", "Every link keeps its code. Nothing is changed until you have seen a preview."))
+        form.card.stack method="post" action="/no-script" data-importer autocomplete="off" {
+            label.drop {
+                (icon("Import"))
+                b data-file-name { "Drop a file here, or choose one" }
+                span.hint { "CSV, Excel or JSON; an export of Bitly, YOURLS, Shlink, Dub, Kutt or Rebrandly; an nginx map; _redirects, vercel.json or firebase.json; or a list of addresses" }
+                input.unseen type="file";
+            }
+            details {
+                summary { "How to read it" }
+                div.grid {
+                    label { "Domain for unknown hosts" select name="domain" { (options(domains, "")) } }
+                    label { "Date order" select name="date_order" { (options([("", "Work it out"), ("dmy", "Day first: 31/1/2030"), ("mdy", "Month first: 1/31/2030")], "")) } }
+                    label { "Letter case of codes" select name="ignore_case" { (options([("", "As in the source"), ("true", "Any case matches"), ("false", "Case matters")], "")) } }
+                    label { "Zone of times without one" input name="tz" placeholder="UTC"; }
+                    label { "Columns that Carom does not know" input name="column" placeholder="code=Short,url=Long"; }
+                    label { "Encoding" input name="encoding" placeholder="Work it out"; }
+                    @if viewer.is_admin() { label.whole { "Owner" input name="owner" placeholder=(viewer.caller.owner); } }
+                    label.check { input type="checkbox" name="update" value="true"; "Update links from an earlier import" }
+                    label.check { input type="checkbox" name="new_codes" value="true"; "Give new codes to rows without one" }
+                    @if viewer.is_admin() { label.check { input type="checkbox" name="create_domains" value="true"; "Create domains for unknown hosts" } }
+                }
+            }
+            progress hidden aria-label="Progress" {}
+            (alert())
+            div.stack data-outcome aria-live="polite" {}
+        }
+        div.cards {
+            section.card {
+                h2 { "From a running shortener" }
+                p.hint { "The command line reads Shlink, YOURLS and Kutt through their APIs." }
+                pre { "carom import --shlink https://old.example \\\n  --source-key KEY" }
+            }
+            section.card {
+                h2 { "Export" }
+                p.hint { "CSV is for spreadsheets. JSON Lines keeps everything, and can be imported again." }
+                div.line { a.button href="/v1/export?format=csv" download { "CSV" } a.button href="/v1/export?format=jsonl" download { "JSON Lines" } }
+            }
+        }
+    };
+    Ok(("Import".into(), content))
+}

@@ -1,0 +1,118 @@
+//! The routes that edges call: changes, snapshots, clicks and visit checks. All need the edge token.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use bytes::BytesMut;
+use carom_model::limits::REQUEST_TIMEOUT;
+use carom_service::clicks::Sink;
+use carom_service::feed::{Feed, Publisher};
+use carom_service::links::VisitChecker;
+use carom_service::metrics::Metrics;
+use carom_wire::{
+    CLICKS_PATH, CONTENT_TYPE, ClickBatch, ClickDelivery, FEED_PATH, FeedRequest, MAX_COMMITS, MAX_LOOKUP_KEYS,
+    MAX_REQUEST_BYTES, MAX_VISIT_CHECKS, Message, PROTOCOL_HEADER, PROTOCOL_VERSION, REGION_HEADER, SNAPSHOTS_PATH,
+    VISIT_CHECKS_PATH, Verdicts, VisitChecks,
+};
+use futures_util::StreamExt;
+use tokio::time::timeout;
+
+use crate::authenticator::bearer;
+use crate::extract::PathText;
+use crate::problem::Problem;
+use crate::replies::send_file;
+use crate::state::{EdgeAccess, Services};
+
+pub fn edge_router(services: Services) -> Router {
+    Router::new()
+        .route(FEED_PATH, post(changes))
+        .route(CLICKS_PATH, post(clicks))
+        .route(VISIT_CHECKS_PATH, post(visit_checks))
+        .route(&format!("{SNAPSHOTS_PATH}/{{id}}"), get(snapshot))
+        .route_layer(middleware::from_fn_with_state(services.clone(), admit))
+        .with_state(services)
+}
+
+async fn admit(State(access): State<EdgeAccess>, request: Request, next: Next) -> Result<Response, Problem> {
+    if bearer(request.headers()) != Some(access.token) {
+        let cause = "the edge token is wrong or missing; it is in edge.token, in the control plane's data directory";
+        return Err(Problem::new(StatusCode::UNAUTHORIZED, cause));
+    }
+    let version = request.headers().get(PROTOCOL_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
+    if !matches!(version, Some(1..=PROTOCOL_VERSION)) {
+        let cause =
+            format!("{PROTOCOL_HEADER}: this control plane speaks up to protocol {PROTOCOL_VERSION}; upgrade it first");
+        return Err(Problem::new(StatusCode::BAD_REQUEST, cause));
+    }
+    let mut response = next.run(request).await;
+    response.headers_mut().insert(PROTOCOL_HEADER, PROTOCOL_VERSION.into());
+    response.headers_mut().insert(REGION_HEADER, u16::from(access.region).into());
+    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    Ok(response)
+}
+
+fn malformed(cause: impl std::fmt::Display) -> Problem {
+    Problem::new(StatusCode::BAD_REQUEST, format!("the message is malformed: {cause}"))
+}
+
+async fn changes(State(feed): State<Arc<Feed>>, body: Body) -> Result<impl IntoResponse, Problem> {
+    let request: FeedRequest = read_message(body).await?;
+    if request.lookups.len() > MAX_LOOKUP_KEYS || request.commits.len() > MAX_COMMITS {
+        return Err(malformed("it has too many look-ups or commits"));
+    }
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], feed.answer(&request).await?.encode_to_vec()))
+}
+
+/// A request may take as long as it needs while its bytes keep coming, since an edge may be on a slow connection.
+async fn read_message<M: Message + Default>(body: Body) -> Result<M, Problem> {
+    let (mut pieces, mut bytes) = (body.into_data_stream(), BytesMut::new());
+    let stalled = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body has stopped arriving");
+    while let Some(piece) = timeout(REQUEST_TIMEOUT, pieces.next()).await.map_err(stalled)? {
+        bytes.extend_from_slice(&piece.map_err(malformed)?);
+        if bytes.len() > MAX_REQUEST_BYTES {
+            let cause = format!("the body is longer than {} KiB", MAX_REQUEST_BYTES >> 10);
+            return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, cause));
+        }
+    }
+    M::decode(bytes.freeze()).map_err(malformed)
+}
+
+async fn clicks(State(sink): State<Arc<Sink>>, body: Body) -> Result<StatusCode, Problem> {
+    let delivery: ClickDelivery = read_message(body).await?;
+    let batches =
+        delivery.batches.into_iter().map(ClickBatch::decode).collect::<Result<Vec<_>, _>>().map_err(malformed)?;
+    // Checked here, since in the sink it would fail the other edges' deliveries, too.
+    batches.iter().flat_map(ClickBatch::clicks).try_for_each(|click| click.map(drop)).map_err(malformed)?;
+    sink.deliver(batches).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn visit_checks(State(checker): State<Arc<VisitChecker>>, body: Body) -> Result<impl IntoResponse, Problem> {
+    let VisitChecks { petitions: checks } = read_message(body).await?;
+    if checks.len() > MAX_VISIT_CHECKS {
+        return Err(malformed("it has too many visit checks"));
+    }
+    let verdicts = checker.decide(&checks).await?;
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], Verdicts { verdicts }.encode_to_vec()))
+}
+
+async fn snapshot(
+    State(publisher): State<Arc<Publisher>>,
+    State(metrics): State<Arc<Metrics>>,
+    PathText(id): PathText,
+    headers: HeaderMap,
+) -> Result<Response, Problem> {
+    let gone = || Problem::not_found("that snapshot has been replaced");
+    let id = u64::from_str_radix(&id, 16).map_err(|_| gone())?;
+    let file = tokio::fs::File::open(publisher.path_of(id)).await.map_err(|_| gone())?;
+    let range = headers.get(header::RANGE).and_then(|value| value.to_str().ok());
+    let offset = range.and_then(|range| range.strip_prefix("bytes=")?.strip_suffix('-')?.parse().ok());
+    metrics.snapshots_sent.inc();
+    send_file(file, offset.unwrap_or(0)).await
+}

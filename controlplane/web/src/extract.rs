@@ -1,0 +1,109 @@
+//! Reads bodies, queries and path parts, and turns every fault into a problem that names its field.
+
+use axum::body::Body;
+use axum::extract::{FromRequest, FromRequestParts, Path, Request};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use bytes::Bytes;
+use carom_model::limits::{BODY_BYTES, REQUEST_TIMEOUT};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::problem::Problem;
+
+/// A JSON object, whatever the `Content-Type` says: `curl -d` sets a wrong one.
+pub struct JsonBody<T>(pub T);
+
+impl<S: Sync, T: DeserializeOwned> FromRequest<S> for JsonBody<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
+        parse_json(&read_body(request.into_body(), BODY_BYTES).await?).map(Self)
+    }
+}
+
+pub async fn read_body(body: Body, limit_bytes: usize) -> Result<Bytes, Problem> {
+    match tokio::time::timeout(REQUEST_TIMEOUT, axum::body::to_bytes(body, limit_bytes)).await {
+        Ok(Ok(bytes)) => Ok(bytes),
+        Ok(Err(error))
+            if std::error::Error::source(&error)
+                .is_some_and(<dyn std::error::Error>::is::<http_body_util::LengthLimitError>) =>
+        {
+            Err(Problem::new(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                format!("the body is longer than {} KiB", limit_bytes >> 10),
+            ))
+        }
+        Ok(Err(error)) => Err(Problem::new(StatusCode::BAD_REQUEST, format!("the body cannot be read: {error}"))),
+        Err(_) => Err(Problem::new(StatusCode::REQUEST_TIMEOUT, "the body took too long to arrive")),
+    }
+}
+
+pub fn parse_json<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Problem> {
+    let malformed =
+        |cause: &serde_json::Error| Problem::new(StatusCode::BAD_REQUEST, format!("the body is not JSON: {cause}"));
+    // Windows PowerShell writes a byte order mark, which RFC 8259 lets a parser ignore.
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    // serde would also fill a struct from an array.
+    if !bytes.trim_ascii_start().starts_with(b"{") {
+        serde_json::from_slice::<serde::de::IgnoredAny>(bytes).map_err(|error| malformed(&error))?;
+        return Err(Problem::invalid("body", "must be a JSON object"));
+    }
+    let mut reader = serde_json::Deserializer::from_slice(bytes);
+    let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| match error.inner() {
+        cause if cause.is_data() => {
+            let message = cause.to_string();
+            field_problem(
+                error.path(),
+                "body",
+                message.rsplit_once(" at line ").map_or(&message, |(message, _)| message),
+            )
+        }
+        cause => malformed(cause),
+    })?;
+    reader.end().map_err(|error| malformed(&error))?;
+    Ok(value)
+}
+
+/// The members of all lists and objects in a JSON text, which is not parsed for it. An empty one counts as one.
+pub fn count_values(json: &[u8]) -> usize {
+    let (mut count, mut is_in_text, mut bytes) = (0, false, json.iter());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => is_in_text = !is_in_text,
+            b'\\' => _ = bytes.next(),
+            b',' | b'[' | b'{' if !is_in_text => count += 1,
+            _ => {}
+        }
+    }
+    count
+}
+
+fn field_problem(path: &serde_path_to_error::Path, whole: &str, cause: &str) -> Problem {
+    if path.iter().len() == 0 { Problem::invalid(whole, cause) } else { Problem::invalid(&path.to_string(), cause) }
+}
+
+pub struct Query<T>(pub T);
+
+impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+        let pairs = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
+        serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(pairs))
+            .map(Self)
+            .map_err(|error| field_problem(error.path(), "query", &error.inner().to_string()))
+    }
+}
+
+/// The one parameter of a route, decoded.
+pub struct PathText(pub String);
+
+impl<S: Send + Sync> FromRequestParts<S> for PathText {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+        let path = Path::from_request_parts(parts, state).await;
+        path.map(|Path(text)| Self(text)).map_err(|_| Problem::not_found("the path is not percent-encoded UTF-8"))
+    }
+}
