@@ -1,116 +1,132 @@
-//! Work that goes on by itself until the control plane stops.
+//! Starts the work that goes on by itself, as far as the settings ask for it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
-use std::time::Duration;
+use std::sync::atomic::AtomicBool;
 
-use async_trait::async_trait;
-use jiff::Timestamp;
-use tokio::time::sleep;
-use tokio_util::sync::CancellationToken;
+use carom_engines::Result;
+use carom_service::abuse::{Advisories, BlocklistFiles, BlocklistWatcher, BurstDetector, Rounds};
+use carom_service::archive::Sweeper;
+use carom_service::certificates::Certificates;
+use carom_service::clicks::{TopicConsumer, tend_stats};
+use carom_service::jobs::Jobs;
+use carom_service::links::WordIndexer;
+use carom_service::privacy::forget_expired_targets;
+use carom_service::screening::Budget;
+use carom_service::webhooks::{Dialer, Purger, Sender};
+use carom_web::Capabilities;
 
-use crate::control::App;
-use crate::limits::JOB_LEASE;
-use crate::secrets::random_id;
-use crate::store::{Result, Store, StoreError};
+use crate::engines::OpenEngines;
+use crate::settings::{AbuseSettings, Settings, WebhookSettings};
 
-/// The first and the longest pause after a failure.
-const RETRY_AFTER: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(10));
-
-/// Where control planes agree on who does a job, and note how far it has got.
-#[async_trait]
-pub trait Board: Send + Sync {
-    /// Whether control planes on other machines may use this store.
-    fn is_shared(&self) -> bool;
-
-    /// Gives the job to `holder` until then, if it has it already or nobody has it at `now_ms`.
-    async fn take_job(&self, job: &str, holder: u64, now_ms: i64, until_ms: i64) -> Result<bool>;
-
-    async fn note(&self, name: &str) -> Result<Option<String>>;
-    async fn save_note(&self, name: &str, value: &str) -> Result<()>;
+pub struct Background<'a> {
+    pub engines: &'a OpenEngines,
+    pub capabilities: &'a Capabilities,
+    pub jobs: &'a Jobs,
 }
 
-/// A job that one control plane at a time is to do. A step that has begun may outlast it, so that must do no harm.
-#[derive(Clone)]
-pub struct Lease(Arc<AtomicI64>);
+impl Background<'_> {
+    /// `blocklist_files` is how the files looked before the blocklist was read from them.
+    pub async fn start(&self, settings: Settings, blocklist_files: BlocklistFiles) -> Result<()> {
+        let Self { engines: OpenEngines { store, stats, topic, etcd_health, .. }, capabilities, jobs } = self;
+        let Capabilities { site, feed, eraser, publisher, sink, fleet, metrics, .. } = capabilities;
+        self.send_webhooks(settings.webhooks).await?;
+        self.watch_for_abuse(&settings.abuse, blocklist_files);
+        site.start(jobs);
+        eraser.start(jobs);
+        tokio::spawn(eraser.catch_up.clone().follow(jobs.stop.clone()));
+        WordIndexer { index: store.clone(), links: store.clone(), publisher: publisher.clone() }.start(jobs);
+        tend_stats(jobs, stats, settings.retention);
+        if let Some(kept) = settings.retention.expired_targets {
+            forget_expired_targets(jobs, &(store.clone() as _), kept);
+        }
+        if let Some(topic) = topic.clone() {
+            TopicConsumer { topic, sink: sink.clone(), notes: store.clone(), metrics: metrics.clone() }.start(jobs);
+        }
+        if let Some(idle) = settings.archive_after {
+            Sweeper { archive: feed.archive.clone(), stats: stats.clone(), notes: store.clone(), idle }.start(jobs);
+        }
+        if etcd_health.is_some() {
+            feed.allocator.keep_a_block(jobs);
+        }
+        if let Some(acme) = settings.acme {
+            Certificates {
+                store: store.clone(),
+                notes: store.clone(),
+                site: site.clone(),
+                fleet: fleet.clone(),
+                metrics: metrics.clone(),
+            }
+            .start(acme, jobs);
+        }
+        Ok(())
+    }
 
-impl Lease {
-    /// Asks for the job until `stop`, and then hands it back.
-    pub fn seek(store: &Arc<dyn Store>, job: &'static str, stop: &CancellationToken) -> Self {
-        let lease = Self(Arc::new(AtomicI64::new(if store.is_shared() { 0 } else { i64::MAX })));
-        let (store, stop, held_until, holder) = (store.clone(), stop.clone(), lease.0.clone(), random_id());
-        let seek = async move {
-            while !stop.is_cancelled() {
-                let now_ms = Timestamp::now().as_millisecond();
-                let until_ms = now_ms + JOB_LEASE.as_millis() as i64;
-                if let Ok(is_held) = store.take_job(job, holder, now_ms, until_ms).await {
-                    held_until.store(if is_held { until_ms } else { 0 }, SeqCst);
-                }
-                stop.run_until_cancelled(sleep(JOB_LEASE / 4)).await;
-            }
-            if held_until.swap(0, SeqCst) > 0 {
-                let _ = store.take_job(job, holder, 0, 0).await;
-            }
+    async fn send_webhooks(&self, settings: WebhookSettings) -> Result<()> {
+        let (Capabilities { webhooks, site, metrics, clock, .. }, store) = (self.capabilities, &self.engines.store);
+        // It is only a warning, so a store that takes no writes does not stop the start.
+        let _ = webhooks.warn_of_a_new_admin_key(&**store).await;
+        // The operator names the CDN's address, so it may be a private one.
+        let cdn_dialer = Dialer::new(None, metrics.clone(), clock.clone());
+        let purger = Purger::open(store.clone(), site.clone(), cdn_dialer, settings.purge).await;
+        let sender = Sender {
+            outbox: store.clone(),
+            links: store.clone(),
+            site: site.clone(),
+            auth: webhooks.auth.clone(),
+            dialer: Dialer::new(Some(webhooks.guard.clone()), metrics.clone(), clock.clone()),
+            purger: purger.map_err(|error| self.engines.in_store(error))?,
         };
-        if !lease.is_held() {
-            tokio::spawn(seek);
-        }
-        lease
+        sender.start(self.jobs);
+        Ok(())
     }
 
-    pub fn is_held(&self) -> bool {
-        Timestamp::now().as_millisecond() < self.0.load(SeqCst)
-    }
-
-    pub async fn until_held(&self) {
-        while !self.is_held() {
-            sleep(Duration::from_millis(100)).await;
-        }
-    }
-}
-
-/// Like [`repeat`], in one of the control planes that share a store.
-pub fn repeat_alone<F>(app: &App, name: &'static str, pause: Duration, work: impl Fn(App) -> F + Send + 'static)
-where
-    F: Future<Output = Result<bool>> + Send,
-{
-    let lease = Lease::seek(&app.store, name, &app.stop);
-    repeat(app, name, pause, move |app| {
-        let (lease, step) = (lease.clone(), work(app));
-        async move {
-            lease.until_held().await;
-            step.await
-        }
-    });
-}
-
-/// Runs `work` again at once while it says that there is more, and otherwise after `pause`.
-pub fn repeat<F>(app: &App, name: &'static str, pause: Duration, work: impl Fn(App) -> F + Send + 'static)
-where
-    F: Future<Output = Result<bool>> + Send,
-{
-    let (app, stop) = (app.clone(), app.stop.clone());
-    tokio::spawn(stop.run_until_cancelled_owned(async move {
-        let mut retry_after = RETRY_AFTER.0;
-        loop {
-            match work(app.clone()).await {
-                Ok(has_more) => {
-                    retry_after = RETRY_AFTER.0;
-                    if !has_more {
-                        sleep(pause).await;
-                    }
-                }
-                Err(error) => {
-                    match error {
-                        // The job is not at fault, and may have had nothing to do. One line for each outage is enough.
-                        StoreError::Down { .. } if retry_after > RETRY_AFTER.0 => {}
-                        StoreError::Down { .. } => tracing::error!("{error}"),
-                        _ => tracing::error!("{name} failed, and will be tried again: {error}"),
-                    }
-                    sleep(retry_after).await;
-                    retry_after = (retry_after * 2).min(RETRY_AFTER.1);
-                }
+    fn watch_for_abuse(&self, settings: &AbuseSettings, files: BlocklistFiles) {
+        let Self { engines: OpenEngines { store, stats, .. }, capabilities, jobs } = self;
+        let Capabilities { blocker, domains, abuse_reports, site, clock, .. } = capabilities;
+        let (screen, interval) = (&domains.screen, settings.rescreen_interval);
+        if !settings.blocklists.is_empty() {
+            BlocklistWatcher {
+                files,
+                screen: screen.clone(),
+                blocker: blocker.clone(),
+                domains: domains.clone(),
+                interval,
             }
+            .start(jobs);
         }
-    }));
+        if let Some(service) = &screen.safe_browsing {
+            let budget = Arc::new(Budget::new(store.clone(), clock.clone(), settings.safe_browsing_budget));
+            Rounds {
+                service: service.clone(),
+                budget: budget.clone(),
+                blocker: blocker.clone(),
+                domains: domains.clone(),
+                notes: store.clone(),
+                interval,
+                is_over_budget: AtomicBool::new(false),
+            }
+            .start(jobs);
+            Advisories {
+                service: service.clone(),
+                budget,
+                blocker: blocker.clone(),
+                screen: screen.clone(),
+                notes: store.clone(),
+                max_age: settings.safe_browsing_max_age,
+                rescreen_interval: interval,
+            }
+            .start(jobs);
+        }
+        if settings.flag_clicks > 0 {
+            BurstDetector {
+                stats: stats.clone(),
+                links: store.clone(),
+                reports: abuse_reports.clone(),
+                site: site.clone(),
+                least_clicks: settings.flag_clicks,
+                clock: clock.clone(),
+            }
+            .start(jobs);
+        }
+    }
 }

@@ -8,14 +8,16 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use carom_engines::sqlite::open_reader;
+use carom_engines::{Clock, EngineError};
+use carom_model::time::timestamp;
+use carom_stats::SQLITE_SCHEMA as STATS;
+use carom_store::SQLITE_SCHEMA as STORE;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::database::open_reader;
-use crate::engines::{STATS_ELSEWHERE, STORE_ELSEWHERE};
-use crate::error::StoreError;
+use crate::layout::{STATS_ELSEWHERE, STORE_ELSEWHERE, control_directory};
 use crate::secrets::Secret;
-use crate::{analytics, control, store};
 
 const VERSION: u32 = 1;
 const MANIFEST: &str = "backup.json";
@@ -33,7 +35,7 @@ pub enum BackupError {
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
-    Store(#[from] StoreError),
+    Store(#[from] EngineError),
     #[error("there is no store at {}; is --data-dir the control plane's?", .0.display())]
     NoStore(PathBuf),
     #[error("the links are kept in {0}; that database has its own tools for backups")]
@@ -58,7 +60,7 @@ pub struct Restored {
     pub replaced: Option<PathBuf>,
 }
 
-/// Writes the backup, readable only by its owner, and gives its size. `output` is replaced only by a whole one.
+/// Writes the backup, readable only by its owner, and returns its size. `output` is replaced only by a whole one.
 pub fn backup(data_dir: &Path, output: &Path) -> Result<u64, BackupError> {
     check_store(data_dir)?;
     // A tar file begins with the name of its first member.
@@ -70,12 +72,12 @@ pub fn backup(data_dir: &Path, output: &Path) -> Result<u64, BackupError> {
     // A symbolic link stays, and the file that it leads to is replaced.
     let output = output.canonicalize().or_else(|_| std::path::absolute(output))?;
     let beside = output.parent().unwrap_or(Path::new("/"));
-    let workshop = private_directory(beside)?;
-    let Gathered { manifest, stats_fault } = gather(data_dir, workshop.path())?;
+    let staging = private_directory(beside)?;
+    let Gathered { manifest, stats_fault } = gather(data_dir, staging.path())?;
     if let Some(fault) = stats_fault.as_ref().filter(|_| !start.is_empty()) {
         return Err(BackupError::WouldLoseStats(fault.clone()));
     }
-    let file = pack(&manifest, workshop.path(), tempfile::NamedTempFile::new_in(workshop.path())?)?;
+    let file = pack(&manifest, staging.path(), tempfile::NamedTempFile::new_in(staging.path())?)?;
     file.as_file().sync_all()?;
     let size_bytes = file.persist(&output).map_err(io::Error::from)?.metadata()?.len();
     File::open(beside)?.sync_all()?;
@@ -85,18 +87,18 @@ pub fn backup(data_dir: &Path, output: &Path) -> Result<u64, BackupError> {
 /// Writes the backup to a stream. The copies of the databases wait in `data_dir` meanwhile.
 pub fn backup_to(data_dir: &Path, output: impl Write) -> Result<(), BackupError> {
     check_store(data_dir)?;
-    let workshop = private_directory(data_dir)?;
-    let Gathered { manifest, stats_fault } = gather(data_dir, workshop.path())?;
-    pack(&manifest, workshop.path(), output)?.flush()?;
+    let staging = private_directory(data_dir)?;
+    let Gathered { manifest, stats_fault } = gather(data_dir, staging.path())?;
+    pack(&manifest, staging.path(), output)?.flush()?;
     stats_fault.map_or(Ok(()), |fault| Err(BackupError::WithoutStats(fault)))
 }
 
 fn check_store(data_dir: &Path) -> Result<(), BackupError> {
-    let source = control::directory(data_dir);
-    if let Ok(place) = fs::read_to_string(source.join(STORE_ELSEWHERE)) {
+    let source = control_directory(data_dir);
+    if let Some(place) = STORE_ELSEWHERE.read(&source) {
         Err(BackupError::Elsewhere(place))
-    } else if !source.join(store::SCHEMA.file_name).try_exists()? {
-        Err(BackupError::NoStore(source.join(store::SCHEMA.file_name)))
+    } else if !source.join(STORE.file_name).try_exists()? {
+        Err(BackupError::NoStore(source.join(STORE.file_name)))
     } else {
         Ok(())
     }
@@ -108,42 +110,42 @@ struct Gathered {
     stats_fault: Option<String>,
 }
 
-/// Copies all that a backup holds into the directory `workshop`.
-fn gather(data_dir: &Path, workshop: &Path) -> Result<Gathered, BackupError> {
-    let source = control::directory(data_dir);
-    let created_at = crate::links::timestamp(Timestamp::now().as_second());
-    // One read transaction, which writers do not wait for.
-    let copy = |name: &str| -> Result<_, StoreError> {
-        Ok(open_reader(&source.join(name))?.execute("VACUUM INTO ?", [workshop.join(name).to_string_lossy()])?)
+/// Copies all that a backup holds into the directory `staging`.
+fn gather(data_dir: &Path, staging: &Path) -> Result<Gathered, BackupError> {
+    let source = control_directory(data_dir);
+    let created_at = timestamp(Clock::system().second());
+    // `VACUUM INTO` is one read transaction, so writers do not wait for it.
+    let copy = |name: &str| -> Result<_, EngineError> {
+        Ok(open_reader(&source.join(name))?.execute("VACUUM INTO ?", [staging.join(name).to_string_lossy()])?)
     };
-    copy(store::SCHEMA.file_name)?;
-    let stats = workshop.join(analytics::SCHEMA.file_name);
+    copy(STORE.file_name)?;
+    let stats = staging.join(STATS.file_name);
     let mut stats_fault = None;
-    if source.join(STATS_ELSEWHERE).exists() {
-        fs::copy(source.join(STATS_ELSEWHERE), workshop.join(STATS_ELSEWHERE))?;
-        analytics::SCHEMA.open(&stats)?;
-    } else if let Err(error) = copy(analytics::SCHEMA.file_name) {
-        stats_fault = Some(format!("{}: {error}", source.join(analytics::SCHEMA.file_name).display()));
+    if STATS_ELSEWHERE.path(&source).exists() {
+        fs::copy(STATS_ELSEWHERE.path(&source), STATS_ELSEWHERE.path(staging))?;
+        STATS.open(&stats)?;
+    } else if let Err(error) = copy(STATS.file_name) {
+        stats_fault = Some(format!("{}: {error}", source.join(STATS.file_name).display()));
         let _ = fs::remove_file(&stats);
-        analytics::SCHEMA.open(&stats)?;
+        STATS.open(&stats)?;
     }
     for secret in Secret::ALL.into_iter().filter(|secret| secret.path(data_dir).exists()) {
-        secret.write(workshop, &secret.read(data_dir)?)?;
+        secret.write(staging, &secret.read(data_dir)?)?;
     }
     let mut files = BTreeMap::new();
-    for entry in fs::read_dir(workshop)? {
+    for entry in fs::read_dir(staging)? {
         let entry = entry?;
         files.insert(entry.file_name().to_string_lossy().into_owned(), checksum(&entry.path())?);
     }
     let manifest = Manifest { version: VERSION, created_at, files };
-    fs::write(workshop.join(MANIFEST), serde_json::to_vec_pretty(&manifest).map_err(io::Error::from)?)?;
+    fs::write(staging.join(MANIFEST), serde_json::to_vec_pretty(&manifest).map_err(io::Error::from)?)?;
     Ok(Gathered { manifest, stats_fault })
 }
 
-fn pack<W: Write>(manifest: &Manifest, workshop: &Path, output: W) -> io::Result<W> {
+fn pack<W: Write>(manifest: &Manifest, staging: &Path, output: W) -> io::Result<W> {
     let mut archive = tar::Builder::new(output);
     for name in [MANIFEST].into_iter().chain(manifest.files.keys().map(String::as_str)) {
-        archive.append_path_with_name(workshop.join(name), name)?;
+        archive.append_path_with_name(staging.join(name), name)?;
     }
     archive.into_inner()
 }
@@ -155,12 +157,12 @@ pub fn restore(input: &Path, data_dir: &Path) -> Result<Restored, BackupError> {
 
 /// As [`restore`], from a stream.
 pub fn restore_from(input: impl Read, data_dir: &Path) -> Result<Restored, BackupError> {
-    let workshop = private_directory(data_dir)?;
-    let manifest = unpack(input, workshop.path())?;
-    let target = control::directory(data_dir);
-    let (store_file, now) = (store::SCHEMA.file_name, Timestamp::now());
-    analytics::SCHEMA.open(&workshop.path().join(analytics::SCHEMA.file_name))?;
-    store::prepare_restored(&workshop.path().join(store_file), &target.join(store_file), now.as_millisecond())?;
+    let staging = private_directory(data_dir)?;
+    let manifest = unpack(input, staging.path())?;
+    let target = control_directory(data_dir);
+    let (store_file, now) = (STORE.file_name, Clock::system().now());
+    STATS.open(&staging.path().join(STATS.file_name))?;
+    carom_store::prepare_restored(&staging.path().join(store_file), &target.join(store_file), now.as_millisecond())?;
 
     let replaced = target.exists().then(|| data_dir.join(format!("control-before-restore-{}", now.as_millisecond())));
     if let Some(replaced) = &replaced {
@@ -170,10 +172,10 @@ pub fn restore_from(input: impl Read, data_dir: &Path) -> Result<Restored, Backu
         if let Some(replaced) = replaced.as_ref().filter(|_| secret.path(data_dir).exists()) {
             fs::rename(secret.path(data_dir), secret.path(replaced))?;
         }
-        fs::rename(secret.path(workshop.path()), secret.path(data_dir))?;
+        fs::rename(secret.path(staging.path()), secret.path(data_dir))?;
     }
-    File::open(workshop.path())?.sync_all()?;
-    fs::rename(workshop.keep(), &target)?;
+    File::open(staging.path())?.sync_all()?;
+    fs::rename(staging.keep(), &target)?;
     File::open(data_dir)?.sync_all()?;
     Ok(Restored { backed_up_at: manifest.created_at, replaced })
 }
@@ -190,8 +192,8 @@ fn unpack(input: impl Read, directory: &Path) -> Result<Manifest, BackupError> {
     let manifest: Manifest = serde_json::from_value(manifest).map_err(|_| BackupError::Damaged(MANIFEST.into()))?;
 
     // Files are written under our own names, never under one from the archive.
-    let databases = [store::SCHEMA.file_name, analytics::SCHEMA.file_name];
-    let known = || databases.into_iter().chain(Secret::ALL.map(Secret::file_name)).chain([STATS_ELSEWHERE]);
+    let databases = [STORE.file_name, STATS.file_name];
+    let known = || databases.into_iter().chain(Secret::ALL.map(Secret::file_name)).chain([STATS_ELSEWHERE.file_name]);
     for mut entry in entries.map_while(Result::ok) {
         if let Some(name) = known().find(|name| *entry.path_bytes() == *name.as_bytes()) {
             let mut file = File::create(directory.join(name))?;

@@ -1,48 +1,37 @@
 //! The control plane: it creates and changes links, feeds them to the edges, and counts their clicks.
+//!
+//! This crate opens the engines that the settings name, and puts the crates beneath it together. It is the only one of
+//! them that the binary uses. `docs/architecture.md` shows what each of the others is for.
 
 #![forbid(unsafe_code)]
 
-mod abuse;
-mod acme;
-mod analytics;
-mod archive;
 mod background;
 mod backup;
-mod codes;
 mod control;
-mod dashboard;
-mod database;
-mod domains;
 mod engines;
-mod error;
-mod feed;
-mod http;
-mod import;
-mod keys;
-mod limits;
-mod links;
-mod metrics;
+mod layout;
 mod migrate;
-mod privacy;
+mod mirror;
 mod secrets;
-mod sessions;
-mod spreadsheet;
-mod store;
-mod webhooks;
+mod settings;
+mod standalone;
+mod wiring;
 
-pub use abuse::{AbuseSettings, Blocklist};
-pub use acme::{AcmeSettings, ExternalAccount};
-pub use analytics::Retention;
-pub use backup::{BackupError, Restored, backup, backup_to, restore, restore_from};
-pub use control::{Control, Settings, StartError};
-pub use engines::{Address, Engines, Form};
-pub use feed::{Shelf, is_edge_name};
-pub use http::{HandedOver, HttpServer, Monitored, Tls};
-pub use import::{
-    DateOrder, Event as ImportEvent, ImportError, ImportOptions, Tally as ImportTally, build_snapshot, try_import,
-};
-pub use links::Status;
-pub use migrate::{Migrated, MigrationError, migrate, prepare_restored};
-pub use secrets::Secret;
-pub use sessions::OidcSettings;
-pub use webhooks::{PurgeZone, WebhookSettings};
+pub use carom_engines::{Address, Form};
+pub use carom_formats::blocklist::Blocklist;
+pub use carom_formats::{DateOrder, ImportError, ImportEvent, ImportOptions, ImportTally};
+pub use carom_model::feed::is_edge_name;
+pub use carom_model::link::Status;
+pub use carom_service::auth::OidcSettings;
+pub use carom_service::certificates::{AcmeSettings, ExternalAccount};
+pub use carom_service::webhooks::PurgeZone;
+pub use carom_stats::Retention;
+pub use carom_web::{HandedOver, HttpServer, Monitored, Tls};
+
+pub use self::backup::{BackupError, Restored, backup, backup_to, restore, restore_from};
+pub use self::control::{Control, StartError};
+pub use self::migrate::{Migrated, MigrationError, migrate, prepare_restored};
+pub use self::mirror::Shelf;
+pub use self::secrets::Secret;
+pub use self::settings::{AbuseSettings, Engines, Settings, WebhookSettings};
+pub use self::standalone::{build_snapshot, try_import};

@@ -1,10 +1,10 @@
-//! The admin key and the edge token, which live in files of the data directory, and random tokens in general.
+//! The admin key and the edge token, which live in files of the data directory.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use sha2::{Digest, Sha256};
+use carom_engines::random::new_token;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Secret {
@@ -54,25 +54,4 @@ impl Secret {
         file.persist(self.path(data_dir))?;
         File::open(data_dir)?.sync_all()
     }
-}
-
-pub(crate) type TokenHash = [u8; 32];
-
-/// Tokens are random and long, so a fast hash is enough. Comparing hashes also keeps timing from revealing a token.
-pub(crate) fn hash_token(token: &[u8]) -> TokenHash {
-    Sha256::digest(token).into()
-}
-
-/// 192 random bits, behind a prefix that secret scanners can look for.
-pub(crate) fn new_token() -> String {
-    format!("carom_{:016x}{:016x}{:016x}", random_u64(), random_u64(), random_u64())
-}
-
-pub(crate) fn random_u64() -> u64 {
-    getrandom::u64().expect("the kernel gives random numbers")
-}
-
-/// A random number that is never zero, which means "none" on the wire, and that SQL can hold as it is.
-pub(crate) fn random_id() -> u64 {
-    (random_u64() >> 1).max(1)
 }

@@ -1,0 +1,143 @@
+//! Opens the engine of each part: the server that the settings name, or else the embedded one.
+//!
+//! No other file knows which was chosen. Each error names the file or the setting at fault.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use carom_engines::objects::Objects;
+use carom_engines::postgres::Standby;
+use carom_engines::{Address, Clock, EngineError, Health, Result};
+use carom_model::limits::ENGINE_CONNECT_TIMEOUT;
+use carom_service::clicks::NotedPartitions;
+use carom_stats::{ClickHouseStats, PostgresStats, SqliteStats, Stats, Topic, Unavailable};
+use carom_store::{EtcdLedgers, Installation, Ledgers, PostgresStore, SqliteStore, Store};
+
+use crate::layout::{Marker, STATS_ELSEWHERE, STORE_ELSEWHERE};
+use crate::settings::Engines;
+
+pub struct OpenEngines {
+    pub store: Arc<dyn Store>,
+    pub installation: Installation,
+    pub stats: Arc<dyn Stats>,
+    /// Where ids are leased: etcd, or else the store.
+    pub ledgers: Arc<dyn Ledgers>,
+    pub etcd_health: Option<Arc<Health>>,
+    pub topic: Option<Arc<Topic>>,
+    pub objects: Option<Arc<Objects>>,
+    /// Only with PostgreSQL.
+    pub standby: Option<Arc<Standby>>,
+    /// The store's setting or file, as errors name it.
+    store_name: String,
+}
+
+impl OpenEngines {
+    pub async fn open(engines: &Engines, directory: &Path, clock: &Clock) -> Result<Self> {
+        let store_name = match &engines.store {
+            Some(address) => format!("--store {address}"),
+            None => directory.join(carom_store::SQLITE_SCHEMA.file_name).display().to_string(),
+        };
+        let in_store = |error| EngineError::at(&store_name, error);
+        let (store, standby): (Arc<dyn Store>, _) = match &engines.store {
+            Some(address) => {
+                let store = open_shared_store(address, directory, clock).await?;
+                (Arc::new(store), Standby::open(address).await.map_err(in_store)?.map(Arc::new))
+            }
+            None => {
+                refuse_if_elsewhere(STORE_ELSEWHERE, directory, "links", "--store")?;
+                (Arc::new(SqliteStore::open(directory, clock.now()).await.map_err(in_store)?), None)
+            }
+        };
+        let installation = store.installation().await.map_err(in_store)?;
+        let etcd = open_optional("--id-leases", &engines.id_leases, |address| {
+            EtcdLedgers::new(address, installation.origin, store.clone())
+        })?;
+        Ok(Self {
+            stats: open_stats(engines, directory).await?,
+            topic: open_optional("--kafka", &engines.kafka, |address| {
+                Topic::new(address, Arc::new(NotedPartitions(store.clone())))
+            })?,
+            objects: open_optional("--object-store", &engines.object_store, Objects::new)?,
+            etcd_health: etcd.as_ref().map(|etcd| etcd.health.clone()),
+            ledgers: etcd.map_or(store.clone() as Arc<dyn Ledgers>, |etcd| etcd),
+            store,
+            installation,
+            standby,
+            store_name,
+        })
+    }
+
+    /// Names the store in an error that stops the start.
+    pub fn in_store(&self, error: impl Into<carom_engines::Cause>) -> EngineError {
+        EngineError::at(&self.store_name, error)
+    }
+}
+
+fn open_optional<T>(
+    flag: &str,
+    address: &Option<Address>,
+    open: impl FnOnce(&Address) -> Result<T>,
+) -> Result<Option<Arc<T>>> {
+    let Some(address) = address else { return Ok(None) };
+    open(address)
+        .map(|engine| Some(Arc::new(engine)))
+        .map_err(|error| EngineError::at(format!("{flag} {address}"), error))
+}
+
+async fn open_shared_store(address: &Address, directory: &Path, clock: &Clock) -> Result<PostgresStore> {
+    if SqliteStore::holds_links(directory) && STORE_ELSEWHERE.read(directory).is_none() {
+        return Err(EngineError::other(format!(
+            "{} holds links: move them with `carom migrate`, or give another --data-dir",
+            directory.join(carom_store::SQLITE_SCHEMA.file_name).display()
+        )));
+    }
+    let failed = |error| EngineError::at(format!("--store {address}"), error);
+    let store = PostgresStore::open(address, clock.now()).await.map_err(failed)?;
+    if store.is_unfinished().await.map_err(failed)? {
+        return Err(failed(EngineError::other("`carom migrate` has not finished with it; run that again")));
+    }
+    let _ = STORE_ELSEWHERE.write(directory, address);
+    Ok(store)
+}
+
+/// Stats that do not work stop no start, since links matter more, and clicks can wait. Stats of a newer version do.
+async fn open_stats(engines: &Engines, directory: &Path) -> Result<Arc<dyn Stats>> {
+    let file = directory.join(carom_stats::SQLITE_SCHEMA.file_name);
+    if let Some(address) = &engines.clickhouse {
+        if SqliteStats::holds_clicks(directory) && STATS_ELSEWHERE.read(directory).is_none() {
+            let problem = format!("{} holds clicks: move them with `carom migrate`, or delete it", file.display());
+            return Err(EngineError::other(problem));
+        }
+        let failed = |error| EngineError::at(format!("--clickhouse {address}"), error);
+        let stats = ClickHouseStats::new(address).map_err(failed)?;
+        match tokio::time::timeout(ENGINE_CONNECT_TIMEOUT, stats.last_commit()).await {
+            Ok(Err(error @ EngineError::Newer { .. })) => return Err(failed(error)),
+            Ok(Err(error)) => tracing::error!("{}; clicks wait until it works", failed(error)),
+            Ok(Ok(_)) => _ = STATS_ELSEWHERE.write(directory, address),
+            Err(_silent) => {}
+        }
+        return Ok(Arc::new(stats));
+    }
+    refuse_if_elsewhere(STATS_ELSEWHERE, directory, "stats", "--clickhouse")?;
+    if let Some(address) = &engines.store {
+        let stats = PostgresStats::open(address).await;
+        return Ok(Arc::new(stats.map_err(|error| EngineError::at(format!("--store {address}"), error))?));
+    }
+    match SqliteStats::open(directory) {
+        Ok(stats) => Ok(Arc::new(stats)),
+        Err(error @ EngineError::Newer { .. }) => Err(EngineError::at(file.display(), error)),
+        Err(error) => {
+            let error = EngineError::at(file.display(), error);
+            tracing::error!("{error}; clicks wait in the edges' spools until it is mended or moved away");
+            Ok(Arc::new(Unavailable(error)))
+        }
+    }
+}
+
+fn refuse_if_elsewhere(marker: Marker, directory: &Path, part: &str, flag: &str) -> Result<()> {
+    let Some(place) = marker.read(directory) else { return Ok(()) };
+    Err(EngineError::other(format!(
+        "the {part} are kept in {place}: give {flag}, or delete {} to do without them",
+        marker.path(directory).display()
+    )))
+}

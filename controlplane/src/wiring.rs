@@ -1,0 +1,261 @@
+//! Makes each capability of `carom-service`, and hands it the few things that it needs.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use carom_engines::random::random_id;
+use carom_engines::{EngineError, Result};
+use carom_model::access::hash_token;
+use carom_model::domains::Domains;
+use carom_model::limits::IMPORTS;
+use carom_model::reserved_words::ReservedWords;
+use carom_service::abuse::{self, Blocker};
+use carom_service::archive::Archive;
+use carom_service::auth::{Auth, Oidc, SessionTokens};
+use carom_service::catch_up::CatchUp;
+use carom_service::clicks::{self, DeliveryAccounts, LiveStreams, LogLoader, Sink, SinkParts};
+use carom_service::codes::Allocator;
+use carom_service::domains::DomainAdmin;
+use carom_service::feed::{
+    Feed, Fleet, FleetSettings, Publisher, PublisherSettings, SnapshotBucket, Sources, TicketKeys, Trimmer,
+};
+use carom_service::imports::{Exporter, Importer, StepWriter};
+use carom_service::jobs::Jobs;
+use carom_service::keys::KeyAdmin;
+use carom_service::links::{Creator, Editor, LinkReader, Passwords, VisitChecker};
+use carom_service::metrics::Metrics;
+use carom_service::privacy::Eraser;
+use carom_service::rate::{CreateLimits, Rate};
+use carom_service::screening::Screen;
+use carom_service::site::Site;
+use carom_service::webhooks::{Guard, WebhookAdmin};
+use carom_web::{Authenticator, Capabilities, EdgeAccess, Replies};
+use carom_wire::VisitorKey;
+use tokio::sync::{Mutex, Semaphore};
+
+use crate::engines::OpenEngines;
+use crate::settings::Settings;
+
+/// What the capabilities are made from.
+pub struct Wiring<'a> {
+    pub settings: &'a Settings,
+    pub engines: &'a OpenEngines,
+    /// The control plane's folder.
+    pub directory: &'a Path,
+    pub screen: Arc<Screen>,
+    pub metrics: Arc<Metrics>,
+    pub jobs: &'a Jobs,
+}
+
+impl Wiring<'_> {
+    pub async fn capabilities(&self, fleet_settings: FleetSettings) -> Result<Capabilities> {
+        let Self { settings, engines, directory, screen, metrics, jobs } = self;
+        let (OpenEngines { store, stats, installation, .. }, abuse, clock) = (engines, &settings.abuse, &jobs.clock);
+
+        let words = ReservedWords::new(&abuse.reserved_words, &abuse.forbidden_words);
+        let defaults = Domains::new(settings.base_url.clone(), settings.extra_schemes.clone(), words.clone());
+        let site = Site::load(store.clone(), store.clone(), defaults).await;
+        let site = Arc::new(site.map_err(|error| engines.in_store(error))?);
+        let allocator = Arc::new(Allocator::new(
+            engines.ledgers.clone(),
+            &installation.code_key,
+            settings.region,
+            words,
+            metrics.clone(),
+            clock.clone(),
+        ));
+        let archive = Arc::new(Archive::new(engines.objects.clone(), store.clone(), metrics.clone(), clock.clone()));
+        let fleet = Arc::new(Fleet::new(store.clone(), store.clone(), fleet_settings, metrics.clone(), clock.clone()));
+        let (auth, sink, publisher) = (self.auth(), self.start_sink(&site)?, self.start_publisher(&archive));
+        let catch_up = Arc::new(CatchUp {
+            peers: store.clone(),
+            id: random_id(),
+            site: site.clone(),
+            auth: auth.clone(),
+            sink: sink.clone(),
+            clock: clock.clone(),
+        });
+        let passwords = Arc::new(Passwords::default());
+        let limits = Arc::new(CreateLimits {
+            by_key: Rate::per_minute(abuse.creates_per_key),
+            by_address: Rate::per_minute(abuse.creates_per_address),
+        });
+        let reader = Arc::new(LinkReader {
+            store: store.clone(),
+            stats: stats.clone(),
+            archive: archive.clone(),
+            site: site.clone(),
+        });
+        let abuse_reports = Arc::new(abuse::Reports::new(store.clone(), store.clone(), clock.clone()));
+        let domains = Arc::new(DomainAdmin {
+            store: store.clone(),
+            links: store.clone(),
+            leases: store.clone(),
+            site: site.clone(),
+            screen: screen.clone(),
+            catch_up: catch_up.clone(),
+            admin_host: settings.admin_host.clone(),
+            clock: clock.clone(),
+            queue: Mutex::default(),
+        });
+
+        Ok(Capabilities {
+            authenticator: Arc::new(Authenticator {
+                auth: auth.clone(),
+                trusted_proxies: abuse.trusted_proxies.clone(),
+                origin: installation.origin,
+            }),
+            replies: Arc::new(Replies::new(directory)),
+            creator: Arc::new(Creator {
+                store: store.clone(),
+                site: site.clone(),
+                allocator: allocator.clone(),
+                screen: screen.clone(),
+                passwords: passwords.clone(),
+                auth: auth.clone(),
+                limits: limits.clone(),
+                metrics: metrics.clone(),
+                clock: clock.clone(),
+            }),
+            editor: Arc::new(Editor {
+                store: store.clone(),
+                reader: reader.clone(),
+                screen: screen.clone(),
+                passwords: passwords.clone(),
+                fleet: fleet.clone(),
+                clock: clock.clone(),
+            }),
+            visit_checker: Arc::new(VisitChecker {
+                store: store.clone(),
+                passwords,
+                reports: abuse_reports.clone(),
+                clock: clock.clone(),
+            }),
+            keys: Arc::new(KeyAdmin {
+                keys: store.clone(),
+                outbox: store.clone(),
+                auth: auth.clone(),
+                clock: clock.clone(),
+            }),
+            eraser: Arc::new(Eraser {
+                erasures: store.clone(),
+                keys: store.clone(),
+                links: store.clone(),
+                stats: stats.clone(),
+                catch_up,
+                clock: clock.clone(),
+                erasing: Mutex::default(),
+            }),
+            webhooks: Arc::new(WebhookAdmin {
+                outbox: store.clone(),
+                auth: auth.clone(),
+                guard: Guard::new(&settings.webhooks.allowed_ranges),
+                clock: clock.clone(),
+            }),
+            blocker: Arc::new(Blocker { store: store.clone(), archive: archive.clone(), clock: clock.clone() }),
+            importer: Arc::new(Importer {
+                writer: Arc::new(StepWriter {
+                    store: store.clone(),
+                    allocator: allocator.clone(),
+                    screen: screen.clone(),
+                    archive: archive.clone(),
+                    metrics: metrics.clone(),
+                    clock: clock.clone(),
+                    stop: jobs.stop.clone(),
+                }),
+                site: site.clone(),
+                domains: domains.clone(),
+                limits,
+                publisher: publisher.clone(),
+                fleet: fleet.clone(),
+                directory: directory.into(),
+                members_may_import: abuse.members_may_import,
+                slots: Arc::new(Semaphore::new(IMPORTS)),
+            }),
+            exporter: Arc::new(Exporter { reader: reader.clone(), clock: clock.clone() }),
+            click_reports: Arc::new(clicks::Reports { stats: stats.clone(), links: reader.clone() }),
+            live_streams: Arc::new(LiveStreams { sink: sink.clone(), auth, links: store.clone(), site: site.clone() }),
+            log_loader: Arc::new(LogLoader {
+                sink: sink.clone(),
+                links: store.clone(),
+                site: site.clone(),
+                visitor_key: VisitorKey::new(&settings.edge_token),
+                clock: clock.clone(),
+            }),
+            delivery_accounts: Arc::new(DeliveryAccounts { stats: stats.clone(), fleet: fleet.clone() }),
+            feed: Arc::new(Feed {
+                log: store.clone(),
+                fleet: fleet.clone(),
+                publisher: publisher.clone(),
+                site: site.clone(),
+                archive,
+                ticket_keys: TicketKeys::start(store.clone(), jobs),
+                allocator,
+                clock: clock.clone(),
+            }),
+            edge_access: EdgeAccess { token: hash_token(settings.edge_token.as_bytes()), region: settings.region },
+            metrics: metrics.clone(),
+            clock: clock.clone(),
+            site,
+            reader,
+            domains,
+            abuse_reports,
+            fleet,
+            publisher,
+            sink,
+        })
+    }
+
+    fn auth(&self) -> Arc<Auth> {
+        let (settings, store) = (self.settings, &self.engines.store);
+        let sessions = SessionTokens {
+            store: store.clone(),
+            admin_key: hash_token(settings.admin_key.as_bytes()),
+            pepper: hash_token(settings.edge_token.as_bytes()),
+            clock: self.jobs.clock.clone(),
+        };
+        Arc::new(Auth::new(
+            store.clone(),
+            sessions,
+            settings.oidc.clone().map(Oidc::new),
+            settings.abuse.failed_sign_ins,
+        ))
+    }
+
+    fn start_sink(&self, site: &Arc<Site>) -> Result<Arc<Sink>> {
+        let OpenEngines { store, stats, topic, .. } = self.engines;
+        let parts = SinkParts {
+            log: store.clone(),
+            links: store.clone(),
+            outbox: store.clone(),
+            stats: stats.clone(),
+            topic: topic.clone(),
+            site: site.clone(),
+            metrics: self.metrics.clone(),
+            clock: self.jobs.clock.clone(),
+        };
+        Sink::start(parts).map(Arc::new).map_err(|error| EngineError::at(self.directory.display(), error))
+    }
+
+    fn start_publisher(&self, archive: &Arc<Archive>) -> Arc<Publisher> {
+        let (OpenEngines { store, stats, objects, installation, .. }, jobs) = (self.engines, self.jobs);
+        let settings = PublisherSettings {
+            directory: self.directory.join("snapshots"),
+            budget_bytes: self.settings.snapshot_budget_bytes,
+            min_changes: self.settings.snapshot_min_changes,
+            interval: self.settings.snapshot_interval,
+        };
+        let sources = Sources {
+            links: store.clone(),
+            log: store.clone(),
+            site: store.clone(),
+            stats: stats.clone(),
+            archive: archive.clone(),
+            origin: installation.origin,
+            clock: jobs.clock.clone(),
+            stop: jobs.stop.clone(),
+        };
+        let trimmer = Trimmer { log: store.clone(), edges: store.clone(), links: store.clone() };
+        Publisher::start(settings, sources, trimmer, objects.clone().map(SnapshotBucket), self.metrics.clone(), jobs)
+    }
+}
