@@ -2,7 +2,8 @@
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 CARGO_FLAGS := --locked --features http3
-RUFF := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/carom/ruff/bin/ruff
+TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/carom
+RUFF := $(TOOLS)/ruff/bin/ruff
 
 .PHONY: run test test-cluster cluster lint perf bench fuzz dist
 
@@ -31,6 +32,7 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets $(CARGO_FLAGS) -- -D warnings
 	cargo clippy --workspace --all-targets --locked -- -D warnings
+	$(TOOLS)/cargo-deny/bin/cargo-deny --locked check --deny warnings --hide-inclusion-graph bans licenses sources
 	shellcheck .ci/run scripts/* deploy/debian/*
 	$(RUFF) check --no-cache --line-length 120 testing
 	$(RUFF) format --no-cache --line-length 120 --check testing
