@@ -38,7 +38,7 @@ pub struct Reading {
     /// The zone of times that name none, like Europe/Berlin [default: UTC]
     #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
     tz: Option<String>,
-    /// Like windows-1251 [default: Unicode, or else Windows-1252]
+    /// Like windows-1251 [default: guessed from the file]
     #[arg(long, value_name = "NAME")]
     encoding: Option<String>,
     /// Headings that Carom does not know, like code=Kurz,url=Ziel
@@ -89,7 +89,7 @@ pub struct Import {
     /// Say what would happen, and change nothing. It needs no server. With --json, print each link
     #[arg(long)]
     dry_run: bool,
-    /// Bring changes across to the links that an earlier import made
+    /// Make links that exist already match their rows, also links that were made by hand
     #[arg(long)]
     update: bool,
     /// Whose the links are to be [default: the key's owner, or whom an export of Carom names]
