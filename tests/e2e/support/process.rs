@@ -25,6 +25,8 @@ fn binary() -> String {
 pub fn command(program: &str) -> Command {
     let mut command = Command::new(program);
     command.env_clear().env("PATH", std::env::var("PATH").unwrap()).env("HOME", "/nonexistent").stdin(Stdio::null());
+    // Nor may it ask for the role of the instance that the tests run on. Nothing can listen on port 0.
+    command.env("AWS_METADATA_ENDPOINT", "http://127.0.0.1:0");
     command
 }
 
