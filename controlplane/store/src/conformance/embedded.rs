@@ -50,7 +50,8 @@ async fn no_file_keeps_an_erased_target_once_the_log_is_trimmed() {
     let is_on_disk = || {
         let mut files = std::fs::read_dir(directory.path()).unwrap().map(|file| file.unwrap().path());
         files.any(|path| {
-            !path.ends_with("store.db-shm") && String::from_utf8_lossy(&std::fs::read(path).unwrap()).contains(url)
+            !path.ends_with("store.db-shm")
+                && String::from_utf8_lossy(&std::fs::read(path).unwrap()).contains("very-secret")
         })
     };
     let reply = carom_model::idempotency::SavedReply { fingerprint: [0; 32], results: url.into() };
