@@ -93,9 +93,8 @@ impl Caller {
     }
 
     pub fn require_writer(&self) -> Result<(), Refusal> {
-        (self.role != Role::Viewer)
-            .then_some(())
-            .ok_or_else(|| Refusal::forbidden("a viewer key cannot change anything"))
+        let may_write = self.role != Role::Viewer;
+        may_write.then_some(()).ok_or_else(|| Refusal::forbidden("a viewer key cannot change anything"))
     }
 
     pub fn sees(&self, owner: &str) -> bool {

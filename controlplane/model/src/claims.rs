@@ -41,12 +41,6 @@ impl Claim {
                 }
             }
     }
-
-    /// Of several candidates, the one that a conflict is to name: the link with the very same code, or else the first.
-    pub fn holder_among<'a>(self, new: &Link, candidates: impl IntoIterator<Item = &'a Link>) -> Option<&'a Link> {
-        let holders = candidates.into_iter().filter(|other| self.is_held_by(new, other));
-        holders.min_by_key(|other| other.code != new.code)
-    }
 }
 
 /// The codes of the links that a link with this code would lie beneath: `a` and `a/b` for `a/b/c`.
@@ -174,7 +168,9 @@ impl<'a> Holders<'a> {
             Claim::Path => prefixes(code).filter_map(with_code).collect(),
             Claim::Shape => looks(code).iter().filter_map(|shape| self.by_shape.as_ref()?.get(shape)).collect(),
         };
-        claim.holder_among(link, candidates.into_iter().flatten().copied())
+        let holders = candidates.into_iter().flatten().copied().filter(|other| claim.is_held_by(link, other));
+        // A conflict names the link with the very same code, or else the first.
+        holders.min_by_key(|other| other.code != link.code)
     }
 }
 

@@ -9,7 +9,7 @@ use url::Url;
 use utoipa::ToSchema;
 
 use crate::limits::{ALL_DOMAINS_BYTES, DOMAIN_FILE_BYTES, DOMAINS};
-use crate::refusal::{Refusal, present};
+use crate::refusal::{Refusal, present, require};
 use crate::reserved_words::ReservedWords;
 use crate::routing::check_url;
 
@@ -99,17 +99,13 @@ impl Domains {
 
     /// Returns the host in lower case and punycode, if a domain can be added with it.
     pub fn check_new_host(&self, text: &str, admin_host: Option<&str>) -> Result<String, Refusal> {
+        let advice = "must be a name like go.example, without https://, a port or a path";
         let is_label = |label: &str| {
             (1..=63).contains(&label.len()) && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
         };
         let host = match url::Host::parse(text.trim().trim_end_matches('.')) {
             Ok(url::Host::Domain(host)) if host.len() <= 253 && host.split('.').all(is_label) => host,
-            _ => {
-                return Err(Refusal::invalid(
-                    "host",
-                    "must be a name like go.example, without https://, a port or a path",
-                ));
-            }
+            _ => return Err(Refusal::invalid("host", advice)),
         };
         if self.find(&host).is_some() || admin_host == Some(&host) {
             Err(Refusal::conflict("host: is in use already"))
@@ -187,16 +183,14 @@ impl DomainInput {
         ];
         for (field, given, kept) in files {
             *kept = given.unwrap_or(kept.take());
-            if kept.as_ref().is_some_and(|text| text.len() > DOMAIN_FILE_BYTES) {
-                return Err(Refusal::invalid(field, format_args!("is longer than {} KiB", DOMAIN_FILE_BYTES >> 10)));
-            }
+            let fits = kept.as_ref().is_none_or(|text| text.len() <= DOMAIN_FILE_BYTES);
+            require(fits, field, format_args!("is longer than {} KiB", DOMAIN_FILE_BYTES >> 10))?;
         }
         let others = domains.all.iter().filter(|other| other.host != domain.host);
         if others.chain([&*domain]).map(Message::encoded_len).sum::<usize>() > ALL_DOMAINS_BYTES {
             let most_mib = ALL_DOMAINS_BYTES >> 20;
-            return Err(Refusal::conflict(format!(
-                "the addresses and files of all domains may have {most_mib} MiB together"
-            )));
+            let cause = format!("the addresses and files of all domains may have {most_mib} MiB together");
+            return Err(Refusal::Conflict(cause));
         }
         Ok(new_pages)
     }

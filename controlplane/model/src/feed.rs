@@ -67,11 +67,8 @@ impl Default for ChangesQuery {
 impl ChangesQuery {
     /// The sequences whose stamps must be read from the log. That of the head is known already.
     pub fn stamped_sequences(&self, log: Log) -> Vec<Sequence> {
-        self.commits
-            .iter()
-            .map(|commit| Sequence(commit.sequence))
-            .filter(|&sequence| log.continues(sequence))
-            .collect()
+        let sequences = self.commits.iter().map(|commit| Sequence(commit.sequence));
+        sequences.filter(|&sequence| log.continues(sequence)).collect()
     }
 
     /// Whether a reply with this many entries, whose keys and values have this size, takes another.

@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::access::{TokenHash, hash_token};
 use crate::domains::Domains;
 use crate::limits::IDEMPOTENCY_KEY_BYTES;
-use crate::refusal::Refusal;
+use crate::refusal::{Refusal, require};
 
 /// The route at which links are made.
 #[derive(Clone, Copy)]
@@ -37,9 +37,8 @@ pub struct SavedReply {
 impl IdempotentRequest {
     /// `secret` goes into the hash of a body that has a password, which could otherwise be guessed from the store.
     pub fn new(key: &str, route: Route, domain: DomainId, mut body: Value, secret: &[u8]) -> Result<Self, Refusal> {
-        if !(1..=IDEMPOTENCY_KEY_BYTES).contains(&key.len()) {
-            return Err(Refusal::invalid("Idempotency-Key", "must be 1 to 255 ASCII characters"));
-        }
+        let fits = (1..=IDEMPOTENCY_KEY_BYTES).contains(&key.len());
+        require(fits, "Idempotency-Key", "must be 1 to 255 ASCII characters")?;
         body.sort_all_objects();
         // These names are part of stored fingerprints.
         let (name, links) = match route {
@@ -64,9 +63,8 @@ impl IdempotentRequest {
     pub fn replay(&self, saved: SavedReply, domains: &Domains) -> Result<String, Refusal> {
         let is_same = saved.fingerprint == self.fingerprint()
             || saved.fingerprint == self.hash_without_domain && self.had_same_domain(&saved.results, domains);
-        is_same
-            .then_some(saved.results)
-            .ok_or_else(|| Refusal::conflict("Idempotency-Key: was used before, for a different request"))
+        let conflict = || Refusal::conflict("Idempotency-Key: was used before, for a different request");
+        is_same.then_some(saved.results).ok_or_else(conflict)
     }
 
     fn fingerprint(&self) -> TokenHash {

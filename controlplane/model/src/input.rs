@@ -10,7 +10,7 @@ use crate::claims::Draft;
 use crate::domains::Domains;
 use crate::limits::{PASSWORD_CHARS, TAG_CHARS, TAGS, TITLE_CHARS};
 use crate::link::Link;
-use crate::refusal::{Refusal, check_text, present};
+use crate::refusal::{Refusal, check_text, present, require};
 use crate::routing::{ArmView, RuleView, check_routing_size, check_rules, check_split, check_url};
 use crate::time::parse_time;
 
@@ -122,12 +122,8 @@ impl LinkInput {
     /// The password to set, if there is one. Its hash must be given back before the input is applied.
     pub fn password_to_hash(&self) -> Result<Option<&str>, Refusal> {
         let Some(Some(password)) = &self.password else { return Ok(None) };
-        if !(1..=PASSWORD_CHARS).contains(&password.chars().count()) || password.chars().any(char::is_control) {
-            return Err(Refusal::invalid(
-                "password",
-                format_args!("must be 1 to {PASSWORD_CHARS} characters on one line"),
-            ));
-        }
+        let is_valid = (1..=PASSWORD_CHARS).contains(&password.chars().count()) && !password.contains(char::is_control);
+        require(is_valid, "password", format_args!("must be 1 to {PASSWORD_CHARS} characters on one line"))?;
         Ok(Some(password))
     }
 
@@ -137,9 +133,7 @@ impl LinkInput {
 
     /// A new link, in `domain` unless it names another. Without an alias, its code is a placeholder for the caller to replace.
     pub fn draft(&self, owner: &str, domain: DomainId, domains: &Domains, now: Timestamp) -> Result<Draft, Refusal> {
-        if self.url.is_none() {
-            return Err(Refusal::invalid("url", "is missing"));
-        }
+        require(self.url.is_some(), "url", "is missing")?;
         let code = match &self.alias {
             Some(alias) => Alias::parse(alias).map_err(|error| Refusal::invalid("alias", error))?.into_code(),
             None => Code::placeholder(),
@@ -148,24 +142,18 @@ impl LinkInput {
         let mut link = Link::new(code, self.alias.is_some(), owner, String::new(), now.as_second());
         link.domain = self.domain.as_deref().map_or(Ok(domain), |name| domains.id_of(Some(name)))?;
         self.set(&mut link, domains, now)?;
-        if link.behaviour.expires_at.is_some_and(|at| at <= now.as_second()) {
-            return Err(Refusal::invalid("expires_at", "has already passed"));
-        }
+        require(link.behaviour.expires_at.is_none_or(|at| at > now.as_second()), "expires_at", "has already passed")?;
         Ok(Draft::requested(link, self.reuse != Some(false)))
     }
 
     pub(crate) fn edit(&self, link: &mut Link, domains: &Domains, now: Timestamp) -> Result<(), Refusal> {
         let fixed = [self.alias.is_some(), self.domain.is_some(), self.reuse.is_some()];
-        match ONLY_WHEN_NEW.into_iter().zip(fixed).find(|(_, given)| *given) {
-            Some((field, _)) => {
-                Err(Refusal::invalid(field, "is only for a new link; a code and its domain never change"))
-            }
-            None if link.url.is_empty() && self.url.is_none() => Err(Refusal::invalid(
-                "url",
-                "is needed, since the link expired so long ago that its target has been forgotten",
-            )),
-            None => self.set(link, domains, now),
+        for (field, is_given) in ONLY_WHEN_NEW.into_iter().zip(fixed) {
+            require(!is_given, field, "is only for a new link; a code and its domain never change")?;
         }
+        let cause = "is needed, since the link expired so long ago that its target has been forgotten";
+        require(!link.url.is_empty() || self.url.is_some(), "url", cause)?;
+        self.set(link, domains, now)
     }
 
     fn set_destinations(&self, link: &mut Link, domains: &Domains) -> Result<(), Refusal> {
@@ -195,12 +183,8 @@ impl LinkInput {
             link.password_hash.clone_from(&self.password_hash);
         }
         if let Some(most) = self.max_visits {
-            let check = |most: i64| {
-                (most > 0)
-                    .then_some(most.cast_unsigned())
-                    .ok_or_else(|| Refusal::invalid("max_visits", "must be at least 1"))
-            };
-            link.max_visits = most.map(check).transpose()?;
+            require(most.is_none_or(|most| most > 0), "max_visits", "must be at least 1")?;
+            link.max_visits = most.map(i64::cast_unsigned);
         }
         link.pinned = self.pinned.unwrap_or(link.pinned);
 
@@ -212,20 +196,16 @@ impl LinkInput {
             behaviour.expires_at = text.as_deref().map(|text| parse_time("expires_at", text)).transpose()?;
         }
         if let Some(seconds) = self.ttl_seconds {
-            if matches!(self.expires_at, Some(Some(_))) {
-                return Err(Refusal::invalid("ttl_seconds", "cannot be given together with expires_at"));
-            }
+            let has_expiry = matches!(self.expires_at, Some(Some(_)));
+            require(!has_expiry, "ttl_seconds", "cannot be given together with expires_at")?;
             let at = seconds.saturating_add(now.as_second() + i64::from(now.subsec_nanosecond() > 0));
-            if seconds < 1 || at > Timestamp::MAX.as_second() {
-                return Err(Refusal::invalid("ttl_seconds", "must be at least 1, and end before the year 9999 does"));
-            }
+            let is_in_range = seconds >= 1 && at <= Timestamp::MAX.as_second();
+            require(is_in_range, "ttl_seconds", "must be at least 1, and end before the year 9999 does")?;
             behaviour.expires_at = Some(at);
         }
-        if behaviour.starts_at.zip(behaviour.expires_at).is_some_and(|(start, end)| end <= start) {
-            return Err(Refusal::invalid(
-                if self.ttl_seconds.is_some() { "ttl_seconds" } else { "expires_at" },
-                "must end the link after its starts_at",
-            ));
+        if let Some((start, end)) = behaviour.starts_at.zip(behaviour.expires_at) {
+            let field = if self.ttl_seconds.is_some() { "ttl_seconds" } else { "expires_at" };
+            require(start < end, field, "must end the link after its starts_at")?;
         }
         if let Some(status) = self.redirect_status {
             let status = u16::try_from(status).ok().and_then(RedirectStatus::new);
@@ -240,20 +220,13 @@ impl LinkInput {
         behaviour.forward_query = self.forward_query.unwrap_or(behaviour.forward_query);
         behaviour.forward_path = self.forward_path.unwrap_or(behaviour.forward_path);
         behaviour.strict = self.strict.unwrap_or(behaviour.strict);
-        if behaviour.forward_path && link.code.as_str().split('/').count() > MAX_PREFIX_SEGMENTS {
-            return Err(Refusal::invalid(
-                "forward_path",
-                format_args!("needs a code of at most {MAX_PREFIX_SEGMENTS} segments"),
-            ));
-        }
-        Ok(())
+        let is_valid = !behaviour.forward_path || link.code.as_str().split('/').count() <= MAX_PREFIX_SEGMENTS;
+        require(is_valid, "forward_path", format_args!("needs a code of at most {MAX_PREFIX_SEGMENTS} segments"))
     }
 }
 
 fn check_tags(given: &[String]) -> Result<Vec<String>, Refusal> {
-    if given.len() > TAGS {
-        return Err(Refusal::invalid("tags", format_args!("has more than {TAGS} tags")));
-    }
+    require(given.len() <= TAGS, "tags", format_args!("has more than {TAGS} tags"))?;
     let mut tags = Vec::new();
     for (index, tag) in given.iter().enumerate() {
         let tag = check_text(&format!("tags[{index}]"), tag, TAG_CHARS)?;

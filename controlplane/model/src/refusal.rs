@@ -46,18 +46,18 @@ impl Refusal {
     }
 }
 
+/// Refuses `field` for that cause, unless it is valid.
+pub fn require(is_valid: bool, field: &str, cause: impl Display) -> Result<(), Refusal> {
+    if is_valid { Ok(()) } else { Err(Refusal::invalid(field, cause)) }
+}
+
 /// Trims one line of a user's text, and checks that something is left and that it is not too long.
 pub fn check_text(field: &str, text: &str, limit_chars: usize) -> Result<String, Refusal> {
     let text = text.trim();
-    if text.is_empty() {
-        Err(Refusal::invalid(field, "is empty"))
-    } else if text.chars().count() > limit_chars {
-        Err(Refusal::invalid(field, format_args!("is longer than {limit_chars} characters")))
-    } else if text.chars().any(char::is_control) {
-        Err(Refusal::invalid(field, "contains a control character, such as a line break or a tab"))
-    } else {
-        Ok(text.to_owned())
-    }
+    require(!text.is_empty(), field, "is empty")?;
+    require(text.chars().count() <= limit_chars, field, format_args!("is longer than {limit_chars} characters"))?;
+    require(!text.contains(char::is_control), field, "contains a control character, such as a line break or a tab")?;
+    Ok(text.to_owned())
 }
 
 /// Tells a field that is `null` from one that is left out.

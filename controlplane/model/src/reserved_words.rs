@@ -30,15 +30,12 @@ impl ReservedWords {
             return None;
         }
         let (first_segment, whole) = (looks(code.split('/').next().unwrap_or_default()), looks(code));
-        let reserved =
-            self.reserved.iter().find(|(_, shapes)| shapes.iter().any(|shape| first_segment.contains(shape)));
-        let forbidden = self
-            .forbidden
-            .iter()
-            .find(|(_, shapes)| shapes.iter().any(|shape| whole.iter().any(|look| look.contains(shape))));
-        let reserved = reserved.map(|(word, _)| format!("is reserved, or looks like the reserved word '{word}'"));
-        reserved
-            .or(forbidden
-                .map(|(word, _)| format!("holds the forbidden word '{word}', or something that looks like it")))
+        let is_reserved = |shape: &String| first_segment.contains(shape);
+        if let Some((word, _)) = self.reserved.iter().find(|(_, shapes)| shapes.iter().any(is_reserved)) {
+            return Some(format!("is reserved, or looks like the reserved word '{word}'"));
+        }
+        let is_held = |shape: &String| whole.iter().any(|look| look.contains(shape));
+        let (word, _) = self.forbidden.iter().find(|(_, shapes)| shapes.iter().any(is_held))?;
+        Some(format!("holds the forbidden word '{word}', or something that looks like it"))
     }
 }

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use crate::limits::{ARMS, CONDITION_CHARS, CONDITION_ITEMS, ROUTING_BYTES, RULES};
 use crate::link::Link;
-use crate::refusal::{Refusal, check_text};
+use crate::refusal::{Refusal, check_text, require};
 use crate::time::{parse_time, timestamp};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -105,28 +105,19 @@ pub fn check_url(field: &str, url: &str, rules: &TargetRules) -> Result<String, 
 }
 
 pub fn check_routing_size(link: &Link) -> Result<(), Refusal> {
-    if !link.routing.is_empty() && link.record().len() > ROUTING_BYTES {
-        return Err(Refusal::invalid(
-            "rules",
-            format_args!("take more than {} KiB, together with url and split", ROUTING_BYTES >> 10),
-        ));
-    }
-    Ok(())
+    let fits = link.routing.is_empty() || link.record().len() <= ROUTING_BYTES;
+    require(fits, "rules", format_args!("take more than {} KiB, together with url and split", ROUTING_BYTES >> 10))
 }
 
 pub fn check_rules(given: &[RuleView], targets: &TargetRules) -> Result<Vec<Rule>, Refusal> {
-    if given.len() > RULES {
-        return Err(Refusal::invalid("rules", format_args!("has more than {RULES} rules")));
-    }
+    require(given.len() <= RULES, "rules", format_args!("has more than {RULES} rules"))?;
     given.iter().enumerate().map(|(index, rule)| rule.check(&format!("rules[{index}]"), targets)).collect()
 }
 
 pub fn check_split(given: &[ArmView], targets: &TargetRules) -> Result<Vec<Arm>, Refusal> {
-    if given.len() > ARMS {
-        return Err(Refusal::invalid("split", format_args!("has more than {ARMS} destinations")));
-    } else if given.iter().map(|arm| arm.weight).max().is_some_and(|most| !(1..=1_000_000).contains(&most)) {
-        return Err(Refusal::invalid("split", "needs a weight above 0, and none above 1,000,000"));
-    }
+    require(given.len() <= ARMS, "split", format_args!("has more than {ARMS} destinations"))?;
+    let has_weights = given.iter().map(|arm| arm.weight).max().is_none_or(|most| (1..=1_000_000).contains(&most));
+    require(has_weights, "split", "needs a weight above 0, and none above 1,000,000")?;
     let check = |(index, arm): (usize, &ArmView)| {
         Ok(Arm { url: check_url(&format!("split[{index}].url"), &arm.url, targets)?, weight: arm.weight })
     };
@@ -136,19 +127,19 @@ pub fn check_split(given: &[ArmView], targets: &TargetRules) -> Result<Vec<Arm>,
 impl RuleView {
     fn check(&self, place: &str, targets: &TargetRules) -> Result<Rule, Refusal> {
         let (conditions, field) = (&self.conditions, |name| format!("{place}.if.{name}"));
-        let list = |name, items: Option<&Items>, advice: &str, tidy: &dyn Fn(String) -> Option<String>| match items
-            .map(Items::all)
-        {
-            Some(items) if !(1..=CONDITION_ITEMS).contains(&items.len()) => {
-                Err(Refusal::invalid(&field(name), format_args!("must have 1 to {CONDITION_ITEMS} items")))
-            }
-            items => {
-                let check = |item: &String| {
-                    let tidied = tidy(check_text(&field(name), item, CONDITION_CHARS)?);
-                    tidied.ok_or_else(|| Refusal::invalid(&field(name), format_args!("'{item}' is not {advice}")))
-                };
-                items.unwrap_or_default().iter().map(check).collect()
-            }
+        let list = |name, items: &Option<Items>, advice: &str, tidy: fn(String) -> Option<String>| {
+            let Some(items) = items.as_ref().map(Items::all) else { return Ok(Vec::new()) };
+            let (field, count) = (field(name), items.len());
+            require(
+                (1..=CONDITION_ITEMS).contains(&count),
+                &field,
+                format_args!("must have 1 to {CONDITION_ITEMS} items"),
+            )?;
+            let check = |item: &String| {
+                let tidied = tidy(check_text(&field, item, CONDITION_CHARS)?);
+                tidied.ok_or_else(|| Refusal::invalid(&field, format_args!("'{item}' is not {advice}")))
+            };
+            items.iter().map(check).collect()
         };
         let time = |name, items: &Option<Items>| match items.as_ref().map(Items::all) {
             None => Ok(None),
@@ -158,57 +149,54 @@ impl RuleView {
         let query = match &conditions.query {
             None => None,
             Some(Parameters::Pairs(pairs)) => Some(pairs.clone()),
-            Some(Parameters::Named(named)) if named.len() == 1 => Some(Items::Many(
-                named
-                    .iter()
-                    .flat_map(|(name, values)| values.all().iter().map(move |value| format!("{name}={value}")))
-                    .collect(),
-            )),
-            Some(Parameters::Named(_)) => {
-                return Err(Refusal::invalid(
+            Some(Parameters::Named(named)) => {
+                require(
+                    named.len() == 1,
                     &field("query"),
                     "can ask about one name, or be a list like [\"a=1\", \"b=2\"]",
-                ));
+                )?;
+                let pairs = named
+                    .iter()
+                    .flat_map(|(name, values)| values.all().iter().map(move |value| format!("{name}={value}")));
+                Some(Items::Many(pairs.collect()))
             }
         };
-
-        let is_country =
-            |code: &String| code.len() == 2 && code.bytes().all(|byte| byte.is_ascii_uppercase()) && code != "UK";
-        let is_language = |item: &String| {
-            let (tag, weight) = item.split_once(";q=").unwrap_or((item.as_str(), "1"));
-            let are_parts = tag
-                .split('-')
-                .all(|part| (1..=8).contains(&part.len()) && part.bytes().all(|byte| byte.is_ascii_alphanumeric()));
-            are_parts
-                && (2..=3).contains(&tag.split('-').next().unwrap_or_default().len())
-                && weight.parse().is_ok_and(|weight: f32| weight > 0.0 && weight <= 1.0)
-        };
         let rule = Rule {
-            country: list("country", conditions.country.as_ref(), "a country's code, like GB or DE", &|code| {
-                Some(code.to_ascii_uppercase()).filter(is_country)
-            })?,
-            device: list("device", conditions.device.as_ref(), "ios, android, mobile or desktop", &|name| {
-                Some(name.to_ascii_lowercase()).filter(|name| RULE_DEVICES.contains(&name.as_str()))
-            })?,
+            country: list("country", &conditions.country, "a country's code, like GB or DE", tidy_country)?,
+            device: list("device", &conditions.device, "ios, android, mobile or desktop", tidy_device)?,
             language: list(
                 "language",
-                conditions.language.as_ref(),
+                &conditions.language,
                 "a language's tag, like es, pt-BR or es;q=0.9",
-                &|tag| Some(tag.replace('_', "-")).filter(is_language),
+                tidy_language,
             )?,
-            query: list("query", query.as_ref(), "name=value, or a name", &|pair| {
-                Some(pair).filter(|pair| !pair.starts_with(['=', '?']))
+            query: list("query", &query, "name=value, or a name", |pair| {
+                (!pair.starts_with(['=', '?'])).then_some(pair)
             })?,
             after: time("after", &conditions.after)?,
             before: time("before", &conditions.before)?,
             url: check_url(&format!("{place}.url"), &self.url, targets)?,
         };
-        if rule == (Rule { url: rule.url.clone(), ..Rule::default() }) {
-            Err(Refusal::invalid(&format!("{place}.if"), "needs a condition; the link's own url takes everyone else"))
-        } else if rule.after.zip(rule.before).is_some_and(|(after, before)| before <= after) {
-            Err(Refusal::invalid(&field("before"), "must be later than after"))
-        } else {
-            Ok(rule)
-        }
+        let has_condition = rule != Rule { url: rule.url.clone(), ..Rule::default() };
+        require(has_condition, &format!("{place}.if"), "needs a condition; the link's own url takes everyone else")?;
+        let is_ordered = rule.after.zip(rule.before).is_none_or(|(after, before)| after < before);
+        require(is_ordered, &field("before"), "must be later than after").map(|()| rule)
     }
+}
+
+fn tidy_country(code: String) -> Option<String> {
+    let is_code = code.len() == 2 && code.bytes().all(|byte| byte.is_ascii_alphabetic());
+    Some(code.to_ascii_uppercase()).filter(|code| is_code && code != "UK")
+}
+
+fn tidy_device(name: String) -> Option<String> {
+    Some(name.to_ascii_lowercase()).filter(|name| RULE_DEVICES.contains(&name.as_str()))
+}
+
+fn tidy_language(item: String) -> Option<String> {
+    let item = item.replace('_', "-");
+    let (tag, weight) = item.split_once(";q=").unwrap_or((&item, "1"));
+    let is_part = |part: &str| (1..=8).contains(&part.len()) && part.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    let is_tag = tag.split('-').all(is_part) && (2..=3).contains(&tag.find('-').unwrap_or(tag.len()));
+    (is_tag && weight.parse().is_ok_and(|weight: f32| weight > 0.0 && weight <= 1.0)).then_some(item)
 }

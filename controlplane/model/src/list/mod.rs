@@ -101,11 +101,8 @@ impl Index {
             (is_limited, Self::Limited),
             (link.pinned, Self::Pinned),
         ];
-        link.tags
-            .iter()
-            .cloned()
-            .map(Self::Tag)
-            .chain(optional.into_iter().filter_map(|(has, index)| has.then_some(index)))
+        let others = optional.into_iter().filter_map(|(has, index)| has.then_some(index));
+        link.tags.iter().cloned().map(Self::Tag).chain(others)
     }
 }
 

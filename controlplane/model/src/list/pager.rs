@@ -149,10 +149,8 @@ impl<I: Indexes> Page<'_, I> {
             (ids, before) = match &self.filter.owner {
                 None => self.candidates(block_of(LinkId(before.0 - 1)), before).await?,
                 Some(owner) => {
-                    let own = self
-                        .store
-                        .ids(&Scan::newest(Index::Owner(owner.clone()), before, LINKS_WORTH_THE_INDEX))
-                        .await?;
+                    let scan = Scan::newest(Index::Owner(owner.clone()), before, LINKS_WORTH_THE_INDEX);
+                    let own = self.store.ids(&scan).await?;
                     let Some((&first, &last)) = own.first().zip(own.last()) else { break };
                     let is_dense = own.len() == LINKS_WORTH_THE_INDEX && block_of(first) == block_of(last);
                     if is_dense { self.candidates(block_of(first), before).await? } else { (own, last) }
