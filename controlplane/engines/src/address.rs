@@ -194,32 +194,28 @@ impl Address {
         }
         let roots = rustls_native_certs::load_native_certs().certs;
         if roots.is_empty() {
-            return Err(EngineError::at(
-                "sslrootcert=system",
-                "this system has no root certificates; install ca-certificates",
-            ));
+            let cause = "this system has no root certificates; install ca-certificates";
+            return Err(EngineError::at("sslrootcert=system", cause));
         }
         Ok(Some(roots))
     }
 
     fn certificates(&self, option: &str) -> Result<Option<Vec<CertificateDer<'static>>>> {
         let Some(path) = self.option(option) else { return Ok(None) };
+        let place = format!("{option} {path}");
         match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
-            Ok(all) if all.is_empty() => {
-                Err(EngineError::at(format_args!("{option} {path}"), "it holds no PEM certificate"))
-            }
+            Ok(all) if all.is_empty() => Err(EngineError::at(place, "it holds no PEM certificate")),
             Ok(all) => Ok(Some(all)),
-            Err(error) => Err(EngineError::at(format_args!("{option} {path}"), error)),
+            Err(error) => Err(EngineError::at(place, error)),
         }
     }
 
     fn identity(&self) -> Result<Option<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)>> {
         match (self.certificates("sslcert")?, self.option("sslkey")) {
-            (Some(chain), Some(path)) => Ok(Some((
-                chain,
-                PrivateKeyDer::from_pem_file(path)
-                    .map_err(|error| EngineError::at(format_args!("sslkey {path}"), error))?,
-            ))),
+            (Some(chain), Some(path)) => match PrivateKeyDer::from_pem_file(path) {
+                Ok(key) => Ok(Some((chain, key))),
+                Err(error) => Err(EngineError::at(format_args!("sslkey {path}"), error)),
+            },
             (None, None) => Ok(None),
             _ => Err(EngineError::other("sslcert and sslkey go together")),
         }

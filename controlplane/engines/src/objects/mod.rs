@@ -63,13 +63,10 @@ impl Objects {
             settings.into_iter().fold(AmazonS3Builder::new(), |builder, (key, value)| builder.with_config(key, value));
 
         let bucket = address.hosts.join(",");
-        let endpoint = [AmazonS3ConfigKey::S3Endpoint, AmazonS3ConfigKey::Endpoint]
-            .iter()
-            .find_map(|key| builder.get_config_value(key));
-        if endpoint
-            .iter()
-            .any(|endpoint| !url::Url::parse(endpoint).is_ok_and(|url| matches!(url.scheme(), "http" | "https")))
-        {
+        let endpoint_keys = [AmazonS3ConfigKey::S3Endpoint, AmazonS3ConfigKey::Endpoint];
+        let endpoint = endpoint_keys.iter().find_map(|key| builder.get_config_value(key));
+        let is_http = |text: &str| url::Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+        if !endpoint.as_deref().is_none_or(is_http) {
             return Err(EngineError::other("endpoint must be an address that begins with https:// or http://"));
         }
         let builder = builder
@@ -181,20 +178,16 @@ impl Objects {
 }
 
 fn fixed_credentials(key: &str, secret: &str) -> AwsCredentialProvider {
-    Arc::new(StaticCredentialProvider::new(AwsCredential {
-        key_id: key.into(),
-        secret_key: secret.into(),
-        token: None,
-    }))
+    let credential = AwsCredential { key_id: key.into(), secret_key: secret.into(), token: None };
+    Arc::new(StaticCredentialProvider::new(credential))
 }
 
 impl From<object_store::Error> for EngineError {
     /// The library keeps S3's answer only in the text of its error.
     fn from(error: object_store::Error) -> Self {
         let mut sources = std::iter::successors(error.source(), |&error| error.source());
-        if let Some(unanswered) =
-            sources.find_map(|source| source.downcast_ref::<HttpError>()?.source()).map(ToString::to_string)
-        {
+        let unanswered = sources.find_map(|source| source.downcast_ref::<HttpError>()?.source());
+        if let Some(unanswered) = unanswered.map(ToString::to_string) {
             return Self::down(OBJECT_STORE, Cause::from(error).reworded(|_| unanswered));
         }
         let text = error.to_string();

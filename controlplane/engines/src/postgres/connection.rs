@@ -53,19 +53,15 @@ impl Db {
         let has_unconfirmed_commit = Arc::new(AtomicBool::new(false));
         let noted = has_unconfirmed_commit.clone();
         // A warning comes before the end of its statement, so it has been noted by the time that the statement returns.
-        let task = tokio::spawn(async move {
+        let note_warnings = async move {
             while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await {
                 if matches!(message, AsyncMessage::Notice(notice) if notice.routine() == Some(STANDBY_WAIT)) {
                     noted.store(true, SeqCst);
                 }
             }
-        });
-        Self(Arc::new(Session {
-            client,
-            statements: Mutex::default(),
-            has_unconfirmed_commit,
-            task: task.abort_handle(),
-        }))
+        };
+        let task = tokio::spawn(note_warnings).abort_handle();
+        Self(Arc::new(Session { client, statements: Mutex::default(), has_unconfirmed_commit, task }))
     }
 
     /// Whether a commit on this connection has reported success without the synchronous standby.
@@ -149,16 +145,14 @@ impl From<tokio_postgres::Error> for EngineError {
     fn from(error: tokio_postgres::Error) -> Self {
         let source = std::error::Error::source(&error);
         let Some(said) = error.as_db_error() else {
-            let text = source.map_or_else(|| error.to_string(), |source| format!("{error}: {source}"));
+            let mut text = source.map_or_else(|| error.to_string(), |source| format!("{error}: {source}"));
             let io = source.and_then(|source| source.downcast_ref::<std::io::Error>());
             // A certificate that is refused comes as invalid data.
             let is_network = error.is_closed() || io.is_some_and(|io| io.kind() != std::io::ErrorKind::InvalidData);
-            let advice = if text.contains("UnknownIssuer") {
-                "; give its authority's certificate as sslrootcert=FILE"
-            } else {
-                ""
-            };
-            let cause = Cause::from(error).reworded(|_| text + advice);
+            if text.contains("UnknownIssuer") {
+                text += "; give its authority's certificate as sslrootcert=FILE";
+            }
+            let cause = Cause::from(error).reworded(|_| text);
             return if is_network { Self::Interrupted(cause) } else { Self::Failed(cause) };
         };
         let (code, cause) = (said.code().code(), Cause::from(said.clone()).reworded(|_| said.message().into()));

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use carom_model::limits::{ENGINE_CONNECT_TIMEOUT, QUEUE_TIMEOUT, STATEMENT_TIMEOUT};
 use tokio::time::timeout;
 use tokio_postgres::Config;
 use tokio_postgres::config::{ChannelBinding, SslMode};
@@ -10,7 +11,6 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::connection::Db;
 use crate::{Address, EngineError, Result};
-use carom_model::limits::{ENGINE_CONNECT_TIMEOUT, QUEUE_TIMEOUT, STATEMENT_TIMEOUT};
 
 /// The settings of each connection to PostgreSQL.
 ///
@@ -76,7 +76,7 @@ impl Connector {
     /// Connects to the first host that answers and is no standby.
     pub async fn connect(&self) -> Result<(Db, Product)> {
         let (first, mut failure) = (self.preferred.load(Relaxed), EngineError::Busy);
-        for index in (first..first + self.configs.len()).map(|index| index % self.configs.len()) {
+        for index in (first..self.configs.len()).chain(0..first) {
             let attempt = timeout(self.connect_timeout, self.connect_to(&self.configs[index])).await;
             match attempt.unwrap_or_else(|_| Err(EngineError::Interrupted("it does not answer".into()))) {
                 Ok(connected) => {

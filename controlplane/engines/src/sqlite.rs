@@ -1,19 +1,15 @@
 //! One SQLite file: its migrations, a writer that commits many writes at once, and pools of readers.
 
-mod connection;
-mod readers;
-mod writer;
-
 use std::path::{Path, PathBuf};
 
-use carom_model::limits::{QUEUE_TIMEOUT, QUICK_READERS, SLOW_READERS, WRITE_QUEUE};
-use rusqlite::Connection;
+use carom_model::limits::{QUEUE_TIMEOUT, QUICK_READERS, SLOW_READERS, WRITE_QUEUE, WRITES_PER_COMMIT};
+use deadpool::managed::{Manager, Metrics, Pool, RecycleError, RecycleResult};
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, ErrorCode, OpenFlags};
 use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::spawn_blocking;
 
-use self::connection::tune;
-pub use self::readers::{Readers, open_reader};
-use self::writer::{Pending, Write, write_in_groups};
-use crate::{EngineError, Result};
+use crate::{EngineError, Result, pool};
 
 /// What a kind of database holds.
 pub struct Schema {
@@ -83,13 +79,8 @@ impl Database {
                 write_in_groups(&connection, queue, &committed)
             })
             .map_err(EngineError::failed)?;
-        Ok(Self {
-            writes,
-            commits,
-            quick: Readers::new(&path, QUICK_READERS),
-            slow: Readers::new(&path, SLOW_READERS),
-            path,
-        })
+        let readers = |count| Readers(pool::new(Opener(path.clone()), count));
+        Ok(Self { writes, commits, quick: readers(QUICK_READERS), slow: readers(SLOW_READERS), path })
     }
 
     /// Runs `work` atomically, and returns once it is durable. It may be rolled back and run again first.
@@ -113,7 +104,7 @@ impl Database {
             connection.busy_timeout(std::time::Duration::from_millis(100))?;
             Ok(connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?)
         };
-        tokio::task::spawn_blocking(empty).await.map_err(EngineError::failed)?
+        spawn_blocking(empty).await.map_err(EngineError::failed)?
     }
 
     /// Wakes after every commit of this process.
@@ -121,6 +112,148 @@ impl Database {
         let mut commits = self.commits.clone();
         commits.mark_unchanged();
         commits
+    }
+}
+
+/// A write of any type, as it waits for the writer.
+trait Write: Send {
+    fn run(&mut self, connection: &Connection) -> Result<()>;
+    fn answer(self: Box<Self>, committed: Result<()>);
+}
+
+struct Pending<F, T> {
+    work: F,
+    value: Option<T>,
+    reply: oneshot::Sender<Result<T>>,
+}
+
+impl<F: Fn(&Connection) -> Result<T> + Send, T: Send> Write for Pending<F, T> {
+    fn run(&mut self, connection: &Connection) -> Result<()> {
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| (self.work)(connection)));
+        self.value = Some(outcome.unwrap_or_else(|_| Err(EngineError::failed("a write panicked")))?);
+        Ok(())
+    }
+
+    fn answer(self: Box<Self>, committed: Result<()>) {
+        let Self { value, reply, .. } = *self;
+        if let Some(result) = committed.map(|()| value).transpose() {
+            let _ = reply.send(result);
+        }
+    }
+}
+
+/// The one thread that writes to a file. It commits all the writes that are waiting together.
+///
+/// Whatever queues up during one commit's sync shares the next, so the cost of a sync is spread as the load grows.
+fn write_in_groups(connection: &Connection, mut queue: mpsc::Receiver<Box<dyn Write>>, committed: &watch::Sender<()>) {
+    let mut group = Vec::new();
+    while queue.blocking_recv_many(&mut group, WRITES_PER_COMMIT) > 0 {
+        match commit(connection, &mut group) {
+            // A savepoint around each write would copy every page that it touches. Failures are rare, so they pay.
+            Err(Failure::Write(_)) if group.len() > 1 => {
+                for mut write in group.drain(..) {
+                    let outcome = commit(connection, std::slice::from_mut(&mut write));
+                    write.answer(outcome.map_err(Failure::into_cause));
+                }
+            }
+            outcome => {
+                let outcome = outcome.map_err(Failure::into_cause);
+                group.drain(..).for_each(|write| write.answer(outcome.clone()));
+            }
+        }
+        committed.send_replace(());
+    }
+}
+
+enum Failure {
+    /// The other writes of the group may be fine.
+    Write(EngineError),
+    Transaction(EngineError),
+}
+
+impl Failure {
+    fn into_cause(self) -> EngineError {
+        let (Self::Write(cause) | Self::Transaction(cause)) = self;
+        cause
+    }
+}
+
+fn commit(connection: &Connection, writes: &mut [Box<dyn Write>]) -> Result<(), Failure> {
+    run(connection, "BEGIN IMMEDIATE").map_err(Failure::Transaction)?;
+    let written = writes.iter_mut().try_for_each(|write| write.run(connection)).map_err(Failure::Write);
+    let outcome = written.and_then(|()| run(connection, "COMMIT").map_err(Failure::Transaction));
+    if !connection.is_autocommit() {
+        let _ = run(connection, "ROLLBACK");
+    }
+    outcome
+}
+
+/// A pool of connections that only read.
+pub struct Readers(Pool<Opener>);
+
+impl Readers {
+    /// Runs `work` on one consistent view, which holds every commit that had returned when this was called.
+    pub async fn read<T, F>(&self, work: F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: FnOnce(&Connection) -> Result<T> + Send + 'static,
+    {
+        let connection = self.0.get().await?;
+        let read = spawn_blocking(move || {
+            run(&connection, "BEGIN")?;
+            let result = work(&connection);
+            // If this fails, the pool finds the connection in a transaction, and closes it.
+            let _ = run(&connection, "ROLLBACK");
+            result
+        });
+        read.await.map_err(EngineError::failed)?
+    }
+}
+
+pub fn open_reader(path: &Path) -> Result<Connection> {
+    let connection =
+        Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    tune(&connection)?;
+    Ok(connection)
+}
+
+struct Opener(PathBuf);
+
+impl Manager for Opener {
+    type Type = Connection;
+    type Error = EngineError;
+
+    async fn create(&self) -> Result<Connection> {
+        let path = self.0.clone();
+        spawn_blocking(move || open_reader(&path)).await.map_err(EngineError::failed)?
+    }
+
+    async fn recycle(&self, connection: &mut Connection, _: &Metrics) -> RecycleResult<EngineError> {
+        connection.is_autocommit().then_some(()).ok_or(RecycleError::message("it is still in a transaction"))
+    }
+}
+
+/// The settings that the writer and the readers share.
+fn tune(connection: &Connection) -> Result<()> {
+    connection.busy_timeout(QUEUE_TIMEOUT)?;
+    connection.set_prepared_statement_cache_capacity(128);
+    // Otherwise a statement whose plan might depend on a parameter is compiled again each time that it runs.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
+    Ok(())
+}
+
+fn run(connection: &Connection, statement: &str) -> Result<()> {
+    connection.prepare_cached(statement)?.execute([])?;
+    Ok(())
+}
+
+impl From<rusqlite::Error> for EngineError {
+    fn from(error: rusqlite::Error) -> Self {
+        match error.sqlite_error_code() {
+            Some(ErrorCode::DiskFull) => Self::DiskFull,
+            Some(ErrorCode::DatabaseBusy) => Self::Busy,
+            _ => Self::failed(error),
+        }
     }
 }
 
