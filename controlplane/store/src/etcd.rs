@@ -78,8 +78,7 @@ impl Gateway {
     /// wastes a block.
     async fn call(&self, method: &str, request: &Value) -> Result<Value> {
         let (hosts, first, mut failure) = (&self.address.hosts, self.preferred.load(Relaxed), EngineError::Busy);
-        for offset in 0..hosts.len() {
-            let index = (first + offset) % hosts.len();
+        for index in (first..hosts.len()).chain(0..first) {
             match self.call_at(&hosts[index], method, request).await {
                 Ok(reply) => {
                     self.preferred.store(index, Relaxed);

@@ -5,8 +5,7 @@ use carom_engines::Result;
 use carom_engines::postgres::Db;
 use carom_model::access::{ApiKey, Identity, Session, TokenHash};
 
-use super::statements::select;
-use super::{PostgresStore, counters, outbox};
+use super::{PostgresStore, counters, outbox, select};
 use crate::sql::rows::{self, KEYS, SESSION_COLUMNS};
 use crate::traits::{Erasures, Keys, Removal, Sessions};
 

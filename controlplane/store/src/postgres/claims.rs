@@ -9,9 +9,8 @@ use carom_model::claims::{Claim, Draft, Holders, prefixes};
 use carom_model::link::{Link, LinkId};
 use futures_util::future::try_join_all;
 
-use super::labels::{self, Label};
-use super::links;
-use super::statements::select;
+use super::labels::Label;
+use super::{labels, links, select};
 use crate::sql::{distinct, rows};
 
 /// Hardly any label is on more than one link. All are asked for together, unless they have this many links on average.

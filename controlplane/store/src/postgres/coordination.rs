@@ -9,9 +9,8 @@ use carom_engines::postgres::Db;
 use carom_model::codes::Ledger;
 use carom_model::time::DAY_SECONDS;
 
-use super::installation::{ledger, save_ledger};
-use super::{PostgresStore, counters};
-use crate::sql::damaged;
+use super::{PostgresStore, counters, only};
+use crate::sql::{damaged, rows};
 use crate::traits::{CatchUpNumber, JobLeases, Ledgers, Notes, Peers, Put};
 
 /// How long the row of a peer that has stopped is kept. It is far more than the clocks of two peers differ by.
@@ -53,9 +52,8 @@ impl JobLeases for PostgresStore {
     }
 
     async fn release_job(&self, job: &str, holder: u64) -> Result<()> {
-        self.run_unlocked("DELETE FROM jobs WHERE name = $1 AND holder = $2", &[&job, &holder.cast_signed()])
-            .await
-            .map(drop)
+        let sql = "DELETE FROM jobs WHERE name = $1 AND holder = $2";
+        self.run_unlocked(sql, &[&job, &holder.cast_signed()]).await.map(drop)
     }
 }
 
@@ -63,10 +61,8 @@ impl JobLeases for PostgresStore {
 impl Peers for PostgresStore {
     async fn request_catch_up(&self) -> Result<CatchUpNumber> {
         // If the statement is repeated, a number is skipped, which does no harm.
-        self.database
-            .write_row(async |db: Db| counters::add(&db, counters::CATCH_UPS, 1).await)
-            .await
-            .map(CatchUpNumber)
+        let count = async |db: Db| counters::add(&db, counters::CATCH_UPS, 1).await;
+        self.database.write_row(count).await.map(CatchUpNumber)
     }
 
     async fn last_catch_up(&self) -> Result<CatchUpNumber> {
@@ -89,4 +85,14 @@ impl Peers for PostgresStore {
         let sql = "SELECT substr(name, 6) FROM jobs WHERE name LIKE 'peer %' AND holder < $1 AND until_ms > $2";
         self.all(sql, &[&request.0, &now_ms], |row| row.text(0)?.parse().map_err(|_| damaged())).await
     }
+}
+
+pub async fn ledger(db: &Db, region: u8) -> Result<Ledger> {
+    only(db, &format!("{} WHERE region = $1", rows::LEDGERS), &[&i64::from(region)], rows::ledger).await
+}
+
+pub async fn save_ledger(db: &Db, region: u8, ledger: Ledger) -> Result<()> {
+    let sql = "INSERT INTO id_ledgers VALUES ($1, $2, $3, $4) ON CONFLICT (region) DO UPDATE SET next = $2, allowance = $3, at_ms = $4";
+    let (next, allowance) = (ledger.next.cast_signed(), ledger.allowance.cast_signed());
+    db.run(sql, &[&i64::from(region), &next, &allowance, &ledger.at_ms]).await.map(drop)
 }

@@ -8,8 +8,7 @@ use carom_model::webhooks::Webhook;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::statements::select;
-use super::{PostgresStore, counters};
+use super::{PostgresStore, counters, select};
 use crate::sql::new_message_name;
 use crate::sql::rows::{self, MESSAGES, WEBHOOKS};
 use crate::traits::Outbox;
@@ -39,8 +38,8 @@ impl Outbox for PostgresStore {
     async fn queue_clicks(&self, clicks: Vec<(String, Clicks)>, now: Timestamp) -> Result<()> {
         let queue = async |db: Db| {
             for (id, clicks) in &clicks {
-                if let Some(hook) = select(&db, &format!("{WEBHOOKS} WHERE id = $1"), &[id], rows::webhook).await?.pop()
-                {
+                let found = select(&db, &format!("{WEBHOOKS} WHERE id = $1"), &[id], rows::webhook).await?.pop();
+                if let Some(hook) = found {
                     add(&db, &Addition::of_clicks(&hook, clicks, now)).await?;
                 }
             }

@@ -44,9 +44,8 @@ impl Complaints for SqliteStore {
 
 fn save(db: &Connection, complaint: &Complaint, capacity: i64) -> Result<Filed> {
     let (link, is_flag) = (complaint.link.0, complaint.kind == ComplaintKind::Flag);
-    let stored = db.one("SELECT count FROM complaints WHERE link_id = ? AND is_flag = ?", (link, is_flag), |row| {
-        row.unsigned(0)
-    })?;
+    let sql = "SELECT count FROM complaints WHERE link_id = ? AND is_flag = ?";
+    let stored = db.one(sql, (link, is_flag), |row| row.unsigned(0))?;
     if stored.unwrap_or(0) + 1 != complaint.count {
         return Ok(Filed::Outdated);
     } else if stored.is_none() && db.only("SELECT count(*) FROM complaints", (), |row| row.number(0))? >= capacity {

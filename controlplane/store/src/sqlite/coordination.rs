@@ -8,7 +8,8 @@ use carom_model::codes::Ledger;
 use rusqlite::Connection;
 
 use super::SqliteStore;
-use super::installation::{ledger, save_ledger};
+use super::statements::Statements;
+use crate::sql::rows;
 use crate::traits::{CatchUpNumber, JobLeases, Ledgers, Notes, Peers, Put};
 
 #[derive(Default)]
@@ -36,11 +37,8 @@ impl Ledgers for SqliteStore {
 
     async fn swap_ledger(&self, region: u8, old: Ledger, new: Ledger) -> Result<Put> {
         let swap = move |db: &Connection| {
-            if ledger(db, region)? == old {
-                save_ledger(db, region, new).map(|()| Put::Stored)
-            } else {
-                Ok(Put::Rejected)
-            }
+            let is_unchanged = ledger(db, region)? == old;
+            if is_unchanged { save_ledger(db, region, new).map(|()| Put::Stored) } else { Ok(Put::Rejected) }
         };
         self.database.write(swap).await
     }
@@ -96,4 +94,13 @@ impl Peers for SqliteStore {
         let behind = peers.iter().filter(|(_, last)| last.caught_up < request && last.until_ms > now_ms);
         Ok(behind.map(|(&peer, _)| peer).collect())
     }
+}
+
+pub fn ledger(db: &Connection, region: u8) -> Result<Ledger> {
+    db.only(&format!("{} WHERE region = ?", rows::LEDGERS), [region], rows::ledger)
+}
+
+pub fn save_ledger(db: &Connection, region: u8, ledger: Ledger) -> Result<()> {
+    let values = (region, ledger.next.cast_signed(), ledger.allowance.cast_signed(), ledger.at_ms);
+    db.run("REPLACE INTO id_ledgers (region, next, allowance, at_ms) VALUES (?, ?, ?, ?)", values).map(drop)
 }

@@ -1,29 +1,36 @@
-//! What edges are fed from, and what is known of them.
+//! The change log and the site, from which edges are fed, and what is known of each edge.
+
+use std::collections::HashMap;
 
 use async_trait::async_trait;
+use carom_engines::random::random_id;
 use carom_engines::{Progress, Result};
+use carom_model::codes::REGIONS;
 use carom_model::feed::{Changes, ChangesQuery, KnownEdge, Log, Position, SiteChange};
-use carom_wire::{EntryKind, Message, Sequence, Site};
+use carom_model::link::Link;
+use carom_wire::{Entry, EntryKind, Message, Sequence, Site};
 use rusqlite::Connection;
 use tokio::sync::watch;
 
-use super::statements::Statements;
-use super::{SqliteStore, installation, log};
+use super::claims::Codes;
+use super::coordination::{ledger, save_ledger};
+use super::statements::{Cell, Statements, number};
+use super::{SqliteStore, read_installation};
 use crate::sql::rows;
 use crate::traits::{ChangeLog, Edges, Installation, Put, Removal, SiteItems};
 
 #[async_trait]
 impl ChangeLog for SqliteStore {
     async fn installation(&self) -> Result<Installation> {
-        self.database.quick.read(installation::read).await
+        self.database.quick.read(read_installation).await
     }
 
     async fn log(&self) -> Result<Log> {
-        self.database.quick.read(log::state).await
+        self.database.quick.read(state).await
     }
 
     async fn changes(&self, query: ChangesQuery) -> Result<Changes> {
-        self.database.quick.read(move |db| log::changes(db, &query)).await
+        self.database.quick.read(move |db| changes(db, &query)).await
     }
 
     fn hints(&self) -> watch::Receiver<()> {
@@ -31,7 +38,7 @@ impl ChangeLog for SqliteStore {
     }
 
     async fn trim(&self, through: Sequence) -> Result<Progress> {
-        let progress = self.database.write(move |db| log::trim(db, through)).await?;
+        let progress = self.database.write(move |db| trim(db, through)).await?;
         if progress == Progress::Done {
             // What has been dropped may be the last copy of an erased target.
             self.database.empty_log().await?;
@@ -40,7 +47,7 @@ impl ChangeLog for SqliteStore {
     }
 
     async fn leave_epoch(&self, epoch: u64, rewound_at_ms: Option<i64>) -> Result<()> {
-        self.database.write(move |db| installation::leave_epoch(db, epoch, rewound_at_ms)).await
+        self.database.write(move |db| leave_epoch(db, epoch, rewound_at_ms)).await
     }
 }
 
@@ -49,7 +56,7 @@ impl SiteItems for SqliteStore {
     async fn site(&self) -> Result<Site> {
         let read = |db: &Connection| {
             let items = db.all("SELECT value FROM site ORDER BY rowid", (), |row| Ok(row.bytes(0)?.to_vec()))?;
-            rows::site(&items, log::state(db)?)
+            rows::site(&items, state(db)?)
         };
         self.database.quick.read(read).await
     }
@@ -61,7 +68,7 @@ impl SiteItems for SqliteStore {
                 Some(item) => db.run(save, (&change.name, item.encode_to_vec()))?,
                 None => db.run("DELETE FROM site WHERE name = ?", [&change.name])?,
             };
-            let head = log::append_entries(db, EntryKind::Site, [(Vec::new(), Vec::new())])?;
+            let head = append_entries(db, EntryKind::Site, vec![(Vec::new(), Vec::new())])?;
             db.run("UPDATE installation SET site = head", ()).map(|_| head)
         };
         self.database.write(write).await
@@ -77,9 +84,8 @@ impl SiteItems for SqliteStore {
     }
 
     async fn save_acme_account(&self, name: String, credentials: String) -> Result<()> {
-        self.run("REPLACE INTO acme_accounts (directory, credentials) VALUES (?, ?)", [name, credentials])
-            .await
-            .map(drop)
+        let sql = "REPLACE INTO acme_accounts (directory, credentials) VALUES (?, ?)";
+        self.run(sql, [name, credentials]).await.map(drop)
     }
 }
 
@@ -94,15 +100,10 @@ impl Edges for SqliteStore {
     }
 
     async fn update_edge(&self, edge: KnownEdge) -> Result<Put> {
-        let update = move |db: &Connection| match db.one(
-            &format!("{} WHERE name = ?", rows::EDGES),
-            [&edge.report.name],
-            rows::edge,
-        )? {
-            Some(stored) if stored.report.instance == edge.report.instance => {
-                save_edge(db, &edge).map(|()| Put::Stored)
-            }
-            _ => Ok(Put::Rejected),
+        let update = move |db: &Connection| {
+            let stored = db.one(&format!("{} WHERE name = ?", rows::EDGES), [&edge.report.name], rows::edge)?;
+            let is_same = stored.is_some_and(|stored| stored.report.instance == edge.report.instance);
+            if is_same { save_edge(db, &edge).map(|()| Put::Stored) } else { Ok(Put::Rejected) }
         };
         self.database.write(update).await
     }
@@ -116,4 +117,72 @@ pub fn save_edge(db: &Connection, edge: &KnownEdge) -> Result<()> {
     let KnownEdge { report, epoch, seen_at_ms, current_at_ms } = edge;
     let sql = "REPLACE INTO edges (name, report, epoch, seen_at_ms, current_at_ms) VALUES (?, ?, ?, ?, ?)";
     db.run(sql, (&report.name, report.encode_to_vec(), epoch.cast_signed(), seen_at_ms, current_at_ms)).map(drop)
+}
+
+pub fn leave_epoch(db: &Connection, epoch: u64, rewound_at_ms: Option<i64>) -> Result<()> {
+    let has_left =
+        db.run("UPDATE installation SET epoch = ? WHERE epoch = ?", [random_id(), epoch].map(u64::cast_signed))? == 1;
+    let Some(now_ms) = rewound_at_ms.filter(|_| has_left) else { return Ok(()) };
+    (0..REGIONS).try_for_each(|region| save_ledger(db, region, ledger(db, region)?.after_restore(now_ms)))
+}
+
+pub fn state(db: &Connection) -> Result<Log> {
+    db.only(rows::LOG, (), rows::log)
+}
+
+/// Returns the new head.
+pub fn append(db: &Connection, links: &[&Link]) -> Result<Position> {
+    append_entries(db, EntryKind::Link, links.iter().map(|link| (link.key().into_bytes(), link.record())).collect())
+}
+
+/// Takes the key and the value of each entry, and returns the new head.
+fn append_entries(db: &Connection, kind: EntryKind, entries: Vec<(Vec<u8>, Vec<u8>)>) -> Result<Position> {
+    let before = state(db)?.head;
+    let row = |(sequence, (key, value))| {
+        [number(sequence), number(kind as i64), number(0), Cell::Blob(key), Cell::Blob(value), number(0)]
+    };
+    let mut added: Vec<_> = (before.sequence.0.cast_signed() + 1..).zip(entries).map(row).collect();
+    let head = Position { sequence: Sequence(before.sequence.0 + added.len() as u64), stamp: random_id(), ..before };
+    let Some([.., stamp]) = added.last_mut() else { return Ok(before) };
+    *stamp = number(head.stamp.cast_signed());
+    db.insert("changes (sequence, kind, skippable, key, value, stamp)", &added)?;
+    db.run("UPDATE installation SET head = ?", [head.sequence.0.cast_signed()])?;
+    Ok(head)
+}
+
+fn changes(db: &Connection, query: &ChangesQuery) -> Result<Changes> {
+    let (log, mut stamps) = (state(db)?, HashMap::new());
+    for sequence in query.stamped_sequences(log) {
+        let sql = "SELECT stamp FROM changes WHERE sequence = ?";
+        let stamp = db.one(sql, [sequence.0.cast_signed()], |row| row.unsigned(0))?;
+        stamps.extend(stamp.map(|stamp| (sequence, stamp)));
+    }
+    let entries = if log.continues(query.after) { entries(db, query)? } else { Vec::new() };
+    let found = Codes::of(db)?.by_keys(&query.lookups)?;
+    let fills = found.iter().map(|link| link.as_ref().map(Link::fill).unwrap_or_default()).collect();
+    Ok(Changes { log, entries, stamps, fills })
+}
+
+fn entries(db: &Connection, query: &ChangesQuery) -> Result<Vec<Entry>> {
+    let mut statement = db.prepare_cached(&format!("{} WHERE sequence > ? ORDER BY sequence", rows::ENTRIES))?;
+    let (mut found, mut entries, mut size_bytes) = (statement.query([query.after.0.cast_signed()])?, Vec::new(), 0);
+    while query.has_room(entries.len(), size_bytes)
+        && let Some(row) = found.next()?
+    {
+        let entry = rows::entry(row)?;
+        size_bytes += entry.key.len() + entry.value.len();
+        entries.push(entry);
+    }
+    Ok(entries)
+}
+
+fn trim(db: &Connection, through: Sequence) -> Result<Progress> {
+    let log = state(db)?;
+    let Some(trimmed) = log.next_trim(through) else { return Ok(Progress::Done) };
+    let last = [trimmed.0.cast_signed()];
+    db.run("DELETE FROM changes WHERE sequence < ?", last)?;
+    // The last one keeps its row, for the sake of its stamp.
+    db.run("UPDATE changes SET kind = 0, key = x'', value = x'' WHERE sequence = ?", last)?;
+    db.run("UPDATE installation SET trimmed = ?", last)?;
+    Ok(Progress::more_if(Log { trimmed, ..log }.next_trim(through).is_some()))
 }

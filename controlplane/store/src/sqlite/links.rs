@@ -23,18 +23,15 @@ const CHANGEABLE_COLUMNS: usize = 22;
 /// What [`from_row`] reads.
 const COLUMNS: &str = concat!("id, domain, code, ignore_case, ", changeable!(), ", source");
 
+pub type Wanted<'a> = &'a dyn Fn(&Link) -> bool;
+
 /// `rest` is what follows `FROM links`.
 pub fn select(db: &Connection, rest: &str, values: impl Params) -> Result<Vec<Link>> {
     db.prepare_cached(&format!("SELECT {COLUMNS} FROM links {rest}"))?.query_and_then(values, from_row)?.collect()
 }
 
 /// Like [`select`], but reads no further than the first link that is wanted.
-pub fn first(
-    db: &Connection,
-    rest: &str,
-    values: impl Params,
-    is_wanted: &dyn Fn(&Link) -> bool,
-) -> Result<Option<Link>> {
+pub fn first(db: &Connection, rest: &str, values: impl Params, is_wanted: Wanted<'_>) -> Result<Option<Link>> {
     // Most look-ups find nothing, and an index alone can tell that.
     let mut statement = db.prepare_cached(&format!("SELECT id FROM links {rest}"))?;
     for id in statement.query_map(values, |row| row.get(0).map(LinkId))? {

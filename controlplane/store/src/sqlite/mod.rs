@@ -2,16 +2,12 @@
 
 mod access;
 mod claims;
-mod codes;
 mod complaints;
 mod coordination;
 mod feed;
-mod installation;
 mod links;
-pub(crate) mod list;
-mod log;
 mod outbox;
-mod reads;
+pub(crate) mod reads;
 mod reuse;
 mod statements;
 mod writes;
@@ -19,17 +15,19 @@ mod writes;
 use std::path::{Path, PathBuf};
 
 use carom_engines::Result;
+use carom_engines::random::random_id;
 use carom_engines::sqlite::{Database, Schema, open_reader};
+use carom_model::codes::{Ledger, REGIONS};
 use carom_model::limits::WAITING_HASHES;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use rusqlite::Params;
+use rusqlite::{Connection, Params};
 
-use self::coordination::Coordination;
-pub use self::installation::prepare_restored;
+use self::coordination::{Coordination, ledger, save_ledger};
 use self::statements::Statements;
-use crate::sql::rows::Decode;
-use crate::traits::Store;
+use crate::sql::new_installation;
+use crate::sql::rows::{self, Decode};
+use crate::traits::{Installation, Store};
 
 pub const SQLITE_SCHEMA: Schema = Schema {
     file_name: "store.db",
@@ -63,8 +61,8 @@ impl SqliteStore {
     pub(crate) async fn with_waiting_hashes(directory: &Path, now: Timestamp, waiting_hashes: i64) -> Result<Self> {
         let database = Database::open(&SQLITE_SCHEMA, directory)?;
         // It reads first, so that a server on a full disk still starts and feeds its edges.
-        if database.quick.read(installation::read).await.is_err() {
-            database.write(move |db| installation::initialise(db, now)).await?;
+        if database.quick.read(read_installation).await.is_err() {
+            database.write(move |db| initialise(db, now)).await?;
         }
         let file = directory.join(SQLITE_SCHEMA.file_name);
         Ok(Self { database, file, waiting_hashes, coordination: Mutex::default() })
@@ -72,7 +70,7 @@ impl SqliteStore {
 
     /// Whether `directory` has a store that has been written to. It makes no store, and migrates none.
     pub fn holds_links(directory: &Path) -> bool {
-        let head = |db: rusqlite::Connection| db.only("SELECT head FROM installation", (), |row| row.unsigned(0));
+        let head = |db: Connection| db.only("SELECT head FROM installation", (), |row| row.unsigned(0));
         open_reader(&directory.join(SQLITE_SCHEMA.file_name)).and_then(head).is_ok_and(|head| head > 0)
     }
 
@@ -106,4 +104,40 @@ impl SqliteStore {
     ) -> Result<Option<T>> {
         Ok(self.all(sql, values, decode).await?.pop())
     }
+}
+
+fn read_installation(db: &Connection) -> Result<Installation> {
+    db.only(rows::INSTALLATION, (), rows::installation)
+}
+
+fn initialise(db: &Connection, now: Timestamp) -> Result<()> {
+    let Installation { origin, code_key } = new_installation();
+    let sql = "INSERT OR IGNORE INTO installation (only, origin, code_key, epoch) VALUES (1, ?, ?, ?)";
+    if db.run(sql, (origin.cast_signed(), code_key, random_id().cast_signed()))? == 1 {
+        (0..REGIONS).try_for_each(|region| save_ledger(db, region, Ledger::new(now.as_millisecond())))?;
+    }
+    Ok(())
+}
+
+/// Makes the copy of a store at `path` fit to serve: it gets a new epoch, and skips every id that may have been issued since.
+///
+/// If the store that it replaces can still be read, its edges stay known and its ids stay used.
+pub fn prepare_restored(path: &Path, replaced: &Path, now_ms: i64) -> Result<()> {
+    let mut connection = SQLITE_SCHEMA.open(path)?;
+    let db = connection.transaction()?;
+    let origin = read_installation(&db)?.origin;
+    let replaced =
+        open_reader(replaced).ok().filter(|old| read_installation(old).is_ok_and(|old| old.origin == origin));
+    feed::leave_epoch(&db, feed::state(&db)?.head.epoch, Some(now_ms))?;
+    for region in 0..REGIONS {
+        let mut restored = ledger(&db, region)?;
+        let used = replaced.as_ref().and_then(|old| ledger(old, region).ok());
+        restored.next = restored.next.max(used.map_or(0, |used| used.next));
+        save_ledger(&db, region, restored)?;
+    }
+    if let Some(edges) = replaced.and_then(|old| old.all(rows::EDGES, (), rows::edge).ok()) {
+        db.run("DELETE FROM edges", ())?;
+        edges.iter().try_for_each(|edge| feed::save_edge(&db, edge))?;
+    }
+    Ok(db.commit()?)
 }

@@ -111,11 +111,9 @@ fn settle(db: &Connection, hook: &str, messages: &[i64], settlement: &Settlement
             }
         }
         Step::Delay { due_ms, more_attempts } => {
+            let sql = "UPDATE messages SET attempts = attempts + ?, due_ms = ? WHERE id = ?";
             for &id in messages {
-                db.run(
-                    "UPDATE messages SET attempts = attempts + ?, due_ms = ? WHERE id = ?",
-                    [more_attempts, due_ms, id],
-                )?;
+                db.run(sql, [more_attempts, due_ms, id])?;
             }
         }
         Step::Disable => {

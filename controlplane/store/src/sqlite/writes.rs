@@ -8,12 +8,11 @@ use carom_model::outbox::Notice;
 use rusqlite::Connection;
 use serde_json::json;
 
-use super::codes::Codes;
+use super::claims::Codes;
 use super::reads::granted_visits;
 use super::statements::Statements;
-use super::{SqliteStore, claims, links, log, outbox, reuse};
-use crate::sql::batch::{Batch, Update, forgets_grants_before, link_ids};
-use crate::sql::{ClickSum, FORGOTTEN_REPLIES, click_sums, rows};
+use super::{SqliteStore, claims, feed, links, outbox, reuse};
+use crate::sql::{Batch, ClickSum, FORGOTTEN_REPLIES, Update, click_sums, forgets_grants_before, rows};
 use crate::traits::{Inserted, Insertion, KeyedReply, LinkWrites, Updated};
 
 #[async_trait]
@@ -51,7 +50,7 @@ fn insert(db: &Connection, insertion: &Insertion, waiting_hashes: i64) -> Result
     let made: Vec<_> = drafts.iter().map(|draft| &draft.link).collect();
     claims::insert(&codes, &made)?;
     add_clicks(db, click_sums([], made.iter().copied()))?;
-    log::append(db, &made)?;
+    feed::append(db, &made)?;
     if notifies {
         outbox::notify(db, &made.iter().map(|link| Notice { event: Event::Created, link, at }).collect::<Vec<_>>())?;
     }
@@ -67,11 +66,12 @@ fn update(db: &Connection, changes: &[Change]) -> Result<Updated> {
         db.run("DELETE FROM granted_visits WHERE granted_at < ?", [second])?;
     }
     let granted = changes.iter().map(|change| granted_visits(db, change.old.id, &change.granted_checks, i64::MIN));
-    let batch = Batch::new(changes, links::by_ids(db, &link_ids(changes))?, &granted.collect::<Result<Vec<_>>>()?);
+    let ids: Vec<_> = changes.iter().map(|change| change.old.id).collect();
+    let batch = Batch::new(changes, links::by_ids(db, &ids)?, &granted.collect::<Result<Vec<_>>>()?);
     batch.updates.iter().try_for_each(|update| write(db, update))?;
     add_clicks(db, batch.click_sums())?;
     outbox::notify(db, &batch.notices())?;
-    Ok(Updated { head: log::append(db, &batch.new_versions())?, outcomes: batch.outcomes })
+    Ok(Updated { head: feed::append(db, &batch.new_versions())?, outcomes: batch.outcomes })
 }
 
 /// Writes the link, and the rows that belong to it alone.
