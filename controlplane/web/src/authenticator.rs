@@ -2,17 +2,16 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use carom_model::access::{Caller, TokenHash, hash_token};
 use carom_service::auth::{Auth, Credentials};
 use carom_wire::forwarded_client;
-use cookie::{Cookie, SameSite};
+use cookie::Cookie;
 use ipnet::IpNet;
 
-use crate::problem::Problem;
+use crate::problem::{Problem, Result};
 use crate::server::{PEER_HEADER, SECURE_HEADER};
 
 /// A page of another site can neither read this header's value nor, without CORS, send it at all.
@@ -36,7 +35,7 @@ pub enum Purpose {
 
 impl Authenticator {
     /// A request that changes something with a session's cookie must also have that session's CSRF token.
-    pub(crate) async fn caller(&self, request: &Parts) -> Result<Caller, Problem> {
+    pub(crate) async fn caller(&self, request: &Parts) -> Result<Caller> {
         let credentials = self.credentials(&request.headers);
         let caller = self.auth.identify(&credentials).await?;
         if credentials.key.is_none() && !request.method.is_safe() {
@@ -53,7 +52,7 @@ impl Authenticator {
         }
     }
 
-    /// The nearest address that is no trusted proxy. For IPv6, its /64.
+    /// The nearest address that is not a trusted proxy's. For IPv6, its /64.
     pub(crate) fn address(&self, headers: &HeaderMap) -> IpAddr {
         let hops = ["x-forwarded-for", PEER_HEADER].into_iter().flat_map(|name| headers.get_all(name));
         let trusts = |hop| self.trusted_proxies.iter().any(|range| range.contains(&hop));
@@ -68,37 +67,22 @@ impl Authenticator {
         hash_token(format!("csrf {token}").as_bytes())[..16].iter().map(|byte| format!("{byte:02x}")).collect()
     }
 
-    pub(crate) fn check_csrf(&self, headers: &HeaderMap) -> Result<(), Problem> {
-        match headers.get(CSRF_HEADER) {
-            Some(sent) if hash_token(sent.as_bytes()) == hash_token(self.csrf_token(headers).as_bytes()) => Ok(()),
-            _ => {
-                Err(Problem::new(StatusCode::FORBIDDEN, "Carom-CSRF: is not that of this session; load the page again"))
-            }
+    pub(crate) fn check_csrf(&self, headers: &HeaderMap) -> Result<()> {
+        let sent = headers.get(CSRF_HEADER).map(|sent| hash_token(sent.as_bytes()));
+        if sent != Some(hash_token(self.csrf_token(headers).as_bytes())) {
+            let cause = "Carom-CSRF: is not that of this session; load the page again";
+            return Err(Problem::new(StatusCode::FORBIDDEN, cause));
         }
+        Ok(())
     }
 
     pub(crate) fn cookie(&self, headers: &HeaderMap, purpose: Purpose) -> Option<String> {
         read_cookie(headers, &self.cookie_name(headers, purpose))
     }
 
-    /// The header that sets a cookie. A `ttl` of zero removes it.
-    pub(crate) fn set_cookie(
-        &self,
-        headers: &HeaderMap,
-        purpose: Purpose,
-        value: &str,
-        ttl: Duration,
-    ) -> (HeaderName, HeaderValue) {
-        let cookie = Cookie::build((self.cookie_name(headers, purpose), value))
-            .path("/")
-            .http_only(true)
-            .same_site(SameSite::Lax);
-        let cookie = cookie.secure(is_secure(headers)).max_age(ttl.try_into().unwrap_or_default()).to_string();
-        (header::SET_COOKIE, cookie.try_into().unwrap_or(HeaderValue::from_static("")))
-    }
-
-    /// Cookies know no ports, so two servers on one host need two names. The prefix keeps sibling hosts from setting it.
-    fn cookie_name(&self, headers: &HeaderMap, purpose: Purpose) -> String {
+    /// Browsers share cookies between ports, so two servers on one host need two names. The `__Host-` prefix keeps
+    /// sibling hosts from setting the cookie.
+    pub(crate) fn cookie_name(&self, headers: &HeaderMap, purpose: Purpose) -> String {
         let purpose = match purpose {
             Purpose::Session => "session",
             Purpose::Oidc => "oidc",
@@ -120,11 +104,7 @@ pub fn is_secure(headers: &HeaderMap) -> bool {
 }
 
 pub fn read_cookie(headers: &HeaderMap, name: &str) -> Option<String> {
-    let lines =
-        headers.get_all(header::COOKIE).iter().map(|line| String::from_utf8_lossy(line.as_bytes()).into_owned());
-    lines
-        .flat_map(Cookie::split_parse)
-        .flatten()
-        .find(|cookie| cookie.name() == name)
-        .map(|cookie| cookie.value().to_owned())
+    let lines = headers.get_all(header::COOKIE).iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
+    let mut cookies = lines.flat_map(Cookie::split_parse).flatten();
+    cookies.find(|cookie| cookie.name() == name).map(|cookie| cookie.value().to_owned())
 }

@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::body::Body;
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use bytes::BytesMut;
-use carom_model::limits::REQUEST_TIMEOUT;
 use carom_service::clicks::Sink;
 use carom_service::feed::{Feed, Publisher};
 use carom_service::links::VisitChecker;
@@ -20,12 +19,10 @@ use carom_wire::{
     MAX_REQUEST_BYTES, MAX_VISIT_CHECKS, Message, PROTOCOL_HEADER, PROTOCOL_VERSION, REGION_HEADER, SNAPSHOTS_PATH,
     VISIT_CHECKS_PATH, Verdicts, VisitChecks,
 };
-use futures_util::StreamExt;
-use tokio::time::timeout;
 
 use crate::authenticator::bearer;
-use crate::extract::PathText;
-use crate::problem::Problem;
+use crate::extract::{PathText, next_part, too_long};
+use crate::problem::{Problem, Result};
 use crate::replies::send_file;
 use crate::state::{EdgeAccess, Services};
 
@@ -39,7 +36,7 @@ pub fn edge_router(services: Services) -> Router {
         .with_state(services)
 }
 
-async fn admit(State(access): State<EdgeAccess>, request: Request, next: Next) -> Result<Response, Problem> {
+async fn admit(access: EdgeAccess, request: Request, next: Next) -> Result<Response> {
     if bearer(request.headers()) != Some(access.token) {
         let cause = "the edge token is wrong or missing; it is in edge.token, in the control plane's data directory";
         return Err(Problem::new(StatusCode::UNAUTHORIZED, cause));
@@ -48,7 +45,7 @@ async fn admit(State(access): State<EdgeAccess>, request: Request, next: Next) -
     if !matches!(version, Some(1..=PROTOCOL_VERSION)) {
         let cause =
             format!("{PROTOCOL_HEADER}: this control plane speaks up to protocol {PROTOCOL_VERSION}; upgrade it first");
-        return Err(Problem::new(StatusCode::BAD_REQUEST, cause));
+        return Err(Problem::bad_request(cause));
     }
     let mut response = next.run(request).await;
     response.headers_mut().insert(PROTOCOL_HEADER, PROTOCOL_VERSION.into());
@@ -58,10 +55,10 @@ async fn admit(State(access): State<EdgeAccess>, request: Request, next: Next) -
 }
 
 fn malformed(cause: impl std::fmt::Display) -> Problem {
-    Problem::new(StatusCode::BAD_REQUEST, format!("the message is malformed: {cause}"))
+    Problem::bad_request(format!("the message is malformed: {cause}"))
 }
 
-async fn changes(State(feed): State<Arc<Feed>>, body: Body) -> Result<impl IntoResponse, Problem> {
+async fn changes(feed: Arc<Feed>, body: Body) -> Result<impl IntoResponse> {
     let request: FeedRequest = read_message(body).await?;
     if request.lookups.len() > MAX_LOOKUP_KEYS || request.commits.len() > MAX_COMMITS {
         return Err(malformed("it has too many look-ups or commits"));
@@ -70,30 +67,28 @@ async fn changes(State(feed): State<Arc<Feed>>, body: Body) -> Result<impl IntoR
 }
 
 /// A request may take as long as it needs while its bytes keep coming, since an edge may be on a slow connection.
-async fn read_message<M: Message + Default>(body: Body) -> Result<M, Problem> {
-    let (mut pieces, mut bytes) = (body.into_data_stream(), BytesMut::new());
-    let stalled = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body has stopped arriving");
-    while let Some(piece) = timeout(REQUEST_TIMEOUT, pieces.next()).await.map_err(stalled)? {
-        bytes.extend_from_slice(&piece.map_err(malformed)?);
+async fn read_message<M: Message + Default>(body: Body) -> Result<M> {
+    let (mut parts, mut bytes) = (body.into_data_stream(), BytesMut::new());
+    while let Some(part) = next_part(&mut parts).await? {
+        bytes.extend_from_slice(&part.map_err(malformed)?);
         if bytes.len() > MAX_REQUEST_BYTES {
-            let cause = format!("the body is longer than {} KiB", MAX_REQUEST_BYTES >> 10);
-            return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, cause));
+            return Err(too_long(MAX_REQUEST_BYTES));
         }
     }
     M::decode(bytes.freeze()).map_err(malformed)
 }
 
-async fn clicks(State(sink): State<Arc<Sink>>, body: Body) -> Result<StatusCode, Problem> {
+async fn clicks(sink: Arc<Sink>, body: Body) -> Result<StatusCode> {
     let delivery: ClickDelivery = read_message(body).await?;
     let batches =
         delivery.batches.into_iter().map(ClickBatch::decode).collect::<Result<Vec<_>, _>>().map_err(malformed)?;
-    // Checked here, since in the sink it would fail the other edges' deliveries, too.
+    // In the sink, a malformed click would also fail the deliveries of other edges that share its write.
     batches.iter().flat_map(ClickBatch::clicks).try_for_each(|click| click.map(drop)).map_err(malformed)?;
     sink.deliver(batches).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-async fn visit_checks(State(checker): State<Arc<VisitChecker>>, body: Body) -> Result<impl IntoResponse, Problem> {
+async fn visit_checks(checker: Arc<VisitChecker>, body: Body) -> Result<impl IntoResponse> {
     let VisitChecks { petitions: checks } = read_message(body).await?;
     if checks.len() > MAX_VISIT_CHECKS {
         return Err(malformed("it has too many visit checks"));
@@ -103,11 +98,11 @@ async fn visit_checks(State(checker): State<Arc<VisitChecker>>, body: Body) -> R
 }
 
 async fn snapshot(
-    State(publisher): State<Arc<Publisher>>,
-    State(metrics): State<Arc<Metrics>>,
+    publisher: Arc<Publisher>,
+    metrics: Arc<Metrics>,
     PathText(id): PathText,
     headers: HeaderMap,
-) -> Result<Response, Problem> {
+) -> Result<Response> {
     let gone = || Problem::not_found("that snapshot has been replaced");
     let id = u64::from_str_radix(&id, 16).map_err(|_| gone())?;
     let file = tokio::fs::File::open(publisher.path_of(id)).await.map_err(|_| gone())?;

@@ -1,15 +1,22 @@
 //! Reads bodies, queries and path parts, and turns every fault into a problem that names its field.
 
-use axum::body::Body;
+use std::error::Error;
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+
+use axum::body::{Body, BodyDataStream, to_bytes};
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use bytes::Bytes;
 use carom_model::limits::{BODY_BYTES, REQUEST_TIMEOUT};
+use futures_util::StreamExt;
+use http_body_util::LengthLimitError;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use tokio::time::timeout;
 
-use crate::problem::Problem;
+use crate::problem::{Problem, Result};
 
 /// A JSON object, whatever the `Content-Type` says: `curl -d` sets a wrong one.
 pub struct JsonBody<T>(pub T);
@@ -17,31 +24,36 @@ pub struct JsonBody<T>(pub T);
 impl<S: Sync, T: DeserializeOwned> FromRequest<S> for JsonBody<T> {
     type Rejection = Problem;
 
-    async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
+    async fn from_request(request: Request, _: &S) -> Result<Self> {
         parse_json(&read_body(request.into_body(), BODY_BYTES).await?).map(Self)
     }
 }
 
-pub async fn read_body(body: Body, limit_bytes: usize) -> Result<Bytes, Problem> {
-    match tokio::time::timeout(REQUEST_TIMEOUT, axum::body::to_bytes(body, limit_bytes)).await {
+pub async fn read_body(body: Body, limit_bytes: usize) -> Result<Bytes> {
+    match timeout(REQUEST_TIMEOUT, to_bytes(body, limit_bytes)).await {
         Ok(Ok(bytes)) => Ok(bytes),
-        Ok(Err(error))
-            if std::error::Error::source(&error)
-                .is_some_and(<dyn std::error::Error>::is::<http_body_util::LengthLimitError>) =>
-        {
-            Err(Problem::new(
-                StatusCode::PAYLOAD_TOO_LARGE,
-                format!("the body is longer than {} KiB", limit_bytes >> 10),
-            ))
-        }
-        Ok(Err(error)) => Err(Problem::new(StatusCode::BAD_REQUEST, format!("the body cannot be read: {error}"))),
+        Ok(Err(error)) if error.source().is_some_and(<dyn Error>::is::<LengthLimitError>) => Err(too_long(limit_bytes)),
+        Ok(Err(error)) => Err(unreadable(error)),
         Err(_) => Err(Problem::new(StatusCode::REQUEST_TIMEOUT, "the body took too long to arrive")),
     }
 }
 
-pub fn parse_json<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Problem> {
-    let malformed =
-        |cause: &serde_json::Error| Problem::new(StatusCode::BAD_REQUEST, format!("the body is not JSON: {cause}"));
+/// Reads on in a body that may take any time in all, as long as its bytes keep coming.
+pub async fn next_part(body: &mut BodyDataStream) -> Result<Option<Result<Bytes, axum::Error>>> {
+    let stalled = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body has stopped arriving");
+    timeout(REQUEST_TIMEOUT, body.next()).await.map_err(stalled)
+}
+
+pub fn too_long(limit_bytes: usize) -> Problem {
+    Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is longer than {} KiB", limit_bytes >> 10))
+}
+
+pub fn unreadable(error: axum::Error) -> Problem {
+    Problem::bad_request(format!("the body cannot be read: {error}"))
+}
+
+pub fn parse_json<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
+    let malformed = |cause: &serde_json::Error| Problem::bad_request(format!("the body is not JSON: {cause}"));
     // Windows PowerShell writes a byte order mark, which RFC 8259 lets a parser ignore.
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     // serde would also fill a struct from an array.
@@ -53,11 +65,8 @@ pub fn parse_json<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Problem>
     let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| match error.inner() {
         cause if cause.is_data() => {
             let message = cause.to_string();
-            field_problem(
-                error.path(),
-                "body",
-                message.rsplit_once(" at line ").map_or(&message, |(message, _)| message),
-            )
+            let without_position = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
+            field_problem(error.path(), "body", without_position)
         }
         cause => malformed(cause),
     })?;
@@ -65,7 +74,7 @@ pub fn parse_json<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Problem>
     Ok(value)
 }
 
-/// The members of all lists and objects in a JSON text, which is not parsed for it. An empty one counts as one.
+/// Counts the members of all lists and objects in a JSON text, without parsing it. An empty one counts as one.
 pub fn count_values(json: &[u8]) -> usize {
     let (mut count, mut is_in_text, mut bytes) = (0, false, json.iter());
     while let Some(byte) = bytes.next() {
@@ -88,12 +97,22 @@ pub struct Query<T>(pub T);
 impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     type Rejection = Problem;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
         let pairs = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
         serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(pairs))
             .map(Self)
             .map_err(|error| field_problem(error.path(), "query", &error.inner().to_string()))
     }
+}
+
+/// An empty parameter counts as one that is left out.
+pub fn given(parameter: &Option<String>) -> Option<&str> {
+    parameter.as_deref().filter(|text| !text.is_empty())
+}
+
+pub fn in_range<T: PartialOrd + Display>(field: &str, value: T, range: RangeInclusive<T>) -> Result<T> {
+    let outside = || Problem::invalid(field, format_args!("must be from {} to {}", range.start(), range.end()));
+    range.contains(&value).then_some(value).ok_or_else(outside)
 }
 
 /// The one parameter of a route, decoded.
@@ -102,7 +121,7 @@ pub struct PathText(pub String);
 impl<S: Send + Sync> FromRequestParts<S> for PathText {
     type Rejection = Problem;
 
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
         let path = Path::from_request_parts(parts, state).await;
         path.map(|Path(text)| Self(text)).map_err(|_| Problem::not_found("the path is not percent-encoded UTF-8"))
     }

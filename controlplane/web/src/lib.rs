@@ -8,7 +8,6 @@ mod authenticator;
 mod dashboard;
 mod edges;
 mod extract;
-mod layers;
 mod ops;
 mod problem;
 mod replies;

@@ -9,7 +9,7 @@ use carom_service::monitor::Monitor;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::problem::Problem;
+use crate::problem::{Problem, Result};
 
 /// A part of the process that reports on itself.
 #[async_trait::async_trait]
@@ -50,7 +50,7 @@ async fn healthz() -> &'static str {
 
 /// Whether the process should get traffic
 #[utoipa::path(get, path = "/readyz", tag = "operations", security(()), responses((status = 200, description = "It should.", body = String)))]
-async fn readyz(State(parts): State<Parts>) -> Result<&'static str, Problem> {
+async fn readyz(State(parts): State<Parts>) -> Result<&'static str> {
     for part in parts.iter() {
         part.readiness().await.map_err(Problem::unavailable)?;
     }

@@ -8,6 +8,8 @@ use carom_engines::EngineError;
 use carom_model::refusal::Refusal;
 use serde::{Deserialize, Serialize};
 
+pub type Result<T, E = Problem> = std::result::Result<T, E>;
+
 /// What went wrong.
 #[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Problem {
@@ -32,6 +34,10 @@ impl Problem {
 
     pub fn invalid(field: &str, cause: impl Display) -> Self {
         Refusal::invalid(field, cause).into()
+    }
+
+    pub fn bad_request(detail: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, detail)
     }
 
     pub fn not_found(detail: impl Display) -> Self {

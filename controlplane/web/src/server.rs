@@ -1,5 +1,6 @@
 //! Serves a router on one listener, with time limits, a connection limit, optional TLS and a graceful stop.
 
+use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,6 +9,7 @@ use axum::Router;
 use axum::http::HeaderValue;
 use carom_model::limits::{CONNECTIONS, REQUEST_TIMEOUT};
 use futures_util::stream::{self, Stream, StreamExt};
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
@@ -98,11 +100,8 @@ pub fn serve_handed_over(mut handed: mpsc::Receiver<HandedOver>, tls: Tls, route
     let adopt = async |(stream, read): HandedOver| {
         Some((stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream)).ok()?, read))
     };
-    HttpServer::serve_all(
-        stream::poll_fn(move |context| handed.poll_recv(context)).filter_map(adopt),
-        Some(tls),
-        router,
-    )
+    let connections = stream::poll_fn(move |context| handed.poll_recv(context)).filter_map(adopt);
+    HttpServer::serve_all(connections, Some(tls), router)
 }
 
 async fn serve(stream: TcpStream, read: Vec<u8>, tls: Option<Tls>, router: Router, stop: CancellationToken) {
@@ -131,22 +130,20 @@ async fn serve_http(
     router: Router,
     stop: CancellationToken,
 ) {
-    use hyper::service::Service;
     let (router, stopping) = (TowerToHyperService::new(router), stop.clone());
     // A client that is told to close never meets a connection that was closed under its next request.
-    let service = hyper::service::service_fn(move |mut request: hyper::Request<_>| {
+    let service = service_fn(move |mut request: hyper::Request<_>| {
         request.headers_mut().insert(PEER_HEADER, peer.clone());
         if is_secure {
             request.headers_mut().insert(SECURE_HEADER, HeaderValue::from_static("1"));
         }
         let (answering, stopping) = (router.call(request), stopping.clone());
         async move {
-            answering.await.map(|mut response: axum::response::Response| {
-                if stopping.is_cancelled() {
-                    response.headers_mut().insert("connection", HeaderValue::from_static("close"));
-                }
-                response
-            })
+            let Ok(mut response) = answering.await;
+            if stopping.is_cancelled() {
+                response.headers_mut().insert("connection", HeaderValue::from_static("close"));
+            }
+            Ok::<_, Infallible>(response)
         }
     });
     let mut builder = hyper::server::conn::http1::Builder::new();

@@ -1,8 +1,9 @@
-//! What the routes are served from. A handler names the capabilities that it needs, as `State<Arc<Creator>>` for one.
+//! What the routes are served from. A handler names the capabilities that it needs, as in `creator: Arc<Creator>`.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
-use axum::extract::{FromRef, FromRequestParts};
+use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use carom_engines::Clock;
 use carom_model::access::{Caller, TokenHash};
@@ -10,23 +11,25 @@ use carom_service::auth::Credentials;
 use carom_service::{abuse, clicks, domains, feed, imports, keys, links, metrics, privacy, site, webhooks};
 
 use crate::authenticator::Authenticator;
-use crate::problem::Problem;
+use crate::problem::{Problem, Result};
 use crate::replies::Replies;
 
 /// The router's state.
 #[derive(Clone)]
 pub struct Services(pub Arc<Capabilities>);
 
-/// Declares [`Capabilities`], and lets a handler take each of its fields as `State`.
+/// Declares [`Capabilities`], and lets a handler take each of its fields as an argument.
 macro_rules! capabilities {
     ($($field:ident: $kind:ty,)*) => {
         pub struct Capabilities {
             $(pub $field: $kind,)*
         }
 
-        $(impl FromRef<Services> for $kind {
-            fn from_ref(services: &Services) -> Self {
-                services.0.$field.clone()
+        $(impl FromRequestParts<Services> for $kind {
+            type Rejection = Infallible;
+
+            async fn from_request_parts(_: &mut Parts, services: &Services) -> Result<Self, Infallible> {
+                Ok(services.0.$field.clone())
             }
         })*
     };
@@ -71,7 +74,7 @@ pub struct EdgeAccess {
 impl FromRequestParts<Services> for Credentials {
     type Rejection = Problem;
 
-    async fn from_request_parts(parts: &mut Parts, services: &Services) -> Result<Self, Problem> {
+    async fn from_request_parts(parts: &mut Parts, services: &Services) -> Result<Self> {
         Ok(services.0.authenticator.credentials(&parts.headers))
     }
 }
@@ -79,7 +82,7 @@ impl FromRequestParts<Services> for Credentials {
 impl FromRequestParts<Services> for Caller {
     type Rejection = Problem;
 
-    async fn from_request_parts(parts: &mut Parts, services: &Services) -> Result<Self, Problem> {
+    async fn from_request_parts(parts: &mut Parts, services: &Services) -> Result<Self> {
         services.0.authenticator.caller(parts).await
     }
 }

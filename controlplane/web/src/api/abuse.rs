@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use carom_engines::Clock;
@@ -17,29 +16,22 @@ use carom_service::links::{CountedLink, LinkReader};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::links::LinkView;
 use super::receipt_headers;
 use crate::extract::{JsonBody, PathText, Query};
-use crate::problem::Problem;
-use crate::state::Services;
-
-pub fn router() -> OpenApiRouter<Services> {
-    OpenApiRouter::new().routes(routes!(block_links)).routes(routes!(list_reports)).routes(routes!(dismiss_report))
-}
+use crate::problem::Result;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct PageQuery {
+pub struct PageQuery {
     /// The `next_cursor` of the page before.
     cursor: Option<i64>,
 }
 
 #[derive(Serialize, ToSchema)]
-struct ReportPage {
+pub struct ReportPage {
     reports: Vec<ReportView>,
     /// `null` on the last page.
     next_cursor: Option<String>,
@@ -51,7 +43,7 @@ struct ReportView {
     id: String,
     kind: ComplaintKind,
     count: u64,
-    /// The first ten. Those of a report are a stranger's words.
+    /// The first ten. A report's reasons were written by visitors, and are not to be trusted.
     reasons: Vec<String>,
     #[schema(value_type = String, format = DateTime)]
     updated_at: Timestamp,
@@ -60,13 +52,13 @@ struct ReportView {
 
 /// List the reports and flags that wait (admin)
 #[utoipa::path(get, path = "/v1/reports", tag = "abuse", params(PageQuery), responses((status = 200, description = "Newest first, 50 at a time.", body = ReportPage)))]
-async fn list_reports(
-    State(reader): State<Arc<LinkReader>>,
-    State(clock): State<Clock>,
-    State(reports): State<Arc<Reports>>,
+pub async fn list_reports(
+    reader: Arc<LinkReader>,
+    clock: Clock,
+    reports: Arc<Reports>,
     caller: Caller,
     Query(query): Query<PageQuery>,
-) -> Result<Json<ReportPage>, Problem> {
+) -> Result<Json<ReportPage>> {
     caller.require_admin()?;
     let mut page = reports.list(query.cursor.unwrap_or(i64::MAX), DEFAULT_PAGE_LINKS + 1).await?;
     let has_more = page.len() > DEFAULT_PAGE_LINKS as usize;
@@ -84,18 +76,14 @@ async fn list_reports(
 
 /// Dismiss a report or a flag (admin)
 #[utoipa::path(delete, path = "/v1/reports/{id}", tag = "abuse", params(("id" = String, Path)), responses((status = 204, description = "The link stays as it is.")))]
-async fn dismiss_report(
-    State(reports): State<Arc<Reports>>,
-    caller: Caller,
-    PathText(id): PathText,
-) -> Result<StatusCode, Problem> {
+pub async fn dismiss_report(reports: Arc<Reports>, caller: Caller, PathText(id): PathText) -> Result<StatusCode> {
     caller.require_admin()?;
     reports.dismiss(id.parse().unwrap_or(0)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 #[derive(Serialize, ToSchema)]
-struct Blocked {
+pub struct Blocked {
     /// Links that were not blocked before.
     blocked: u64,
 }
@@ -104,12 +92,12 @@ struct Blocked {
 ///
 /// The reply has a receipt. It does not keep new links from being made: delete the owner's keys, or list the host.
 #[utoipa::path(post, path = "/v1/blocks", tag = "abuse", request_body = BulkBlock, responses((status = 200, description = "They are blocked.", body = Blocked)))]
-async fn block_links(
-    State(blocker): State<Arc<Blocker>>,
-    State(fleet): State<Arc<Fleet>>,
+pub async fn block_links(
+    blocker: Arc<Blocker>,
+    fleet: Arc<Fleet>,
     caller: Caller,
-    body: Result<JsonBody<BulkBlock>, Problem>,
-) -> Result<impl IntoResponse, Problem> {
+    body: Result<JsonBody<BulkBlock>>,
+) -> Result<impl IntoResponse> {
     caller.require_admin()?;
     let blocked = blocker.block_in_bulk(body?.0, caller.owner).await?;
     Ok((receipt_headers(fleet.receipt_for_head().await?), Json(Blocked { blocked })))

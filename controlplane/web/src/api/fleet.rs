@@ -3,85 +3,66 @@
 use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use carom_model::access::Caller;
 use carom_model::time::timestamp;
 use carom_service::feed::{Fleet, Publisher, Standing};
+use carom_snapshot::Summary;
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use crate::extract::PathText;
-use crate::problem::Problem;
+use crate::problem::{Problem, Result};
 use crate::replies::send_file;
-use crate::state::Services;
 
-pub fn router() -> OpenApiRouter<Services> {
-    OpenApiRouter::new()
-        .routes(routes!(list_edges))
-        .routes(routes!(forget_edge))
-        .routes(routes!(publish_snapshot))
-        .routes(routes!(download_snapshot))
-}
-
-#[derive(Serialize, ToSchema)]
-struct FleetView {
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct FleetView {
     /// The last committed change.
-    sequence: u64,
+    pub sequence: u64,
     /// The newest snapshot that edges are offered.
-    snapshot: Option<SnapshotView>,
-    edges: Vec<EdgeView>,
+    pub snapshot: Option<SnapshotView>,
+    pub edges: Vec<EdgeView>,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = Edge)]
-struct EdgeView {
-    name: String,
+pub struct EdgeView {
+    pub name: String,
     /// Heard from within the last 2 seconds.
-    connected: bool,
+    pub connected: bool,
     /// The version of Carom that it runs.
-    version: String,
+    pub version: String,
     /// The last change that it has confirmed.
-    sequence: u64,
-    /// Zero if it has confirmed everything. Otherwise, the time since it last had.
-    lag_seconds: f64,
+    pub sequence: u64,
+    /// Zero if it has confirmed everything. Otherwise, the time since that was last true.
+    pub lag_seconds: f64,
     #[schema(value_type = String, format = DateTime)]
-    last_seen_at: Timestamp,
-    snapshot: Option<SnapshotView>,
+    pub last_seen_at: Timestamp,
+    pub snapshot: Option<SnapshotView>,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = Snapshot)]
-struct SnapshotView {
-    id: String,
-    sequence: u64,
-    links: u64,
+pub struct SnapshotView {
+    pub id: String,
+    pub sequence: u64,
+    pub links: u64,
     /// False for a hot set.
-    complete: bool,
+    pub complete: bool,
 }
 
-impl From<carom_snapshot::Summary> for SnapshotView {
-    fn from(summary: carom_snapshot::Summary) -> Self {
-        Self {
-            id: format!("{:016x}", summary.id),
-            sequence: summary.lineage.sequence,
-            links: summary.links,
-            complete: summary.complete,
-        }
+impl From<Summary> for SnapshotView {
+    fn from(summary: Summary) -> Self {
+        let Summary { id, lineage, links, complete, .. } = summary;
+        Self { id: format!("{id:016x}"), sequence: lineage.sequence, links, complete }
     }
 }
 
 /// List the edges (admin)
 #[utoipa::path(get, path = "/v1/fleet", tag = "fleet", responses((status = 200, description = "Every edge that receipts wait for.", body = FleetView)))]
-async fn list_edges(
-    State(fleet): State<Arc<Fleet>>,
-    State(publisher): State<Arc<Publisher>>,
-    caller: Caller,
-) -> Result<Json<FleetView>, Problem> {
+pub async fn list_edges(fleet: Arc<Fleet>, publisher: Arc<Publisher>, caller: Caller) -> Result<Json<FleetView>> {
     caller.require_admin()?;
     let head = fleet.head().await?;
     let view = |Standing { edge, connected, lag_seconds }| EdgeView {
@@ -107,11 +88,7 @@ async fn list_edges(
 /// Receipts no longer wait for it. Do this only for an edge that serves nobody; one that still runs joins again.
 #[utoipa::path(delete, path = "/v1/fleet/{name}", tag = "fleet", params(("name" = String, Path)),
     responses((status = 204, description = "It is forgotten.")))]
-async fn forget_edge(
-    State(fleet): State<Arc<Fleet>>,
-    caller: Caller,
-    PathText(name): PathText,
-) -> Result<StatusCode, Problem> {
+pub async fn forget_edge(fleet: Arc<Fleet>, caller: Caller, PathText(name): PathText) -> Result<StatusCode> {
     caller.require_admin()?;
     fleet.forget(&name).await?;
     Ok(StatusCode::NO_CONTENT)
@@ -121,10 +98,7 @@ async fn forget_edge(
 ///
 /// The control plane does this by itself as changes add up.
 #[utoipa::path(post, path = "/v1/snapshots", tag = "fleet", responses((status = 201, description = "The edges will fetch it.", body = SnapshotView)))]
-async fn publish_snapshot(
-    State(publisher): State<Arc<Publisher>>,
-    caller: Caller,
-) -> Result<(StatusCode, Json<SnapshotView>), Problem> {
+pub async fn publish_snapshot(publisher: Arc<Publisher>, caller: Caller) -> Result<(StatusCode, Json<SnapshotView>)> {
     caller.require_admin()?;
     let summary = publisher.publish().await.map_err(Problem::unavailable)?;
     Ok((StatusCode::CREATED, Json(summary.into())))
@@ -135,7 +109,7 @@ async fn publish_snapshot(
 /// It is built for this request, whatever the budget, and `carom edge --snapshot` serves it.
 #[utoipa::path(get, path = "/v1/snapshots/complete", tag = "fleet",
     responses((status = 200, description = "The file.", content_type = "application/octet-stream")))]
-async fn download_snapshot(State(publisher): State<Arc<Publisher>>, caller: Caller) -> Result<Response, Problem> {
+pub async fn download_snapshot(publisher: Arc<Publisher>, caller: Caller) -> Result<Response> {
     caller.require_admin()?;
     send_file(publisher.export().await.map_err(Problem::unavailable)?.into(), 0).await
 }

@@ -6,39 +6,30 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::body::Body;
-use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use carom_formats::export::ExportFormat;
 use carom_formats::{ImportEvent, ImportOptions, ImportTally, Reject};
 use carom_model::access::Caller;
-use carom_model::limits::{PAGE_LINKS, REQUEST_TIMEOUT};
-use carom_service::imports::{ExportCursor, ExportQuery, Exporter, Importer, Upload, UploadError};
+use carom_model::limits::PAGE_LINKS;
+use carom_service::imports::{ExportCursor, ExportQuery, Exporter, Importer, UploadError};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use serde_json::{Map, Value};
-use tokio::time::timeout;
 use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
-use crate::extract::Query;
-use crate::problem::Problem;
+use crate::extract::{Query, next_part, unreadable};
+use crate::problem::{Problem, Result};
 use crate::replies::{Replies, WhenFull};
-use crate::state::Services;
 
 const JSON_LINES: &str = "application/x-ndjson";
-
-pub fn router() -> OpenApiRouter<Services> {
-    OpenApiRouter::new().routes(routes!(import_file)).routes(routes!(export_links))
-}
 
 #[derive(Default, Serialize, ToSchema)]
 struct Imported {
     #[serde(flatten)]
     tally: ImportTally,
     notes: Vec<String>,
-    /// The first thousand, as are `links`.
+    /// The first thousand. `links` has the same limit.
     rejects: Vec<Reject>,
     #[schema(value_type = Vec<Object>)]
     links: Vec<Map<String, Value>>,
@@ -50,22 +41,22 @@ struct Imported {
 /// a stream of events, with the progress and every reject, which ends with `done` or `error`.
 #[utoipa::path(post, path = "/v1/imports", tag = "moving", params(ImportOptions), request_body(content = String, content_type = "application/octet-stream"),
     responses((status = 200, description = "What became of the rows.", content((Imported = "application/json"), (ImportEvent = "application/x-ndjson")))))]
-async fn import_file(
-    State(importer): State<Arc<Importer>>,
+pub async fn import_file(
+    importer: Arc<Importer>,
     caller: Caller,
     Query(options): Query<ImportOptions>,
     headers: HeaderMap,
     body: Body,
-) -> Result<Response, Problem> {
+) -> Result<Response> {
     let request = importer.authorize(caller, options)?;
     if headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"multipart/")) {
-        return Err(Problem::invalid(
-            "body",
-            "must be the file itself and no form, as from `curl --data-binary @FILE`",
-        ));
+        let cause = "must be the file itself and no form, as from `curl --data-binary @FILE`";
+        return Err(Problem::invalid("body", cause));
     }
-    let mut upload = importer.begin(request).await?;
-    receive(body, &mut upload).await?;
+    let (mut upload, mut parts) = (importer.begin(request).await?, body.into_data_stream());
+    while let Some(part) = next_part(&mut parts).await? {
+        upload.write(&part.map_err(unreadable)?).await?;
+    }
     let events = upload.run().await?;
 
     if headers.get(header::ACCEPT).is_some_and(|accept| accept == JSON_LINES) {
@@ -73,9 +64,8 @@ async fn import_file(
             let event = event.unwrap_or_else(|error| ImportEvent::Error { detail: Problem::from(error).detail });
             Ok::<_, Infallible>(serde_json::to_string(&event).unwrap_or_default() + "\n")
         });
-        return Ok(
-            ([("content-type", JSON_LINES), ("x-accel-buffering", "no")], Body::from_stream(lines)).into_response()
-        );
+        let headers = [("content-type", JSON_LINES), ("x-accel-buffering", "no")];
+        return Ok((headers, Body::from_stream(lines)).into_response());
     }
     let (mut events, mut reply) = (pin!(events), Imported::default());
     while let Some(event) = events.next().await {
@@ -88,18 +78,6 @@ async fn import_file(
         }
     }
     Ok(Json(reply).into_response())
-}
-
-/// A large file may take any time in all, so the timeout is for each part of the body.
-async fn receive(body: Body, upload: &mut Upload) -> Result<(), Problem> {
-    let stalled = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body has stopped arriving");
-    let broken =
-        |error: axum::Error| Problem::new(StatusCode::BAD_REQUEST, format!("the body cannot be read: {error}"));
-    let mut parts = body.into_data_stream();
-    while let Some(part) = timeout(REQUEST_TIMEOUT, parts.next()).await.map_err(stalled)? {
-        upload.write(&part.map_err(broken)?).await?;
-    }
-    Ok(())
 }
 
 impl From<UploadError> for Problem {
@@ -115,15 +93,15 @@ impl From<UploadError> for Problem {
 
 /// Export links
 ///
-/// All that the key sees, dead ones too, oldest first. A reply that breaks off lacks its last chunk.
+/// All the links that the key sees, including dead ones, oldest first. A reply that breaks off lacks its last HTTP chunk.
 #[utoipa::path(get, path = "/v1/export", tag = "moving", params(ExportQuery),
     responses((status = 200, description = "The links.", content((String = "text/csv"), (String = "application/x-ndjson")))))]
-async fn export_links(
-    State(exporter): State<Arc<Exporter>>,
-    State(replies): State<Arc<Replies>>,
+pub async fn export_links(
+    exporter: Arc<Exporter>,
+    replies: Arc<Replies>,
     caller: Caller,
     Query(query): Query<ExportQuery>,
-) -> Result<Response, Problem> {
+) -> Result<Response> {
     let cursor = exporter.begin(&caller, query)?;
     let (kind, extension) = match cursor.format {
         ExportFormat::Csv => ("text/csv; charset=utf-8", "csv"),
@@ -156,7 +134,7 @@ struct Pages {
 
 impl Pages {
     /// Returns the page at the cursor, and the cursor for the next if there is one.
-    async fn read(&self, cursor: ExportCursor) -> Result<(Body, Option<ExportCursor>), Problem> {
+    async fn read(&self, cursor: ExportCursor) -> Result<(Body, Option<ExportCursor>)> {
         let _place = self.replies.reads.enter(&self.owner).await?;
         let page = self.exporter.page(cursor).await?;
         let mut buffer = self.replies.room.buffer(&self.owner, WhenFull::Refuse);

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use carom_engines::Progress;
@@ -14,25 +13,14 @@ use carom_service::keys::{IssuedKey, KeepOrDelete, KeyAdmin, ListedKey};
 use carom_service::privacy::Eraser;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::receipt_headers;
 use crate::extract::{JsonBody, PathText, Query};
-use crate::problem::Problem;
-use crate::state::Services;
-
-pub fn router() -> OpenApiRouter<Services> {
-    OpenApiRouter::new()
-        .routes(routes!(create_key, list_keys))
-        .routes(routes!(delete_key))
-        .routes(routes!(make_sign_in_link))
-        .routes(routes!(erase_owner))
-}
+use crate::problem::{Problem, Result};
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct NewKey {
+pub struct NewKey {
     /// Any name. Keys with the same owner share their links.
     #[schema(min_length = 1, max_length = 128)]
     owner: String,
@@ -41,14 +29,14 @@ struct NewKey {
 }
 
 #[derive(Serialize, ToSchema)]
-struct KeyList {
+pub struct KeyList {
     keys: Vec<ListedKey>,
 }
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct Deletion {
+pub struct Deletion {
     /// What becomes of the key's webhooks. They are kept unless this says otherwise.
     #[param(inline)]
     webhooks: Option<KeepOrDelete>,
@@ -57,11 +45,11 @@ struct Deletion {
 /// Make a key (admin)
 #[utoipa::path(post, path = "/v1/keys", tag = "keys", request_body = NewKey,
     responses((status = 201, description = "The key.", body = IssuedKey)))]
-async fn create_key(
-    State(keys): State<Arc<KeyAdmin>>,
+pub async fn create_key(
+    keys: Arc<KeyAdmin>,
     caller: Caller,
-    body: Result<JsonBody<NewKey>, Problem>,
-) -> Result<(StatusCode, Json<IssuedKey>), Problem> {
+    body: Result<JsonBody<NewKey>>,
+) -> Result<(StatusCode, Json<IssuedKey>)> {
     caller.require_admin()?;
     let JsonBody(new) = body?;
     Ok((StatusCode::CREATED, Json(keys.issue(&new.owner, new.role.unwrap_or(Role::Member)).await?)))
@@ -69,30 +57,30 @@ async fn create_key(
 
 /// List the keys (admin)
 #[utoipa::path(get, path = "/v1/keys", tag = "keys", responses((status = 200, description = "Oldest first.", body = KeyList)))]
-async fn list_keys(State(keys): State<Arc<KeyAdmin>>, caller: Caller) -> Result<Json<KeyList>, Problem> {
+pub async fn list_keys(keys: Arc<KeyAdmin>, caller: Caller) -> Result<Json<KeyList>> {
     caller.require_admin()?;
     Ok(Json(KeyList { keys: keys.list().await? }))
 }
 
 /// Delete a key (admin)
 ///
-/// A webhook that is kept hears only of the links that its owner can still see.
+/// A webhook that is kept reports only on the links that its owner can still see.
 #[utoipa::path(delete, path = "/v1/keys/{id}", tag = "keys", params(("id" = String, Path), Deletion),
     responses((status = 204, description = "The key no longer works. Its owner's links stay.")))]
-async fn delete_key(
-    State(keys): State<Arc<KeyAdmin>>,
+pub async fn delete_key(
+    keys: Arc<KeyAdmin>,
     caller: Caller,
     PathText(id): PathText,
-    query: Result<Query<Deletion>, Problem>,
-) -> Result<StatusCode, Problem> {
+    query: Result<Query<Deletion>>,
+) -> Result<StatusCode> {
     caller.require_admin()?;
     keys.delete(&id, query?.0.webhooks.unwrap_or(KeepOrDelete::Keep)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 #[derive(Serialize, ToSchema)]
-struct SignInLink {
-    /// To follow the address of the API.
+pub struct SignInLink {
+    /// Append it to the address of the API.
     path: String,
 }
 
@@ -100,11 +88,11 @@ struct SignInLink {
 ///
 /// It works once, within an hour, and its session can do what this key can.
 #[utoipa::path(post, path = "/v1/sign-in-links", tag = "keys", responses((status = 201, description = "The link.", body = SignInLink)))]
-async fn make_sign_in_link(
-    State(keys): State<Arc<KeyAdmin>>,
+pub async fn make_sign_in_link(
+    keys: Arc<KeyAdmin>,
     caller: Caller,
     credentials: Credentials,
-) -> Result<(StatusCode, Json<SignInLink>), Problem> {
+) -> Result<(StatusCode, Json<SignInLink>)> {
     // Otherwise a session could renew itself for ever.
     credentials.key.ok_or_else(|| Problem::new(StatusCode::FORBIDDEN, "this needs a key, and not a session"))?;
     Ok((StatusCode::CREATED, Json(SignInLink { path: keys.auth.sign_in_path(caller.key).await? })))
@@ -118,12 +106,12 @@ async fn make_sign_in_link(
     responses(
         (status = 204, description = "It is done. The reply has a receipt, as a revocation's does."),
         (status = 202, description = "It takes longer than 20 seconds, and goes on. Asking again gives 204, or 404 once it is over.")))]
-async fn erase_owner(
-    State(eraser): State<Arc<Eraser>>,
-    State(fleet): State<Arc<Fleet>>,
+pub async fn erase_owner(
+    eraser: Arc<Eraser>,
+    fleet: Arc<Fleet>,
     caller: Caller,
     PathText(owner): PathText,
-) -> Result<Response, Problem> {
+) -> Result<Response> {
     caller.require_admin()?;
     Ok(match eraser.erase(owner).await? {
         Progress::Done => (StatusCode::NO_CONTENT, receipt_headers(fleet.receipt_for_head().await?)).into_response(),

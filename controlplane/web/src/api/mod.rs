@@ -1,13 +1,14 @@
 //! The routes beneath `/v1`, one file for each subject. The comment above a handler is its text in the OpenAPI document.
 
 mod abuse;
-mod domains;
-mod fleet;
+mod clicks;
+pub mod domains;
+pub mod fleet;
 mod imports;
 mod keys;
 mod links;
-mod stats;
-mod webhooks;
+pub mod stats;
+pub mod webhooks;
 
 use axum::http::{HeaderMap, HeaderValue};
 use carom_model::limits::PENDING_NAMES;
@@ -15,21 +16,41 @@ use carom_service::feed::Receipt;
 use utoipa::openapi::OpenApi;
 use utoipa::openapi::path::Operation;
 use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
 use crate::state::Services;
 
 pub fn router() -> OpenApiRouter<Services> {
-    let subjects = [
-        links::router,
-        stats::router,
-        keys::router,
-        domains::router,
-        abuse::router,
-        imports::router,
-        webhooks::router,
-        fleet::router,
-    ];
-    subjects.into_iter().fold(OpenApiRouter::new(), |all, subject| all.merge(subject()))
+    OpenApiRouter::new()
+        .routes(routes!(links::create::create_link, links::read::list_links))
+        .routes(routes!(links::create::create_batch))
+        .routes(routes!(links::read::get_link))
+        .routes(routes!(links::read::link_history))
+        .routes(routes!(links::qr::link_qr))
+        .routes(routes!(stats::link_stats))
+        .routes(routes!(stats::all_stats))
+        .routes(routes!(stats::unknown_codes))
+        .routes(routes!(clicks::live_clicks))
+        .routes(routes!(clicks::ingest_clicks))
+        .routes(routes!(clicks::click_delivery))
+        .routes(routes!(keys::create_key, keys::list_keys))
+        .routes(routes!(keys::delete_key))
+        .routes(routes!(keys::make_sign_in_link))
+        .routes(routes!(keys::erase_owner))
+        .routes(routes!(domains::add_domain, domains::list_domains))
+        .routes(routes!(domains::get_domain, domains::edit_domain, domains::delete_domain))
+        .routes(routes!(abuse::block_links))
+        .routes(routes!(abuse::list_reports))
+        .routes(routes!(abuse::dismiss_report))
+        .routes(routes!(imports::import_file))
+        .routes(routes!(imports::export_links))
+        .routes(routes!(webhooks::add_webhook, webhooks::list_webhooks))
+        .routes(routes!(webhooks::delete_webhook))
+        .routes(routes!(fleet::list_edges))
+        .routes(routes!(fleet::forget_edge))
+        .routes(routes!(fleet::publish_snapshot))
+        .routes(routes!(fleet::download_snapshot))
+        .merge(links::change::router())
 }
 
 pub fn operations(document: &mut OpenApi) -> impl Iterator<Item = &mut Operation> {

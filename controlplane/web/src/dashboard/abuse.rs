@@ -49,7 +49,7 @@ pub async fn page(viewer: &Viewer) -> Page {
     Ok(("Abuse".into(), content))
 }
 
-/// The target is no link here, as it may be harmful.
+/// The target is shown as plain text, since it may be harmful.
 fn card(viewer: &Viewer, report: &Report) -> Markup {
     let link = &report.link;
     html! {

@@ -2,19 +2,12 @@
 
 use std::error::Error;
 
-use jiff::Timestamp;
 use maud::{Markup, PreEscaped, html};
 use plotters::prelude::*;
-use serde::Deserialize;
 
 use super::Viewer;
 use super::widgets::grouped;
-
-#[derive(Deserialize)]
-pub struct Point {
-    start: Timestamp,
-    clicks: u64,
-}
+use crate::api::stats::view::Point;
 
 /// Draws the chart twice, for a wide screen and for a narrow one. The labels of one that is scaled down cannot be read.
 pub fn bars(viewer: &Viewer, series: &[Point], interval: &str) -> Markup {
@@ -36,10 +29,8 @@ fn draw(viewer: &Viewer, series: &[Point], interval: &str, size: (u32, u32)) -> 
         _ => ("%H:%M", "%a %-d %b, %H:%M"),
     };
     let name_of = |place: &f64| {
-        bars.get(*place as usize)
-            .filter(|_| place.fract() == 0.0)
-            .map(|bar| viewer.local(bar.start, tick))
-            .unwrap_or_default()
+        let bar = bars.get(*place as usize).filter(|_| place.fract() == 0.0);
+        bar.map(|bar| viewer.local(bar.start, tick)).unwrap_or_default()
     };
 
     let mut svg = String::new();

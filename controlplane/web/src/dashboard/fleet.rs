@@ -1,38 +1,14 @@
 //! The page of edges.
 
-use jiff::Timestamp;
 use maud::html;
-use serde::Deserialize;
 
 use super::widgets::{action, badge, empty, grouped, heading, table};
 use super::{Page, Viewer};
-
-#[derive(Deserialize)]
-struct Fleet {
-    sequence: u64,
-    snapshot: Option<Snapshot>,
-    edges: Vec<Edge>,
-}
-
-#[derive(Deserialize)]
-struct Snapshot {
-    links: u64,
-    complete: bool,
-}
-
-#[derive(Deserialize)]
-struct Edge {
-    name: String,
-    connected: bool,
-    version: String,
-    sequence: u64,
-    lag_seconds: f64,
-    last_seen_at: Timestamp,
-}
+use crate::api::fleet::{EdgeView, FleetView};
 
 pub async fn page(viewer: &Viewer) -> Page {
-    let fleet: Fleet = viewer.get("/v1/fleet").await?;
-    let row = |edge: &Edge| {
+    let fleet: FleetView = viewer.get("/v1/fleet").await?;
+    let row = |edge: &EdgeView| {
         let behind = html! { @if edge.sequence >= fleet.sequence { "All changes" } @else { (grouped(fleet.sequence - edge.sequence)) " behind, for " (format!("{:.0}", edge.lag_seconds)) " s" } };
         let question = "Forget this edge? Receipts no longer wait for it, so be sure that it serves nobody.";
         let forget = html! { @if !edge.connected { (action("Forget", &format!("DELETE /v1/fleet/{}", edge.name), "Forgotten.", Some(question))) } };

@@ -1,17 +1,15 @@
 //! What is around every page, and the page that stands in for all of them until someone has signed in.
 
-use std::sync::Arc;
-
-use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
 use carom_model::access::Role;
 use maud::{DOCTYPE, Markup, html};
 
 use super::assets::FOLDER;
+use super::viewer::Browser;
 use super::widgets::{alert, empty, icon};
 use super::{NO_SCRIPT, Page, Viewer};
-use crate::authenticator::{Authenticator, read_cookie};
+use crate::authenticator::read_cookie;
 use crate::problem::Problem;
 
 pub struct Section {
@@ -33,13 +31,7 @@ pub const SECTIONS: [Section; 9] = [
     Section { path: "/reference", name: "API", role: Role::Viewer },
 ];
 
-fn document(
-    authenticator: &Authenticator,
-    headers: &HeaderMap,
-    status: StatusCode,
-    title: &str,
-    body: Markup,
-) -> Response {
+fn document(Browser { authenticator, headers }: &Browser, status: StatusCode, title: &str, body: Markup) -> Response {
     let page = html! {
         (DOCTYPE)
         html lang="en" data-theme=[read_cookie(headers, "carom-theme")] data-csrf=(authenticator.csrf_token(headers)) {
@@ -73,7 +65,7 @@ pub fn frame(viewer: &Viewer, page: Page) -> Response {
         let title = if status == StatusCode::NOT_FOUND { "Not found" } else { "This page cannot be shown" };
         (title.into(), html! { div #results data-region { (empty("Abuse", title, html! { (problem.detail) ". " a href="/" { "Back to the links" } })) } })
     });
-    let here = if viewer.path() == "/link" { "/" } else { viewer.path() };
+    let here = if viewer.uri.path() == "/link" { "/" } else { viewer.uri.path() };
     let body = html! {
         a.skip href="#main" { "Skip to the content" }
         header.side {
@@ -91,34 +83,35 @@ pub fn frame(viewer: &Viewer, page: Page) -> Response {
         }
         main #main tabindex="-1" { (content) }
     };
-    document(&viewer.dashboard.authenticator, &viewer.request.headers, status, &title, body)
+    document(&viewer.browser, status, &title, body)
 }
 
-pub fn sign_in_page(authenticator: &Authenticator, headers: &HeaderMap, problem: Option<&Problem>) -> Response {
+pub fn sign_in_page(browser: &Browser, problem: Option<&Problem>) -> Response {
+    let has_oidc = browser.authenticator.auth.oidc.is_some();
     let body = html! {
         main.door #sign-in {
             div.card {
                 (brand())
                 h1 { "Sign in" }
                 @if let Some(problem) = problem { p.alert role="alert" { (problem.detail) } }
-                @if authenticator.auth.oidc.is_some() {
+                @if has_oidc {
                     form method="post" action=(NO_SCRIPT) data-api="POST /oidc/start" { button.primary.wide { "Continue with single sign-on" } (alert()) }
                     p.hint { "Or use a key." }
                 }
                 form.stack method="post" action=(NO_SCRIPT) data-api="POST /sign-in" data-reload {
-                    label { "Key" input type="password" name="key" required autofocus[authenticator.auth.oidc.is_none()] autocomplete="current-password" placeholder="carom_…"; }
+                    label { "Key" input type="password" name="key" required autofocus[!has_oidc] autocomplete="current-password" placeholder="carom_…"; }
                     (alert())
-                    button.wide.primary[authenticator.auth.oidc.is_none()] { "Sign in" }
+                    button.wide.primary[!has_oidc] { "Sign in" }
                 }
                 p.hint { "No key at hand? On the server, " code { "carom dashboard" } " prints a link that signs you in." }
             }
         }
     };
-    document(authenticator, headers, problem.map_or(StatusCode::OK, Problem::status_code), "Sign in", body)
+    document(browser, problem.map_or(StatusCode::OK, Problem::status_code), "Sign in", body)
 }
 
 /// The reply to a form that was sent without the scripts. Its fields are not read.
-pub async fn no_script_page(State(authenticator): State<Arc<Authenticator>>, headers: HeaderMap) -> Response {
+pub async fn no_script_page(browser: Browser) -> Response {
     let body = html! {
         main.door {
             div.card {
@@ -129,5 +122,5 @@ pub async fn no_script_page(State(authenticator): State<Arc<Authenticator>>, hea
             }
         }
     };
-    document(&authenticator, &headers, StatusCode::BAD_REQUEST, "Nothing was done", body)
+    document(&browser, StatusCode::BAD_REQUEST, "Nothing was done", body)
 }

@@ -71,8 +71,8 @@ fn summary(viewer: &Viewer, link: &Link) -> Markup {
                     a.button href=(link.short_url) target="_blank" rel="noreferrer" { "Open" }
                     @if viewer.may_write() && link.status == "revoked" { (action("Restore", &call("POST", "/restore"), "Restored.", None)) }
                     @else if viewer.may_write() { (action("Revoke", &call("DELETE", ""), "Revoked.", Some("Revoke this link? It stops everywhere, and you can restore it."))) }
-                    @if viewer.is_admin() && link.block_reason.is_some() { (action("Unblock", &call("POST", "/unblock"), "Unblocked.", None)) }
-                    @else if viewer.is_admin() { (block_button(link)) }
+                    @if viewer.caller.is_admin() && link.block_reason.is_some() { (action("Unblock", &call("POST", "/unblock"), "Unblocked.", None)) }
+                    @else if viewer.caller.is_admin() { (block_button(link)) }
                 }
             }
             (link.qr_code())

@@ -43,7 +43,7 @@ impl Link {
     }
 
     pub fn page(&self) -> String {
-        address("/link", [("code", self.code.as_str()), ("domain", &self.domain)])
+        link_page(&self.code, &self.domain)
     }
 
     /// The short address, with its code as it was typed.
@@ -61,6 +61,10 @@ impl Link {
     }
 }
 
+pub fn link_page(code: &str, domain: &str) -> String {
+    address("/link", [("code", code), ("domain", domain)])
+}
+
 pub fn route(code: &str, domain: &str, action: &str) -> String {
     address(&format!("/v1/links/{}{action}", encoded(code)), [("domain", domain)])
 }
@@ -72,11 +76,11 @@ struct List {
 }
 
 pub async fn page(viewer: &Viewer) -> Page {
-    let (domains, mut filters) = (viewer.domains(), FILTERS.map(|name| (name, viewer.parameter(name))));
+    let (domains, mut filters) = (viewer.domains.hosts(), FILTERS.map(|name| (name, viewer.parameter(name))));
     // Someone who pastes a whole short link into the search means its code.
     filters[0].1 = bare(filters[0].1)
         .split_once('/')
-        .filter(|(host, _)| viewer.dashboard.site.domains().find(host).is_some())
+        .filter(|(host, _)| viewer.domains.find(host).is_some())
         .map_or(filters[0].1, |(_, code)| code);
     let list: List =
         viewer.get(&address("/v1/links", filters.into_iter().chain([("cursor", viewer.parameter("cursor"))]))).await?;
@@ -106,7 +110,7 @@ fn maker(viewer: &Viewer, domains: &[String]) -> Markup {
     html! {
         form.card.maker method="post" action=(NO_SCRIPT) data-api="POST /v1/links" data-next="/?made={code}&in={domain}" data-focus="#made [data-copy]" autocomplete="off" {
             div.line {
-                input #paste name="url" required autofocus[viewer.request.uri.query().is_none()] inputmode="url" autocapitalize="off" spellcheck="false" aria-label="Long address" placeholder="Paste a long address";
+                input #paste name="url" required autofocus[viewer.uri.query().is_none()] inputmode="url" autocapitalize="off" spellcheck="false" aria-label="Long address" placeholder="Paste a long address";
                 button.primary { "Shorten" }
             }
             (alert())
@@ -146,7 +150,7 @@ fn filter_form(viewer: &Viewer, domains: &[String]) -> Markup {
         form.filters role="search" action="/" data-filter autocomplete="off" {
             label.search { (icon("Search")) input #search type="search" name="q" value=(viewer.parameter("q")) aria-label="Search" placeholder="Search" maxlength="2048"; kbd { "/" } }
             input name="tag" value=(viewer.parameter("tag")) aria-label="Tag" placeholder="Tag";
-            @if viewer.is_admin() { input name="owner" value=(viewer.parameter("owner")) aria-label="Owner" placeholder="Owner"; }
+            @if viewer.caller.is_admin() { input name="owner" value=(viewer.parameter("owner")) aria-label="Owner" placeholder="Owner"; }
             select name="status" aria-label="Status" { (options(STATUSES, viewer.parameter("status"))) }
             @if domains.len() > 1 { select name="domain" aria-label="Domain" { (options([("", "Any domain")].into_iter().chain(domains), viewer.parameter("domain"))) } }
         }
@@ -160,7 +164,7 @@ fn rows(viewer: &Viewer, list: &List) -> Markup {
         @if viewer.may_write() {
             div.bulk {
                 label.check { input type="checkbox" data-select-all; span data-selected { "Select all" } }
-                div.line data-bulk-actions hidden { @for (name, label) in &bulk[..4 + usize::from(viewer.is_admin())] { button type="button" data-bulk=(name) { (label) } } }
+                div.line data-bulk-actions hidden { @for (name, label) in &bulk[..4 + usize::from(viewer.caller.is_admin())] { button type="button" data-bulk=(name) { (label) } } }
             }
         }
         ul.links { @for link in &list.links { (row(viewer, link)) } }

@@ -4,36 +4,35 @@
 mod abuse;
 mod assets;
 mod chart;
-mod domains;
 mod editor;
 mod fleet;
-mod keys;
 mod layout;
 mod link;
 mod links;
 mod moving;
 mod reference;
+mod settings;
 mod sign_in;
 mod stats;
 mod viewer;
-mod webhooks;
 mod widgets;
 
 use std::sync::Arc;
 
-use axum::Router;
-use axum::extract::State;
-use axum::http::request::Parts;
-use axum::http::{HeaderValue, header};
+use axum::http::{HeaderValue, Uri, header};
 use axum::middleware::map_response;
 use axum::response::Response;
 use axum::routing::get;
+use axum::{Extension, Router};
+use carom_engines::Clock;
+use carom_service::site::Site;
 use maud::Markup;
 
 use self::layout::sign_in_page;
-use self::viewer::{Dashboard, Viewer};
-use crate::problem::Problem;
-use crate::state::{Capabilities, Services};
+use self::viewer::{Browser, Viewer};
+use crate::problem::{Problem, Result};
+use crate::replies::Replies;
+use crate::state::Services;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
@@ -43,40 +42,40 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 const NO_SCRIPT: &str = "/no-script";
 
 /// A page's title and content.
-type Page = Result<(String, Markup), Problem>;
+type Page = Result<(String, Markup)>;
 
 /// `api` answers the requests that the pages make.
-pub fn router(services: &Services, api: Router) -> Router {
-    let Capabilities { authenticator, replies, site, clock, .. } = &*services.0;
-    let dashboard = Dashboard {
-        authenticator: authenticator.clone(),
-        replies: replies.clone(),
-        site: site.clone(),
-        clock: clock.clone(),
-        api,
-    };
+pub fn router(services: Services, api: Router) -> Router {
     let paths = layout::SECTIONS.iter().map(|section| section.path).chain(["/link"]);
-    let pages = paths.fold(Router::new(), |router, path| router.route(path, get(show))).with_state(Arc::new(dashboard));
-    pages.merge(sign_in::router(authenticator.clone())).merge(assets::router()).layer(map_response(guard))
+    let pages = paths.fold(Router::new(), |router, path| router.route(path, get(show))).layer(Extension(api));
+    pages.merge(sign_in::router()).with_state(services).merge(assets::router()).layer(map_response(guard))
 }
 
-async fn show(State(dashboard): State<Arc<Dashboard>>, request: Parts) -> Response {
-    let authenticator = &dashboard.authenticator;
-    let viewer = match authenticator.auth.caller_in_session(&authenticator.credentials(&request.headers)).await {
-        Ok(Some(caller)) => Viewer::new(dashboard.clone(), caller, request),
-        outcome => return sign_in_page(authenticator, &request.headers, outcome.err().map(Problem::from).as_ref()),
+async fn show(
+    Extension(api): Extension<Router>,
+    replies: Arc<Replies>,
+    site: Arc<Site>,
+    clock: Clock,
+    browser: Browser,
+    uri: Uri,
+) -> Result<Response> {
+    let Browser { authenticator, headers } = &browser;
+    let caller = match authenticator.auth.caller_in_session(&authenticator.credentials(headers)).await {
+        Ok(Some(caller)) => caller,
+        outcome => return Ok(sign_in_page(&browser, outcome.err().map(Problem::from).as_ref())),
     };
-    dashboard.replies.page(&viewer.caller.owner, render(&viewer)).await
+    let page = async { render(&Viewer::new(browser, caller.clone(), uri, clock.now(), site.domains(), api)).await };
+    replies.queued(&replies.pages, &caller.owner, page).await
 }
 
 async fn render(viewer: &Viewer) -> Response {
-    let page = match viewer.path() {
+    let page = match viewer.uri.path() {
         "/link" => link::page(viewer).await,
         "/stats" => stats::page(viewer).await,
         "/import" => moving::page(viewer).await,
-        "/domains" => domains::page(viewer).await,
-        "/webhooks" => webhooks::page(viewer).await,
-        "/keys" => keys::page(viewer).await,
+        "/domains" => settings::domains(viewer).await,
+        "/webhooks" => settings::webhooks(viewer).await,
+        "/keys" => settings::keys(viewer).await,
         "/abuse" => abuse::page(viewer).await,
         "/fleet" => fleet::page(viewer).await,
         "/reference" => reference::page(viewer).await,

@@ -3,16 +3,16 @@
 use maud::html;
 
 use super::widgets::{alert, heading, icon, options};
-use super::{Page, Viewer};
+use super::{NO_SCRIPT, Page, Viewer};
 
 pub async fn page(viewer: &Viewer) -> Page {
     viewer.caller.require_writer()?;
-    let domains = viewer.domains();
+    let domains = viewer.domains.hosts();
     let domains =
         [("", "As the rows say")].into_iter().chain(domains.iter().map(|host| (host.as_str(), host.as_str())));
     let content = html! {
         (heading("Import", "Every link keeps its code. Nothing is changed until you have seen a preview."))
-        form.card.stack method="post" action="/no-script" data-importer autocomplete="off" {
+        form.card.stack method="post" action=(NO_SCRIPT) data-importer autocomplete="off" {
             label.drop {
                 (icon("Import"))
                 b data-file-name { "Drop a file here, or choose one" }
@@ -28,10 +28,10 @@ pub async fn page(viewer: &Viewer) -> Page {
                     label { "Zone of times without one" input name="tz" placeholder="UTC"; }
                     label { "Columns that Carom does not know" input name="column" placeholder="code=Short,url=Long"; }
                     label { "Encoding" input name="encoding" placeholder="Work it out"; }
-                    @if viewer.is_admin() { label.whole { "Owner" input name="owner" placeholder=(viewer.caller.owner); } }
+                    @if viewer.caller.is_admin() { label.whole { "Owner" input name="owner" placeholder=(viewer.caller.owner); } }
                     label.check { input type="checkbox" name="update" value="true"; "Update links from an earlier import" }
                     label.check { input type="checkbox" name="new_codes" value="true"; "Give new codes to rows without one" }
-                    @if viewer.is_admin() { label.check { input type="checkbox" name="create_domains" value="true"; "Create domains for unknown hosts" } }
+                    @if viewer.caller.is_admin() { label.check { input type="checkbox" name="create_domains" value="true"; "Create domains for unknown hosts" } }
                 }
             }
             progress hidden aria-label="Progress" {}

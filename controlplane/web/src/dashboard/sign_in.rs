@@ -1,10 +1,8 @@
 //! The routes that sign in and out.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::{RawQuery, State};
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
@@ -15,23 +13,24 @@ use serde_json::json;
 
 use super::NO_SCRIPT;
 use super::layout::{no_script_page, sign_in_page};
-use crate::authenticator::{Authenticator, Purpose, is_secure};
+use super::viewer::Browser;
+use crate::authenticator::{Purpose, is_secure};
 use crate::extract::{JsonBody, PathText};
-use crate::problem::Problem;
+use crate::problem::Result;
+use crate::state::Services;
 
 const CALLBACK: &str = "/oidc/callback";
 
-pub fn router(authenticator: Arc<Authenticator>) -> Router {
+pub fn router() -> Router<Services> {
     let home = async || Redirect::to("/");
     Router::new()
         .route("/sign-in", get(home).post(sign_in))
-        // A chat's preview must not use the link up.
+        // A chat app that previews the link with `HEAD` must not use it up.
         .route("/sign-in/{token}", get(follow_link).head(async || StatusCode::OK))
         .route("/sign-out", post(sign_out))
         .route("/oidc/start", post(start_oidc))
         .route(CALLBACK, get(finish_oidc))
         .route(NO_SCRIPT, get(home).post(no_script_page))
-        .with_state(authenticator)
 }
 
 #[derive(Deserialize)]
@@ -40,73 +39,53 @@ struct Key {
     key: String,
 }
 
-async fn sign_in(
-    State(authenticator): State<Arc<Authenticator>>,
-    headers: HeaderMap,
-    JsonBody(Key { key }): JsonBody<Key>,
-) -> Result<impl IntoResponse, Problem> {
-    authenticator.check_csrf(&headers)?;
-    let token = authenticator.auth.sign_in_with_key(&key, authenticator.address(&headers)).await?;
-    Ok((StatusCode::NO_CONTENT, [authenticator.set_cookie(&headers, Purpose::Session, &token, SESSION_TTL)]))
+async fn sign_in(browser: Browser, JsonBody(Key { key }): JsonBody<Key>) -> Result<impl IntoResponse> {
+    let Browser { authenticator, headers } = &browser;
+    authenticator.check_csrf(headers)?;
+    let token = authenticator.auth.sign_in_with_key(&key, authenticator.address(headers)).await?;
+    Ok((StatusCode::NO_CONTENT, [browser.set_cookie(Purpose::Session, &token, SESSION_TTL)]))
 }
 
-async fn sign_out(
-    State(authenticator): State<Arc<Authenticator>>,
-    headers: HeaderMap,
-) -> Result<impl IntoResponse, Problem> {
-    authenticator.check_csrf(&headers)?;
-    authenticator.auth.sign_out(&authenticator.cookie(&headers, Purpose::Session).unwrap_or_default()).await?;
-    Ok((StatusCode::NO_CONTENT, [authenticator.set_cookie(&headers, Purpose::Session, "", Duration::ZERO)]))
+async fn sign_out(browser: Browser) -> Result<impl IntoResponse> {
+    let Browser { authenticator, headers } = &browser;
+    authenticator.check_csrf(headers)?;
+    authenticator.auth.sign_out(&authenticator.cookie(headers, Purpose::Session).unwrap_or_default()).await?;
+    Ok((StatusCode::NO_CONTENT, [browser.set_cookie(Purpose::Session, "", Duration::ZERO)]))
 }
 
-async fn follow_link(
-    State(authenticator): State<Arc<Authenticator>>,
-    headers: HeaderMap,
-    PathText(token): PathText,
-) -> Response {
-    enter(&authenticator, &headers, authenticator.auth.sign_in_with_link(&token).await)
+async fn follow_link(browser: Browser, PathText(token): PathText) -> Response {
+    enter(&browser, browser.authenticator.auth.sign_in_with_link(&token).await)
 }
 
-async fn start_oidc(
-    State(authenticator): State<Arc<Authenticator>>,
-    headers: HeaderMap,
-) -> Result<impl IntoResponse, Problem> {
-    authenticator.check_csrf(&headers)?;
-    let OidcAttempt { url, cookie } = authenticator.auth.provider()?.start(&callback_url(&headers)).await?;
-    Ok(([authenticator.set_cookie(&headers, Purpose::Oidc, &cookie, OIDC_TTL)], Json(json!({ "go_to": url }))))
+async fn start_oidc(browser: Browser) -> Result<impl IntoResponse> {
+    let Browser { authenticator, headers } = &browser;
+    authenticator.check_csrf(headers)?;
+    let OidcAttempt { url, cookie } = authenticator.auth.provider()?.start(&callback_url(headers)).await?;
+    Ok(([browser.set_cookie(Purpose::Oidc, &cookie, OIDC_TTL)], Json(json!({ "go_to": url }))))
 }
 
-async fn finish_oidc(
-    State(authenticator): State<Arc<Authenticator>>,
-    headers: HeaderMap,
-    RawQuery(query): RawQuery,
-) -> Response {
-    let (cookie, query) =
-        (authenticator.cookie(&headers, Purpose::Oidc).unwrap_or_default(), query.unwrap_or_default());
-    let (callback, address) = (callback_url(&headers), authenticator.address(&headers));
-    enter(&authenticator, &headers, authenticator.auth.sign_in_with_provider(&callback, &cookie, &query, address).await)
+async fn finish_oidc(browser: Browser, uri: Uri) -> Response {
+    let (Browser { authenticator, headers }, query) = (&browser, uri.query().unwrap_or_default());
+    let cookie = authenticator.cookie(headers, Purpose::Oidc).unwrap_or_default();
+    let (callback, address) = (callback_url(headers), authenticator.address(headers));
+    enter(&browser, authenticator.auth.sign_in_with_provider(&callback, &cookie, query, address).await)
 }
 
 /// Sends the browser to the first page with its new session, or shows why it has none.
-fn enter(authenticator: &Authenticator, headers: &HeaderMap, session: carom_service::Result<String>) -> Response {
+fn enter(browser: &Browser, session: carom_service::Result<String>) -> Response {
     match session {
         Ok(token) => {
-            let cookies = [
-                authenticator.set_cookie(headers, Purpose::Session, &token, SESSION_TTL),
-                authenticator.set_cookie(headers, Purpose::Oidc, "", Duration::ZERO),
-            ];
-            (AppendHeaders(cookies), Redirect::to("/")).into_response()
+            let session = browser.set_cookie(Purpose::Session, &token, SESSION_TTL);
+            let no_attempt = browser.set_cookie(Purpose::Oidc, "", Duration::ZERO);
+            (AppendHeaders([session, no_attempt]), Redirect::to("/")).into_response()
         }
-        Err(error) => sign_in_page(authenticator, headers, Some(&error.into())),
+        Err(error) => sign_in_page(browser, Some(&error.into())),
     }
 }
 
-/// The provider checks this address against the one that is registered, so the client's word for the host will do.
+/// The provider checks this address against the one that is registered, so it is safe to take the host from the client.
 fn callback_url(headers: &HeaderMap) -> String {
-    let host = headers
-        .get("x-forwarded-host")
-        .or(headers.get(header::HOST))
-        .and_then(|host| host.to_str().ok())
-        .unwrap_or_default();
+    let host = headers.get("x-forwarded-host").or(headers.get(header::HOST));
+    let host = host.and_then(|host| host.to_str().ok()).unwrap_or_default();
     format!("{}://{host}{CALLBACK}", if is_secure(headers) { "https" } else { "http" })
 }

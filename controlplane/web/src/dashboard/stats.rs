@@ -2,47 +2,19 @@
 
 use jiff::{Span, ToSpan};
 use maud::{Markup, html};
-use serde::Deserialize;
 
-use super::chart::{self, Point};
-use super::links::Link;
+use super::links::{Link, link_page};
 use super::viewer::address;
 use super::widgets::{bare, grouped, heading};
-use super::{Page, Viewer};
-use crate::problem::Problem;
+use super::{Page, Viewer, chart};
+use crate::api::stats::view::{Share, StatsView, TopLink};
+use crate::problem::Result;
 
 const RANGES: [(&str, &str); 6] =
     [("hour", "Hour"), ("day", "24 hours"), ("week", "7 days"), ("", "30 days"), ("year", "Year"), ("all", "All")];
 
-#[derive(Deserialize)]
-struct Stats {
-    clicks: u64,
-    bots: u64,
-    uniques: u64,
-    imported_clicks: u64,
-    series: Vec<Point>,
-    #[serde(default)]
-    links: Vec<Share>,
-    #[serde(default)]
-    destinations: Vec<Share>,
-    countries: Vec<Share>,
-    referrers: Vec<Share>,
-    devices: Vec<Share>,
-    browsers: Vec<Share>,
-    systems: Vec<Share>,
-}
-
-#[derive(Deserialize)]
-struct Share {
-    name: String,
-    clicks: u64,
-    /// Of a link.
-    code: Option<String>,
-    domain: Option<String>,
-}
-
 pub async fn page(viewer: &Viewer) -> Page {
-    let names = ["tag", "owner", "domain"].into_iter().filter(|&name| name != "owner" || viewer.is_admin());
+    let names = ["tag", "owner", "domain"].into_iter().filter(|&name| name != "owner" || viewer.caller.is_admin());
     let content = html! {
         div.between {
             (heading("Stats", "Clicks by people, on all the links that you can see."))
@@ -55,9 +27,8 @@ pub async fn page(viewer: &Viewer) -> Page {
     Ok(("Stats".into(), content))
 }
 
-pub async fn report(viewer: &Viewer, route: &str, link: Option<&Link>) -> Result<Markup, Problem> {
-    let (now, zone) =
-        (viewer.dashboard.clock.now().to_zoned_datetime(viewer.zone.clone()), viewer.zone.iana_name().unwrap_or("UTC"));
+pub async fn report(viewer: &Viewer, route: &str, link: Option<&Link>) -> Result<Markup> {
+    let (now, zone) = (viewer.now.to_zoned_datetime(viewer.zone.clone()), viewer.zone.iana_name().unwrap_or("UTC"));
     let (time, date) =
         (|span: Span| (&now - span).timestamp().to_string(), |span: Span| (now.date() - span).to_string());
     let (from, interval) = match viewer.parameter("range") {
@@ -70,16 +41,19 @@ pub async fn report(viewer: &Viewer, route: &str, link: Option<&Link>) -> Result
     };
     let question = address("", [("from", from.as_str()), ("interval", interval), ("tz", zone)]);
     let route = format!("{route}{}{}", if route.contains('?') { '&' } else { '?' }, &question[1..]);
-    let stats: Stats = viewer.get(&format!("{route}&limit=8")).await?;
+    let stats: StatsView = viewer.get(&format!("{route}&limit=8")).await?;
     let figures = [
         ("Clicks", stats.clicks),
         ("Visitors", stats.uniques),
         ("Bots, left out", stats.bots),
         ("Before the import", stats.imported_clicks),
     ];
+    let top_link = |link: &TopLink| {
+        let page = link_page(&link.code, &link.domain);
+        (html! { a href=(page) { span.host { (link.domain) "/" } (link.code) } }, link.clicks)
+    };
     let breakdowns = [
-        ("Links", &stats.links),
-        ("Destinations", &stats.destinations),
+        ("Destinations", &stats.destinations.unwrap_or_default()),
         ("Referrers", &stats.referrers),
         ("Countries", &stats.countries),
         ("Devices", &stats.devices),
@@ -99,7 +73,15 @@ pub async fn report(viewer: &Viewer, route: &str, link: Option<&Link>) -> Result
                 @else { p.blank { "No clicks in this range. Open a link in a browser, and it shows here within a second or two." } }
                 p.hint.between { span { "Per " (interval) ", in " (zone) " time" } a #csv href={ (route) "&format=csv" } download="clicks.csv" { "Download CSV" } }
             }
-            div.cards { @for (title, shares) in breakdowns.iter().filter(|(_, shares)| stats.clicks > 0 && !shares.is_empty()) { (breakdown(title, shares, stats.clicks)) } }
+            div.cards {
+                @if stats.clicks > 0 {
+                    (breakdown("Links", stats.links.iter().flatten().map(top_link).collect(), stats.clicks))
+                    @for (title, shares) in breakdowns {
+                        @let named = |share: &Share| (html! { span data-country[title == "Countries"] title=(share.name) { (bare(&share.name)) } }, share.clicks);
+                        (breakdown(title, shares.iter().map(named).collect(), stats.clicks))
+                    }
+                }
+            }
         }
         section.card data-live data-code=[link.map(|link| &link.code)] data-domain=[link.map(|link| &link.domain)] {
             h2 { span.pulse {} "Live" @if link.is_none() { ", on all links" } }
@@ -109,20 +91,13 @@ pub async fn report(viewer: &Viewer, route: &str, link: Option<&Link>) -> Result
     })
 }
 
-fn breakdown(title: &str, shares: &[Share], all: u64) -> Markup {
+/// Each row is a name and its clicks. Without rows, there is no card.
+fn breakdown(title: &str, rows: Vec<(Markup, u64)>, all: u64) -> Markup {
     html! {
-        section.card {
-            h2 { (title) }
-            ol.shares {
-                @for share in shares {
-                    li {
-                        progress value=(share.clicks) max=(all) aria-hidden="true" {}
-                        @if let Some((code, domain)) = share.code.as_deref().zip(share.domain.as_deref()) {
-                            a href=(address("/link", [("code", code), ("domain", domain)])) { span.host { (domain) "/" } (code) }
-                        } @else { span data-country[title == "Countries"] title=(share.name) { (bare(&share.name)) } }
-                        b { (grouped(share.clicks)) }
-                    }
-                }
+        @if !rows.is_empty() {
+            section.card {
+                h2 { (title) }
+                ol.shares { @for (name, clicks) in rows { li { progress value=(clicks) max=(all) aria-hidden="true" {} (name) b { (grouped(clicks)) } } } }
             }
         }
     }

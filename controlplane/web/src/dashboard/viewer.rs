@@ -1,14 +1,16 @@
 //! Who is looking, at what, from which time zone; and the API as they see it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
-use axum::http::Request;
+use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
-use carom_engines::Clock;
+use axum::http::{HeaderMap, HeaderName, Request, Uri, header};
 use carom_model::access::Caller;
-use carom_service::site::Site;
+use carom_model::domains::Domains;
+use cookie::{Cookie, SameSite};
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 use jiff::Timestamp;
@@ -17,24 +19,42 @@ use maud::{Markup, html};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 
-use crate::authenticator::{Authenticator, read_cookie};
-use crate::problem::Problem;
-use crate::replies::Replies;
+use crate::authenticator::{Authenticator, Purpose, is_secure, read_cookie};
+use crate::problem::{Problem, Result};
+use crate::state::Services;
 
-/// What all pages are made with.
-pub struct Dashboard {
+/// The sender of a request to the dashboard, who may not have signed in.
+pub struct Browser {
     pub authenticator: Arc<Authenticator>,
-    pub replies: Arc<Replies>,
-    pub site: Arc<Site>,
-    pub clock: Clock,
-    pub api: Router,
+    pub headers: HeaderMap,
 }
 
+impl FromRequestParts<Services> for Browser {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, services: &Services) -> Result<Self> {
+        Ok(Self { authenticator: services.0.authenticator.clone(), headers: parts.headers.clone() })
+    }
+}
+
+impl Browser {
+    /// The header that sets a cookie. A `ttl` of zero removes it.
+    pub fn set_cookie(&self, purpose: Purpose, value: &str, ttl: Duration) -> (HeaderName, String) {
+        let cookie = Cookie::build((self.authenticator.cookie_name(&self.headers, purpose), value)).path("/");
+        let cookie = cookie.http_only(true).same_site(SameSite::Lax).secure(is_secure(&self.headers));
+        (header::SET_COOKIE, cookie.max_age(ttl.try_into().unwrap_or_default()).to_string())
+    }
+}
+
+/// Someone who has signed in, and the page that they have asked for.
 pub struct Viewer {
-    pub dashboard: Arc<Dashboard>,
+    pub browser: Browser,
     pub caller: Caller,
-    pub request: Parts,
+    pub uri: Uri,
     pub zone: TimeZone,
+    pub now: Timestamp,
+    pub domains: Arc<Domains>,
+    api: Router,
     query: Vec<(String, String)>,
 }
 
@@ -44,31 +64,20 @@ pub fn encoded(text: &str) -> String {
 
 /// A path with a query, which leaves out the parameters that are empty.
 pub fn address<'a>(path: &str, parameters: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
-    let query = form_urlencoded::Serializer::new(String::new())
-        .extend_pairs(parameters.into_iter().filter(|pair| !pair.1.is_empty()))
-        .finish();
+    let given = parameters.into_iter().filter(|pair| !pair.1.is_empty());
+    let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish();
     if query.is_empty() { path.into() } else { format!("{path}?{query}") }
 }
 
 impl Viewer {
-    pub fn new(dashboard: Arc<Dashboard>, caller: Caller, request: Parts) -> Self {
-        let zone = read_cookie(&request.headers, "carom-zone")
-            .and_then(|name| TimeZone::get(&name).ok())
-            .unwrap_or(TimeZone::UTC);
-        let query = form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
-        Self { dashboard, caller, request, zone, query }
-    }
-
-    pub fn is_admin(&self) -> bool {
-        self.caller.is_admin()
+    pub fn new(browser: Browser, caller: Caller, uri: Uri, now: Timestamp, domains: Arc<Domains>, api: Router) -> Self {
+        let zone = read_cookie(&browser.headers, "carom-zone").and_then(|name| TimeZone::get(&name).ok());
+        let query = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
+        Self { browser, caller, uri, zone: zone.unwrap_or(TimeZone::UTC), now, domains, api, query }
     }
 
     pub fn may_write(&self) -> bool {
         self.caller.require_writer().is_ok()
-    }
-
-    pub fn path(&self) -> &str {
-        self.request.uri.path()
     }
 
     /// Empty if it is not given.
@@ -78,36 +87,26 @@ impl Viewer {
 
     /// The address of this page, from its first result and with one parameter changed.
     pub fn here_with(&self, name: &str, value: &str) -> String {
-        let kept = self
-            .query
-            .iter()
-            .map(|(name, value)| (name.as_str(), value.as_str()))
-            .filter(|pair| ![name, "cursor", "made", "in"].contains(&pair.0));
-        address(self.path(), kept.chain([(name, value)]))
+        let pairs = self.query.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let kept = pairs.filter(|pair| ![name, "cursor", "made", "in"].contains(&pair.0));
+        address(self.uri.path(), kept.chain([(name, value)]))
     }
 
     /// Asks the API, as the viewer.
-    pub async fn get<T: DeserializeOwned>(&self, address: &str) -> Result<T, Problem> {
+    pub async fn get<T: DeserializeOwned>(&self, address: &str) -> Result<T> {
         let mut request =
             Request::get(address).body(Body::empty()).map_err(|error| Problem::invalid("address", error))?;
-        request.headers_mut().clone_from(&self.request.headers);
+        request.headers_mut().clone_from(&self.browser.headers);
         // The viewer is known by the session. This header may be meant for a proxy in front.
         request.headers_mut().remove("authorization");
-        let Ok(reply) = TowerToHyperService::new(self.dashboard.api.clone()).call(request).await;
-        let (is_success, body) = (
-            reply.status().is_success(),
-            axum::body::to_bytes(reply.into_body(), usize::MAX).await.map_err(Problem::unavailable)?,
-        );
+        let Ok(reply) = TowerToHyperService::new(self.api.clone()).call(request).await;
+        let is_success = reply.status().is_success();
+        let body = axum::body::to_bytes(reply.into_body(), usize::MAX).await.map_err(Problem::unavailable)?;
         if is_success {
             serde_json::from_slice(&body).map_err(Problem::unavailable)
         } else {
             Err(serde_json::from_slice(&body).unwrap_or_else(Problem::unavailable))
         }
-    }
-
-    /// The hosts, that of the default domain first.
-    pub fn domains(&self) -> Vec<String> {
-        self.dashboard.site.domains().hosts()
     }
 
     pub fn local(&self, time: Timestamp, format: &str) -> String {

@@ -17,7 +17,7 @@ use futures_util::stream;
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 
-use crate::problem::Problem;
+use crate::problem::{Problem, Result};
 
 /// What a connection is given at a time. A reply that is no longer than this needs no buffer.
 pub const CHUNK_BYTES: usize = 32 << 10;
@@ -57,7 +57,7 @@ struct Used {
 pub enum WhenFull {
     /// It is an error, and the request can be repeated.
     Refuse,
-    /// It is kept all the same, as it tells of a change that has been made. See [`ReplyRoom::check`].
+    /// It is kept all the same, since it reports a change that has been made. See [`ReplyRoom::check`].
     Keep,
 }
 
@@ -67,12 +67,12 @@ impl ReplyRoom {
     }
 
     /// Fails while a limit has been passed. A change with a large reply asks this before it begins.
-    pub fn check(&self, owner: &str) -> Result<(), Problem> {
+    pub fn check(&self, owner: &str) -> Result<()> {
         self.check_disk(owner)?;
         if self.used.lock().memory_bytes > self.limits.memory_bytes { Err(no_room()) } else { Ok(()) }
     }
 
-    fn check_disk(&self, owner: &str) -> Result<(), Problem> {
+    fn check_disk(&self, owner: &str) -> Result<()> {
         let used = self.used.lock();
         if used.by_owner.get(owner).is_some_and(|&bytes| bytes >= self.limits.owner_bytes) {
             Err(Problem::too_many("too many of this owner's replies have yet to be read", 1))
@@ -119,14 +119,14 @@ enum Piece {
     Disk(Arc<File>, Range<u64>),
 }
 
-/// A body, which need not know its own length.
+/// A finished reply. Its body may be a stream, which does not know its own length.
 pub struct Buffered {
     pub body: Body,
     pub size_bytes: u64,
 }
 
 impl ReplyBuffer {
-    pub async fn write(&mut self, bytes: &[u8]) -> Result<(), Problem> {
+    pub async fn write(&mut self, bytes: &[u8]) -> Result<()> {
         for part in bytes.chunks(PIECE_BYTES) {
             self.gathered.extend_from_slice(part);
             if self.gathered.len() >= PIECE_BYTES {
@@ -136,7 +136,7 @@ impl ReplyBuffer {
         Ok(())
     }
 
-    pub async fn finish(mut self) -> Result<Buffered, Problem> {
+    pub async fn finish(mut self) -> Result<Buffered> {
         if self.pieces.is_empty() && self.gathered.len() <= CHUNK_BYTES {
             let whole = std::mem::take(&mut self.gathered);
             return Ok(Buffered { size_bytes: whole.len() as u64, body: whole.into() });
@@ -150,7 +150,7 @@ impl ReplyBuffer {
         Ok(Buffered { body: Body::from_stream(chunks), size_bytes })
     }
 
-    async fn store_gathered(&mut self) -> Result<(), Problem> {
+    async fn store_gathered(&mut self) -> Result<()> {
         let piece = Bytes::from(std::mem::take(&mut self.gathered).into_boxed_slice());
         let size_bytes = piece.len() as u64;
         if !self.take_memory(size_bytes, self.room.limits.memory_bytes) {

@@ -1,29 +1,30 @@
 //! Bounds the memory of all replies together: few large ones are made at once, and they wait for readers in buffers.
 
 mod buffer;
-mod file;
 mod owner_queue;
 
+use std::io::SeekFrom;
 use std::path::Path;
 use std::sync::Arc;
 
-use axum::body::HttpBody;
-use axum::http::{HeaderValue, header};
+use axum::body::{Body, HttpBody};
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use carom_model::limits::{BATCH_BODY_BYTES, BATCHES, QUEUE_TIMEOUT};
 use serde::Serialize;
+use tokio::io::AsyncSeekExt;
 use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio_util::io::ReaderStream;
 
 pub use self::buffer::WhenFull;
 use self::buffer::{Buffered, CHUNK_BYTES, ReplyBuffer, ReplyRoom};
-pub use self::file::send_file;
 use self::owner_queue::OwnerQueue;
-use crate::problem::Problem;
+use crate::problem::{Problem, Result};
 
 pub struct Replies {
     pub(crate) reads: OwnerQueue,
     /// Apart from `reads`, since a page of the dashboard makes reads of its own while it has its place.
-    pages: OwnerQueue,
+    pub(crate) pages: OwnerQueue,
     pub(crate) room: Arc<ReplyRoom>,
     /// The places for requests with large bodies.
     batches: Semaphore,
@@ -42,16 +43,11 @@ impl Replies {
 
     /// Waits until there is memory for a large request. A batch takes ten times its size, so a large one takes several
     /// places, and one of unknown size takes all.
-    pub(crate) async fn place_for_a_batch(&self, body_bytes: Option<u64>) -> Result<SemaphorePermit<'_>, Problem> {
+    pub(crate) async fn place_for_a_batch(&self, body_bytes: Option<u64>) -> Result<SemaphorePermit<'_>> {
         let places =
             body_bytes.unwrap_or(u64::MAX).div_ceil((BATCH_BODY_BYTES / BATCHES) as u64).clamp(1, BATCHES as u64);
         let place = tokio::time::timeout(QUEUE_TIMEOUT, self.batches.acquire_many(places as u32)).await;
         place.ok().and_then(Result::ok).ok_or_else(|| Problem::unavailable("too many batches are under way"))
-    }
-
-    /// Renders a page of the dashboard, once its owner has a place in the queue of pages.
-    pub(crate) async fn page(&self, owner: &str, render: impl Future<Output = Response>) -> Response {
-        self.queued(&self.pages, owner, render).await.into_response()
     }
 
     /// Makes a reply once its owner has a place in `queue`.
@@ -60,18 +56,13 @@ impl Replies {
         queue: &OwnerQueue,
         owner: &str,
         make: impl Future<Output = Response>,
-    ) -> Result<Response, Problem> {
+    ) -> Result<Response> {
         let _place = queue.enter(owner).await?;
         self.buffered(make.await, owner, WhenFull::Refuse).await
     }
 
     /// Moves a large body that is whole in memory into a buffer. Small ones and streams stay as they are.
-    pub(crate) async fn buffered(
-        &self,
-        response: Response,
-        owner: &str,
-        when_full: WhenFull,
-    ) -> Result<Response, Problem> {
+    pub(crate) async fn buffered(&self, response: Response, owner: &str, when_full: WhenFull) -> Result<Response> {
         if response.body().size_hint().exact().is_none_or(|size_bytes| size_bytes <= CHUNK_BYTES as u64) {
             return Ok(response);
         }
@@ -90,12 +81,12 @@ pub struct JsonList {
 }
 
 impl JsonList {
-    pub async fn begin(mut buffer: ReplyBuffer, field: &str) -> Result<Self, Problem> {
+    pub async fn begin(mut buffer: ReplyBuffer, field: &str) -> Result<Self> {
         buffer.write(format!("{{\"{field}\":[").as_bytes()).await?;
         Ok(Self { buffer, is_empty: true })
     }
 
-    pub async fn push(&mut self, item: impl Serialize) -> Result<(), Problem> {
+    pub async fn push(&mut self, item: impl Serialize) -> Result<()> {
         if !std::mem::take(&mut self.is_empty) {
             self.buffer.write(b",").await?;
         }
@@ -103,7 +94,7 @@ impl JsonList {
     }
 
     /// Ends the list, and the object with one more field if that is given.
-    pub async fn end(mut self, last_field: Option<(&str, serde_json::Value)>) -> Result<Response, Problem> {
+    pub async fn end(mut self, last_field: Option<(&str, serde_json::Value)>) -> Result<Response> {
         let last_field = last_field.map(|(name, value)| format!(",\"{name}\":{value}")).unwrap_or_default();
         self.buffer.write(format!("]{last_field}}}").as_bytes()).await?;
         let Buffered { body, size_bytes } = self.buffer.finish().await?;
@@ -113,4 +104,19 @@ impl JsonList {
         ];
         Ok((fields, body).into_response())
     }
+}
+
+/// Streams a file from `offset`, or whole if it is not that long.
+pub async fn send_file(mut file: tokio::fs::File, offset: u64) -> Result<Response> {
+    let size_bytes = file.metadata().await.map_err(Problem::unavailable)?.len();
+    let offset = if offset < size_bytes { offset } else { 0 };
+    file.seek(SeekFrom::Start(offset)).await.map_err(Problem::unavailable)?;
+    let mut response = Response::builder()
+        .header(header::CONTENT_TYPE, "application/octet-stream")
+        .header(header::CONTENT_LENGTH, size_bytes - offset);
+    if offset > 0 {
+        let range = format!("bytes {offset}-{}/{size_bytes}", size_bytes - 1);
+        response = response.status(StatusCode::PARTIAL_CONTENT).header(header::CONTENT_RANGE, range);
+    }
+    response.body(Body::from_stream(ReaderStream::with_capacity(file, 256 << 10))).map_err(Problem::unavailable)
 }

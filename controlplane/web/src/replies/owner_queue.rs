@@ -9,12 +9,12 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
-use crate::problem::Problem;
+use crate::problem::{Problem, Result};
 
 /// Requests that are worked on at once. Each holds a few pages of links in memory at most.
 const PLACES: usize = 8;
 
-/// Those of one owner. It is less than any store has connections for scans, so one is left for the other owners.
+/// Every store has more connections for scans than this, so one owner always leaves one for the others.
 const PLACES_PER_OWNER: usize = 2;
 
 /// How long a request waits behind those of its own owner. That wait holds nobody else up, so it may be long.
@@ -40,7 +40,7 @@ impl Default for OwnerQueue {
 
 impl OwnerQueue {
     /// Waits first behind the owner's other requests, and only then in the queue that all share.
-    pub async fn enter(&self, owner: &str) -> Result<Place<'_>, Problem> {
+    pub async fn enter(&self, owner: &str) -> Result<Place<'_>> {
         let Ok(Ok(own)) = timeout(OWN_WAIT, self.places_of(owner).acquire_owned()).await else {
             return Err(Problem::too_many("too many of this owner's lists, exports and reports are under way", 1));
         };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::body::Body;
-use axum::extract::{FromRequestParts, State};
+use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -21,11 +21,10 @@ use utoipa::openapi::{HeaderBuilder, RefOr};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::DomainQuery;
-use super::view::LinkView;
+use super::{DomainQuery, LinkView};
 use crate::api::{operations, receipt_headers};
 use crate::extract::{JsonBody, PathText, Query, parse_json, read_body};
-use crate::problem::Problem;
+use crate::problem::{Problem, Result};
 use crate::state::Services;
 
 pub fn router() -> OpenApiRouter<Services> {
@@ -47,11 +46,11 @@ fn describe_change(operation: &mut Operation) {
         .description(Some("The `ETag` that the change is based on. A stale one gets 412."))
         .schema(Some(String::schema()));
     operation.parameters.get_or_insert_default().push(condition.build().into());
+    let receipt =
+        [("Carom-Edges-Confirmed", "Such as `2/3`."), ("Carom-Edges-Pending", "Edges that have not confirmed.")];
     for response in operation.responses.responses.values_mut() {
         let RefOr::T(response) = response else { continue };
-        for (name, meaning) in
-            [("Carom-Edges-Confirmed", "Such as `2/3`."), ("Carom-Edges-Pending", "The edges that have not, if any.")]
-        {
+        for (name, meaning) in receipt {
             response.headers.insert(name.into(), HeaderBuilder::new().description(Some(meaning)).build().into());
         }
     }
@@ -60,7 +59,7 @@ fn describe_change(operation: &mut Operation) {
 impl FromRequestParts<Services> for EditRequest {
     type Rejection = Problem;
 
-    async fn from_request_parts(parts: &mut Parts, services: &Services) -> Result<Self, Problem> {
+    async fn from_request_parts(parts: &mut Parts, services: &Services) -> Result<Self> {
         let caller = Caller::from_request_parts(parts, services).await?;
         caller.require_writer()?;
         let PathText(code) = PathText::from_request_parts(parts, services).await?;
@@ -77,7 +76,7 @@ fn versions_in(if_match: &HeaderValue) -> Option<Vec<u64>> {
     tags().all(|tag| tag != "*").then(|| tags().filter_map(version).collect())
 }
 
-async fn edit_and_show(editor: &Editor, request: &EditRequest, edit: Edit) -> Result<Response, Problem> {
+async fn edit_and_show(editor: &Editor, request: &EditRequest, edit: Edit) -> Result<Response> {
     let Edited { link, receipt } = editor.edit(request, edit).await?;
     let CountedLink { link, clicks } = editor.reader.counted_if_possible(link).await;
     let view = LinkView::new(&link, clicks, &editor.reader.site.domains(), editor.clock.second());
@@ -89,17 +88,17 @@ async fn edit_and_show(editor: &Editor, request: &EditRequest, edit: Edit) -> Re
     params(("code" = String, Path), DomainQuery),
     responses((status = 200, description = "The link as it is now.", body = LinkView)))]
 async fn edit_link(
-    State(editor): State<Arc<Editor>>,
+    editor: Arc<Editor>,
     request: EditRequest,
     JsonBody(input): JsonBody<LinkInput>,
-) -> Result<Response, Problem> {
+) -> Result<Response> {
     edit_and_show(&editor, &request, Edit::Set(input.into())).await
 }
 
 /// Revoke a link
 #[utoipa::path(delete, path = "/v1/links/{code}", tag = "links", params(("code" = String, Path), DomainQuery),
     responses((status = 204, description = "The link answers 410, and its code stays taken.")))]
-async fn revoke_link(State(editor): State<Arc<Editor>>, request: EditRequest) -> Result<Response, Problem> {
+async fn revoke_link(editor: Arc<Editor>, request: EditRequest) -> Result<Response> {
     let Edited { receipt, .. } = editor.edit(&request, Edit::Revoke).await?;
     Ok((StatusCode::NO_CONTENT, receipt_headers(receipt)).into_response())
 }
@@ -107,7 +106,7 @@ async fn revoke_link(State(editor): State<Arc<Editor>>, request: EditRequest) ->
 /// Undo a revocation
 #[utoipa::path(post, path = "/v1/links/{code}/restore", tag = "links", params(("code" = String, Path), DomainQuery),
     responses((status = 200, description = "The link as it is now.", body = LinkView)))]
-async fn restore_link(State(editor): State<Arc<Editor>>, request: EditRequest) -> Result<Response, Problem> {
+async fn restore_link(editor: Arc<Editor>, request: EditRequest) -> Result<Response> {
     edit_and_show(&editor, &request, Edit::Restore).await
 }
 
@@ -120,7 +119,7 @@ struct Reason {
 }
 
 impl Reason {
-    async fn read(body: Body) -> Result<Option<String>, Problem> {
+    async fn read(body: Body) -> Result<Option<String>> {
         let body = read_body(body, BODY_BYTES).await?;
         let reason = if body.is_empty() { None } else { parse_json::<Self>(&body)?.reason };
         Ok(reason.map(|reason| check_text("reason", &reason, REASON_CHARS)).transpose()?)
@@ -131,7 +130,7 @@ impl Reason {
 #[utoipa::path(post, path = "/v1/links/{code}/block", tag = "links", request_body = Reason,
     params(("code" = String, Path), DomainQuery),
     responses((status = 200, description = "The link, which now answers 403 with a warning.", body = LinkView)))]
-async fn block_link(State(editor): State<Arc<Editor>>, request: EditRequest, body: Body) -> Result<Response, Problem> {
+async fn block_link(editor: Arc<Editor>, request: EditRequest, body: Body) -> Result<Response> {
     request.caller.require_admin()?;
     let reason = Reason::read(body).await?.ok_or_else(|| Problem::invalid("reason", "is missing"))?;
     edit_and_show(&editor, &request, Edit::Block { reason }).await
@@ -141,11 +140,7 @@ async fn block_link(State(editor): State<Arc<Editor>>, request: EditRequest, bod
 #[utoipa::path(post, path = "/v1/links/{code}/unblock", tag = "links", request_body = Option<Reason>,
     params(("code" = String, Path), DomainQuery),
     responses((status = 200, description = "The link, with the status that it had before.", body = LinkView)))]
-async fn unblock_link(
-    State(editor): State<Arc<Editor>>,
-    request: EditRequest,
-    body: Body,
-) -> Result<Response, Problem> {
+async fn unblock_link(editor: Arc<Editor>, request: EditRequest, body: Body) -> Result<Response> {
     request.caller.require_admin()?;
     let reason = Reason::read(body).await?;
     let response = edit_and_show(&editor, &request, Edit::Unblock).await?;

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::body::{Body, HttpBody};
-use axum::extract::{FromRequestParts, State};
+use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
-use axum::response::{AppendHeaders, IntoResponse, Response};
+use axum::response::{IntoResponse, Response};
 use carom_link::{Code, DomainId, KeyBuf};
 use carom_model::access::{Caller, TokenHash};
 use carom_model::domains::Domains;
@@ -22,19 +22,12 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
-use super::DomainQuery;
-use super::view::LinkView;
+use super::{DomainQuery, LinkView};
 use crate::extract::{Query, count_values, parse_json, read_body};
-use crate::problem::Problem;
+use crate::problem::{Problem, Result};
 use crate::replies::{JsonList, Replies, WhenFull};
 use crate::state::{Capabilities, Services};
-
-pub fn router() -> OpenApiRouter<Services> {
-    OpenApiRouter::new().routes(routes!(create_link)).routes(routes!(create_batch))
-}
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -52,7 +45,7 @@ struct BatchReply {
 }
 
 /// What `POST /v1/links` would have answered.
-#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 struct LinkResult {
     status: u16,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -67,38 +60,29 @@ struct LinkResult {
     responses(
         (status = 201, description = "The link, which is durable and works on every edge.", body = LinkView),
         (status = 200, description = "The owner's existing plain link to this target.", body = LinkView)))]
-async fn create_link(creation: Creation, body: Body) -> Result<Response, Problem> {
+pub async fn create_link(creation: Creation, body: Body) -> Result<Response> {
     let body = read_body(body, BODY_BYTES).await?;
     let (input, idempotency) = (parse_json::<LinkInput>(&body)?, creation.idempotency(Route::Link, &body)?);
-    match creation.create(vec![Ok(input)], idempotency).await?.pop() {
-        Some(LinkResult { status, link: Some(link), .. }) => {
-            let is_new = status == StatusCode::CREATED;
-            let location = is_new.then(|| {
-                let query = if link.domain == creation.creator.site.domains().host_of(DomainId::DEFAULT) {
-                    String::new()
-                } else {
-                    format!("?domain={}", link.domain)
-                };
-                ("location", format!("/v1/links/{}{query}", utf8_percent_encode(&link.code, NON_ALPHANUMERIC)))
-            });
-            let status = if is_new { StatusCode::CREATED } else { StatusCode::OK };
-            Ok((status, link.etag(), AppendHeaders(location), Json(link)).into_response())
-        }
-        other => {
-            Err(other.and_then(|result| result.error).unwrap_or_else(|| Problem::unavailable("the link was not made")))
-        }
+    let result = creation.create(vec![Ok(input)], idempotency).await?.pop();
+    let Some(LinkResult { status, link: Some(link), .. }) = result else {
+        let error = result.and_then(|result| result.error);
+        return Err(error.unwrap_or_else(|| Problem::unavailable("the link was not made")));
+    };
+    if status != StatusCode::CREATED {
+        return Ok((link.etag(), Json(link)).into_response());
     }
+    let mut location = format!("/v1/links/{}", utf8_percent_encode(&link.code, NON_ALPHANUMERIC));
+    if link.domain != creation.creator.site.domains().host_of(DomainId::DEFAULT) {
+        location += &format!("?domain={}", link.domain);
+    }
+    Ok((StatusCode::CREATED, link.etag(), [("location", location)], Json(link)).into_response())
 }
 
 /// Make up to 10,000 links
 #[utoipa::path(post, path = "/v1/batch", tag = "links", request_body = Batch,
     params(DomainQuery, ("Idempotency-Key" = Option<String>, Header, description = "For a day, the same key, domain and body get the first reply again.")),
     responses((status = 200, description = "One result for each link, in order.", body = BatchReply)))]
-async fn create_batch(
-    State(replies): State<Arc<Replies>>,
-    creation: Creation,
-    body: Body,
-) -> Result<Response, Problem> {
+pub async fn create_batch(replies: Arc<Replies>, creation: Creation, body: Body) -> Result<Response> {
     let _place = replies.place_for_a_batch(body.size_hint().upper()).await?;
     replies.room.check(&creation.caller.owner)?;
     let body = read_body(body, BATCH_BODY_BYTES).await?;
@@ -124,14 +108,8 @@ async fn create_batch(
     reply.end(None).await
 }
 
-impl LinkResult {
-    fn failed(problem: Problem) -> Self {
-        Self { status: problem.status, link: None, error: Some(problem) }
-    }
-}
-
 /// What both routes take from a request, beside its body.
-struct Creation {
+pub struct Creation {
     creator: Arc<Creator>,
     reader: Arc<LinkReader>,
     caller: Caller,
@@ -145,16 +123,16 @@ struct Creation {
 impl FromRequestParts<Services> for Creation {
     type Rejection = Problem;
 
-    async fn from_request_parts(parts: &mut Parts, services: &Services) -> Result<Self, Problem> {
-        let (Capabilities { creator, reader, edge_access, .. }, caller) =
-            (&*services.0, Caller::from_request_parts(parts, services).await?);
+    async fn from_request_parts(parts: &mut Parts, services: &Services) -> Result<Self> {
+        let Capabilities { creator, reader, authenticator, edge_access, .. } = &*services.0;
+        let caller = authenticator.caller(parts).await?;
         let Query(DomainQuery { domain }) = Query::from_request_parts(parts, services).await?;
         caller.require_writer()?;
         Ok(Self {
             creator: creator.clone(),
             reader: reader.clone(),
             caller,
-            credentials: Credentials::from_request_parts(parts, services).await?,
+            credentials: authenticator.credentials(&parts.headers),
             domain: creator.site.domains().id_of(domain.as_deref())?,
             // A key that is not ASCII becomes an empty one, which is refused.
             idempotency_key: parts.headers.get("idempotency-key").map(|key| key.to_str().unwrap_or_default().into()),
@@ -164,16 +142,16 @@ impl FromRequestParts<Services> for Creation {
 }
 
 impl Creation {
-    fn idempotency(&self, route: Route, body: &[u8]) -> Result<Option<IdempotentRequest>, Problem> {
+    fn idempotency(&self, route: Route, body: &[u8]) -> Result<Option<IdempotentRequest>> {
         let Some(key) = &self.idempotency_key else { return Ok(None) };
         Ok(Some(IdempotentRequest::new(key, route, self.domain, parse_json(body)?, &self.secret)?))
     }
 
     async fn create(
         &self,
-        inputs: Vec<Result<LinkInput, Problem>>,
+        inputs: Vec<Result<LinkInput>>,
         idempotency: Option<IdempotentRequest>,
-    ) -> Result<Vec<LinkResult>, Problem> {
+    ) -> Result<Vec<LinkResult>> {
         let (domains, now) = (self.creator.site.domains(), self.creator.clock.second());
         let made = |status: StatusCode, link: &Link| LinkResult {
             status: status.as_u16(),
@@ -183,15 +161,10 @@ impl Creation {
         let present = |outcome: Outcome<'_, Problem>| match outcome {
             Outcome::New(link) => made(StatusCode::CREATED, link),
             Outcome::Reused(link) => made(StatusCode::OK, link),
-            Outcome::Refused(problem) => LinkResult::failed(problem),
+            Outcome::Refused(problem) => LinkResult { status: problem.status, link: None, error: Some(problem) },
         };
-        let request = CreateRequest {
-            caller: &self.caller,
-            credentials: &self.credentials,
-            domain: self.domain,
-            inputs,
-            idempotency,
-        };
+        let Self { caller, credentials, domain, .. } = self;
+        let request = CreateRequest { caller, credentials, domain: *domain, inputs, idempotency };
         let mut results = match self.creator.create(request, present).await? {
             Created::Done(results) => results,
             Created::Replayed(json) => serde_json::from_str(&json).map_err(Problem::unavailable)?,
@@ -200,16 +173,13 @@ impl Creation {
         Ok(results)
     }
 
-    /// A reused link has clicks already.
+    /// Fills in the clicks of the links that were reused.
     async fn add_clicks(&self, results: &mut [LinkResult], domains: &Domains) {
-        let reused = results
-            .iter_mut()
-            .filter(|result| result.status == StatusCode::OK)
-            .filter_map(|result| result.link.as_mut());
+        let reused = results.iter_mut().filter(|result| result.status == StatusCode::OK);
+        let reused = reused.filter_map(|result| result.link.as_mut());
         let stats_key = |link: &LinkView| {
-            let key =
-                KeyBuf::new(domains.id_of(Some(&link.domain)).ok()?, &Code::parse(&link.code).ok()?, link.ignore_case);
-            Some(StatsKey { owner: OwnerId::of(&self.caller.owner), key })
+            let (domain, code) = (domains.id_of(Some(&link.domain)).ok()?, Code::parse(&link.code).ok()?);
+            Some(StatsKey { owner: OwnerId::of(&self.caller.owner), key: KeyBuf::new(domain, &code, link.ignore_case) })
         };
         let (keys, links): (Vec<_>, Vec<_>) = reused.filter_map(|link| Some((stats_key(link)?, link))).unzip();
         if !keys.is_empty() {

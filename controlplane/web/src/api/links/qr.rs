@@ -3,7 +3,6 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
-use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use carom_model::access::Caller;
@@ -11,25 +10,17 @@ use carom_service::links::LinkReader;
 use qrcodegen::{QrCode, QrCodeEcc};
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
-use crate::extract::{PathText, Query};
-use crate::problem::Problem;
-use crate::state::Services;
+use crate::extract::{PathText, Query, in_range};
+use crate::problem::{Problem, Result};
 
 /// The light modules around a code, without which readers may not find it.
 const MARGIN: i32 = 4;
-const SIZES: std::ops::RangeInclusive<i32> = 64..=2048;
-
-pub fn router() -> OpenApiRouter<Services> {
-    OpenApiRouter::new().routes(routes!(link_qr))
-}
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct QrQuery {
+pub struct QrQuery {
     /// `svg` unless given.
     #[param(inline)]
     format: Option<Picture>,
@@ -48,20 +39,18 @@ enum Picture {
 
 /// A link's QR code
 #[utoipa::path(get, path = "/v1/links/{code}/qr", tag = "links", params(("code" = String, Path), QrQuery),
-    responses((status = 200, description = "It holds the short address.", content((String = "image/svg+xml"), (String = "image/png")))))]
-async fn link_qr(
-    State(reader): State<Arc<LinkReader>>,
+    responses((status = 200, description = "It encodes the short address.", content((String = "image/svg+xml"), (String = "image/png")))))]
+pub async fn link_qr(
+    reader: Arc<LinkReader>,
     caller: Caller,
     PathText(code): PathText,
     Query(query): Query<QrQuery>,
-) -> Result<Response, Problem> {
-    let size = Some(query.size.unwrap_or(512))
-        .filter(|size| SIZES.contains(size))
-        .ok_or_else(|| Problem::invalid("size", "must be from 64 to 2048"))?;
+) -> Result<Response> {
+    let size = in_range("size", query.size.unwrap_or(512), 64..=2048)?;
     let link = reader.visible(&caller, query.domain.as_deref(), &code).await?;
-    let code =
-        QrCode::encode_text(&reader.site.domains().short_url(link.domain, link.code.as_str()), QrCodeEcc::Medium);
-    let code = code.map_err(|_| Problem::invalid("code", "is too long for a QR code"))?;
+    let url = reader.site.domains().short_url(link.domain, link.code.as_str());
+    let too_long = |_| Problem::invalid("code", "is too long for a QR code");
+    let code = QrCode::encode_text(&url, QrCodeEcc::Medium).map_err(too_long)?;
     Ok(match query.format.unwrap_or(Picture::Svg) {
         Picture::Svg => ([(CONTENT_TYPE, "image/svg+xml")], svg(&code, size)).into_response(),
         Picture::Png => {
@@ -72,9 +61,8 @@ async fn link_qr(
 
 fn svg(code: &QrCode, size: i32) -> String {
     let (modules, mut path) = (code.size() + 2 * MARGIN, String::new());
-    for (x, y) in
-        (0..code.size()).flat_map(|y| (0..code.size()).map(move |x| (x, y))).filter(|&(x, y)| code.get_module(x, y))
-    {
+    let places = (0..code.size()).flat_map(|y| (0..code.size()).map(move |x| (x, y)));
+    for (x, y) in places.filter(|&(x, y)| code.get_module(x, y)) {
         let _ = write!(path, "M{} {}h1v1h-1z", x + MARGIN, y + MARGIN);
     }
     format!(

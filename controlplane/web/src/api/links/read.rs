@@ -1,43 +1,38 @@
-//! Getting one link, and listing them.
+//! The routes that get a link, list links, and show a link's history.
 
 use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use carom_engines::Clock;
 use carom_model::access::Caller;
-use carom_model::limits::{DEFAULT_PAGE_LINKS, PAGE_BYTES, PAGE_LINKS, SEARCH_CHARS};
+use carom_model::history::Revision;
+use carom_model::limits::{DEFAULT_PAGE_LINKS, HISTORY_VERSIONS, PAGE_BYTES, PAGE_LINKS, SEARCH_CHARS};
 use carom_model::link::{LinkId, Status};
 use carom_model::list::Filter;
 use carom_service::links::{CountedLink, LinkReader};
 use serde::Deserialize;
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
-use super::DomainQuery;
-use super::view::LinkView;
-use crate::extract::{PathText, Query};
-use crate::problem::Problem;
+use super::{DomainQuery, LinkView};
+use crate::extract::{PathText, Query, given, in_range};
+use crate::problem::{Problem, Result};
 use crate::replies::{JsonList, Replies, WhenFull};
-use crate::state::Services;
 
-pub fn router() -> OpenApiRouter<Services> {
-    OpenApiRouter::new().routes(routes!(get_link)).routes(routes!(list_links))
-}
+/// Revisions that are read from the store at a time. Each may hold two targets with their rules, of 64 KiB each.
+const STEP_REVISIONS: u32 = 32;
 
 /// Get a link
 #[utoipa::path(get, path = "/v1/links/{code}", tag = "links", params(("code" = String, Path), DomainQuery),
     responses((status = 200, description = "The link.", body = LinkView, headers(("ETag" = String, description = "Its version.")))))]
-async fn get_link(
-    State(reader): State<Arc<LinkReader>>,
-    State(clock): State<Clock>,
+pub async fn get_link(
+    reader: Arc<LinkReader>,
+    clock: Clock,
     caller: Caller,
     PathText(code): PathText,
     Query(query): Query<DomainQuery>,
-) -> Result<impl IntoResponse, Problem> {
+) -> Result<impl IntoResponse> {
     let CountedLink { link, clicks } = reader.get(&caller, query.domain.as_deref(), &code).await?;
     let view = LinkView::new(&link, clicks, &reader.site.domains(), clock.second());
     Ok((view.etag(), Json(view)))
@@ -46,8 +41,8 @@ async fn get_link(
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct ListQuery {
-    /// Words that the code, the title or the target holds.
+pub struct ListQuery {
+    /// Words to look for in the code, the title and the target.
     q: Option<String>,
     tag: Option<String>,
     status: Option<Status>,
@@ -73,21 +68,16 @@ struct LinkPage {
 /// List links
 #[utoipa::path(get, path = "/v1/links", tag = "links", params(ListQuery),
     responses((status = 200, description = "Newest first.", body = LinkPage)))]
-async fn list_links(
-    State(replies): State<Arc<Replies>>,
-    State(reader): State<Arc<LinkReader>>,
-    State(clock): State<Clock>,
+pub async fn list_links(
+    replies: Arc<Replies>,
+    reader: Arc<LinkReader>,
+    clock: Clock,
     caller: Caller,
     Query(query): Query<ListQuery>,
-) -> Result<Response, Problem> {
+) -> Result<Response> {
     let domain = query.domain.as_deref().map(|name| reader.site.domains().id_of(Some(name))).transpose()?;
-    let limit = query.limit.unwrap_or(DEFAULT_PAGE_LINKS);
-    if !(1..=PAGE_LINKS).contains(&limit) {
-        return Err(Problem::invalid("limit", format_args!("must be from 1 to {PAGE_LINKS}")));
-    }
-    let given = |text: Option<String>| text.filter(|text| !text.is_empty());
-    let before_id = given(query.cursor).map(|cursor| i64::from_str_radix(&cursor, 16).map(LinkId)).transpose();
-    let before_id = before_id.map_err(|_| Problem::invalid("cursor", "is not the next_cursor of an earlier page"))?;
+    let limit = in_range("limit", query.limit.unwrap_or(DEFAULT_PAGE_LINKS), 1..=PAGE_LINKS)?;
+    let before_id = parse_cursor(&query.cursor, 16)?.map(LinkId);
     let owner = caller.owner_filter(query.owner.as_deref()).map(String::from);
     let mut reply = JsonList::begin(replies.room.buffer(&caller.owner, WhenFull::Refuse), "links").await?;
     if owner.as_ref().is_some_and(|owner| !caller.sees(owner)) {
@@ -95,7 +85,7 @@ async fn list_links(
     }
 
     let now = clock.second();
-    let (text, tag) = (query.q.filter(|text| !text.trim().is_empty()), given(query.tag));
+    let (text, tag) = (query.q.filter(|text| !text.trim().is_empty()), given(&query.tag).map(String::from));
     if text.as_ref().is_some_and(|text| text.chars().count() > SEARCH_CHARS) {
         return Err(Problem::invalid("q", format_args!("is longer than {SEARCH_CHARS} characters")));
     }
@@ -109,7 +99,7 @@ async fn list_links(
 
 /// Writes one page, and reads large links a few at a time. `filter` asks for one link more than the page has. If that link
 /// exists, this returns the id of the page's last link.
-async fn write_links(reader: &LinkReader, mut filter: Filter, reply: &mut JsonList) -> Result<Option<LinkId>, Problem> {
+async fn write_links(reader: &LinkReader, mut filter: Filter, reply: &mut JsonList) -> Result<Option<LinkId>> {
     loop {
         let mut links = reader.list(filter.clone()).await?;
         let (may_have_more, has_next_page) = (filter.is_filled_by(&links), links.len() == filter.limit as usize);
@@ -126,4 +116,65 @@ async fn write_links(reader: &LinkReader, mut filter: Filter, reply: &mut JsonLi
             return Ok(None);
         }
     }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct HistoryQuery {
+    /// A domain other than the default one.
+    domain: Option<String>,
+    /// How many changes to return. All unless given.
+    #[param(minimum = 1, maximum = 1000)]
+    limit: Option<u32>,
+    /// The `next_cursor` of the page before.
+    cursor: Option<String>,
+}
+
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "it describes a reply that is written an item at a time")]
+struct History {
+    /// Newest first: the latest thousand changes. The last page ends with the link's creation.
+    history: Vec<Revision>,
+    /// Left out on the last page.
+    next_cursor: Option<String>,
+}
+
+/// A link's history
+#[utoipa::path(get, path = "/v1/links/{code}/history", tag = "links", params(("code" = String, Path), HistoryQuery),
+    responses((status = 200, description = "Who changed what, and when.", body = History)))]
+pub async fn link_history(
+    reader: Arc<LinkReader>,
+    replies: Arc<Replies>,
+    caller: Caller,
+    PathText(code): PathText,
+    Query(query): Query<HistoryQuery>,
+) -> Result<Response> {
+    let limit = query.limit.map(|limit| in_range("limit", limit.into(), 1..=HISTORY_VERSIONS)).transpose()?;
+    let cursor = parse_cursor(&query.cursor, 10)?;
+    let link = reader.visible(&caller, query.domain.as_deref(), &code).await?;
+
+    let mut reply = JsonList::begin(replies.room.buffer(&caller.owner, WhenFull::Refuse), "history").await?;
+    let (mut before_version, mut left) = (cursor.unwrap_or(i64::MAX).max(0).cast_unsigned(), limit.unwrap_or(u64::MAX));
+    loop {
+        let revisions = reader.history(&link, before_version, STEP_REVISIONS).await?;
+        let is_last_step = revisions.len() < STEP_REVISIONS as usize;
+        for revision in revisions {
+            if left == 0 {
+                return reply.end(Some(("next_cursor", before_version.to_string().into()))).await;
+            }
+            (before_version, left) = (revision.version, left - 1);
+            reply.push(revision).await?;
+        }
+        if is_last_step {
+            break;
+        }
+    }
+    reply.push(Revision::of_creation(&link)).await?;
+    reply.end(None).await
+}
+
+fn parse_cursor(cursor: &Option<String>, radix: u32) -> Result<Option<i64>> {
+    let number = given(cursor).map(|cursor| i64::from_str_radix(cursor, radix)).transpose();
+    number.map_err(|_| Problem::invalid("cursor", "is not the next_cursor of an earlier page"))
 }

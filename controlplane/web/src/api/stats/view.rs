@@ -11,73 +11,88 @@ use carom_model::domains::Domains;
 use carom_model::link::Link;
 use carom_model::refusal::Refusal;
 use carom_model::time::timestamp;
-use carom_service::clicks::{GroupReport, LinkReport};
+use carom_service::clicks::{GroupReport, LinkReport, Period};
 use carom_service::links::CountedLink;
 use carom_stats::{Bucket, Dimension, LAST_MINUTE, Report, country_name, referrer_name, top};
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-
-use super::query::{Format, ReportOptions};
 
 /// Stands for all the values that are not listed.
 const OTHER: &str = "other";
 
-#[derive(Serialize, ToSchema)]
+#[derive(Clone, Copy, Default, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    #[default]
+    Json,
+    Csv,
+}
+
+/// What a request has asked for, once its query is checked.
+pub struct ReportOptions {
+    pub period: Period,
+    pub limit: usize,
+    pub format: Format,
+    /// When the request arrived. A series without an end stops here.
+    pub now: Timestamp,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = Stats)]
 pub struct StatsView {
     /// Redirects of people.
-    clicks: u64,
+    pub clicks: u64,
     /// Redirects of crawlers, previews, prefetches and scripts. Nothing else here includes them.
-    bots: u64,
+    pub bots: u64,
     /// Distinct pairs of address and browser, within 2%.
-    uniques: u64,
+    pub uniques: u64,
     /// Clicks from before an import, which have no time. A link's own `clicks` includes them.
-    imported_clicks: u64,
+    pub imported_clicks: u64,
     /// The range that was summed, if one was given. It is wider where the finer roll-ups are no longer kept.
     #[schema(value_type = Option<String>, format = DateTime)]
-    from: Option<Timestamp>,
+    pub from: Option<Timestamp>,
     #[schema(value_type = Option<String>, format = DateTime)]
-    to: Option<Timestamp>,
-    series: Vec<Point>,
+    pub to: Option<Timestamp>,
+    pub series: Vec<Point>,
     /// ISO 3166-1 codes, and `unknown`.
-    countries: Vec<Share>,
+    pub countries: Vec<Share>,
     /// Hosts, and `direct`.
-    referrers: Vec<Share>,
-    devices: Vec<Share>,
-    browsers: Vec<Share>,
-    systems: Vec<Share>,
-    /// Where a link with rules or a split has sent them. Addresses that it no longer has are `other`.
+    pub referrers: Vec<Share>,
+    pub devices: Vec<Share>,
+    pub browsers: Vec<Share>,
+    pub systems: Vec<Share>,
+    /// Where a link with rules or a split has sent its visitors. Addresses that it no longer has are `other`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    destinations: Option<Vec<Share>>,
+    pub destinations: Option<Vec<Share>>,
     /// The most clicked links. Only `/v1/stats` has them.
     #[serde(skip_serializing_if = "Option::is_none")]
-    links: Option<Vec<TopLink>>,
+    pub links: Option<Vec<TopLink>>,
 }
 
-#[derive(Serialize, ToSchema)]
-struct Point {
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Point {
     #[schema(value_type = String, format = DateTime)]
-    start: Timestamp,
-    clicks: u64,
+    pub start: Timestamp,
+    pub clicks: u64,
 }
 
 /// One value of a breakdown. The most frequent come first, and `other` last.
-#[derive(Serialize, ToSchema)]
-struct Share {
-    name: String,
-    clicks: u64,
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Share {
+    pub name: String,
+    pub clicks: u64,
 }
 
-#[derive(Serialize, ToSchema)]
-struct TopLink {
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct TopLink {
     /// The short address.
-    name: String,
-    code: String,
-    domain: String,
-    url: String,
-    title: Option<String>,
-    clicks: u64,
+    pub name: String,
+    pub code: String,
+    pub domain: String,
+    pub url: String,
+    pub title: Option<String>,
+    pub clicks: u64,
 }
 
 impl StatsView {
@@ -101,6 +116,7 @@ impl StatsView {
 
     fn new(report: &Report, options: &ReportOptions) -> Result<Self, Refusal> {
         let series = options.period.calendar.series(report, options.now.as_second() / 60)?;
+        let point = |Bucket { start_minute, clicks }| Point { start: timestamp(start_minute * 60), clicks };
         let shares = |dimension, name: &dyn Fn(&[u8]) -> String| shares(report, dimension, options.limit, name);
         let numbered = |name_of: fn(u8) -> &'static str| {
             move |value: &[u8]| name_of(value.first().copied().unwrap_or(0)).to_owned()
@@ -112,10 +128,7 @@ impl StatsView {
             imported_clicks: 0,
             from: (report.minutes.start > 0).then(|| timestamp(report.minutes.start * 60)),
             to: (report.minutes.end < LAST_MINUTE).then(|| timestamp(report.minutes.end * 60)),
-            series: series
-                .into_iter()
-                .map(|Bucket { start_minute, clicks }| Point { start: timestamp(start_minute * 60), clicks })
-                .collect(),
+            series: series.into_iter().map(point).collect(),
             countries: shares(Dimension::Country, &country_name),
             referrers: shares(Dimension::Referrer, &referrer_name),
             devices: shares(Dimension::Device, &numbered(Device::name_of)),
@@ -136,21 +149,17 @@ impl StatsView {
         ];
         let mut rows: Vec<_> = totals.map(|(name, count)| ("total", name.to_owned(), count)).into();
         // A spreadsheet knows no zones, so these are the times on the caller's own clock.
-        let local = |point: &Point| {
-            options.period.calendar.zone.to_datetime(point.start).strftime("%Y-%m-%d %H:%M").to_string()
-        };
+        let zone = &options.period.calendar.zone;
+        let local = |point: &Point| zone.to_datetime(point.start).strftime("%Y-%m-%d %H:%M").to_string();
         rows.extend(self.series.iter().map(|point| ("series", local(point), point.clicks)));
-        let breakdowns = [
-            self.countries,
-            self.referrers,
-            self.devices,
-            self.browsers,
-            self.systems,
-            self.destinations.unwrap_or_default(),
-        ];
-        for (section, shares) in
-            ["country", "referrer", "device", "browser", "system", "destination"].into_iter().zip(breakdowns)
-        {
+        for (section, shares) in [
+            ("country", self.countries),
+            ("referrer", self.referrers),
+            ("device", self.devices),
+            ("browser", self.browsers),
+            ("system", self.systems),
+            ("destination", self.destinations.unwrap_or_default()),
+        ] {
             rows.extend(shares.into_iter().map(|share| (section, share.name, share.clicks)));
         }
         rows.extend(self.links.into_iter().flatten().map(|link| ("link", link.name, link.clicks)));
@@ -199,13 +208,12 @@ fn shares(report: &Report, dimension: Dimension, limit: usize, name: &dyn Fn(&[u
 /// Returns `None` if the link has only ever led to one address.
 fn destinations(link: &Link, report: &Report) -> Option<Vec<Share>> {
     let routed = top(report, Dimension::Destination, usize::MAX);
-    let mut clicks =
-        BTreeMap::from([(link.url.as_str(), report.clicks.saturating_sub(routed.iter().map(|value| value.1).sum()))]);
+    let unrouted = report.clicks.saturating_sub(routed.iter().map(|value| value.1).sum());
+    let mut clicks = BTreeMap::from([(link.url.as_str(), unrouted)]);
     clicks.extend(link.routing.urls().filter(|url| *url != link.url).map(|url| (url, 0)));
     for &(number, count) in &routed {
-        *clicks
-            .entry(link.urls().find(|url| destination_number(url).to_le_bytes() == number).unwrap_or(OTHER))
-            .or_default() += count;
+        let url = link.urls().find(|url| destination_number(url).to_le_bytes() == number);
+        *clicks.entry(url.unwrap_or(OTHER)).or_default() += count;
     }
     let mut shares: Vec<_> = clicks.into_iter().map(|(name, clicks)| Share { name: name.into(), clicks }).collect();
     shares.sort_by_key(|share| (share.name == OTHER, std::cmp::Reverse(share.clicks)));
