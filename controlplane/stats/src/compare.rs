@@ -6,9 +6,8 @@ use carom_engines::{EngineError, Result};
 use carom_link::DomainId;
 use carom_model::link::{Link, LinkId};
 
-use crate::question::{LAST_MINUTE, Question};
+use crate::question::{LAST_MINUTE, OwnerId, Question, StatsKey, Subject};
 use crate::rollup::Resolution;
-use crate::subject::{OwnerId, StatsKey, Subject};
 use crate::traits::Stats;
 
 /// Compares the totals of `links`, which are the page that follows the id `after`. Returns the sum of their clicks.

@@ -7,7 +7,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::sync::Arc;
 
+use carom_engines::Result;
+use carom_wire::{BatchId, UnknownCode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -102,10 +105,8 @@ fn boot_name(edge: &str, boot: u64) -> String {
 /// Splits the numbers into pages, and returns each page's name with its part of them.
 fn pages(boot: u64, numbers: Range<u64>) -> impl Iterator<Item = (String, Range<u64>)> {
     (numbers.start / PAGE_NUMBERS..numbers.end.div_ceil(PAGE_NUMBERS)).map(move |page| {
-        (
-            format!("{boot:x}/{page:x}"),
-            numbers.start.max(page * PAGE_NUMBERS)..numbers.end.min((page + 1).saturating_mul(PAGE_NUMBERS)),
-        )
+        let part = numbers.start.max(page * PAGE_NUMBERS)..numbers.end.min((page + 1).saturating_mul(PAGE_NUMBERS));
+        (format!("{boot:x}/{page:x}"), part)
     })
 }
 
@@ -113,6 +114,17 @@ fn numbers(segment: &LogSegment) -> Range<u64> {
     segment.first_number..segment.first_number + segment.clicks.batch.len() as u64
 }
 
+/// An engine's record of what has been counted.
+pub trait History {
+    fn boot(&self, batch: &BatchId) -> Result<Option<Boot>>;
+
+    fn save_boot(&mut self, boot: &Boot) -> Result<()>;
+
+    /// Records a log's numbers as counted. Returns the ranges that were counted before, and overlap or touch them.
+    fn cover(&mut self, boot: u64, numbers: Range<u64>) -> Result<Vec<Range<u64>>>;
+}
+
+/// The part of the shared stats' history that one commit needs.
 #[derive(Default)]
 pub struct Checkpoints {
     known: BTreeMap<String, Checkpoint>,
@@ -120,45 +132,13 @@ pub struct Checkpoints {
 }
 
 impl Checkpoints {
-    /// Records the numbers as counted, and returns those of them that already were.
-    pub fn cover(&mut self, boot: u64, numbers: Range<u64>) -> Vec<Range<u64>> {
-        let mut old = Vec::new();
-        for (name, mut part) in pages(boot, numbers) {
-            let mut ranges: Vec<(u64, u64)> = Checkpoint::read(self.known.get(&name));
-            let wanted = part.clone();
-            for (start, end) in ranges.extract_if(.., |range| range.0 <= wanted.end && wanted.start <= range.1) {
-                old.push(start.max(wanted.start)..end.min(wanted.end));
-                part = start.min(part.start)..end.max(part.end);
-            }
-            ranges.push((part.start, part.end));
-            let (kind, age) =
-                if (1..=LAST_CDN_BOOT.cast_unsigned()).contains(&boot) { (CDN, boot.cast_signed()) } else { (LOG, 0) };
-            self.set(Checkpoint { name, kind, age, value: json!(ranges).to_string() });
-        }
-        old
+    pub fn new(known: Vec<Checkpoint>) -> Self {
+        Self { known: known.into_iter().map(|one| (one.name.clone(), one)).collect(), changed: BTreeSet::new() }
     }
 
-    pub fn changed(&self) -> impl Iterator<Item = Checkpoint> {
-        self.changed.iter().map(|name| self.known[name].clone())
-    }
-
-    /// Moves the watermark of the batch's boot, if the batch is new.
-    fn advance(&mut self, EnrichedBatch { batch, .. }: &EnrichedBatch, now_ms: i64) -> BatchOutcome {
-        let old: Boot = Checkpoint::read(self.known.get(&boot_name(&batch.id.edge, batch.id.boot)));
-        if old.delivered_at_ms != 0 && old.watermark >= batch.id.number {
-            return BatchOutcome::Repeated;
-        }
-        let counted = old.counted + batch.len() as u64;
-        self.set(Checkpoint::of_boot(&Boot {
-            edge: batch.id.edge.clone(),
-            boot: batch.id.boot,
-            watermark: batch.id.number,
-            counted,
-            dropped: batch.dropped.max(batch.served.saturating_sub(counted)),
-            ended_cleanly: batch.last,
-            delivered_at_ms: now_ms,
-        }));
-        BatchOutcome::Counted
+    /// Returns those that must be stored with the clicks. Without any, there is nothing to store.
+    pub fn changed(&self) -> Vec<Checkpoint> {
+        self.changed.iter().map(|name| self.known[name].clone()).collect()
     }
 
     fn set(&mut self, checkpoint: Checkpoint) {
@@ -167,23 +147,46 @@ impl Checkpoints {
     }
 }
 
-/// What is to be stored in one commit.
-#[derive(Clone, Copy)]
-pub enum Input<'a> {
-    Batches(&'a [EnrichedBatch]),
-    Segments(&'a [LogSegment]),
-    Checkpoints(&'a [Checkpoint]),
+impl History for Checkpoints {
+    fn boot(&self, batch: &BatchId) -> Result<Option<Boot>> {
+        Ok(Checkpoint::read(self.known.get(&boot_name(&batch.edge, batch.boot))))
+    }
+
+    fn save_boot(&mut self, boot: &Boot) -> Result<()> {
+        self.set(Checkpoint::of_boot(boot));
+        Ok(())
+    }
+
+    fn cover(&mut self, boot: u64, numbers: Range<u64>) -> Result<Vec<Range<u64>>> {
+        let is_cdn = (1..=LAST_CDN_BOOT.cast_unsigned()).contains(&boot);
+        let (kind, age) = if is_cdn { (CDN, boot.cast_signed()) } else { (LOG, 0) };
+        let mut old = Vec::new();
+        for (name, part) in pages(boot, numbers) {
+            let mut ranges: Vec<(u64, u64)> = Checkpoint::read(self.known.get(&name));
+            let mut merged = (part.start, part.end);
+            for (start, end) in ranges.extract_if(.., |range| range.0 <= part.end && part.start <= range.1) {
+                old.push(start..end);
+                merged = (merged.0.min(start), merged.1.max(end));
+            }
+            ranges.push(merged);
+            self.set(Checkpoint { name, kind, age, value: json!(ranges).to_string() });
+        }
+        Ok(old)
+    }
+}
+
+/// What is to be counted in one commit.
+pub enum Input {
+    Batches(Arc<[EnrichedBatch]>),
+    Segments(Vec<LogSegment>),
 }
 
 /// The part of an [`Input`] that is new.
 #[derive(Default)]
 pub struct Unseen<'a> {
-    /// One for each batch.
-    pub outcomes: Vec<BatchOutcome>,
-    pub batches: Vec<&'a EnrichedBatch>,
+    outcomes: Vec<BatchOutcome>,
     pub clicks: Vec<EnrichedClick<'a>>,
-    /// Those that must be stored with the clicks. Without any, there is nothing to store.
-    pub checkpoints: Vec<Checkpoint>,
+    pub unknown_codes: Vec<UnknownCode>,
 }
 
 /// What a commit has counted.
@@ -199,43 +202,59 @@ impl From<Unseen<'_>> for Applied {
     }
 }
 
-impl<'a> Input<'a> {
+impl Input {
     /// Returns the names of the checkpoints that decide what is new.
-    pub fn names(self) -> Vec<String> {
+    pub fn names(&self) -> Vec<String> {
         let names: BTreeSet<_> = match self {
             Self::Batches(all) => all.iter().map(|one| boot_name(&one.batch.id.edge, one.batch.id.boot)).collect(),
             Self::Segments(all) => {
-                all.iter().flat_map(|segment| pages(segment.boot, numbers(segment))).map(|page| page.0).collect()
+                all.iter().flat_map(|one| pages(one.boot, numbers(one))).map(|page| page.0).collect()
             }
-            Self::Checkpoints(_) => BTreeSet::new(),
         };
         names.into_iter().collect()
     }
 
-    /// `known` are the stored checkpoints that have those names.
-    pub fn deduplicate(self, known: Vec<Checkpoint>, now_ms: i64) -> Unseen<'a> {
-        let mut checkpoints = Checkpoints {
-            known: known.into_iter().map(|checkpoint| (checkpoint.name.clone(), checkpoint)).collect(),
-            ..Checkpoints::default()
-        };
+    /// Returns what is new, and records it in the history as counted.
+    pub fn deduplicate(&self, history: &mut impl History, now_ms: i64) -> Result<Unseen<'_>> {
         let mut unseen = Unseen::default();
         match self {
-            Self::Batches(all) => {
-                unseen.outcomes = all.iter().map(|batch| checkpoints.advance(batch, now_ms)).collect();
-                unseen.batches = BatchOutcome::counted(&unseen.outcomes, all);
-                unseen.clicks = unseen.batches.iter().flat_map(|batch| batch.clicks()).flatten().collect();
-            }
-            Self::Segments(all) => {
-                for segment in all {
-                    let old = checkpoints.cover(segment.boot, numbers(segment));
-                    let new = numbers(segment)
-                        .zip(segment.clicks.clicks())
-                        .filter(|(number, _)| !old.iter().any(|old| old.contains(number)));
-                    unseen.clicks.extend(new.filter_map(|(_, click)| click));
-                }
-            }
-            Self::Checkpoints(all) => all.iter().for_each(|checkpoint| checkpoints.set(checkpoint.clone())),
+            Self::Batches(all) => all.iter().try_for_each(|batch| unseen.add_batch(batch, history, now_ms))?,
+            Self::Segments(all) => all.iter().try_for_each(|segment| unseen.add_segment(segment, history))?,
         }
-        Unseen { checkpoints: checkpoints.changed().collect(), ..unseen }
+        Ok(unseen)
+    }
+}
+
+impl<'a> Unseen<'a> {
+    fn add_batch(&mut self, enriched: &'a EnrichedBatch, history: &mut impl History, now_ms: i64) -> Result<()> {
+        let batch = &enriched.batch;
+        let old = history.boot(&batch.id)?;
+        if old.as_ref().is_some_and(|old| old.watermark >= batch.id.number) {
+            self.outcomes.push(BatchOutcome::Repeated);
+            return Ok(());
+        }
+        self.outcomes.push(BatchOutcome::Counted);
+        self.clicks.extend(enriched.clicks().flatten());
+        self.unknown_codes.extend(enriched.unknown_codes());
+        let counted = old.map_or(0, |old| old.counted) + batch.len() as u64;
+        history.save_boot(&Boot {
+            edge: batch.id.edge.clone(),
+            boot: batch.id.boot,
+            watermark: batch.id.number,
+            counted,
+            dropped: batch.dropped.max(batch.served.saturating_sub(counted)),
+            ended_cleanly: batch.last,
+            delivered_at_ms: now_ms,
+        })
+    }
+
+    fn add_segment(&mut self, segment: &'a LogSegment, history: &mut impl History) -> Result<()> {
+        let (numbers, mut clicks) = (numbers(segment), Vec::from_iter(segment.clicks.clicks()));
+        let index = |number: u64| (number.clamp(numbers.start, numbers.end) - numbers.start) as usize;
+        for old in history.cover(segment.boot, numbers.clone())? {
+            clicks[index(old.start)..index(old.end)].fill(None);
+        }
+        self.clicks.extend(clicks.into_iter().flatten());
+        Ok(())
     }
 }

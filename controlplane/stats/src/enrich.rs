@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use carom_link::{Agent, DomainId, Key};
-use carom_model::limits::{FUTURE_CLICKS, KNOWN_AGENTS};
+use carom_model::limits::{FUTURE_CLICKS, KNOWN_AGENTS, UNKNOWN_PATH_BYTES, UNKNOWN_PATHS};
 use carom_model::link::Link;
-use carom_wire::{ClickBatch, MalformedBatch};
+use carom_wire::{ClickBatch, MalformedBatch, UnknownCode};
 use hashbrown::HashMap;
 
-use crate::subject::OwnerId;
+use crate::question::OwnerId;
 
 /// The owner, domain and tags that a link's clicks count towards.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -90,8 +90,17 @@ impl EnrichedBatch {
         })
     }
 
+    /// Yields the requests that got 404, within the limits on their number and on the length of a path.
+    pub(crate) fn unknown_codes(&self) -> impl Iterator<Item = UnknownCode> {
+        self.batch.unknown.iter().take(UNKNOWN_PATHS).map(|unknown| UnknownCode {
+            path: percent_encoding::percent_decode(&unknown.path).take(UNKNOWN_PATH_BYTES).collect(),
+            requests: unknown.requests,
+            time_ms: self.clamp_time(unknown.time_ms),
+        })
+    }
+
     /// Limits a time to what is possible, so that a click from an edge whose clock is far off still counts.
-    pub(crate) fn clamp_time(&self, time_ms: i64) -> i64 {
+    fn clamp_time(&self, time_ms: i64) -> i64 {
         time_ms.clamp(0, self.latest_ms)
     }
 

@@ -121,10 +121,9 @@ impl Topic {
     pub async fn fetch(&self, offsets: &mut Vec<i64>) -> Result<Fetched> {
         self.with_partitions(|partitions| async move {
             offsets.resize(partitions.len(), 0);
+            let fetches = partitions.iter().zip(offsets).map(|(partition, offset)| fetch(partition, offset));
             let mut all = Fetched::default();
-            for fetched in
-                join_all(partitions.iter().zip(offsets).map(|(partition, offset)| fetch(partition, offset))).await
-            {
+            for fetched in join_all(fetches).await {
                 let Fetched { batches, lag } = fetched?;
                 all.batches.extend(batches);
                 all.lag += lag;

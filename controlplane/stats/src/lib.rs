@@ -18,11 +18,9 @@ mod queue;
 mod rollup;
 mod series;
 mod sqlite;
-mod subject;
 #[cfg(test)]
 mod tests;
 mod traits;
-mod unavailable;
 
 pub use self::clickhouse::ClickHouseStats;
 pub use self::compare::{compare_domain, compare_totals};
@@ -30,11 +28,11 @@ pub use self::dedup::{BatchOutcome, Boot, LogSegment};
 pub use self::enrich::{AgentCache, Attribution, EnrichedBatch, EnrichedClick};
 pub use self::kafka::{Fetched, PartitionCounts, Topic};
 pub use self::postgres::PostgresStats;
-pub use self::question::{Dimension, LAST_MINUTE, Question, Report, country_name, referrer_name, top};
+pub use self::question::{
+    Dimension, LAST_MINUTE, OwnerId, Question, Report, StatsKey, Subject, country_name, referrer_name, top,
+};
 pub use self::queue::{Delivery, DeliveryQueue, DeliverySender};
 pub use self::rollup::{DAY_MS, Retention};
 pub use self::series::{Bucket, Calendar, Interval};
 pub use self::sqlite::{SQLITE_SCHEMA, SqliteStats};
-pub use self::subject::{OwnerId, StatsKey, Subject};
-pub use self::traits::{SharedStats, Stats};
-pub use self::unavailable::Unavailable;
+pub use self::traits::{SharedStats, Stats, Unavailable};

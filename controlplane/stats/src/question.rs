@@ -3,7 +3,9 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use crate::subject::Subject;
+use carom_link::{DomainId, KeyBuf};
+use carom_model::access::hash_token;
+use carom_model::link::Link;
 
 /// The end of a range that has none. It is later than any click, and is the start of a day.
 pub const LAST_MINUTE: i64 = 1440 << 21;
@@ -30,6 +32,63 @@ pub struct Report {
     pub points: Vec<(i64, u64)>,
     /// Each value and its clicks. Rare values are not kept, so those of a dimension may add up to less than `clicks`.
     pub values: Vec<(Dimension, Vec<u8>, u64)>,
+}
+
+/// A hash of an owner's name. The stats never hold the name itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct OwnerId(pub(crate) u64);
+
+impl OwnerId {
+    /// Stands for the sum over all owners.
+    pub const EVERYONE: Self = Self(0);
+
+    pub fn of(owner: &str) -> Self {
+        let hash = hash_token(owner.as_bytes());
+        Self(u64::from_be_bytes(std::array::from_fn(|at| hash[at])).max(1))
+    }
+}
+
+/// Names one link in the stats. The owner is part of it, so that an owner's clicks are stored, and erased, together.
+#[derive(Clone, Debug)]
+pub struct StatsKey {
+    pub owner: OwnerId,
+    pub key: KeyBuf,
+}
+
+impl StatsKey {
+    pub fn of(link: &Link) -> Self {
+        Self { owner: OwnerId::of(&link.owner), key: link.key() }
+    }
+}
+
+/// What clicks are summed over.
+#[derive(Clone, Debug)]
+pub enum Subject {
+    Link(StatsKey),
+    /// The links of one domain, or those of them that had the tag when they were clicked.
+    Group {
+        owner: OwnerId,
+        domain: DomainId,
+        tag: Option<String>,
+    },
+    /// The requests that got 404. A report about them counts each request as a click.
+    UnknownCodes,
+}
+
+/// What is known of a link's clicks since it was made.
+#[derive(Clone, Copy, Default)]
+pub struct LinkTotal {
+    /// By people.
+    pub clicks: u64,
+    /// The day, counted from 1970, of the last click by a person or a bot.
+    pub last_day: Option<i64>,
+}
+
+impl LinkTotal {
+    pub(crate) fn add(&mut self, clicks: u64, day: i64) {
+        self.clicks += clicks;
+        self.last_day = self.last_day.max(Some(day));
+    }
 }
 
 /// What clicks can be broken down by. Each variant says what the bytes of its values are. The numbers are stored.

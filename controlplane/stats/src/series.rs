@@ -46,14 +46,11 @@ impl Calendar {
 
         // A range that is meant as "always" reaches far beyond the clicks.
         let starts = self.starts(asked).or_else(|| self.starts(active.start.max(from)..active.end.min(to)));
-        let too_long = || {
-            Refusal::invalid(
-                "interval",
-                format_args!("gives more than {SERIES_POINTS} points; take a longer one, or a shorter range"),
-            )
+        let Some(starts) = starts else {
+            let cause = format!("gives more than {SERIES_POINTS} points; take a longer one, or a shorter range");
+            return Err(Refusal::invalid("interval", cause));
         };
-        let mut series: Vec<Bucket> =
-            starts.ok_or_else(too_long)?.into_iter().map(|start_minute| Bucket { start_minute, clicks: 0 }).collect();
+        let mut series: Vec<_> = starts.into_iter().map(|start_minute| Bucket { start_minute, clicks: 0 }).collect();
         for &(minute, clicks) in &report.points {
             let after = series.partition_point(|bucket| bucket.start_minute <= minute);
             series[..after].last_mut().into_iter().for_each(|bucket| bucket.clicks += clicks);

@@ -4,40 +4,47 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use carom_engines::{Progress, Result};
-use carom_model::link::Link;
+use carom_engines::{EngineError, Progress, Result};
 use tokio::sync::mpsc;
 
-use crate::dedup::{BatchOutcome, Boot, Checkpoint, LogSegment};
+use crate::dedup::{Applied, BatchOutcome, Boot, Checkpoint, Input, LogSegment};
 use crate::enrich::EnrichedBatch;
-use crate::question::{Question, Report};
+use crate::question::{LinkTotal, OwnerId, Question, Report, StatsKey};
 use crate::rollup::entries::Total;
 use crate::rollup::{AggregateRow, Retention};
-use crate::subject::{OwnerId, StatsKey};
 
 #[async_trait]
 pub trait Stats: Send + Sync {
-    /// Counts the batches that are new, and records in the same commit that they have been counted. Returns one outcome
-    /// for each batch.
-    async fn apply(&self, batches: Arc<[EnrichedBatch]>, now_ms: i64) -> Result<Vec<BatchOutcome>>;
+    /// Counts what is new of the input, and records in the same commit that it has been counted.
+    async fn count(&self, input: Input, now_ms: i64) -> Result<Applied>;
 
-    /// The same for the numbered clicks of a log. Returns how many of them were new.
-    async fn apply_log(&self, segments: Vec<LogSegment>, now_ms: i64) -> Result<u64>;
+    /// Counts the edges' batches, and returns one outcome for each.
+    async fn apply(&self, batches: Arc<[EnrichedBatch]>, now_ms: i64) -> Result<Vec<BatchOutcome>> {
+        Ok(self.count(Input::Batches(batches), now_ms).await?.outcomes)
+    }
+
+    /// Counts the numbered clicks of a log, and returns how many of them were new.
+    async fn apply_log(&self, segments: Vec<LogSegment>, now_ms: i64) -> Result<u64> {
+        Ok(self.count(Input::Segments(segments), now_ms).await?.clicks)
+    }
 
     /// How long small deliveries should gather between two commits. See [`DeliveryQueue`](crate::DeliveryQueue).
     fn linger(&self) -> Duration {
         Duration::ZERO
     }
 
-    /// Returns each link's clicks by people since it was made, in the order of `links`. Retention does not lower them.
-    async fn totals(&self, links: Vec<StatsKey>) -> Result<Vec<u64>>;
+    /// Returns one total for each link, in the order of `links`. Retention does not lower them.
+    async fn link_totals(&self, links: Vec<StatsKey>) -> Result<Vec<LinkTotal>>;
 
-    async fn total(&self, link: &Link) -> Result<u64> {
-        Ok(self.totals(vec![StatsKey::of(link)]).await?.into_iter().sum())
+    /// Returns each link's [`LinkTotal::clicks`].
+    async fn totals(&self, links: Vec<StatsKey>) -> Result<Vec<u64>> {
+        Ok(self.link_totals(links).await?.iter().map(|total| total.clicks).collect())
     }
 
-    /// Returns the day, counted from 1970, on which each link was last clicked by a person or a bot.
-    async fn last_days(&self, links: Vec<StatsKey>) -> Result<Vec<Option<i64>>>;
+    /// Returns each link's [`LinkTotal::last_day`].
+    async fn last_days(&self, links: Vec<StatsKey>) -> Result<Vec<Option<i64>>> {
+        Ok(self.link_totals(links).await?.iter().map(|total| total.last_day).collect())
+    }
 
     async fn report(&self, question: Question) -> Result<Report>;
 
@@ -68,4 +75,38 @@ pub enum Import<'a> {
     Aggregates(&'a [AggregateRow]),
     Totals(&'a [Total]),
     Checkpoints(&'a [Checkpoint]),
+}
+
+/// Stands in for stats that cannot be opened, since that is no reason to stop links and revocations.
+pub struct Unavailable(pub EngineError);
+
+#[async_trait]
+impl Stats for Unavailable {
+    async fn count(&self, _: Input, _: i64) -> Result<Applied> {
+        Err(self.0.clone())
+    }
+
+    async fn link_totals(&self, _: Vec<StatsKey>) -> Result<Vec<LinkTotal>> {
+        Err(self.0.clone())
+    }
+
+    async fn report(&self, _: Question) -> Result<Report> {
+        Err(self.0.clone())
+    }
+
+    async fn rank(&self, _: i64, _: mpsc::Sender<Vec<Vec<u8>>>) -> Result<()> {
+        Err(self.0.clone())
+    }
+
+    async fn boots(&self) -> Result<Vec<Boot>> {
+        Err(self.0.clone())
+    }
+
+    async fn tend(&self, _: i64, _: Retention) -> Result<Progress> {
+        Ok(Progress::Done)
+    }
+
+    async fn erase(&self, _: OwnerId) -> Result<()> {
+        Err(self.0.clone())
+    }
 }

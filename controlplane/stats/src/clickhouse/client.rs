@@ -55,7 +55,7 @@ pub struct Client {
 pub struct Statement<'a> {
     pub sql: &'a str,
     /// Goes with the statement, which can read it under the name `sent`.
-    pub sent: Option<Table<'a>>,
+    pub sent: Option<&'a Writer>,
     pub timeout: Duration,
 }
 
@@ -63,11 +63,6 @@ impl<'a> Statement<'a> {
     pub fn new(sql: &'a str) -> Self {
         Self { sql, sent: None, timeout: STATEMENT_TIMEOUT }
     }
-}
-
-pub struct Table<'a> {
-    pub columns: &'a str,
-    pub rows: &'a Writer,
 }
 
 /// The server runs only one statement with a given `query_id` at a time, and refuses the others. That serves as a lock.
@@ -130,12 +125,12 @@ impl Client {
         read(self.send(Statement::new(sql), None).await?).map(drop)
     }
 
-    pub async fn insert(&self, table: &str, columns: &str, rows: &Writer) -> Result<()> {
-        if rows.0.is_empty() {
+    pub async fn insert(&self, table: &str, rows: &Writer) -> Result<()> {
+        if rows.bytes.is_empty() {
             return Ok(());
         }
         let sql = &format!("INSERT INTO {table} SELECT * FROM sent");
-        read(self.send(Statement { sent: Some(Table { columns, rows }), ..Statement::new(sql) }, None).await?).map(drop)
+        read(self.send(Statement { sent: Some(rows), ..Statement::new(sql) }, None).await?).map(drop)
     }
 
     pub async fn run_locked(&self, lock: Lock, statement: Statement<'_>) -> Result<Locked> {
@@ -180,12 +175,9 @@ impl Client {
         if found > MIGRATIONS.len() {
             return Err(EngineError::Newer { found, known: MIGRATIONS.len() });
         }
+        let is_newer = server_version >= NEWER_FROM;
+        let synced = if is_newer { " SETTINGS fsync_after_insert = 1, fsync_part_directory = 1" } else { "" };
         for (version, migration) in (1..).zip(MIGRATIONS).skip(found) {
-            let synced = if server_version >= NEWER_FROM {
-                " SETTINGS fsync_after_insert = 1, fsync_part_directory = 1"
-            } else {
-                ""
-            };
             for statement in migration.split_terminator(";\n") {
                 run(format!("{statement}{synced}"), here).await?;
             }
@@ -200,13 +192,13 @@ impl Client {
             request = value.iter().fold(request, |request, value| request.header(name, value));
         }
         let mut body = statement.sql.as_bytes().to_vec();
-        if let Some(Table { columns, rows }) = statement.sent {
+        if let Some(Writer { columns, bytes }) = statement.sent {
             let boundary = format!("{:016x}{:016x}", random_u64(), random_u64());
-            parameters.extend([("query", statement.sql), ("sent_structure", columns), ("sent_format", "RowBinary")]);
+            parameters.extend([("query", statement.sql), ("sent_structure", *columns), ("sent_format", "RowBinary")]);
             request = request.header(header::CONTENT_TYPE, format!("multipart/form-data; boundary={boundary}"));
             let head =
                 format!("--{boundary}\r\nContent-Disposition: form-data; name=\"sent\"; filename=\"sent\"\r\n\r\n");
-            body = [head.as_bytes(), &rows.0, format!("\r\n--{boundary}--\r\n").as_bytes()].concat();
+            body = [head.as_bytes(), bytes, format!("\r\n--{boundary}--\r\n").as_bytes()].concat();
         }
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(parameters).finish();
         let request = request.uri(format!("{}://{}/?{query}", self.address.scheme, self.address.hosts[0]));
@@ -255,22 +247,29 @@ pub fn quoted(bytes: &[u8]) -> String {
 }
 
 /// Writes rows as RowBinary.
-#[derive(Default)]
-pub struct Writer(pub Vec<u8>);
+pub struct Writer {
+    /// The name and the type of each column.
+    columns: &'static str,
+    pub bytes: Vec<u8>,
+}
 
 impl Writer {
+    pub fn new(columns: &'static str) -> Self {
+        Self { columns, bytes: Vec::new() }
+    }
+
     pub fn number<const BYTES: usize>(&mut self, number: u64) -> &mut Self {
-        self.0.extend_from_slice(&number.to_le_bytes()[..BYTES]);
+        self.bytes.extend_from_slice(&number.to_le_bytes()[..BYTES]);
         self
     }
 
     pub fn text(&mut self, text: impl AsRef<[u8]>) -> &mut Self {
-        varint::write_bytes(&mut self.0, text.as_ref());
+        varint::write_bytes(&mut self.bytes, text.as_ref());
         self
     }
 
     pub fn texts(&mut self, texts: &[String]) -> &mut Self {
-        varint::write(&mut self.0, texts.len() as u64);
+        varint::write(&mut self.bytes, texts.len() as u64);
         texts.iter().fold(self, |writer, text| writer.text(text))
     }
 }

@@ -15,15 +15,19 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use carom_engines::Result;
 use carom_engines::random::random_u64;
 use carom_model::limits::QUEUE_TIMEOUT;
+use carom_wire::UnknownCode;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::client::{Client, Lock, Locked, Statement, Table, Writer, overloaded, quoted};
-use super::facts::rolled_through;
-use super::rows::{CLICKS, COMMIT, rows};
-use crate::dedup::{Applied, Checkpoint, Input, Unseen};
-use crate::rollup::damaged;
+use super::client::{Client, Lock, Locked, Statement, Writer, overloaded, quoted};
+use super::facts::{BOT, COMMIT, PERSON, UNKNOWN, rolled_through};
+use crate::dedup::{Applied, Checkpoint, Checkpoints, Input, Unseen};
+use crate::enrich::EnrichedClick;
+use crate::rollup::{DAY_MS, damaged};
 
+const CLICKS: &str = "turn UInt64, kind UInt8, day UInt32, time_ms UInt64, owner UInt64, link String, domain UInt32, \
+    tags Array(String), visitor UInt64, country String, referrer String, device UInt8, browser UInt8, os UInt8, \
+    destination UInt16, weight UInt64, marks String";
 const CHECKPOINTS: &str = "name String, kind UInt8, age UInt64, value String, turn UInt64";
 
 /// The pauses after another process has won a commit's number. They stay short, so that the loser is not starved.
@@ -50,8 +54,9 @@ pub struct Commit {
 }
 
 impl Commits {
-    /// Stores what is new of the input, and returns once ClickHouse has acknowledged it.
-    pub async fn count(&self, client: &Client, input: Input<'_>, now_ms: i64) -> Result<Applied> {
+    /// Stores what is new of the input together with the `extra` checkpoints, and returns once ClickHouse has
+    /// acknowledged them.
+    pub async fn store(&self, client: &Client, input: &Input, extra: &[Checkpoint], now_ms: i64) -> Result<Applied> {
         let _alone = self.committing.lock().await;
         let (began, names) = (Instant::now(), input.names());
         let named =
@@ -59,8 +64,10 @@ impl Commits {
         for pause in CONFLICT_PAUSES.build().take_while(|_| began.elapsed() < QUEUE_TIMEOUT) {
             let last = self.last(client).await?;
             let known = if names.is_empty() { Vec::new() } else { last.checkpoints_where(client, &named).await? };
-            let unseen = input.deduplicate(known, now_ms);
-            if unseen.checkpoints.is_empty() || last.append(client, &unseen, now_ms).await? == Race::Won {
+            let mut history = Checkpoints::new(known);
+            let unseen = input.deduplicate(&mut history, now_ms)?;
+            let checkpoints = [&history.changed(), extra].concat();
+            if checkpoints.is_empty() || last.append(client, &unseen, checkpoints, now_ms).await? == Race::Won {
                 return Ok(unseen.into());
             }
             sleep(pause).await;
@@ -104,20 +111,26 @@ impl Commit {
     }
 
     /// Tries to store the commit that follows this one.
-    async fn append(&self, client: &Client, unseen: &Unseen<'_>, now_ms: i64) -> Result<Race> {
-        let mut copied = Writer::default();
+    async fn append(
+        &self,
+        client: &Client,
+        new: &Unseen<'_>,
+        checkpoints: Vec<Checkpoint>,
+        now_ms: i64,
+    ) -> Result<Race> {
+        let mut copied = Writer::new(CHECKPOINTS);
         for Checkpoint { name, kind, age, value } in &self.checkpoints {
             copied.text(name).number::<1>(*kind as u64).number::<8>(*age as u64).text(value).number::<8>(self.number);
         }
-        client.insert("marks", CHECKPOINTS, &copied).await?;
+        client.insert("marks", &copied).await?;
         let (number, token) = (self.number + 1, random_u64());
-        let (rows, count) = rows(number, token, unseen, now_ms);
+        let (rows, count) = rows(&Self { number, token, checkpoints }, new, now_ms);
         // The second condition rejects an upload that was cut short. One thread keeps the rows in their order.
         let sql = &format!(
             "INSERT INTO clicks SELECT * FROM sent WHERE (SELECT count() FROM clicks WHERE day = 0 AND owner = 0 AND turn >= {number}) = 0 \
             AND (SELECT count() FROM sent) = {count} SETTINGS max_threads = 1"
         );
-        let insert = Statement { sent: Some(Table { columns: CLICKS, rows: &rows }), ..Statement::new(sql) };
+        let insert = Statement { sent: Some(&rows), ..Statement::new(sql) };
         let has_run = client.run_locked(Lock::Commit, insert).await? == Locked::Ran;
         let is_ours = has_run && read(client, &format!("turn = {number}")).await?.token == token;
         Ok(if is_ours { Race::Won } else { Race::Lost })
@@ -138,4 +151,77 @@ async fn read(client: &Client, condition: &str) -> Result<Commit> {
         token: row.number::<8>()?,
         checkpoints: serde_json::from_slice(&row.bytes()?).map_err(|_| damaged())?,
     })
+}
+
+/// Returns the rows of one commit, and how many they are. They are sorted as the table is, since the server would take
+/// several times as long to do that.
+fn rows(commit: &Commit, unseen: &Unseen<'_>, now_ms: i64) -> (Writer, usize) {
+    let (checkpoints, weight) = (serde_json::json!(commit.checkpoints).to_string(), unseen.clicks.len() as u64);
+    let own = Other { kind: COMMIT, time_ms: now_ms, token: commit.token, weight, checkpoints, ..Other::default() };
+    let mut others = vec![own];
+    for &UnknownCode { ref path, requests, time_ms } in &unseen.unknown_codes {
+        others.push(Other {
+            kind: UNKNOWN,
+            day: time_ms / DAY_MS,
+            time_ms,
+            path,
+            weight: requests,
+            ..Other::default()
+        });
+    }
+    let of_clicks =
+        unseen.clicks.iter().map(|click| (click.time_ms / DAY_MS, click.attribution.owner.0, click.key.as_bytes()));
+    let places = of_clicks.chain(others.iter().map(|other| (other.day, 0, other.path)));
+    let mut order: Vec<_> = places
+        .enumerate()
+        .map(|(index, (day, owner, link))| ((day, owner, leading_bytes(link)), link, index))
+        .collect();
+    order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| a.1.cmp(b.1)));
+
+    let mut out = Writer::new(CLICKS);
+    out.bytes.reserve(100 * order.len());
+    for &(.., index) in &order {
+        out.number::<8>(commit.number);
+        match unseen.clicks.get(index) {
+            Some(click) => write_click(&mut out, click),
+            None => others[index - unseen.clicks.len()].write(&mut out),
+        }
+    }
+    (out, order.len())
+}
+
+/// The first eight bytes as a number, which decides most comparisons without reading the keys.
+fn leading_bytes(key: &[u8]) -> u64 {
+    u64::from_be_bytes(std::array::from_fn(|place| key.get(place).copied().unwrap_or(0)))
+}
+
+fn write_click(out: &mut Writer, click: &EnrichedClick<'_>) {
+    let (attribution, agent, time_ms) = (click.attribution, click.agent, click.time_ms as u64);
+    out.number::<1>(if agent.is_bot { BOT } else { PERSON }).number::<4>(time_ms / DAY_MS as u64).number::<8>(time_ms);
+    out.number::<8>(attribution.owner.0).text(click.key.as_bytes());
+    out.number::<4>(attribution.domain.0.into()).texts(&attribution.tags);
+    let country = if click.country == [0; 2] { &[] } else { &click.country[..] };
+    out.number::<8>(click.visitor).text(country).text(click.referrer);
+    out.number::<1>(agent.device as u64).number::<1>(agent.browser as u64).number::<1>(agent.system as u64);
+    out.number::<2>(click.destination.into()).number::<8>(1).text("");
+}
+
+/// A row that is not a click: the commit's own, or the requests for one unknown code.
+#[derive(Default)]
+struct Other<'a> {
+    kind: u64,
+    day: i64,
+    time_ms: i64,
+    path: &'a [u8],
+    token: u64,
+    weight: u64,
+    checkpoints: String,
+}
+
+impl Other<'_> {
+    fn write(&self, out: &mut Writer) {
+        out.number::<1>(self.kind).number::<4>(self.day as u64).number::<8>(self.time_ms as u64);
+        out.number::<8>(0).text(self.path).number::<4>(0).texts(&[]);
+        out.number::<8>(self.token).text("").text("").number::<5>(0).number::<8>(self.weight).text(&self.checkpoints);
+    }
 }

@@ -7,10 +7,14 @@ use carom_engines::Result;
 use carom_model::limits::KEPT_VALUES;
 
 use super::client::{Client, quoted};
-use super::rows::{BOT, PERSON, UNKNOWN};
-use crate::question::Dimension;
+use crate::question::{Dimension, OwnerId, StatsKey, Subject};
 use crate::rollup::scope::ScopeName;
-use crate::subject::{OwnerId, StatsKey, Subject};
+
+/// The stored values of `clicks.kind`.
+pub const PERSON: u64 = 0;
+pub const BOT: u64 = 1;
+pub const UNKNOWN: u64 = 2;
+pub const COMMIT: u64 = 3;
 
 // The values of `days.dimension` beside those of `Dimension`. They are stored.
 

@@ -8,9 +8,7 @@ mod commits;
 mod facts;
 mod report;
 mod roll;
-mod rows;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -20,19 +18,20 @@ use tokio::sync::mpsc;
 
 use self::client::{Client, Writer};
 use self::commits::{Commit, Commits};
-use self::facts::LIFETIME;
-use self::rows::{BOT, COMMIT, PERSON};
-use crate::dedup::{self, BatchOutcome, Boot, Checkpoint, Input, LogSegment};
-use crate::enrich::EnrichedBatch;
-use crate::question::{Question, Report};
+use self::facts::{BOT, COMMIT, LIFETIME, PERSON};
+use crate::dedup::{self, Applied, Boot, Checkpoint, Input};
+use crate::question::{LinkTotal, OwnerId, Question, Report, StatsKey};
 use crate::rollup::scope::{ScopeName, subject_of};
 use crate::rollup::{DAY_MS, Extents, KeptFrom, MINUTE_MS, Retention, damaged};
-use crate::subject::{OwnerId, StatsKey};
 use crate::traits::{Import, SharedStats, Stats};
 
 /// Each insert makes a part of some 40 files, which the server must merge, and every 100,000 commits begin a partition.
 /// So while no edge is behind, deliveries gather for this long and share an insert.
 const LINGER: Duration = Duration::from_millis(250);
+
+/// The columns of the tables that an import writes.
+const CARRIED: &str = "scope String, owner UInt64, resolution UInt8, minute UInt32, total UInt64, cell String";
+const DAYS: &str = "scope String, owner UInt64, dimension UInt8, day UInt32, value String, total UInt64";
 
 pub struct ClickHouseStats {
     client: Client,
@@ -58,28 +57,16 @@ impl ClickHouseStats {
 
 #[async_trait]
 impl Stats for ClickHouseStats {
-    async fn apply(&self, batches: Arc<[EnrichedBatch]>, now_ms: i64) -> Result<Vec<BatchOutcome>> {
-        Ok(self.commits.count(&self.client, Input::Batches(&batches), now_ms).await?.outcomes)
-    }
-
-    async fn apply_log(&self, segments: Vec<LogSegment>, now_ms: i64) -> Result<u64> {
-        Ok(self.commits.count(&self.client, Input::Segments(&segments), now_ms).await?.clicks)
+    async fn count(&self, input: Input, now_ms: i64) -> Result<Applied> {
+        self.commits.store(&self.client, &input, &[], now_ms).await
     }
 
     fn linger(&self) -> Duration {
         LINGER
     }
 
-    async fn totals(&self, links: Vec<StatsKey>) -> Result<Vec<u64>> {
-        Ok(report::totals(&self.client, &links)
-            .await?
-            .into_iter()
-            .map(|total| total.unwrap_or_default().clicks)
-            .collect())
-    }
-
-    async fn last_days(&self, links: Vec<StatsKey>) -> Result<Vec<Option<i64>>> {
-        Ok(report::totals(&self.client, &links).await?.into_iter().map(|total| Some(total?.last_day)).collect())
+    async fn link_totals(&self, links: Vec<StatsKey>) -> Result<Vec<LinkTotal>> {
+        report::link_totals(&self.client, &links).await
     }
 
     async fn report(&self, question: Question) -> Result<Report> {
@@ -108,13 +95,9 @@ impl Stats for ClickHouseStats {
         let last = self.commits.last(&self.client).await?;
         let newest = format!("kind = {} ORDER BY age DESC LIMIT 1 BY name LIMIT {LISTED_BOOTS}", dedup::BOOT);
         let mut checkpoints = last.checkpoints_where(&self.client, &newest).await?;
+        checkpoints.retain(|checkpoint| checkpoint.kind == dedup::BOOT);
         checkpoints.sort_by_key(|checkpoint| -checkpoint.age);
-        Ok(checkpoints
-            .iter()
-            .filter(|checkpoint| checkpoint.kind == dedup::BOOT)
-            .take(LISTED_BOOTS as usize)
-            .map(|checkpoint| Checkpoint::read(Some(checkpoint)))
-            .collect())
+        Ok(checkpoints.iter().take(LISTED_BOOTS as usize).map(|one| Checkpoint::read(Some(one))).collect())
     }
 
     async fn tend(&self, now_ms: i64, retention: Retention) -> Result<Progress> {
@@ -122,7 +105,7 @@ impl Stats for ClickHouseStats {
         let old = self.kept_from(&self.commits.last(&self.client).await?).await?;
         let new = Extents::rolled_up(old).to_keep(now_ms / MINUTE_MS, retention);
         if new != old {
-            self.commits.count(&self.client, Input::Checkpoints(&[Checkpoint::of_retention(new)]), now_ms).await?;
+            self.import(Import::Checkpoints(&[Checkpoint::of_retention(new)]), now_ms).await?;
             roll::expire(&self.client, old, new).await?;
         }
         Ok(progress)
@@ -146,12 +129,13 @@ impl SharedStats for ClickHouseStats {
     }
 
     async fn import(&self, part: Import<'_>, now_ms: i64) -> Result<()> {
-        let mut rows = Writer::default();
         match part {
             Import::Checkpoints(all) => {
-                self.commits.count(&self.client, Input::Checkpoints(all), now_ms).await.map(drop)
+                let no_clicks = Input::Segments(Vec::new());
+                self.commits.store(&self.client, &no_clicks, all, now_ms).await.map(drop)
             }
             Import::Aggregates(all) => {
+                let mut rows = Writer::new(CARRIED);
                 for one in all {
                     let (owner, named) = subject_of(&one.scope).ok_or_else(damaged)?;
                     if owner != OwnerId::EVERYONE || matches!(named, ScopeName::UnknownCodes) {
@@ -159,24 +143,20 @@ impl SharedStats for ClickHouseStats {
                         rows.number::<4>(one.minute as u64).number::<8>(one.clicks).text(&one.aggregate);
                     }
                 }
-                let columns = "scope String, owner UInt64, resolution UInt8, minute UInt32, total UInt64, cell String";
-                self.client.insert("carried", columns, &rows).await
+                self.client.insert("carried", &rows).await
             }
             Import::Totals(all) => {
+                let mut rows = Writer::new(DAYS);
                 for total in all {
                     let (owner, named) = subject_of(&total.scope).ok_or_else(damaged)?;
                     // The clicks go to day zero, so that old ones do not put a link into the hot set. Its heat is stored
                     // as bots on its last day, which count for the ranking and not for its total.
                     for (day, kind, count) in [(0, PERSON, total.clicks), (total.day, BOT, total.heat / 1024 + 1)] {
-                        rows.text(facts::scope(&named))
-                            .number::<8>(owner.0)
-                            .number::<1>(LIFETIME.into())
-                            .number::<4>(day as u64);
-                        rows.text(kind.to_string()).number::<8>(count as u64);
+                        rows.text(facts::scope(&named)).number::<8>(owner.0).number::<1>(LIFETIME.into());
+                        rows.number::<4>(day as u64).text(kind.to_string()).number::<8>(count as u64);
                     }
                 }
-                let columns = "scope String, owner UInt64, dimension UInt8, day UInt32, value String, total UInt64";
-                self.client.insert("days", columns, &rows).await
+                self.client.insert("days", &rows).await
             }
         }
     }

@@ -6,11 +6,11 @@ use carom_engines::Result;
 use carom_model::limits::TOTALS_TIMEOUT;
 
 use super::client::{Client, Reader, quoted};
-use super::facts::{AGENT, BOTS, Conditions, Fact, LIFETIME, Level, QUARTER, ROLLED, most_frequent};
-use super::rows::{BOT, PERSON, UNKNOWN};
-use crate::question::{Dimension, Question, Report};
+use super::facts::{
+    AGENT, BOT, BOTS, Conditions, Fact, LIFETIME, Level, PERSON, QUARTER, ROLLED, UNKNOWN, most_frequent,
+};
+use crate::question::{Dimension, LinkTotal, Question, Report, StatsKey};
 use crate::rollup::{Extents, KeptFrom, MINUTE_MS, ReportBuilder, Resolution, damaged};
-use crate::subject::StatsKey;
 
 const DAY_MINUTES: i64 = 1440;
 
@@ -22,13 +22,8 @@ pub async fn report(client: &Client, question: &Question, last: u64, kept_from: 
     let (first_day, end_day) = (Resolution::Day.ceiling(start) / DAY_MINUTES, end / DAY_MINUTES);
     let whole_days = format!("day >= {first_day} AND day < {end_day}");
     let between = |start: i64, end: i64| {
-        format!(
-            "day >= {} AND day <= {} AND time_ms >= {} AND time_ms < {}",
-            start / DAY_MINUTES,
-            end / DAY_MINUTES,
-            start * MINUTE_MS,
-            end * MINUTE_MS
-        )
+        let days = format!("day >= {} AND day <= {}", start / DAY_MINUTES, end / DAY_MINUTES);
+        format!("{days} AND time_ms >= {} AND time_ms < {}", start * MINUTE_MS, end * MINUTE_MS)
     };
 
     // One statement reads the sums and how far they reach, so that no roll-up can come in between.
@@ -93,10 +88,8 @@ fn add(builder: &mut ReportBuilder, mut rows: Reader) -> Result<u64> {
     while rows.has_more() {
         let (dimension, day, value, clicks) =
             (rows.number::<1>()? as u8, rows.number::<4>()? as i64, rows.bytes()?, rows.number::<8>()?);
-        let (number, sum) = (
-            || str::from_utf8(&value).ok().and_then(|text| text.parse::<u32>().ok()).ok_or_else(damaged),
-            &mut builder.sum,
-        );
+        let number = || str::from_utf8(&value).ok().and_then(|text| text.parse::<u32>().ok()).ok_or_else(damaged);
+        let sum = &mut builder.sum;
         match (dimension, Dimension::numbered(dimension)) {
             (ROLLED, _) => rolled = clicks,
             (BOTS, _) => sum.bots += clicks,
@@ -141,14 +134,7 @@ async fn add_imported(client: &Client, builder: &mut ReportBuilder, of_roll_ups:
     Ok(())
 }
 
-#[derive(Clone, Copy, Default)]
-pub struct LinkTotal {
-    pub clicks: u64,
-    pub last_day: i64,
-}
-
-/// Returns each link's total, or `None` if it has never been clicked.
-pub async fn totals(client: &Client, links: &[StatsKey]) -> Result<Vec<Option<LinkTotal>>> {
+pub async fn link_totals(client: &Client, links: &[StatsKey]) -> Result<Vec<LinkTotal>> {
     if links.is_empty() {
         return Ok(Vec::new());
     }
@@ -160,9 +146,7 @@ pub async fn totals(client: &Client, links: &[StatsKey]) -> Result<Vec<Option<Li
     let mut totals: HashMap<Vec<u8>, LinkTotal> = HashMap::new();
     let mut add = |mut rows: Reader| {
         while rows.has_more() {
-            let total = totals.entry(rows.bytes()?).or_default();
-            total.clicks += rows.number::<8>()?;
-            total.last_day = total.last_day.max(rows.number::<4>()? as i64);
+            totals.entry(rows.bytes()?).or_default().add(rows.number::<8>()?, rows.number::<4>()? as i64);
         }
         Result::<u64>::Ok(totals.get(&[][..]).map_or(0, |rolled| rolled.clicks))
     };
@@ -176,5 +160,6 @@ pub async fn totals(client: &Client, links: &[StatsKey]) -> Result<Vec<Option<Li
         keys(b"")
     );
     add(client.select_within(&sql, TOTALS_TIMEOUT).await?)?;
-    Ok(links.iter().map(|link| totals.get(&[b"l", link.key.as_key().as_bytes()].concat()).copied()).collect())
+    let total = |link: &StatsKey| totals.get(&[b"l", link.key.as_key().as_bytes()].concat()).copied();
+    Ok(links.iter().map(|link| total(link).unwrap_or_default()).collect())
 }

@@ -8,11 +8,10 @@ use carom_model::limits::{CDN_MARK_DAYS, ROLL_AGE, ROLL_CLICKS, ROLL_TIMEOUT};
 use tokio::time::{Instant, sleep};
 
 use super::client::{Client, Lock, Locked, Statement};
-use super::facts::{Fact, LIFETIME, Level, ROLLED, ROLLED_THROUGH, most_frequent, rolled_through};
-use super::rows::{COMMIT, PERSON};
+use super::facts::{COMMIT, Fact, LIFETIME, Level, PERSON, ROLLED, ROLLED_THROUGH, most_frequent, rolled_through};
 use crate::dedup::CDN;
+use crate::question::OwnerId;
 use crate::rollup::{KeptFrom, MINUTE_MS, Resolution};
-use crate::subject::OwnerId;
 
 /// The pauses between two checks of an erasure. ClickHouse deletes in the background, and each check scans a column.
 const ERASURE_PAUSES: ExponentialBuilder = ExponentialBuilder::new()
@@ -50,24 +49,19 @@ pub async fn roll(client: &Client, now_ms: i64) -> Result<Progress> {
             let inner = format!(
                 "SELECT {keys}, owner, day, {value} AS fact, sum(weight) AS total FROM clicks WHERE {new} AND {only} GROUP BY {keys}, owner, day, fact"
             );
-            let sum = format!(
+            let mut sum = format!(
                 "SELECT {scope} AS scope, owner, toUInt8({dimension}) AS dimension, day, toString(fact) AS value, total FROM ({inner})"
             );
-            // Links with different sets of tags can share a group, so its values are summed before the rare ones are cut.
-            let again = format!(
-                "SELECT scope, owner, dimension, day, value, sum(total) AS clicks FROM ({sum}) GROUP BY scope, owner, dimension, day, value"
-            );
-            let is_unbounded = matches!(value, "referrer" | "link");
-            let sum = if is_unbounded && level == Level::Groups {
-                format!("SELECT scope, owner, dimension, day, value, clicks AS total FROM ({again})")
-            } else {
-                sum
-            };
-            sums.push(if is_unbounded {
-                format!("SELECT * FROM ({sum}) {}", most_frequent("scope, owner, day", "total"))
-            } else {
-                sum
-            });
+            if matches!(value, "referrer" | "link") {
+                // Links with different tags can share a group, so its values are summed before the rare ones are cut.
+                if level == Level::Groups {
+                    let columns = "scope, owner, dimension, day, value";
+                    let again = format!("SELECT {columns}, sum(total) AS clicks FROM ({sum}) GROUP BY {columns}");
+                    sum = format!("SELECT {columns}, clicks AS total FROM ({again})");
+                }
+                sum = format!("SELECT * FROM ({sum}) {}", most_frequent("scope, owner, day", "total"));
+            }
+            sums.push(sum);
         }
     }
     sums.push(format!("SELECT '' AS scope, toUInt64(0) AS owner, toUInt8({ROLLED}) AS dimension, toUInt32(0) AS day, '' AS value, toUInt64({}) AS total", through - rolled));
@@ -92,12 +86,8 @@ pub async fn expire(client: &Client, old: KeptFrom, [minutes, hours, days]: Kept
     let day = |minute: i64| minute / Resolution::Day.minutes();
     if hours > old[1] {
         let rolled = rolled_through(client).await?;
-        delete(
-            client,
-            "clicks",
-            &format!("day < {} AND time_ms < {} AND turn < {rolled}", day(hours), hours * MINUTE_MS),
-        )
-        .await?;
+        let old = format!("day < {} AND time_ms < {} AND turn < {rolled}", day(hours), hours * MINUTE_MS);
+        delete(client, "clicks", &old).await?;
     }
     if days > old[2] {
         delete(client, "days", &format!("day < {} AND dimension NOT IN ({LIFETIME}, {ROLLED})", day(days))).await?;

@@ -68,10 +68,8 @@ pub fn cloudfront(reader: &LogReader<'_>, columns: &[String], line: &str) -> Par
         Some(if *value == "-" { String::new() } else { percent_decode_str(value).decode_utf8_lossy().into_owned() })
     };
     let request = needed(CLOUDFRONT, field, "the log")?;
-    let (time, is_cached) = (
-        format!("{}T{}Z", field("date").unwrap_or_default(), request[8]).parse().ok(),
-        matches!(request[1].as_str(), "Hit" | "OriginShieldHit"),
-    );
+    let time = format!("{}T{}Z", field("date").unwrap_or_default(), request[8]).parse().ok();
+    let is_cached = matches!(request[1].as_str(), "Hit" | "OriginShieldHit");
     click(reader, request, is_cached, time, [field("cs(Referer)"), field("c-country")])
 }
 
@@ -101,6 +99,8 @@ fn click(
     let code = Code::parse(&percent_decode_str(path).decode_utf8_lossy())?;
     let address: IpAddr = address.parse().map_err(|_| LineError::Address)?;
     let time = time.filter(|time| time.as_second() < reader.now.as_second() + 86_400).ok_or(LineError::Time)?;
+    let visitor = reader.visitor_key.visitor(&as_ipv6(address).octets(), xxh3_64(user_agent.as_bytes()));
+    let country = country.filter(|code| !code.eq_ignore_ascii_case("xx")).unwrap_or_default();
     Ok(Some(LoggedClick {
         version: CLICK_LOG_VERSION,
         // The day takes the place of the boot, and a hash of the CDN's id for the request is the click's number.
@@ -110,19 +110,11 @@ fn click(
         domain: (reader.domain_of_host)(&host).0,
         code: code.to_string().into(),
         ignore_case: false,
-        visitor: format!(
-            "{:016x}",
-            reader.visitor_key.visitor(&as_ipv6(address).octets(), xxh3_64(user_agent.as_bytes()))
-        )
-        .into(),
+        visitor: format!("{visitor:016x}").into(),
         user_agent: user_agent.into(),
         referrer: String::from_utf8_lossy(referrer_host(referrer.unwrap_or_default().as_bytes())).into_owned().into(),
         prefetch: false,
-        country: country
-            .filter(|code| !code.eq_ignore_ascii_case("xx"))
-            .unwrap_or_default()
-            .to_ascii_uppercase()
-            .into(),
+        country: country.to_ascii_uppercase().into(),
         bot_address: false,
         destination: 0,
     }))

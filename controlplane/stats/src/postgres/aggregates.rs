@@ -6,10 +6,10 @@ use std::ops::Range;
 use carom_engines::postgres::{Column, Db};
 use carom_engines::{Progress, Result};
 
+use crate::question::OwnerId;
 use crate::rollup::entries::Total;
 use crate::rollup::scope::{GROUP_SHARDS, LINK_SHARDS, name_in};
 use crate::rollup::{Aggregate, AggregateRow, KeptFrom, Resolution, Scope};
-use crate::subject::OwnerId;
 
 /// The rows that one statement writes or deletes.
 const STEP_ROWS: i64 = 2000;
@@ -93,10 +93,9 @@ async fn write(db: &Db, rows: &[(Vec<u8>, i64, u64, Vec<u8>)]) -> Result<()> {
 pub async fn totals(db: &Db, scopes: Vec<&[u8]>) -> Result<HashMap<Vec<u8>, Total>> {
     let sql = "SELECT scope, clicks, heat, heat_day FROM stats_totals WHERE scope = ANY($1::BYTEA[])";
     let read = |row: &tokio_postgres::Row| {
-        Ok((
-            row.try_get(0)?,
-            Total { scope: row.try_get(0)?, clicks: row.try_get(1)?, heat: row.try_get(2)?, day: row.try_get(3)? },
-        ))
+        let total =
+            Total { scope: row.try_get(0)?, clicks: row.try_get(1)?, heat: row.try_get(2)?, day: row.try_get(3)? };
+        Ok((total.scope.clone(), total))
     };
     db.rows(sql, &[&scopes]).await?.iter().map(read).collect()
 }
@@ -157,9 +156,8 @@ pub async fn erase(db: &Db, owner: OwnerId, shard: u8) -> Result<Progress> {
         let mut parts: Vec<Vec<u8>> = db.all(sql, &[&bucket, &&owners.0[..], &&[shard + 1][..]]).await?;
         parts.retain(|key| name_in(scope_in(key)) == name);
         for keys in parts.chunks(STEP_ROWS as usize) {
-            for aggregate in
-                db.all::<Vec<u8>>("SELECT cell FROM stats_cells WHERE key = ANY($1::BYTEA[])", &[&keys]).await?
-            {
+            let sql = "SELECT cell FROM stats_cells WHERE key = ANY($1::BYTEA[])";
+            for aggregate in db.all::<Vec<u8>>(sql, &[&keys]).await? {
                 sum.merge(&aggregate)?;
             }
         }

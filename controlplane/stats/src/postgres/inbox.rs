@@ -9,8 +9,8 @@ use carom_model::limits::{INBOX_AGE, INBOX_SHARD_BYTES};
 
 use super::{aggregates, kept_from};
 use crate::rollup::entries::{self, Entries};
-use crate::rollup::scope::LINK_SHARDS;
-use crate::rollup::{Resolution, Scope};
+use crate::rollup::scope::{LINK_SHARDS, shards_of};
+use crate::rollup::{Extents, Resolution, Scope};
 
 /// A shard is folded at this size, so that all shards together hold less than the embedded inbox may.
 const SHARD_BYTES: i64 = INBOX_SHARD_BYTES / 4;
@@ -32,13 +32,8 @@ pub async fn append(db: &Db, entries: &Entries, now_ms: i64) -> Result<()> {
     ];
     let grow = "ON CONFLICT (shard) DO UPDATE SET size_bytes = stats_shards.size_bytes + excluded.size_bytes";
     tokio::try_join!(db.insert("stats_inbox", &rows, ""), db.insert("stats_shards", &sizes, grow))?;
-    for shard in db
-        .all::<i64>(
-            "SELECT shard FROM stats_shards WHERE size_bytes > $1 ORDER BY size_bytes DESC LIMIT 8",
-            &[&SHARD_BYTES],
-        )
-        .await?
-    {
+    let fullest = "SELECT shard FROM stats_shards WHERE size_bytes > $1 ORDER BY size_bytes DESC LIMIT 8";
+    for shard in db.all::<i64>(fullest, &[&SHARD_BYTES]).await? {
         fold(db, shard as u8).await?;
     }
     Ok(())
@@ -46,16 +41,9 @@ pub async fn append(db: &Db, entries: &Entries, now_ms: i64) -> Result<()> {
 
 /// Returns the heads and aggregates of the shards that hold `scopes`. Without `with_aggregates`, the aggregates are empty.
 pub async fn read(db: &Db, scopes: &[Scope], with_aggregates: bool) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
-    let shards: Vec<i64> = scopes
-        .iter()
-        .map(|scope| scope.shard().into())
-        .collect::<std::collections::BTreeSet<_>>()
-        .into_iter()
-        .collect();
-    let sql = format!(
-        "SELECT heads, {} FROM stats_inbox WHERE shard = ANY($1::INT8[])",
-        if with_aggregates { "cells" } else { "''::BYTEA" }
-    );
+    let shards: Vec<i64> = shards_of(scopes).into_iter().map(i64::from).collect();
+    let column = if with_aggregates { "cells" } else { "''::BYTEA" };
+    let sql = format!("SELECT heads, {column} FROM stats_inbox WHERE shard = ANY($1::INT8[])");
     db.rows(&sql, &[&shards]).await?.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
 }
 
@@ -78,18 +66,12 @@ pub async fn fold(db: &Db, shard: u8) -> Result<()> {
     let rows = db.rows("DELETE FROM stats_inbox WHERE shard = $1 RETURNING heads, cells", &[&i64::from(shard)]).await?;
     let rows: Vec<_> = rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect::<Result<_>>()?;
     let entries = entries::sorted(&rows)?;
-    for (resolution, kept_from) in Resolution::ALL.into_iter().zip(kept_from(db).await?) {
+    let extents = Extents::rolled_up(kept_from(db).await?);
+    for resolution in Resolution::ALL {
         let mut sums = Vec::new();
-        for alike in
-            entries.chunk_by(|a, b| (a.scope, resolution.floor(a.minute)) == (b.scope, resolution.floor(b.minute)))
-        {
-            if alike[0].minute >= kept_from {
-                sums.push((
-                    alike[0].scope,
-                    aggregates::bucket(resolution, resolution.floor(alike[0].minute)),
-                    entries::sum(alike, resolution)?,
-                ));
-            }
+        for alike in entries::buckets(&entries, resolution, &extents[resolution]) {
+            let bucket = aggregates::bucket(resolution, resolution.floor(alike[0].minute));
+            sums.push((alike[0].scope, bucket, entries::sum(alike, resolution)?));
         }
         aggregates::add(db, sums).await?;
     }

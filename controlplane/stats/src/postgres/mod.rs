@@ -5,24 +5,18 @@
 mod aggregates;
 mod inbox;
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
 use async_trait::async_trait;
 use carom_engines::postgres::{Column, Db, Part, Postgres, in_one_view};
 use carom_engines::{Address, Progress, Result};
 use carom_model::limits::{CDN_MARK_DAYS, LISTED_BOOTS, RANKED_LINKS, SCAN_LINKS};
+use hashbrown::HashMap;
 use tokio::sync::mpsc;
 use tokio_postgres::Row;
 
-use crate::dedup::{self, Applied, BatchOutcome, Boot, Checkpoint, Input, LogSegment};
-use crate::enrich::EnrichedBatch;
-use crate::question::{Question, Report};
-use crate::rollup::entries::{Total, parse};
-use crate::rollup::{
-    DAY_MS, Extents, KeptFrom, MINUTE_MS, ReportBuilder, Resolution, Retention, SHARDS, Scope, scope, summary,
-};
-use crate::subject::{OwnerId, StatsKey};
+use crate::dedup::{self, Applied, Boot, Checkpoint, Checkpoints, Input};
+use crate::question::{LinkTotal, OwnerId, Question, Report, StatsKey};
+use crate::rollup::entries::{parse, summarize};
+use crate::rollup::{DAY_MS, Extents, KeptFrom, MINUTE_MS, ReportBuilder, Resolution, Retention, SHARDS, Scope, scope};
 use crate::traits::{Import, SharedStats, Stats};
 
 const PART: Part = Part { name: "stats", migrations: &[include_str!("1-initial.sql")] };
@@ -41,67 +35,53 @@ impl PostgresStats {
         }
         Ok(())
     }
-
-    /// Returns each link's total, or `None` if it has never been clicked. What waits in the inbox is in all but the heat.
-    async fn link_totals(&self, links: Vec<StatsKey>) -> Result<Vec<Option<Total>>> {
-        let scopes: Vec<_> = links.iter().map(|link| Scope::of_link(link.owner, link.key.as_key())).collect();
-        let read = async |db: Db| {
-            let names = scopes.iter().map(|scope| &scope.0[..]).collect();
-            in_one_view(&db, async {
-                tokio::try_join!(aggregates::totals(&db, names), inbox::read(&db, &scopes, false))
-            })
-            .await
-        };
-        let (mut folded, waiting) = self.0.quick(read).await?;
-        let mut totals: HashMap<&[u8], _> =
-            scopes.iter().map(|scope| &scope.0[..]).map(|scope| (scope, None)).collect();
-        totals.iter_mut().for_each(|(scope, total)| *total = folded.remove(*scope));
-        for entry in waiting.iter().flat_map(|(heads, _)| parse(heads, None)) {
-            let entry = entry?;
-            if let Some(total) = totals.get_mut(entry.scope).map(Option::get_or_insert_default) {
-                total.clicks += entry.clicks.cast_signed();
-                total.day = total.day.max(entry.minute / Resolution::Day.minutes());
-            }
-        }
-        Ok(scopes.iter().map(|scope| totals[&scope.0[..]].clone()).collect())
-    }
 }
 
-/// Stores what is new of the input.
-async fn count(db: Db, input: Input<'_>, now_ms: i64) -> Result<Applied> {
-    let known = checkpoints(db.rows(&format!("{CHECKPOINTS} WHERE name = ANY($1::TEXT[])"), &[&input.names()]).await?)?;
-    let unseen = input.deduplicate(known, now_ms);
-    let mut entries = summary::of_clicks(&unseen.clicks);
-    unseen.batches.iter().for_each(|batch| summary::add_unknown_codes(&mut entries, batch));
-    let columns = [
-        Column::texts(&unseen.checkpoints, |checkpoint| checkpoint.name.clone()),
-        Column::numbers(&unseen.checkpoints, |checkpoint| checkpoint.kind),
-        Column::numbers(&unseen.checkpoints, |checkpoint| checkpoint.age),
-        Column::texts(&unseen.checkpoints, |checkpoint| checkpoint.value.clone()),
-    ];
-    db.insert("stats_marks", &columns, "ON CONFLICT (name) DO UPDATE SET age = excluded.age, value = excluded.value")
-        .await?;
-    inbox::append(&db, &entries, now_ms).await?;
+async fn count(db: Db, input: &Input, now_ms: i64) -> Result<Applied> {
+    let known = db.rows(&format!("{CHECKPOINTS} WHERE name = ANY($1::TEXT[])"), &[&input.names()]).await?;
+    let mut history = Checkpoints::new(read_checkpoints(&known)?);
+    let unseen = input.deduplicate(&mut history, now_ms)?;
+    save_checkpoints(&db, &history.changed()).await?;
+    inbox::append(&db, &summarize(&unseen.clicks, &unseen.unknown_codes), now_ms).await?;
     Ok(unseen.into())
 }
 
-fn checkpoints(rows: Vec<Row>) -> Result<Vec<Checkpoint>> {
-    rows.iter()
-        .map(|row| {
-            Ok(Checkpoint {
-                name: row.try_get(0)?,
-                kind: row.try_get(1)?,
-                age: row.try_get(2)?,
-                value: row.try_get(3)?,
-            })
-        })
-        .collect()
+fn read_checkpoints(rows: &[Row]) -> Result<Vec<Checkpoint>> {
+    let read = |row: &Row| {
+        Ok(Checkpoint { name: row.try_get(0)?, kind: row.try_get(1)?, age: row.try_get(2)?, value: row.try_get(3)? })
+    };
+    rows.iter().map(read).collect()
+}
+
+async fn save_checkpoints(db: &Db, all: &[Checkpoint]) -> Result<()> {
+    let columns = [
+        Column::texts(all, |checkpoint| checkpoint.name.clone()),
+        Column::numbers(all, |checkpoint| checkpoint.kind),
+        Column::numbers(all, |checkpoint| checkpoint.age),
+        Column::texts(all, |checkpoint| checkpoint.value.clone()),
+    ];
+    db.insert("stats_marks", &columns, "ON CONFLICT (name) DO UPDATE SET age = excluded.age, value = excluded.value")
+        .await
 }
 
 async fn kept_from(db: &Db) -> Result<KeptFrom> {
-    Ok(Checkpoint::read(
-        checkpoints(db.rows(&format!("{CHECKPOINTS} WHERE name = $1"), &[&dedup::RETENTION]).await?)?.first(),
-    ))
+    let rows = db.rows(&format!("{CHECKPOINTS} WHERE name = $1"), &[&dedup::RETENTION]).await?;
+    Ok(Checkpoint::read(read_checkpoints(&rows)?.first()))
+}
+
+async fn link_totals(db: &Db, scopes: &[Scope]) -> Result<Vec<LinkTotal>> {
+    let mut totals: HashMap<_, _> = scopes.iter().map(|scope| (&scope.0[..], LinkTotal::default())).collect();
+    let names = totals.keys().copied().collect();
+    let (folded, waiting) = tokio::try_join!(aggregates::totals(db, names), inbox::read(db, scopes, false))?;
+    for (scope, total) in &mut totals {
+        if let Some(folded) = folded.get(*scope) {
+            total.add(folded.clicks.cast_unsigned(), folded.day);
+        }
+    }
+    for entry in waiting.iter().flat_map(|(heads, _)| parse(heads, None)) {
+        entry?.add_to(&mut totals);
+    }
+    Ok(scopes.iter().map(|scope| totals[&scope.0[..]]).collect())
 }
 
 async fn report(db: &Db, question: &Question) -> Result<Report> {
@@ -119,12 +99,7 @@ async fn report(db: &Db, question: &Question) -> Result<Report> {
         }
     }
     for (heads, aggregates) in inbox::read(db, &scopes, true).await? {
-        for entry in parse(&heads, Some(&aggregates)) {
-            let entry = entry?;
-            if scopes.iter().any(|scope| scope.0[..] == *entry.scope) {
-                builder.add_waiting(&entry)?;
-            }
-        }
+        parse(&heads, Some(&aggregates)).try_for_each(|entry| builder.add_waiting(&scopes, &entry?))?;
     }
     Ok(builder.finish())
 }
@@ -133,34 +108,19 @@ async fn report(db: &Db, question: &Question) -> Result<Report> {
 async fn old_checkpoints(db: &Db) -> Result<Vec<String>> {
     let sql = "SELECT age FROM stats_marks WHERE kind = $1 ORDER BY age DESC LIMIT 1";
     let Some(newest) = db.one::<i64>(sql, &[&dedup::CDN]).await? else { return Ok(Vec::new()) };
-    db.all(
-        "SELECT name FROM stats_marks WHERE kind = $1 AND age < $2 LIMIT 5000",
-        &[&dedup::CDN, &(newest - CDN_MARK_DAYS)],
-    )
-    .await
+    let sql = "SELECT name FROM stats_marks WHERE kind = $1 AND age < $2 LIMIT 5000";
+    db.all(sql, &[&dedup::CDN, &(newest - CDN_MARK_DAYS)]).await
 }
 
 #[async_trait]
 impl Stats for PostgresStats {
-    async fn apply(&self, batches: Arc<[EnrichedBatch]>, now_ms: i64) -> Result<Vec<BatchOutcome>> {
-        Ok(self.0.write(|db| count(db, Input::Batches(&batches), now_ms)).await?.outcomes)
+    async fn count(&self, input: Input, now_ms: i64) -> Result<Applied> {
+        self.0.write(|db| count(db, &input, now_ms)).await
     }
 
-    async fn apply_log(&self, segments: Vec<LogSegment>, now_ms: i64) -> Result<u64> {
-        Ok(self.0.write(|db| count(db, Input::Segments(&segments), now_ms)).await?.clicks)
-    }
-
-    async fn totals(&self, links: Vec<StatsKey>) -> Result<Vec<u64>> {
-        Ok(self
-            .link_totals(links)
-            .await?
-            .into_iter()
-            .map(|total| total.map_or(0, |total| total.clicks.cast_unsigned()))
-            .collect())
-    }
-
-    async fn last_days(&self, links: Vec<StatsKey>) -> Result<Vec<Option<i64>>> {
-        Ok(self.link_totals(links).await?.into_iter().map(|total| Some(total?.day)).collect())
+    async fn link_totals(&self, links: Vec<StatsKey>) -> Result<Vec<LinkTotal>> {
+        let scopes = Scope::of_links(&links);
+        self.0.quick(async |db: Db| in_one_view(&db, link_totals(&db, &scopes)).await).await
     }
 
     async fn report(&self, question: Question) -> Result<Report> {
@@ -182,15 +142,14 @@ impl Stats for PostgresStats {
     async fn boots(&self) -> Result<Vec<Boot>> {
         let sql = format!("{CHECKPOINTS} WHERE kind = $1 ORDER BY age DESC LIMIT $2");
         let rows = self.0.slow(async |db: Db| db.rows(&sql, &[&dedup::BOOT, &LISTED_BOOTS]).await).await?;
-        Ok(checkpoints(rows)?.iter().map(|checkpoint| Checkpoint::read(Some(checkpoint))).collect())
+        Ok(read_checkpoints(&rows)?.iter().map(|checkpoint| Checkpoint::read(Some(checkpoint))).collect())
     }
 
     async fn tend(&self, now_ms: i64, retention: Retention) -> Result<Progress> {
         let old = self.0.quick(async |db: Db| kept_from(&db).await).await?;
         let new = Extents::rolled_up(old).to_keep(now_ms / MINUTE_MS, retention);
         if new != old {
-            let checkpoints = [Checkpoint::of_retention(new)];
-            self.0.write(|db| count(db, Input::Checkpoints(&checkpoints), now_ms)).await?;
+            self.import(Import::Checkpoints(&[Checkpoint::of_retention(new)]), now_ms).await?;
         }
         let shard = self.0.quick(|db| inbox::overdue(db, now_ms)).await?;
         let (keys, names) =
@@ -223,11 +182,11 @@ impl SharedStats for PostgresStats {
         Ok(())
     }
 
-    async fn import(&self, part: Import<'_>, now_ms: i64) -> Result<()> {
+    async fn import(&self, part: Import<'_>, _: i64) -> Result<()> {
         match part {
             Import::Aggregates(all) => self.0.write(|db| aggregates::import(db, all)).await,
             Import::Totals(all) => self.0.write(async |db: Db| aggregates::add_totals(&db, all).await).await,
-            Import::Checkpoints(all) => self.0.write(|db| count(db, Input::Checkpoints(all), now_ms)).await.map(drop),
+            Import::Checkpoints(all) => self.0.write(async |db: Db| save_checkpoints(&db, all).await).await,
         }
     }
 }

@@ -24,7 +24,7 @@ type Value = SmallVec<[u8; 32]>;
 /// A value of up to three bytes, and then its length.
 type Short = [u8; 4];
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Aggregate {
     pub clicks: u64,
     pub bots: u64,
@@ -142,10 +142,9 @@ impl Aggregate {
         if self.short.len() + self.long.len() <= KEPT_VALUES {
             return;
         }
-        for dimension in
-            [Dimension::Country, Dimension::Referrer, Dimension::Link, Dimension::Path, Dimension::Destination]
-                .map(|dimension| dimension as u8)
-        {
+        let many_valued =
+            [Dimension::Country, Dimension::Referrer, Dimension::Link, Dimension::Path, Dimension::Destination];
+        for dimension in many_valued.map(|dimension| dimension as u8) {
             let mut counts = Vec::new();
             self.for_each(|value, clicks| counts.extend((value[0] == dimension).then_some(Reverse(clicks))));
             if counts.len() > KEPT_VALUES {

@@ -54,7 +54,6 @@ pub fn quarter_of_day(minute: i64) -> u8 {
 }
 
 /// The buckets of one resolution that hold all their clicks: from `kept_from` up to where rolling up has got.
-#[derive(Default)]
 pub struct Extent {
     pub kept_from: i64,
     /// The bucket that is being rolled up, and the first of its scopes that has not been.
@@ -128,11 +127,9 @@ pub fn cover(
     match resolution.finer() {
         None => vec![kept],
         Some(finer) if whole.is_empty() => cover(finer, minutes, scope, extents),
-        Some(finer) => [
-            cover(finer, minutes.start..whole.start, scope, extents),
-            vec![kept],
-            cover(finer, whole.end..minutes.end, scope, extents),
-        ]
-        .concat(),
+        Some(finer) => {
+            let ends = [minutes.start..whole.start, whole.end..minutes.end];
+            ends.into_iter().flat_map(|end| cover(finer, end, scope, extents)).chain([kept]).collect()
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! Sums of clicks, whichever database holds them.
 //!
 //! An *aggregate* sums the clicks of one *scope*, such as a link, over one *bucket*: a minute, a quarter of an hour or a
-//! day. The tables call it a cell. `summary` turns a delivery into aggregates, which first wait in an *inbox* as `entries`.
+//! day. The tables call it a cell. `entries` turns a delivery into aggregates, which first wait in an *inbox*.
 //! `extents` says which buckets of each resolution are complete, and `report` adds those up to an answer.
 
 mod aggregate;
@@ -9,7 +9,6 @@ pub mod entries;
 mod extents;
 mod report;
 pub mod scope;
-pub mod summary;
 mod visitors;
 
 use carom_engines::EngineError;

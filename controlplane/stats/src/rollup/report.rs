@@ -6,7 +6,7 @@ use carom_engines::Result;
 
 use super::entries::Entry;
 use super::extents::{cover, widened};
-use super::{Aggregate, Extents, Resolution};
+use super::{Aggregate, Extents, Resolution, Scope};
 use crate::question::{Question, Report};
 
 pub struct ReportBuilder {
@@ -29,10 +29,8 @@ impl ReportBuilder {
 
     /// Returns the resolutions and ranges of the scope's aggregates that cover the question.
     pub fn parts(&self, scope: &[u8]) -> Vec<(Resolution, Range<i64>)> {
-        cover(Resolution::Day, self.minutes.clone(), scope, &self.extents)
-            .into_iter()
-            .filter(|part| !part.1.is_empty())
-            .collect()
+        let parts = cover(Resolution::Day, self.minutes.clone(), scope, &self.extents);
+        parts.into_iter().filter(|part| !part.1.is_empty()).collect()
     }
 
     pub fn add(&mut self, resolution: Resolution, minute: i64, encoded: &[u8]) -> Result<()> {
@@ -47,9 +45,9 @@ impl ReportBuilder {
         Ok(())
     }
 
-    /// Adds an entry from the inbox, which must belong to one of the question's scopes.
-    pub fn add_waiting(&mut self, entry: &Entry<'_>) -> Result<()> {
-        if self.minutes.contains(&entry.minute) {
+    /// Adds an entry from the inbox, if it belongs to one of `scopes` and to the range.
+    pub fn add_waiting(&mut self, scopes: &[Scope], entry: &Entry<'_>) -> Result<()> {
+        if scopes.iter().any(|scope| scope.0[..] == *entry.scope) && self.minutes.contains(&entry.minute) {
             self.sum.merge(entry.aggregate)?;
             let is_shown = self.by_minute.as_ref().is_none_or(|shown| shown.contains(&entry.minute));
             self.points.extend(is_shown.then_some((entry.minute, entry.clicks)));

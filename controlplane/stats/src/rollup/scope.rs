@@ -3,13 +3,14 @@
 //! A link's name is its key. A group's is its domain and tag, and its shard depends on nothing else, so the sum over
 //! all owners always leaves the inbox in the same transaction as its parts.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use carom_link::{DomainId, Key, varint};
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::subject::{OwnerId, Subject};
+use crate::question::{OwnerId, StatsKey, Subject};
 
 pub const LINK_SHARDS: Range<u8> = 0..64;
 pub const GROUP_SHARDS: Range<u8> = 64..72;
@@ -21,7 +22,6 @@ const NAME_AT: usize = 9;
 /// Sorts after every scope.
 pub const AFTER_ALL: &[u8] = &[SHARDS];
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Scope(pub SmallVec<[u8; 24]>);
 
 impl Scope {
@@ -46,6 +46,10 @@ impl Scope {
         Self::new(shard_among(LINK_SHARDS, key.as_bytes()), owner, key.as_bytes())
     }
 
+    pub fn of_links(links: &[StatsKey]) -> Vec<Self> {
+        links.iter().map(|link| Self::of_link(link.owner, link.key.as_key())).collect()
+    }
+
     /// An empty `tag` stands for all of the domain's links.
     pub fn of_group(owner: OwnerId, domain: DomainId, tag: &str) -> Self {
         let mut name = Vec::new();
@@ -62,6 +66,10 @@ impl Scope {
     pub fn shard(&self) -> u8 {
         self.0[0]
     }
+}
+
+pub fn shards_of(scopes: &[Scope]) -> BTreeSet<u8> {
+    scopes.iter().map(Scope::shard).collect()
 }
 
 pub fn name_in(scope: &[u8]) -> &[u8] {

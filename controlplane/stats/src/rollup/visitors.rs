@@ -13,7 +13,6 @@ const HIGHEST_RANK: usize = 64 - INDEX_BITS as usize + 1;
 /// From here on a list would be no smaller than the registers, so the stored size tells the two apart.
 const LISTED: usize = REGISTERS / 4;
 
-#[derive(Clone)]
 pub enum Visitors {
     /// The first 26 bits of each hash, then its rank. It is unsorted, and has repeats, until `tidy` is called.
     Few(SmallVec<[u32; 4]>),

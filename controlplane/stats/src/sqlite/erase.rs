@@ -4,11 +4,11 @@ use carom_engines::Result;
 use hashbrown::HashMap;
 use rusqlite::Connection;
 
+use super::roll;
 use super::table::{self, AggregateWriter, key};
-use super::{extents, roll};
+use crate::question::OwnerId;
 use crate::rollup::scope::{GROUP_SHARDS, LINK_SHARDS, name_in};
 use crate::rollup::{Aggregate, Resolution, Scope};
-use crate::subject::OwnerId;
 
 /// How far an erasure has got. Finer resolutions come first, so that nothing is rolled up into what has been erased.
 #[derive(Clone, Copy)]
@@ -27,7 +27,7 @@ const STEP: usize = 2000;
 /// Erases some buckets. Returns where to go on, or `None` if it is done.
 pub fn step(db: &Connection, owner: OwnerId, Cursor { resolution, mut minute }: Cursor) -> Result<Option<Cursor>> {
     // In a bucket that is half rolled up, the sum over all owners and its parts do not agree.
-    let extents = extents::read(db)?;
+    let extents = table::extents(db)?;
     if let Some(rolling) = Resolution::ALL.into_iter().find(|&rolling| !extents[rolling].rolled_scope.is_empty()) {
         roll::step(db, rolling, &extents[rolling])?;
         return Ok(Some(Cursor { resolution, minute }));

@@ -4,8 +4,8 @@ use carom_engines::sqlite::open_reader;
 use carom_engines::{Progress, Result};
 use rusqlite::Connection;
 
-use super::{SqliteStats, dedup, extents, table};
-use crate::dedup::{Checkpoint, Checkpoints, PAGE_NUMBERS};
+use super::{SqliteStats, dedup, table};
+use crate::dedup::{Checkpoint, Checkpoints, History, PAGE_NUMBERS};
 use crate::rollup::entries::Total;
 use crate::rollup::{AggregateRow, DAY_MS, Resolution, Retention};
 use crate::traits::{Import, SharedStats, Stats};
@@ -49,13 +49,8 @@ fn aggregates(file: &Connection, resolution: Resolution, from: table::RowKey) ->
         if size_bytes < PART_BYTES {
             let aggregate = row.open(|encoded| Ok(encoded.to_vec()))?;
             size_bytes += aggregate.len();
-            aggregates.push(AggregateRow {
-                scope: row.scope.to_vec(),
-                resolution,
-                minute: row.minute,
-                clicks: row.clicks,
-                aggregate,
-            });
+            let (scope, minute, clicks) = (row.scope.to_vec(), row.minute, row.clicks);
+            aggregates.push(AggregateRow { scope, resolution, minute, clicks, aggregate });
         }
         Ok(())
     })?;
@@ -69,15 +64,13 @@ async fn copy_checkpoints(file: &Connection, target: &dyn SharedStats, now_ms: i
         let [boot, first, last] = <[i64; 3]>::from(range?).map(i64::cast_unsigned);
         // The ranges of one page share a checkpoint, so they must stay in one part.
         if count >= PART_ROWS && reached != Some((boot, first / PAGE_NUMBERS)) {
-            target
-                .import(Import::Checkpoints(&std::mem::take(&mut ranges).changed().collect::<Vec<_>>()), now_ms)
-                .await?;
+            target.import(Import::Checkpoints(&std::mem::take(&mut ranges).changed()), now_ms).await?;
             count = 0;
         }
-        ranges.cover(boot, first..last + 1);
+        ranges.cover(boot, first..last + 1)?;
         (count, reached) = (count + 1, Some((boot, last / PAGE_NUMBERS)));
     }
-    let kept = Checkpoint::of_retention(extents::read(file)?.0.map(|extent| extent.kept_from));
+    let kept = Checkpoint::of_retention(table::extents(file)?.0.map(|extent| extent.kept_from));
     let rest: Vec<_> =
         dedup::boots(file, -1)?.iter().map(Checkpoint::of_boot).chain(ranges.changed()).chain([kept]).collect();
     target.import(Import::Checkpoints(&rest), now_ms).await

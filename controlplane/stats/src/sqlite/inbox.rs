@@ -7,11 +7,10 @@ use carom_engines::{Progress, Result};
 use carom_model::limits::{INBOX_AGE, INBOX_BYTES, INBOX_SHARD_BYTES};
 use rusqlite::{Connection, OptionalExtension};
 
-use super::extents;
 use super::table::{self, AggregateWriter};
 use crate::rollup::entries::{self, Entries, Entry, parse};
-use crate::rollup::scope::LINK_SHARDS;
-use crate::rollup::{Resolution, damaged};
+use crate::rollup::scope::{LINK_SHARDS, shards_of};
+use crate::rollup::{Resolution, Scope, damaged};
 
 /// Stores the entries, and folds the fullest shards while the inbox is over its limits.
 pub fn append(db: &Connection, entries: &Entries, now_ms: i64) -> Result<()> {
@@ -31,18 +30,20 @@ pub fn append(db: &Connection, entries: &Entries, now_ms: i64) -> Result<()> {
     Ok(())
 }
 
-/// Visits a shard's entries. Reading them without their aggregates is several times quicker.
+/// Visits the entries of the shards that hold `scopes`. Reading them without their aggregates is several times quicker.
 pub fn read(
     db: &Connection,
-    shard: u8,
+    scopes: &[Scope],
     with_aggregates: bool,
     mut visit: impl FnMut(Entry<'_>) -> Result<()>,
 ) -> Result<()> {
     let mut statement = db.prepare_cached("SELECT heads, iif(?, cells, NULL) FROM inbox WHERE shard = ?")?;
-    let mut rows = statement.query((with_aggregates, shard))?;
-    while let Some(row) = rows.next()? {
-        let (heads, aggregates) = (row.get_ref(0)?.as_blob().map_err(|_| damaged())?, row.get_ref(1)?.as_blob().ok());
-        parse(heads, aggregates).try_for_each(|entry| visit(entry?))?;
+    for shard in shards_of(scopes) {
+        let mut rows = statement.query((with_aggregates, shard))?;
+        while let Some(row) = rows.next()? {
+            let heads = row.get_ref(0)?.as_blob().map_err(|_| damaged())?;
+            parse(heads, row.get_ref(1)?.as_blob().ok()).try_for_each(|entry| visit(entry?))?;
+        }
     }
     Ok(())
 }
@@ -65,19 +66,14 @@ pub fn fold(db: &Connection, shard: u8) -> Result<()> {
         statement.query_map([shard], |row| Ok((row.get(0)?, row.get(1)?)))?.collect::<rusqlite::Result<_>>()?;
     db.prepare_cached("DELETE FROM inbox WHERE shard = ?")?.execute([shard])?;
     let entries = entries::sorted(&rows)?;
-    let (extents, mut writer) = (extents::read(db)?, AggregateWriter::new(db)?);
-    for of_scope in entries.chunk_by(|a, b| a.scope == b.scope) {
-        let scope = of_scope[0].scope;
-        // A click goes into its minute, and if it is late, into the quarter and day that were rolled up without it.
-        for resolution in Resolution::ALL {
-            let whole = extents[resolution].kept_from..extents[resolution].rolled_until(resolution, scope);
-            let buckets = of_scope.chunk_by(|a, b| resolution.floor(a.minute) == resolution.floor(b.minute));
-            for of_bucket in buckets.filter(|of_bucket| whole.contains(&of_bucket[0].minute)) {
-                let key = table::key(resolution, resolution.floor(of_bucket[0].minute), scope);
-                match of_bucket {
-                    [only] if resolution != Resolution::Day => writer.add_encoded(&key, only.clicks, only.aggregate)?,
-                    _ => writer.add(&key, entries::sum(of_bucket, resolution)?)?,
-                }
+    let (extents, mut writer) = (table::extents(db)?, AggregateWriter::new(db)?);
+    // A click goes into its minute, and if it is late, into the quarter and day that were rolled up without it.
+    for resolution in Resolution::ALL {
+        for alike in entries::buckets(&entries, resolution, &extents[resolution]) {
+            let key = table::key(resolution, resolution.floor(alike[0].minute), alike[0].scope);
+            match alike {
+                [only] if resolution != Resolution::Day => writer.add_encoded(&key, only.clicks, only.aggregate)?,
+                _ => writer.add(&key, entries::sum(alike, resolution)?)?,
             }
         }
     }

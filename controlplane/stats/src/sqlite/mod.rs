@@ -1,33 +1,29 @@
 //! The embedded stats. They have a file of their own, so that counting clicks never holds up a create.
 //!
 //! A delivery's aggregates are appended to the `inbox`, and moved from there into the `table` one shard at a time.
-//! `roll` sums minutes into quarters and days once those are over. `report` reads the coarsest aggregates that fit, and
+//! `roll` sums minutes into quarters and days once those are over. A report reads the coarsest aggregates that fit, and
 //! the inbox. All state is in the file, so a crash, a backup or a second process needs no special handling.
 
 mod dedup;
 mod erase;
 mod export;
-mod extents;
 mod inbox;
-mod report;
 mod roll;
 mod table;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use async_trait::async_trait;
 use carom_engines::sqlite::{Database, Schema, open_reader};
 use carom_engines::{Progress, Result};
 use carom_model::limits::{LISTED_BOOTS, SCAN_LINKS, SINK_NICENESS};
-use rusqlite::Connection;
+use hashbrown::HashMap;
+use rusqlite::{Connection, OptionalExtension};
 use tokio::sync::mpsc;
 
-use crate::dedup::{BatchOutcome, Boot, LogSegment};
-use crate::enrich::EnrichedBatch;
-use crate::question::{Question, Report};
-use crate::rollup::{DAY_MS, MINUTE_MS, Retention, SHARDS, Scope, scope, summary};
-use crate::subject::{OwnerId, StatsKey};
+use crate::dedup::{Applied, Boot, Input};
+use crate::question::{LinkTotal, OwnerId, Question, Report, StatsKey};
+use crate::rollup::{DAY_MS, MINUTE_MS, ReportBuilder, Resolution, Retention, SHARDS, Scope, entries, scope};
 use crate::traits::Stats;
 
 pub const SQLITE_SCHEMA: Schema = Schema {
@@ -66,42 +62,27 @@ impl SqliteStats {
 
 #[async_trait]
 impl Stats for SqliteStats {
-    async fn apply(&self, batches: Arc<[EnrichedBatch]>, now_ms: i64) -> Result<Vec<BatchOutcome>> {
-        let apply = move |db: &Connection| {
-            let outcomes: Vec<_> =
-                batches.iter().map(|new| dedup::advance_watermark(db, &new.batch, now_ms)).collect::<Result<_>>()?;
-            let new = BatchOutcome::counted(&outcomes, &batches);
-            let mut entries =
-                summary::of_clicks(&new.iter().flat_map(|batch| batch.clicks()).flatten().collect::<Vec<_>>());
-            new.iter().for_each(|batch| summary::add_unknown_codes(&mut entries, batch));
-            inbox::append(db, &entries, now_ms).map(|()| outcomes)
+    async fn count(&self, input: Input, now_ms: i64) -> Result<Applied> {
+        let count = move |mut db: &Connection| {
+            let unseen = input.deduplicate(&mut db, now_ms)?;
+            inbox::append(db, &entries::summarize(&unseen.clicks, &unseen.unknown_codes), now_ms)?;
+            Ok(unseen.into())
         };
-        self.database.write(apply).await
+        self.database.write(count).await
     }
 
-    async fn apply_log(&self, segments: Vec<LogSegment>, now_ms: i64) -> Result<u64> {
-        let apply = move |db: &Connection| {
-            let mut clicks = Vec::new();
-            for segment in &segments {
-                clicks.extend(dedup::take_new_clicks(db, segment)?);
-            }
-            inbox::append(db, &summary::of_clicks(&clicks), now_ms).map(|()| clicks.len() as u64)
-        };
-        self.database.write(apply).await
+    async fn link_totals(&self, links: Vec<StatsKey>) -> Result<Vec<LinkTotal>> {
+        self.database.quick.read(move |db| link_totals(db, &Scope::of_links(&links))).await
     }
 
-    async fn totals(&self, links: Vec<StatsKey>) -> Result<Vec<u64>> {
-        let scopes: Vec<_> = links.iter().map(|link| Scope::of_link(link.owner, link.key.as_key())).collect();
-        self.database.quick.read(move |db| report::totals(db, &scopes)).await
-    }
-
+    /// Only the archive's sweep asks this, so it stays out of the way of the quick readers.
     async fn last_days(&self, links: Vec<StatsKey>) -> Result<Vec<Option<i64>>> {
-        let scopes: Vec<_> = links.iter().map(|link| Scope::of_link(link.owner, link.key.as_key())).collect();
-        self.database.slow.read(move |db| report::last_days(db, &scopes)).await
+        let totals = self.database.slow.read(move |db| link_totals(db, &Scope::of_links(&links))).await?;
+        Ok(totals.iter().map(|total| total.last_day).collect())
     }
 
     async fn report(&self, question: Question) -> Result<Report> {
-        self.database.slow.read(move |db| report::report(db, &question)).await
+        self.database.slow.read(move |db| report(db, &question)).await
     }
 
     async fn rank(&self, now_ms: i64, pages: mpsc::Sender<Vec<Vec<u8>>>) -> Result<()> {
@@ -127,17 +108,12 @@ impl Stats for SqliteStats {
 
     async fn tend(&self, now_ms: i64, retention: Retention) -> Result<Progress> {
         let now = now_ms / MINUTE_MS;
-        self.database
-            .write(move |db| {
-                let steps = [
-                    inbox::fold_oldest(db, now_ms)?,
-                    roll::roll(db, now)?,
-                    roll::expire(db, now, retention)?,
-                    dedup::forget_old_cdn_ranges(db)?,
-                ];
-                Ok(Progress::more_if(steps.contains(&Progress::More)))
-            })
-            .await
+        let step = move |db: &Connection| {
+            let (folded, rolled) = (inbox::fold_oldest(db, now_ms)?, roll::roll(db, now)?);
+            let (expired, forgotten) = (roll::expire(db, now, retention)?, dedup::forget_old_cdn_ranges(db)?);
+            Ok(Progress::more_if([folded, rolled, expired, forgotten].contains(&Progress::More)))
+        };
+        self.database.write(step).await
     }
 
     async fn erase(&self, owner: OwnerId) -> Result<()> {
@@ -152,4 +128,40 @@ impl Stats for SqliteStats {
         self.database.write(erase::free_pages).await?;
         self.database.empty_log().await
     }
+}
+
+fn link_totals(db: &Connection, scopes: &[Scope]) -> Result<Vec<LinkTotal>> {
+    let mut statement = db.prepare_cached("SELECT clicks, heat_day FROM totals WHERE scope = ?")?;
+    let mut totals: HashMap<_, _> = scopes.iter().map(|scope| (&scope.0[..], LinkTotal::default())).collect();
+    for (scope, total) in &mut totals {
+        if let Some((clicks, day)) = statement.query_row([scope], |row| <(i64, i64)>::try_from(row)).optional()? {
+            total.add(clicks.cast_unsigned(), day);
+        }
+    }
+    inbox::read(db, scopes, false, |entry| {
+        entry.add_to(&mut totals);
+        Ok(())
+    })?;
+    Ok(scopes.iter().map(|scope| totals[&scope.0[..]]).collect())
+}
+
+/// Answers from the fewest aggregates that cover the range, and from the inbox. The cost follows the range, not the clicks.
+fn report(db: &Connection, question: &Question) -> Result<Report> {
+    let mut builder = ReportBuilder::new(question, table::extents(db)?);
+    let scopes: Vec<Scope> = question.subjects.iter().map(Scope::of).collect();
+    for scope in scopes.iter().map(|scope| &scope.0[..]) {
+        for (resolution, part) in builder.parts(scope) {
+            table::walk(db, resolution, part, scope, |row| {
+                row.open(|encoded| builder.add(resolution, row.minute, encoded))
+            })?;
+        }
+        if let Some(minutes) = builder.by_minute.clone() {
+            table::walk(db, Resolution::Minute, minutes, scope, |row| {
+                builder.points.push((row.minute, row.clicks));
+                Ok(())
+            })?;
+        }
+    }
+    inbox::read(db, &scopes, true, |entry| builder.add_waiting(&scopes, &entry))?;
+    Ok(builder.finish())
 }

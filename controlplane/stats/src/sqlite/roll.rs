@@ -7,7 +7,6 @@ use std::collections::BTreeMap;
 use carom_engines::{Progress, Result};
 use rusqlite::Connection;
 
-use super::extents;
 use super::table::{self, AggregateWriter, key};
 use crate::rollup::scope::AFTER_ALL;
 use crate::rollup::{Aggregate, Extent, Resolution, Retention, quarter_of_day};
@@ -20,7 +19,7 @@ const GRACE_MINUTES: i64 = 2;
 
 /// Does one step of rolling up. `now` is a minute.
 pub fn roll(db: &Connection, now: i64) -> Result<Progress> {
-    let extents = extents::read(db)?;
+    let extents = table::extents(db)?;
     let ends =
         [(Resolution::Quarter, now - GRACE_MINUTES), (Resolution::Day, extents[Resolution::Quarter].rolled_minute)];
     for (resolution, end) in ends {
@@ -30,7 +29,11 @@ pub fn roll(db: &Connection, now: i64) -> Result<Progress> {
             let next = table::next_bucket(db, finer, extent.rolled_minute)?
                 .map_or(end, |next| resolution.floor(next).min(end));
             if next > extent.rolled_minute {
-                extents::save(db, resolution, Extent { rolled_minute: next, rolled_scope: Vec::new(), ..*extent })?;
+                table::save_extent(
+                    db,
+                    resolution,
+                    Extent { rolled_minute: next, rolled_scope: Vec::new(), ..*extent },
+                )?;
             } else {
                 step(db, resolution, extent)?;
             }
@@ -65,16 +68,20 @@ pub fn step(db: &Connection, resolution: Resolution, extent: &Extent) -> Result<
     aggregates.into_iter().try_for_each(|(scope, aggregate)| writer.add(&key(resolution, first, &scope), aggregate))?;
     let (rolled_minute, rolled_scope) =
         if end == AFTER_ALL { (first + resolution.minutes(), Vec::new()) } else { (first, end) };
-    extents::save(db, resolution, Extent { rolled_minute, rolled_scope, ..*extent })
+    table::save_extent(db, resolution, Extent { rolled_minute, rolled_scope, ..*extent })
 }
 
 /// Deletes some of the aggregates that are past their retention.
 pub fn expire(db: &Connection, now: i64, retention: Retention) -> Result<Progress> {
-    let (extents, mut has_more) = (extents::read(db)?, false);
+    let (extents, mut has_more) = (table::extents(db)?, false);
     for (resolution, kept_from) in Resolution::ALL.into_iter().zip(extents.to_keep(now, retention)) {
         let extent = &extents[resolution];
         if kept_from != extent.kept_from {
-            extents::save(db, resolution, Extent { kept_from, rolled_scope: extent.rolled_scope.clone(), ..*extent })?;
+            table::save_extent(
+                db,
+                resolution,
+                Extent { kept_from, rolled_scope: extent.rolled_scope.clone(), ..*extent },
+            )?;
         }
         let (start, end) = (key(resolution, 0, &[]), key(resolution, kept_from, &[]));
         let stop = table::nth(db, start.clone()..end.clone(), STEP_ROWS)?;

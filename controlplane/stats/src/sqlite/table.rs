@@ -1,4 +1,5 @@
-//! Reads and writes the table `cells`, which has a row for each aggregate.
+//! Reads and writes the table `cells`, which has a row for each aggregate, and the table `marks`, which says how far each
+//! resolution has been rolled up and dropped.
 
 use std::ops::Range;
 
@@ -7,7 +8,7 @@ use rusqlite::types::ValueRef;
 use rusqlite::{CachedStatement, Connection, OptionalExtension};
 use smallvec::SmallVec;
 
-use crate::rollup::{Aggregate, Resolution, damaged};
+use crate::rollup::{Aggregate, Extent, Extents, Resolution, damaged};
 
 /// With its key, a longer aggregate would not fit the part of a page that SQLite gives one row.
 const SMALL_AGGREGATE_BYTES: usize = 3500;
@@ -161,4 +162,19 @@ impl<'a> AggregateWriter<'a> {
         }
         Ok(())
     }
+}
+
+pub fn extents(db: &Connection) -> Result<Extents> {
+    let mut statement =
+        db.prepare_cached("SELECT kept_from, rolled_minute, rolled_scope FROM marks ORDER BY resolution")?;
+    let extents = statement.query_map([], |row| {
+        Ok(Extent { kept_from: row.get(0)?, rolled_minute: row.get(1)?, rolled_scope: row.get(2)? })
+    })?;
+    Ok(Extents(extents.collect::<rusqlite::Result<Vec<_>>>()?.try_into().map_err(|_| damaged())?))
+}
+
+pub fn save_extent(db: &Connection, resolution: Resolution, extent: Extent) -> Result<()> {
+    db.prepare_cached("UPDATE marks SET kept_from = ?, rolled_minute = ?, rolled_scope = ? WHERE resolution = ?")?
+        .execute((extent.kept_from, extent.rolled_minute, &extent.rolled_scope, resolution as u8))?;
+    Ok(())
 }
