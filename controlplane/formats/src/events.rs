@@ -1,4 +1,4 @@
-//! What an import reports to its caller: its progress, the rows that it rejects, and its counts at the end.
+//! What an import reports to its caller: its progress, the rows that it rejects, and its counts or its error at the end.
 
 use std::fmt::Display;
 use std::io;
@@ -63,7 +63,25 @@ pub struct ImportTally {
     pub pending_edges: Vec<String>,
 }
 
+/// Why a whole import fails. A fault in one row is a `RowError`, and stops nothing.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ImportError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// The file or the options are at fault, and nothing has been imported.
+    #[error("{0}")]
+    Unreadable(String),
+    /// The machine is at fault, as when the snapshot cannot be written.
+    #[error("{0}")]
+    Failed(String),
+}
+
 impl ImportEvent {
+    pub(crate) fn note(text: impl Into<String>) -> Self {
+        Self::Note { text: text.into() }
+    }
+
     pub(crate) fn reject(row: &Row, cause: impl Display) -> Self {
         let shown = |(field, text): (Field, &str)| {
             // A password that the file had in the clear is not written down again.

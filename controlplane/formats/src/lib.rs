@@ -12,7 +12,6 @@
 
 pub mod blocklist;
 pub mod convert;
-mod error;
 mod events;
 pub mod export;
 pub mod import;
@@ -23,8 +22,7 @@ pub mod spreadsheet;
 #[cfg(test)]
 mod testing;
 
-pub use error::ImportError;
-pub use events::{Emit, ImportEvent, ImportTally, Reject};
+pub use events::{Emit, ImportError, ImportEvent, ImportTally, Reject};
 pub use import::{build_snapshot, try_import};
 pub use options::ImportOptions;
 pub use row::dates::DateOrder;

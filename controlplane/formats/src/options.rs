@@ -6,7 +6,7 @@ use carom_model::refusal::{Refusal, check_text};
 use serde::{Deserialize, Serialize};
 use utoipa::IntoParams;
 
-use crate::error::ImportError;
+use crate::events::ImportError;
 use crate::row::Field;
 use crate::row::dates::DateOrder;
 
@@ -61,11 +61,8 @@ impl ImportOptions {
             let known = pair.split_once('=').and_then(|(name, heading)| {
                 Some((*Field::ALL.iter().find(|field| field.name() == name.trim())?, heading))
             });
-            known.ok_or_else(|| {
-                ImportError::Unreadable(format!(
-                    "--column: '{pair}' is not a link's field and a heading, like url=Ziel"
-                ))
-            })
+            let cause = || format!("--column: '{pair}' is not a link's field and a heading, like url=Ziel");
+            known.ok_or_else(|| ImportError::Unreadable(cause()))
         })
     }
 }

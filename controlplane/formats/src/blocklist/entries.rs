@@ -41,8 +41,9 @@ enum Scope {
 }
 
 /// Hosts and pages are held as hashes, with a random seed, so that nobody can prepare a collision.
+#[derive(Default)]
 pub struct Entries {
-    seed: u64,
+    seed: Seed,
     count: usize,
     hosts: HashSet<u64>,
     has_partial_hosts: bool,
@@ -58,19 +59,11 @@ pub struct Entries {
     wildcard_hosts: Vec<(String, String)>,
 }
 
-impl Default for Entries {
+struct Seed(u64);
+
+impl Default for Seed {
     fn default() -> Self {
-        Self {
-            seed: getrandom::u64().expect("the kernel gives random numbers"),
-            count: 0,
-            hosts: HashSet::new(),
-            has_partial_hosts: false,
-            pages: HashSet::new(),
-            networks: Vec::new(),
-            start_lengths: HashMap::new(),
-            pattern_rests: HashMap::new(),
-            wildcard_hosts: Vec::new(),
-        }
+        Self(getrandom::u64().expect("the kernel gives random numbers"))
     }
 }
 
@@ -171,7 +164,7 @@ impl Entries {
     }
 
     fn hash(&self, host: &str, scope: Scope) -> u64 {
-        xxh3_64_with_seed(host.as_bytes(), self.seed.wrapping_add(scope as u64))
+        xxh3_64_with_seed(host.as_bytes(), self.seed.0.wrapping_add(scope as u64))
     }
 }
 

@@ -17,6 +17,9 @@ const OWN_MACHINE: [&str; 5] = ["localhost", "localhost.localdomain", "local", "
 const HEADINGS: [&str; 11] =
     ["url", "ioc_value", "indicator", "domain", "hostname", "host", "cidr", "network", "ip", "ip_address", "dst_ip"];
 
+/// How a line begins that includes another file.
+const INCLUDES: [&str; 5] = ["!#include", "$INCLUDE", "include:", "conf-file=", "conf-dir="];
+
 #[derive(Clone, Copy, Default)]
 pub enum Effect {
     #[default]
@@ -85,10 +88,7 @@ impl Parser {
         {
             self.column = Some(column);
             return Ok(Line::default());
-        } else if ["!#include", "$INCLUDE", "include:", "conf-file=", "conf-dir="]
-            .iter()
-            .any(|word| text.starts_with(word))
-        {
+        } else if INCLUDES.iter().any(|word| text.starts_with(word)) {
             return Err(Unused::Include);
         } else if text.is_empty() || ["#", "!", ";", "// ", "[Adblock", "```"].iter().any(|word| text.starts_with(word))
         {

@@ -65,7 +65,8 @@ enum FileError {
 }
 
 impl Blocklist {
-    /// Reads the files. The error names the one at fault. Lines that have no effect are logged with their cause, and do not spoil the rest.
+    /// Reads the files. The error names the one at fault. Lines that have no effect are logged with their cause, and
+    /// do not spoil the rest.
     pub fn read(paths: &[PathBuf]) -> Result<Self, String> {
         let mut list = Self::default();
         paths.iter().try_for_each(|path| {

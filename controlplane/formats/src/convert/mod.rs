@@ -16,7 +16,7 @@ use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::TimeZone;
 
 pub use self::update::Update;
-use crate::error::ImportError;
+use crate::events::ImportError;
 use crate::options::ImportOptions;
 use crate::row::dates::{self, DateOrder};
 use crate::row::{Field, Row, paths, values};
@@ -103,23 +103,18 @@ impl Converter {
             return Err(RowError::Marked(cause.into()));
         }
         self.refuse_what_no_link_does(row)?;
-        let (code, source) =
-            match cell(row, Field::Code, |code| Code::parse(undamaged(code)?).map_err(|error| error.to_string()))? {
-                Some(code) => (code, Source::Import),
-                None if !self.new_codes => {
-                    return Err(RowError::invalid("code", "is empty; --new-codes gives such rows one"));
-                }
-                None => (Code::placeholder(), Source::List),
-            };
+        let parse_code = |code: &str| Code::parse(undamaged(code)?).map_err(|error| error.to_string());
+        let (code, source) = match cell(row, Field::Code, parse_code)? {
+            Some(code) => (code, Source::Import),
+            None if self.new_codes => (Code::placeholder(), Source::List),
+            None => return Err(RowError::invalid("code", "is empty; --new-codes gives such rows one")),
+        };
         let owner =
             row.get(Field::Owner).filter(|_| self.takes_owners).map(|owner| values::line_of(owner, OWNER_CHARS));
         let owner = owner.as_deref().filter(|owner| !owner.is_empty()).unwrap_or(&self.owner);
         let created_at = self.time(row, Field::CreatedAt)?.unwrap_or(0);
-        let mut link = Link {
-            domain,
-            source,
-            ..Link::new(code, self.ignores_case(row)? && source == Source::Import, owner, String::new(), created_at)
-        };
+        let ignore_case = self.ignores_case(row)? && source == Source::Import;
+        let mut link = Link { domain, source, ..Link::new(code, ignore_case, owner, String::new(), created_at) };
         self.apply(row, &mut link)?;
         if link.max_visits.is_some() {
             // Other shorteners count every click against the limit, so here a count that cannot be read rejects the row.
@@ -145,10 +140,8 @@ impl Converter {
         } else if row.get(Field::TestVariants).is_some_and(values::is_set)
             && test_ends_at.is_some_and(|at| at > self.now.as_second())
         {
-            Err(RowError::invalid(
-                "test_variants",
-                "the A/B test is still running, and a split has no end; make the link with --split",
-            ))
+            let cause = "the A/B test is still running, and a split has no end; make the link with --split";
+            Err(RowError::invalid("test_variants", cause))
         } else if row.get(Field::Url).is_some_and(paths::is_relative) {
             Err(RowError::invalid("url", "is a path on the old site; write the whole address"))
         } else {
@@ -161,9 +154,8 @@ impl Converter {
         self.apply_behaviour(row, link)?;
         apply_gate(row, link)?;
         apply_status(row, link)?;
-        match cell(row, Field::Url, |url| {
-            Target::parse(undamaged(url)?, &self.targets).map_err(|error| error.to_string())
-        })? {
+        let parse_target = |url: &str| Target::parse(undamaged(url)?, &self.targets).map_err(|error| error.to_string());
+        match cell(row, Field::Url, parse_target)? {
             Some(target) => link.url = target.into_string(),
             // The link had expired so long before its export that its target was forgotten.
             None if row.has(Field::ImportedClicks)
@@ -172,10 +164,8 @@ impl Converter {
         }
         rules::apply(row, link, &self.targets)?;
         if row.has(Field::Title) {
-            link.title = row
-                .get(Field::Title)
-                .map(|title| values::line_of(title, TITLE_CHARS))
-                .filter(|title| !title.is_empty());
+            let title = row.get(Field::Title).map(|title| values::line_of(title, TITLE_CHARS));
+            link.title = title.filter(|title| !title.is_empty());
         }
         if row.has(Field::Tags) {
             link.tags = row.get(Field::Tags).map(values::tags).unwrap_or_default();
@@ -207,24 +197,15 @@ impl Converter {
         ] {
             *switch = cell(row, field, values::switch)?.unwrap_or(*switch);
         }
-        let seconds = |text: &str| {
-            values::whole_number(text)
-                .ok()
-                .filter(|&seconds| seconds <= MAX_CACHE_SECONDS.into())
-                .ok_or("must be a whole number from 0 to 86400")
-        };
-        behaviour.cache_seconds =
-            cell(row, Field::CacheSeconds, seconds)?.map_or(behaviour.cache_seconds, |seconds| seconds as u32);
+        behaviour.cache_seconds = cell(row, Field::CacheSeconds, cache_seconds)?.unwrap_or(behaviour.cache_seconds);
         let by_permanence = cell(row, Field::Permanent, values::switch)?
             .and_then(|is_permanent| RedirectStatus::new(if is_permanent { 308 } else { 307 }));
         behaviour.redirect_status =
             cell(row, Field::RedirectStatus, redirect_status)?.or(by_permanence).unwrap_or(behaviour.redirect_status);
         cell(row, Field::Ttl, |_| Err::<(), _>("does not say from when it counts; write expires_at"))?;
         if behaviour.forward_path && link.code.as_str().split('/').count() > MAX_PREFIX_SEGMENTS {
-            return Err(RowError::invalid(
-                "forward_path",
-                format_args!("needs a code of at most {MAX_PREFIX_SEGMENTS} segments"),
-            ));
+            let cause = format!("needs a code of at most {MAX_PREFIX_SEGMENTS} segments");
+            return Err(RowError::invalid("forward_path", cause));
         }
         Ok(())
     }
@@ -248,11 +229,8 @@ impl Converter {
 }
 
 fn apply_gate(row: &Row, link: &mut Link) -> Result<(), RowError> {
-    let hash = |hash: &str| {
-        is_affordable_hash(hash).then(|| hash.to_owned()).ok_or("must be Argon2, with at most 64 MiB and 4 passes")
-    };
     if row.has(Field::PasswordHash) {
-        link.password_hash = cell(row, Field::PasswordHash, hash)?;
+        link.password_hash = cell(row, Field::PasswordHash, affordable_hash)?;
     }
     if link.password_hash.is_none() && row.get(Field::Password).is_some_and(|text| values::switch(text) != Ok(false)) {
         return Err(RowError::invalid(
@@ -266,12 +244,15 @@ fn apply_gate(row: &Row, link: &mut Link) -> Result<(), RowError> {
     Ok(())
 }
 
-fn is_affordable_hash(hash: &str) -> bool {
+fn affordable_hash(hash: &str) -> Result<String, &'static str> {
     let costs = PasswordHash::new(hash)
         .ok()
         .filter(|hash| hash.algorithm.as_str().starts_with("argon2") && hash.hash.is_some())
         .and_then(|hash| argon2::Params::try_from(&hash).ok());
-    costs.is_some_and(|costs| costs.m_cost() <= HASH_MEMORY_KIB && costs.t_cost() <= HASH_PASSES)
+    match costs {
+        Some(costs) if costs.m_cost() <= HASH_MEMORY_KIB && costs.t_cost() <= HASH_PASSES => Ok(hash.to_owned()),
+        _ => Err("must be Argon2, with at most 64 MiB and 4 passes"),
+    }
 }
 
 fn apply_status(row: &Row, link: &mut Link) -> Result<(), RowError> {
@@ -289,28 +270,25 @@ fn apply_status(row: &Row, link: &mut Link) -> Result<(), RowError> {
         "revoked" | "deleted" | "disabled" | "inactive" | "deactivated" | "false" => link.revoked = true,
         "blocked" | "banned" | "suspended" => is_blocked = true,
         other => {
-            link.behaviour.redirect_status = redirect_status(other).map_err(|_| {
-                RowError::invalid(
-                    "status",
-                    format_args!("'{other:.40}' is not active, expired, revoked, deleted or blocked"),
-                )
-            })?
+            let cause = format_args!("'{other:.40}' is not active, expired, revoked, deleted or blocked");
+            link.behaviour.redirect_status = redirect_status(other).map_err(|_| RowError::invalid("status", cause))?;
         }
     }
     if is_blocked && link.block_reason.is_none() {
-        link.block_reason = Some(values::line_of(
-            row.get(Field::BlockReason).unwrap_or("it was blocked before its import"),
-            REASON_CHARS,
-        ));
+        let reason = row.get(Field::BlockReason).unwrap_or("it was blocked before its import");
+        link.block_reason = Some(values::line_of(reason, REASON_CHARS));
     }
     Ok(())
 }
 
 fn redirect_status(text: &str) -> Result<RedirectStatus, &'static str> {
-    values::whole_number(text)
-        .ok()
-        .and_then(|status| RedirectStatus::new(status.try_into().ok()?))
-        .ok_or("must be 301, 302, 307 or 308")
+    let number = values::whole_number(text).ok().and_then(|number| number.try_into().ok());
+    number.and_then(RedirectStatus::new).ok_or("must be 301, 302, 307 or 308")
+}
+
+fn cache_seconds(text: &str) -> Result<u32, &'static str> {
+    let number = values::whole_number(text).ok().and_then(|number| number.try_into().ok());
+    number.filter(|&seconds| seconds <= MAX_CACHE_SECONDS).ok_or("must be a whole number from 0 to 86400")
 }
 
 /// Refuses a text in which decoding has replaced some bytes.

@@ -16,10 +16,7 @@ const SOURCES: [Field; 7] =
 
 pub fn apply(row: &Row, link: &mut Link, targets: &TargetRules) -> Result<(), RowError> {
     if !row.has(Field::ShlinkRules) && cell(row, Field::HasRules, values::switch)? == Some(true) {
-        return Err(RowError::invalid(
-            "rules",
-            "the link has some, which this file lacks; `carom import --shlink URL` fetches them",
-        ));
+        return Err(invalid("the link has some, which this file lacks; `carom import --shlink URL` fetches them"));
     }
     if SOURCES.iter().any(|&field| row.has(field)) {
         let mut rules: Vec<Value> = parsed(row, Field::Rules)?;
@@ -40,8 +37,7 @@ pub fn apply(row: &Row, link: &mut Link, targets: &TargetRules) -> Result<(), Ro
         rules.extend([Field::Ios, Field::Android, Field::Desktop].into_iter().filter_map(for_device));
         let for_country = |(country, url)| json!({ "if": { "country": country }, "url": url });
         rules.extend(parsed::<Map<String, Value>>(row, Field::Geo)?.into_iter().map(for_country));
-        let rules: Vec<RuleView> =
-            serde_json::from_value(rules.into()).map_err(|error| RowError::invalid("rules", error))?;
+        let rules: Vec<RuleView> = serde_json::from_value(rules.into()).map_err(invalid)?;
         link.routing.rules = check_rules(&rules, targets)?;
     }
     if row.has(Field::Split) {
@@ -50,11 +46,14 @@ pub fn apply(row: &Row, link: &mut Link, targets: &TargetRules) -> Result<(), Ro
     Ok(check_routing_size(link)?)
 }
 
+fn invalid(cause: impl std::fmt::Display) -> RowError {
+    RowError::invalid("rules", cause)
+}
+
 fn parsed<T: DeserializeOwned + Default>(row: &Row, field: Field) -> Result<T, RowError> {
-    cell(row, field, |text| {
-        serde_json::from_str(text).map_err(|error| format!("must be JSON as the API has it ({error})"))
-    })
-    .map(Option::unwrap_or_default)
+    let parse =
+        |text: &str| serde_json::from_str(text).map_err(|why| format!("must be JSON as the API has it ({why})"));
+    Ok(cell(row, field, parse)?.unwrap_or_default())
 }
 
 fn from_shlink(rule: &Value) -> Result<Value, RowError> {
@@ -73,18 +72,10 @@ fn from_shlink(rule: &Value) -> Result<Value, RowError> {
             "valueless-query-param" => ("query", json!([format!("{key}="), format!("{key}=0")])),
             "before-date" => ("before", json!(value)),
             "after-date" => ("after", json!(value)),
-            _ => {
-                return Err(RowError::invalid(
-                    "rules",
-                    format_args!("Carom has no condition like Shlink's '{kind:.40}'"),
-                ));
-            }
+            _ => return Err(invalid(format_args!("Carom has no condition like Shlink's '{kind:.40}'"))),
         };
         if conditions.insert(name.into(), items).is_some() {
-            return Err(RowError::invalid(
-                "rules",
-                format_args!("Carom cannot ask for two values of '{name}' at once"),
-            ));
+            return Err(invalid(format_args!("Carom cannot ask for two values of '{name}' at once")));
         }
     }
     Ok(json!({ "if": conditions, "url": rule["longUrl"] }))

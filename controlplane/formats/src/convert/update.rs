@@ -47,10 +47,8 @@ impl Converter {
         } else if stored.source == Source::Api {
             conflict(&format!("conflicts with a link that was made here, to {:.200}", stored.url))
         } else {
-            conflict(&format!(
-                "conflicts with an earlier import, which leads to {:.200}; --update changes that",
-                stored.url
-            ))
+            let url = &stored.url;
+            conflict(&format!("conflicts with an earlier import, which leads to {url:.200}; --update changes that"))
         }
     }
 }

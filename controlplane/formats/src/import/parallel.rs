@@ -5,8 +5,7 @@ use std::sync::mpsc::{channel, sync_channel};
 
 use pariter::IteratorExt;
 
-use crate::error::ImportError;
-use crate::events::{Emit, ImportEvent};
+use crate::events::{Emit, ImportError, ImportEvent};
 use crate::read::EachRow;
 use crate::row::Row;
 

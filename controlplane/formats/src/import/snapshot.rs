@@ -14,8 +14,7 @@ use super::parallel::{self, Item};
 use super::survey::Survey;
 use crate::blocklist::Blocklist;
 use crate::convert::{Converter, RowError};
-use crate::error::ImportError;
-use crate::events::{Emit, ImportEvent, ImportTally};
+use crate::events::{Emit, ImportError, ImportEvent, ImportTally};
 use crate::options::ImportOptions;
 use crate::read;
 use crate::row::{Field, Row};
@@ -153,10 +152,8 @@ impl<'a> Output<'a> {
         let Self { path, mut builder, mut tally, rejects } = self;
         rejects.into_iter().try_for_each(&mut *emit)?;
         if tally.rejected > 0 && tally.created == 0 {
-            return Err(ImportError::Unreadable(format!(
-                "no row could be used, so {} was not written",
-                path.display()
-            )));
+            let cause = format!("no row could be used, so {} was not written", path.display());
+            return Err(ImportError::Unreadable(cause));
         }
         builder.domains = Site { domains, ..Site::default() }.encode_to_vec();
         // One more than there are cores, since each thread waits for the disk at times.

@@ -9,6 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 /// Equal keys stay in the order in which they were added.
+#[derive(Default)]
 pub struct Sorter {
     directory: PathBuf,
     /// The entries in memory are written out as one run when they reach this size.
@@ -32,14 +33,7 @@ fn parts(entry: &[u8]) -> (&[u8], &[u8]) {
 
 impl Sorter {
     pub fn new(directory: &Path, run_bytes: usize) -> Self {
-        Self {
-            directory: directory.into(),
-            run_bytes,
-            entries: Vec::new(),
-            places: Vec::new(),
-            file: None,
-            runs: Vec::new(),
-        }
+        Self { directory: directory.into(), run_bytes, ..Self::default() }
     }
 
     pub fn add(&mut self, key: &[u8], write_value: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
@@ -79,11 +73,8 @@ impl Sorter {
         }
         self.sort();
         let Some(file) = &self.file else {
-            return self
-                .places
-                .iter()
-                .map(|&(_, at)| parts(&self.entries[at as usize..]))
-                .try_for_each(|(key, value)| each(key, value));
+            let mut entries = self.places.iter().map(|&(_, at)| parts(&self.entries[at as usize..]));
+            return entries.try_for_each(|(key, value)| each(key, value));
         };
         (self.entries, self.places) = Default::default();
         let buffer_bytes = (self.run_bytes / self.runs.len()).clamp(1 << 10, 1 << 17);
@@ -128,9 +119,9 @@ struct Run<'a>(&'a File, Range<u64>);
 impl Read for Run<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let wanted_bytes = (self.1.end - self.1.start).min(buffer.len() as u64) as usize;
-        self.0
-            .read_at(&mut buffer[..wanted_bytes], self.1.start)
-            .inspect(|&size_bytes| self.1.start += size_bytes as u64)
+        let size_bytes = self.0.read_at(&mut buffer[..wanted_bytes], self.1.start)?;
+        self.1.start += size_bytes as u64;
+        Ok(size_bytes)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Holds a file's rows until all are read, sorts them, and finds those that would share a code.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeSet, BinaryHeap};
 use std::fmt::Display;
 use std::path::Path;
 
@@ -11,8 +11,7 @@ use hashbrown::HashMap;
 
 use super::sorter::Sorter;
 use crate::convert::Converter;
-use crate::error::ImportError;
-use crate::events::{Emit, ImportEvent};
+use crate::events::{Emit, ImportError, ImportEvent};
 use crate::row::dates::Readings;
 use crate::row::{Field, Row};
 
@@ -44,13 +43,8 @@ pub struct Staging {
 impl Staging {
     /// Rows that do not fit in memory go to temporary files in `directory`.
     pub fn new(directory: &Path, order: RowOrder) -> Self {
-        Self {
-            by_code: Sorter::new(directory, SORT_BYTES),
-            by_place: Sorter::new(directory, SORT_BYTES),
-            newest: Default::default(),
-            rows: 0,
-            order,
-        }
+        let sorter = || Sorter::new(directory, SORT_BYTES);
+        Self { by_code: sorter(), by_place: sorter(), newest: Default::default(), rows: 0, order }
     }
 
     pub fn add(&mut self, row: &Row, created: Readings) -> Result<(), ImportError> {
@@ -65,11 +59,8 @@ impl Staging {
                 oldest.0 = place;
             }
         }
-        let folded = row
-            .get(Field::Code)
-            .and_then(|code| Code::parse(code).ok())
-            .map(|code| fold(code.as_str()))
-            .unwrap_or_default();
+        let code = row.get(Field::Code).and_then(|code| Code::parse(code).ok());
+        let folded = code.map(|code| fold(code.as_str())).unwrap_or_default();
         Ok(self.by_code.add(folded.as_bytes(), |out| {
             out.extend_from_slice(places.as_flattened());
             row.encode(out);
@@ -88,12 +79,10 @@ impl Staging {
             self.newest[order].peek().filter(|_| self.order == RowOrder::Store).map_or([0; _], |oldest| oldest.0);
         self.by_code.drain(|folded, value| {
             let (place, mut row) = (value.as_chunks().0[order], decoded(&value[2 * size_of::<Place>()..])?);
-            if let Some(line) = same_codes.add(folded, domain_of(&row), &row, converter.ignores_case(&row) == Ok(true))
-            {
-                row.set(
-                    Field::Fault,
-                    &format!("code: conflicts with the row on line {line}, which would have the same one"),
-                );
+            let ignores_case = converter.ignores_case(&row) == Ok(true);
+            if let Some(line) = same_codes.add(folded, domain_of(&row), &row, ignores_case) {
+                let cause = format!("code: conflicts with the row on line {line}, which would have the same one");
+                row.set(Field::Fault, &cause);
             }
             if place < oldest_dated { each(row) } else { Ok(self.by_place.add(&place, |out| row.encode(out))?) }
         })?;
@@ -105,29 +94,24 @@ impl Staging {
 /// they can be written as one table.
 pub struct Rejects {
     by_line: Sorter,
-    fields: Vec<Field>,
+    fields: BTreeSet<Field>,
 }
 
 impl Rejects {
     pub fn new(directory: &Path) -> Self {
-        Self { by_line: Sorter::new(directory, SORT_BYTES), fields: Vec::new() }
+        Self { by_line: Sorter::new(directory, SORT_BYTES), fields: BTreeSet::new() }
     }
 
     pub fn add(&mut self, row: &Row, cause: impl Display) -> Result<(), ImportError> {
         let cause = cause.to_string();
-        self.fields
-            .extend(row.cells().map(|cell| cell.0).filter(|field| !self.fields.contains(field)).collect::<Vec<_>>());
+        self.fields.extend(row.cells().map(|(field, _)| field));
         Ok(self.by_line.add(&row.line.to_be_bytes(), |out| row.clone().with(Field::Fault, &cause).encode(out))?)
     }
 
     pub fn emit(self, emit: &mut Emit<'_>) -> Result<(), ImportError> {
         self.by_line.drain(|_, row| {
-            let row = self.fields.iter().fold(
-                decoded(row)?,
-                |row, &field| {
-                    if row.has(field) { row } else { row.with(field, "") }
-                },
-            );
+            let fill = |row: Row, &field| if row.has(field) { row } else { row.with(field, "") };
+            let row = self.fields.iter().fold(decoded(row)?, fill);
             Ok(emit(ImportEvent::reject(&row, row.get(Field::Fault).unwrap_or_default()))?)
         })
     }

@@ -9,10 +9,9 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use crate::convert::Converter;
-use crate::error::ImportError;
-use crate::events::{Emit, ImportEvent};
+use crate::events::{Emit, ImportError, ImportEvent};
 use crate::options::ImportOptions;
-use crate::read::{self, host_name};
+use crate::read::{self, FileInfo, host_name};
 use crate::row::dates::{self, DateOrder, Readings};
 use crate::row::{Field, Row, values};
 
@@ -73,7 +72,7 @@ impl Survey {
             each(row, created)
         })?;
         survey.format = info.format;
-        info.notes.into_iter().try_for_each(|text| emit(ImportEvent::Note { text }))?;
+        info.notes.iter().map(ImportEvent::note).try_for_each(&mut *emit)?;
         if let Some(line) = survey.first_bad_count {
             let text = format!(
                 "Counts of clicks that are no whole number are left out: {}, the first on line {line}.",
@@ -81,38 +80,37 @@ impl Survey {
             );
             emit(ImportEvent::Note { text })?;
         }
-        let date_order = match (options.date_order, survey.orders, &survey.ambiguous) {
-            (Some(order), ..) => order,
-            (None, [true, false], _) => DateOrder::Dmy,
-            (None, [false, true], _) | (None, [false, false], None) => DateOrder::Mdy,
-            (None, [false, false], Some(_)) if info.has_month_first => {
-                emit(ImportEvent::Note {
-                    text: "Dates are read with the month first, as Bitly writes them. --date-order dmy changes that."
-                        .into(),
-                })?;
-                DateOrder::Mdy
-            }
-            (None, [true, true], _) => {
-                return Err(ImportError::Unreadable(
-                    "some dates have the day first, and some the month; --date-order dmy or mdy says which are right"
-                        .into(),
-                ));
-            }
-            (None, _, Some((line, text))) => {
-                return Err(ImportError::Unreadable(format!(
-                    "line {line}: '{text}' can have the day or the month first; give --date-order dmy or --date-order mdy"
-                )));
-            }
+        converter.date_order = match options.date_order {
+            Some(order) => order,
+            None => survey.date_order(&info, emit)?,
         };
-        let ignore_case = options.ignore_case.unwrap_or(info.ignores_case);
-        if ignore_case && options.ignore_case.is_none() {
-            emit(ImportEvent::Note {
-                text: "The codes match in any letter case, as they did there. --ignore-case=false changes that.".into(),
-            })?;
+        if info.ignores_case && options.ignore_case.is_none() {
+            converter.ignore_case = true;
+            let text = "The codes match in any letter case, as they did there. --ignore-case=false changes that.";
+            emit(ImportEvent::note(text))?;
         }
-        (converter.date_order, converter.ignore_case) = (date_order, ignore_case);
         converter.new_codes |= !survey.has_codes;
         Ok((survey, converter))
+    }
+
+    /// Returns the order of day and month that the file's dates show.
+    fn date_order(&self, info: &FileInfo, emit: &mut Emit<'_>) -> Result<DateOrder, ImportError> {
+        match (self.orders, &self.ambiguous) {
+            ([true, false], _) => Ok(DateOrder::Dmy),
+            ([false, true], _) | ([false, false], None) => Ok(DateOrder::Mdy),
+            ([false, false], Some(_)) if info.has_month_first => {
+                let text = "Dates are read with the month first, as Bitly writes them. --date-order dmy changes that.";
+                emit(ImportEvent::note(text))?;
+                Ok(DateOrder::Mdy)
+            }
+            ([false, false], Some((line, text))) => Err(ImportError::Unreadable(format!(
+                "line {line}: '{text}' can have the day or the month first; give --date-order dmy or --date-order mdy"
+            ))),
+            ([true, true], _) => Err(ImportError::Unreadable(
+                "some dates have the day first, and some the month; --date-order dmy or mdy says which are right"
+                    .into(),
+            )),
+        }
     }
 
     fn note(&mut self, row: &Row, zone: &TimeZone) -> Result<Readings, ImportError> {
@@ -125,9 +123,8 @@ impl Survey {
         match row.get(Field::Domain).map(|host| (host, self.hosts.len(), self.hosts.get_mut(host))) {
             Some((_, _, Some(rows))) => *rows += 1,
             Some((_, DOMAINS.., None)) => {
-                return Err(ImportError::Unreadable(format!(
-                    "its short links have more than {DOMAINS} hosts; are those the targets?"
-                )));
+                let cause = format!("its short links have more than {DOMAINS} hosts; are those the targets?");
+                return Err(ImportError::Unreadable(cause));
             }
             Some((host, _, None)) => _ = self.hosts.insert(host.into(), 1),
             None => {}
@@ -162,18 +159,15 @@ impl Survey {
                 new.extend(unknown.iter().filter(|host| Some(**host) != rest.as_ref()).map(|host| host.to_string()))
             }
             (Some(host), _) if !new.is_empty() && !registered.is_empty() => {
-                return Err(ImportError::Unreadable(format!(
-                    "--domain: {host} is not a domain of this server; --create-domains adds it"
-                )));
+                let cause = format!("--domain: {host} is not a domain of this server; --create-domains adds it");
+                return Err(ImportError::Unreadable(cause));
             }
             (Some(_), _) => new.clear(),
             (None, []) => {}
-            (None, [host]) => emit(ImportEvent::Note {
-                text: format!(
-                    "{host} is not a domain here, so its links go to the default domain. Those that are printed with {host} reach Carom only \
+            (None, [host]) => emit(ImportEvent::note(format!(
+                "{host} is not a domain here, so its links go to the default domain. Those that are printed with {host} reach Carom only \
                      if that name is yours and you point it here. --create-domains would keep it as a domain of its own."
-                ),
-            })?,
+            )))?,
             (None, _) => {
                 let listed: Vec<_> =
                     unknown.iter().take(10).map(|host| format!("{host} ({})", self.hosts[*host])).collect();
@@ -185,11 +179,8 @@ impl Survey {
             }
         }
         let domain_of = |host: &String| {
-            if registered.contains(host) || new.contains(host) {
-                host.clone()
-            } else {
-                rest.clone().unwrap_or_default()
-            }
+            let is_domain = registered.contains(host) || new.contains(host);
+            if is_domain { host.clone() } else { rest.clone().unwrap_or_default() }
         };
         let domains = self.hosts.keys().chain([&String::new()]).map(|host| (host.clone(), domain_of(host))).collect();
         Ok(Hosts { domains, new })

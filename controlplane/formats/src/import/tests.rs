@@ -2,7 +2,6 @@
 
 use std::io::Write;
 
-use carom_link::TargetRules;
 use carom_model::access::Role;
 use carom_model::domains::Domains;
 use carom_model::link::Link;
@@ -11,10 +10,9 @@ use carom_model::reserved_words::ReservedWords;
 use super::*;
 use crate::blocklist::Blocklist;
 use crate::convert::Converter;
-use crate::export::{self, ExportFormat};
+use crate::export::ExportFormat;
 use crate::row::{Field, Row};
 use crate::testing::{NOW, ann};
-use crate::{ImportEvent, ImportOptions};
 
 /// Returns a line for each link, with those of its `fields` that are set; then one for each reject, or the error.
 fn read_with(bytes: impl AsRef<[u8]>, options: &str, fields: &str) -> Vec<String> {
@@ -443,11 +441,7 @@ fn the_owner_that_a_row_names_counts_only_for_an_admin_who_has_named_none() {
     let owner = |named: Option<&str>, role| {
         let options = ImportOptions { owner: named.map(String::from), ..ImportOptions::default() };
         let converter = Converter::new(&options, TargetRules::default(), NOW).unwrap();
-        converter
-            .for_server(&ann(role), TargetRules::default())
-            .link(&row, carom_link::DomainId::DEFAULT)
-            .unwrap()
-            .owner
+        converter.for_server(&ann(role), TargetRules::default()).link(&row, DomainId::DEFAULT).unwrap().owner
     };
     assert_eq!(
         [owner(None, Role::Admin), owner(None, Role::Member), owner(Some("cy"), Role::Admin)],

@@ -4,7 +4,7 @@ use carom_link::trim_pasted;
 use unicode_normalization::UnicodeNormalization;
 
 use super::products::Product;
-use crate::error::ImportError;
+use crate::events::ImportError;
 use crate::options::ImportOptions;
 use crate::row::{Field, Row, paths, values};
 use crate::spreadsheet;

@@ -6,13 +6,8 @@ use crate::row::{Field, Row};
 
 /// Calls `each` once for every short link of the row, with its `Code` and `Domain` as a request would have them.
 pub fn identify(mut row: Row, product: Option<Product>, mut each: impl FnMut(Row)) {
-    let customs: Vec<String> = row
-        .get(Field::Custom)
-        .into_iter()
-        .flat_map(|all| all.split([',', ';', '|', ' ', '\n']))
-        .filter(|one| !one.is_empty())
-        .map(String::from)
-        .collect();
+    let customs = row.get(Field::Custom).unwrap_or_default().split([',', ';', '|', ' ', '\n']);
+    let customs: Vec<String> = customs.filter(|one| !one.is_empty()).map(String::from).collect();
     row.remove(Field::Custom);
     let shared = (!customs.is_empty()).then(|| row.clone());
     settle(&mut row, product);

@@ -8,11 +8,12 @@ use carom_model::limits::ROW_BYTES;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
-use super::code_map::{DECIDING_MEMBERS, Member, is_code_map, is_paging};
 use super::columns::Columns;
 use super::products::Product;
 use super::{Pass, each_line};
-use crate::error::ImportError;
+use crate::events::ImportError;
+use crate::options::ImportOptions;
+use crate::row::paths::begins_with_host;
 use crate::row::{Field, Row};
 
 /// The keys under which lists of links stand. YOURLS has `link_1`, `link_2` and so on for a list.
@@ -21,6 +22,12 @@ const LISTS: [&str; 10] =
 
 /// The parts of a web host's settings that look like redirects, and are none.
 const NO_REDIRECTS: [&str; 3] = ["rewrites", "routes", "bulkRedirectsPath"];
+
+/// An object with this many members is judged by them, so that a map of any size can be read as a stream.
+const DECIDING_MEMBERS: usize = 200;
+
+/// The keys of the links to an API's other pages.
+const PAGING: [&str; 6] = ["self", "first", "last", "prev", "previous", "next"];
 
 /// Whether a file with this first line is JSON. A table's title, such as `[Draft] Links`, may begin with a bracket, too.
 pub fn is_start(line: &str) -> bool {
@@ -44,11 +51,10 @@ pub fn read(mut input: impl BufRead, start: [&str; 2], pass: &mut Pass<'_>) -> R
             let mut reader = serde_json::Deserializer::from_str(text);
             match (At(&mut walk, position).deserialize(&mut reader).and_then(|_| reader.end()), walk.failure.take()) {
                 (_, Some(failure)) => Err(failure),
-                (Err(error), None) => walk.pass.push(Row::faulty(
-                    line,
-                    &format!("is no JSON object: {}", error.to_string().replace(" line 1", "")),
-                    text,
-                )),
+                (Err(error), None) => {
+                    let cause = format!("is no JSON object: {}", error.to_string().replace(" line 1", ""));
+                    walk.pass.push(Row::faulty(line, &cause, text))
+                }
                 (Ok(()), None) => Ok(()),
             }
         });
@@ -65,12 +71,10 @@ pub fn read(mut input: impl BufRead, start: [&str; 2], pass: &mut Pass<'_>) -> R
         } else if let Err(error) = At(&mut walk, Position::Document)
             .deserialize(&mut serde_json::Deserializer::from_reader(Counted(&mut input, &place)))
         {
-            let cause = error.to_string();
+            let (line, cause) = (place.breaks.get() + 1, error.to_string());
             let cause = cause.split(" at line ").next().unwrap_or_default();
-            return Err(walk.failure.unwrap_or(ImportError::Unreadable(format!(
-                "line {}: is not JSON as expected: {cause}",
-                place.breaks.get() + 1
-            ))));
+            let unreadable = ImportError::Unreadable(format!("line {line}: is not JSON as expected: {cause}"));
+            return Err(walk.failure.unwrap_or(unreadable));
         }
     }
     Ok(())
@@ -91,9 +95,8 @@ struct Counted<'a, R>(R, &'a Place);
 impl<R: Read> Read for Counted<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let size_bytes = self.0.read(buffer)?;
-        self.1
-            .breaks
-            .update(|breaks| breaks + buffer[..size_bytes].iter().filter(|&&byte| byte == b'\n').count() as u64);
+        let new_breaks = buffer[..size_bytes].iter().filter(|&&byte| byte == b'\n').count() as u64;
+        self.1.breaks.update(|breaks| breaks + new_breaks);
         self.1.bytes.update(|bytes| bytes + size_bytes as u64);
         if self.1.bytes.get() > ROW_BYTES {
             Err(io::Error::other("an object is longer than 1 MiB"))
@@ -124,11 +127,8 @@ impl Walk<'_, '_> {
             let mut columns = Columns::new(names.iter().map(String::as_str), self.pass.options);
             let has = |wanted: &str| names.iter().any(|name| name == wanted);
             // Vercel's bulk redirects have the same keys and these two, and other defaults.
-            if has("destination")
-                && (has("source") || has("regex"))
-                && !has("caseSensitive")
-                && !has("preserveQueryParams")
-            {
+            let is_bulk = has("caseSensitive") || has("preserveQueryParams");
+            if has("destination") && (has("source") || has("regex")) && !is_bulk {
                 columns.product = self.host.or(has("permanent").then_some(Product::Vercel));
             }
             self.pass.product = None;
@@ -137,9 +137,8 @@ impl Walk<'_, '_> {
             }
             self.columns = Some((names, columns));
         }
-        self.columns
-            .iter()
-            .try_for_each(|(_, columns)| self.pass.push(columns.row(line, texts.iter().map(String::as_str), false)))
+        let row = self.columns.as_ref().map(|(_, columns)| columns.row(line, texts.iter().map(String::as_str), false));
+        row.map_or(Ok(()), |row| self.pass.push(row))
     }
 
     fn push_mapped(&mut self, Member { line, key, value }: Member) -> Result<(), ImportError> {
@@ -320,4 +319,41 @@ fn flatten(key: String, value: Value, cells: &mut (Vec<String>, Vec<String>)) {
     };
     cells.0.push(key);
     cells.1.push(text);
+}
+
+struct Member {
+    line: u64,
+    key: String,
+    value: Value,
+}
+
+fn is_paging(members: &[Member]) -> bool {
+    members.iter().all(|member| PAGING.contains(&member.key.as_str()))
+}
+
+/// Tells an object that maps codes to targets, like `{"menu": "https://…"}`, from one that is a single link.
+/// Codes such as `link` and `source` are also names of fields, so it is the values that show which kind an object is.
+fn is_code_map(members: &[Member], options: &ImportOptions) -> bool {
+    let leads_somewhere = |value: &Value| match value {
+        Value::String(text) => text.contains("://") || begins_with_host(text) && !text.contains(' '),
+        Value::Object(link) => Columns::new(link.keys().map(String::as_str), options).has(Field::Url),
+        _ => false,
+    };
+    let columns = Columns::new(members.iter().map(|member| member.key.as_str()), options);
+    let (mut targets, mut has_stray_target, mut names_itself) = (0, false, false);
+    for (member, field) in members.iter().zip(columns.fields()) {
+        let is_target = leads_somewhere(&member.value);
+        targets += usize::from(is_target);
+        match field {
+            Some(Field::Code) => names_itself |= !member.value.as_str().is_some_and(|code| code.contains("://")),
+            Some(Field::Short) => names_itself |= member.key.starts_with("short"),
+            Some(Field::Url | Field::Domain | Field::Ios | Field::Android | Field::Desktop | Field::ExpiredUrl) => {}
+            _ => has_stray_target |= is_target && member.value.as_str().is_none_or(|text| text.contains("://")),
+        }
+    }
+    if columns.has(Field::Url) {
+        2 * targets > members.len() && (has_stray_target && !names_itself || members.len() >= DECIDING_MEMBERS)
+    } else {
+        targets > 0 && 2 * targets >= members.len() && !names_itself || 2 * targets > members.len()
+    }
 }

@@ -6,7 +6,7 @@ use carom_link::{Target, TargetRules};
 
 use super::products::Product;
 use super::{Pass, each_line};
-use crate::error::ImportError;
+use crate::events::ImportError;
 use crate::row::{Field, Row};
 
 /// Whether the line is a row of a table, and not one address.

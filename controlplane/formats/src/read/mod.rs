@@ -1,6 +1,5 @@
 //! Works out a file's format from its content, and reads its rows one at a time.
 
-mod code_map;
 mod columns;
 mod identity;
 mod json;
@@ -21,7 +20,7 @@ use self::columns::Columns;
 pub use self::identity::host_name;
 use self::identity::identify;
 use self::products::Product;
-use crate::error::ImportError;
+use crate::events::ImportError;
 use crate::options::ImportOptions;
 use crate::row::paths::Shadowing;
 use crate::row::{Field, Row};
@@ -109,9 +108,8 @@ pub fn rows(file: &File, options: &ImportOptions, each: &mut EachRow<'_>) -> Res
             return Err(ImportError::Unreadable("it is compressed; unpack it, or pipe it through zcat".into()));
         }
         [0xd0, 0xcf, 0x11, 0xe0] => {
-            return Err(ImportError::Unreadable(
-                "it is an old or encrypted Excel file; save it as .xlsx or CSV".into(),
-            ));
+            let cause = "it is an old or encrypted Excel file; save it as .xlsx or CSV";
+            return Err(ImportError::Unreadable(cause.into()));
         }
         _ => read_text(file, &mut pass)?,
     }
@@ -126,10 +124,8 @@ fn read_text(file: &File, pass: &mut Pass<'_>) -> Result<(), ImportError> {
     let mut start = Vec::new();
     text::open(file, encoding)?.take(ROW_BYTES).read_to_end(&mut start)?;
     let start = String::from_utf8_lossy(&start);
-    let mut significant = start
-        .lines()
-        .map(str::trim)
-        .filter(|line| !is_blank(line) && !line.starts_with('#') && !line.starts_with("//"));
+    let is_comment = |line: &str| line.starts_with('#') || line.starts_with("//");
+    let mut significant = start.lines().map(str::trim).filter(|line| !is_blank(line) && !is_comment(line));
     let (Some(first), input) = (significant.next(), text::open(file, encoding)?) else {
         return Err(ImportError::Unreadable("it is empty".into()));
     };

@@ -5,7 +5,7 @@ use std::io::{self, BufRead};
 use hashbrown::HashMap;
 
 use super::{Pass, each_line};
-use crate::error::ImportError;
+use crate::events::ImportError;
 use crate::row::{Field, Row};
 
 /// The limit on a statement's words and the blocks around it, together. Going beyond it means that a `;` is missing.
@@ -16,6 +16,9 @@ const REDIRECTS: usize = 1000;
 
 /// What a target ends with to pass the visitor's query on.
 const QUERY: &str = "$is_args$args";
+
+/// What the source of a map may consist of, if it looks only at the address.
+const HOST_AND_PATH: &str = "$scheme:// $http_host $host $server_name $request_uri $document_uri $uri";
 
 /// Where a statement stands.
 enum Block {
@@ -135,17 +138,8 @@ impl Block {
     fn of(words: &[String]) -> Self {
         match words {
             [map, source, variable] if map == "map" && source.contains("uri") => {
-                let parts = [
-                    "$scheme://",
-                    "$http_host",
-                    "$host",
-                    "$server_name",
-                    "$request_uri",
-                    "$document_uri",
-                    "$uri",
-                    QUERY,
-                ];
-                let rest = parts.iter().fold(source.replace(['{', '}'], ""), |rest, part| rest.replace(part, ""));
+                let parts = HOST_AND_PATH.split(' ').chain([QUERY]);
+                let rest = parts.fold(source.replace(['{', '}'], ""), |rest, part| rest.replace(part, ""));
                 Self::Map { variable: variable.clone(), is_by_path_alone: rest.is_empty() }
             }
             _ => Self::Other,

@@ -8,7 +8,7 @@ use csv::StringRecord;
 use super::columns::Columns;
 use super::text::{Filtered, retain};
 use super::{Pass, is_blank};
-use crate::error::ImportError;
+use crate::events::ImportError;
 use crate::options::ImportOptions;
 use crate::row::Row;
 
@@ -39,10 +39,8 @@ impl Header {
     pub fn find<'a>(lines: impl Iterator<Item = &'a str>, options: &ImportOptions) -> Option<Self> {
         let cut = |(line, text): (u64, &'a str)| {
             b"\t,;|".iter().filter_map(move |&separator| {
-                Some(Self {
-                    separator,
-                    ..Self::new(line, reader(text.as_bytes(), separator).records().next()?.ok()?, options)
-                })
+                let headings = reader(text.as_bytes(), separator).records().next()?.ok()?;
+                Some(Self { separator, ..Self::new(line, headings, options) })
             })
         };
         Self::best((1..).zip(lines).flat_map(cut))
@@ -58,11 +56,8 @@ impl Header {
         } else if cells.iter().skip(self.columns.len()).any(|cell| !cell.trim().is_empty()) {
             let cause =
                 "the row has more cells than the header; put quotation marks around a cell that holds the separator";
-            Some(Row::faulty(
-                line,
-                cause,
-                &cells.iter().collect::<Vec<_>>().join(&char::from(self.separator).to_string()),
-            ))
+            let text = cells.iter().collect::<Vec<_>>().join(&char::from(self.separator).to_string());
+            Some(Row::faulty(line, cause, &text))
         } else {
             Some(self.columns.row(line, cells, true))
         }

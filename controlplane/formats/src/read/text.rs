@@ -7,7 +7,7 @@ use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
 use super::Pass;
-use crate::error::ImportError;
+use crate::events::ImportError;
 
 /// The detector sees two blocks of this size, from the first that is not plain ASCII. It is too slow for a large file.
 const SAMPLE_BLOCK_BYTES: usize = 32 << 10;
@@ -18,11 +18,8 @@ const REGION_HINT: &[u8] = b"fr";
 /// Returns the encoding that the options name, or else a guess. A byte order mark outranks both in [`open`].
 pub fn encoding_of(mut file: &File, pass: &mut Pass<'_>) -> Result<&'static Encoding, ImportError> {
     if let Some(label) = &pass.options.encoding {
-        return Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| {
-            ImportError::Unreadable(format!(
-                "--encoding: '{label}' is none; try one like utf-8, windows-1251 or shift_jis"
-            ))
-        });
+        let cause = || format!("--encoding: '{label}' is none; try one like utf-8, windows-1251 or shift_jis");
+        return Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| ImportError::Unreadable(cause()));
     }
     file.rewind()?;
     let (mut input, mut sample) = (BufReader::with_capacity(SAMPLE_BLOCK_BYTES, file), Vec::new());

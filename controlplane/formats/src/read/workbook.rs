@@ -9,7 +9,7 @@ use csv::StringRecord;
 
 use super::table::Header;
 use super::{Pass, no_header};
-use crate::error::ImportError;
+use crate::events::ImportError;
 
 /// The most columns that a sheet can have.
 const COLUMNS: u32 = 1 << 14;
@@ -27,10 +27,10 @@ pub fn read(mut file: &File, pass: &mut Pass<'_>) -> Result<(), ImportError> {
         })?;
         match (Header::best(top.into_iter()), &chosen) {
             (Some(header), None) => chosen = Some((sheet, header)),
-            (Some(_), Some((first, _))) => pass
-                .info
-                .notes
-                .push(format!("Only the sheet '{first}' is read. Save '{sheet}' by itself to import that, too.")),
+            (Some(_), Some((first, _))) => {
+                let note = format!("Only the sheet '{first}' is read. Save '{sheet}' by itself to import that, too.");
+                pass.info.notes.push(note);
+            }
             (None, _) => {}
         }
     }

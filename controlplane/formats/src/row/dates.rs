@@ -6,20 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use unicode_normalization::UnicodeNormalization;
 
-const MONTHS: [&str; 12] = [
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-    "september",
-    "october",
-    "november",
-    "december",
-];
+const MONTHS: &str = "january february march april may june july august september october november december";
+/// Words that may stand in a date, and are passed over.
 const FILLERS: &str = "t at of st nd rd th monday tuesday wednesday thursday friday saturday sunday";
 
 /// Which comes first in a date like 3/4/2026.
@@ -45,23 +33,23 @@ pub(crate) fn read(text: &str, zone: &TimeZone) -> Readings {
     if let Ok(time) = text.parse::<Timestamp>() {
         return [Some(time.as_second()); 2];
     }
-    let in_zone = |local| zone.to_timestamp(local).ok().map(Timestamp::as_second);
+    // An offset that the text names outranks the zone.
+    let second_of = |local, offset: Option<Offset>| {
+        let time = offset.map_or_else(|| zone.to_timestamp(local), |offset| offset.to_timestamp(local));
+        time.ok().map(Timestamp::as_second)
+    };
     let text = &*as_plain_digits(text);
     if let Some(local) = read_compact(text.trim_end_matches('Z')) {
-        let second = if text.ends_with('Z') {
-            Offset::UTC.to_timestamp(local).ok().map(Timestamp::as_second)
-        } else {
-            in_zone(local)
-        };
+        let second = second_of(local, text.ends_with('Z').then_some(Offset::UTC));
         // Ten digits are just as well the Unix seconds of a time in the 2030s.
         return [second.filter(|_| text.len() != 10); 2];
     } else if let Ok(number) = text.replace(',', ".").parse::<f64>() {
         let second = match number {
             // A spreadsheet's count of days, from 1970 on.
-            25_569.0..100_000.0 => in_zone(
-                jiff::civil::date(1899, 12, 30).at(0, 0, 0, 0)
-                    + SignedDuration::from_secs((number * 86_400.0).round() as i64),
-            ),
+            25_569.0..100_000.0 => {
+                let since_day_zero = SignedDuration::from_secs((number * 86_400.0).round() as i64);
+                second_of(jiff::civil::date(1899, 12, 30).at(0, 0, 0, 0) + since_day_zero, None)
+            }
             1e8..1e11 => Some(number as i64),
             // Milliseconds, microseconds and nanoseconds, each from 2001 to 2286.
             1e12..1e13 => Some((number / 1e3) as i64),
@@ -73,10 +61,7 @@ pub(crate) fn read(text: &str, zone: &TimeZone) -> Readings {
     }
     let text = text.split('(').next().unwrap_or_default().to_lowercase();
     let Some((day, time, offset)) = cut_off_time(&text) else { return [None; 2] };
-    read_day(day).map(|date| {
-        let local = date?.to_datetime(time);
-        offset.map_or_else(|| in_zone(local), |offset| offset.to_timestamp(local).ok().map(Timestamp::as_second))
-    })
+    read_day(day).map(|date| second_of(date?.to_datetime(time), offset))
 }
 
 /// Undoes what a spreadsheet does to a long number, where no digit was lost: `20,240,131`, `20240131.0` or `2.0240131E+07`.
@@ -141,8 +126,9 @@ fn read_day(text: &str) -> [Option<Date>; 2] {
     let words = text
         .split(|c: char| !c.is_ascii_alphabetic())
         .filter(|word| !word.is_empty() && !FILLERS.split(' ').any(|filler| abbreviates(word, filler)));
-    let months: Vec<Option<i8>> =
-        words.map(|word| (1..).zip(MONTHS).find(|(_, name)| abbreviates(word, name)).map(|month| month.0)).collect();
+    let months: Vec<Option<i8>> = words
+        .map(|word| (1..).zip(MONTHS.split(' ')).find(|(_, name)| abbreviates(word, name)).map(|month| month.0))
+        .collect();
     let date = |year: &str, month: Option<i8>, day: &str| {
         let year = match (year.len(), year.parse::<i16>().ok()?) {
             (2, year) => year + if year < 70 { 2000 } else { 1900 },

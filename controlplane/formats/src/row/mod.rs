@@ -9,7 +9,7 @@ use carom_link::varint;
 
 macro_rules! fields {
     ($($(#[$doc:meta])* $field:ident $name:literal,)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         pub enum Field { $($(#[$doc])* $field,)* }
 
         impl Field {
