@@ -96,7 +96,7 @@ impl Wiring<'_> {
             catch_up: catch_up.clone(),
             admin_host: settings.admin_host.clone(),
             clock: clock.clone(),
-            queue: Mutex::default(),
+            queue: Arc::default(),
         });
 
         Ok(Capabilities {

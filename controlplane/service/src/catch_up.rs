@@ -28,7 +28,9 @@ pub struct CatchUp {
 impl CatchUp {
     /// Returns once nothing in any control plane rests on what the store held before this call.
     pub(crate) async fn everywhere(&self) -> Result<()> {
-        tokio::try_join!(self.here(), self.elsewhere()).map(drop)
+        // `here` is never cut short, since it would forget the writes that it was waiting for.
+        let (here, elsewhere) = tokio::join!(self.here(), self.elsewhere());
+        here.and(elsewhere)
     }
 
     /// The same for the other control planes only.

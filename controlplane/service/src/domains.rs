@@ -14,7 +14,7 @@ use carom_model::list::{Index, Scan};
 use carom_model::refusal::Refusal;
 use carom_store::{JobLeases, LinkReads, Put, SiteItems};
 use carom_wire::Domain;
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::{Instant, sleep};
 
 use crate::Result;
@@ -38,7 +38,7 @@ pub struct DomainAdmin {
     pub admin_host: Option<String>,
     pub clock: Clock,
     /// This process's own requests queue here for the lock in the store.
-    pub queue: Mutex<()>,
+    pub queue: Arc<Mutex<()>>,
 }
 
 /// A domain as it has been stored, and the change for which to ask for a receipt.
@@ -125,8 +125,9 @@ impl DomainAdmin {
     }
 
     /// This process's copy of the domains is up to date when this returns.
-    async fn lock(&self) -> Result<DomainsLock<'_>> {
-        let lock = DomainsLock { leases: self.leases.clone(), holder: random_id(), _queue: self.queue.lock().await };
+    async fn lock(&self) -> Result<DomainsLock> {
+        let place = Some(self.queue.clone().lock_owned().await);
+        let lock = DomainsLock { leases: self.leases.clone(), holder: random_id(), place };
         let (began, now_ms) = (Instant::now(), || self.clock.millisecond());
         while self.leases.take_job(JOB, lock.holder, now_ms(), now_ms() + LOCK_MS).await? == Put::Rejected {
             if began.elapsed() > QUEUE_TIMEOUT {
@@ -140,15 +141,19 @@ impl DomainAdmin {
 }
 
 /// Held from reading a domain until its change is stored.
-struct DomainsLock<'a> {
+struct DomainsLock {
     leases: Arc<dyn JobLeases>,
     holder: u64,
-    _queue: MutexGuard<'a, ()>,
+    /// It is given up once the store has freed the lock, so that the next in the queue gets that at its first try.
+    place: Option<OwnedMutexGuard<()>>,
 }
 
-impl Drop for DomainsLock<'_> {
+impl Drop for DomainsLock {
     fn drop(&mut self) {
-        let (leases, holder) = (self.leases.clone(), self.holder);
-        tokio::spawn(async move { leases.release_job(JOB, holder).await });
+        let (leases, holder, place) = (self.leases.clone(), self.holder, self.place.take());
+        tokio::spawn(async move {
+            let _place = place;
+            leases.release_job(JOB, holder).await
+        });
     }
 }

@@ -1,5 +1,6 @@
 //! Goes through all links a page at a time, and blocks many at once.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use carom_engines::{Clock, Result as EngineResult};
@@ -106,7 +107,7 @@ impl Blocker {
             let readable = links.iter().filter(|link| targets == Targets::NotNeeded || !link.is_archived());
             let found: Vec<_> = readable.filter_map(|link| Some((link.id, reason(link)?))).collect();
             for part in found.chunks(TOMBSTONE_STEP) {
-                blocked += self.block(part.to_vec(), by).await?;
+                blocked += self.block(part, by).await?;
             }
             next = reading.await??;
         }
@@ -120,22 +121,20 @@ impl Blocker {
     }
 
     /// Takes the ids of links, each with its reason. A link is blocked even if it was edited after it was screened.
-    pub(super) async fn block(&self, mut found: Vec<(LinkId, String)>, by: &str) -> EngineResult<u64> {
-        let mut blocked = 0;
-        while !found.is_empty() {
-            let (links, now) = (self.store.by_ids(found.iter().map(|&(id, _)| id).collect()).await?, self.clock.now());
-            let block = |(link, one): (Link, (LinkId, String))| Some((Change::block(link, &one.1, by, now)?, one));
-            let (changes, tried): (Vec<_>, Vec<_>) = links.into_iter().zip(found).filter_map(block).unzip();
-            let outcomes = self.store.update(changes).await?.outcomes;
-            blocked += outcomes.iter().filter(|&&outcome| outcome == Put::Stored).count() as u64;
-            found = tried
-                .into_iter()
-                .zip(outcomes)
-                .filter(|(_, outcome)| *outcome == Put::Rejected)
-                .map(|(one, _)| one)
-                .collect();
+    pub(super) async fn block(&self, found: &[(LinkId, String)], by: &str) -> EngineResult<u64> {
+        let (reasons, mut blocked) = (BTreeMap::from_iter(found.iter().cloned()), 0);
+        loop {
+            let (links, now) = (self.store.by_ids(reasons.keys().copied().collect()).await?, self.clock.now());
+            let block = |link: Link| {
+                let reason = &reasons[&link.id];
+                Change::block(link, reason, by, now)
+            };
+            let Revised { stored, missed } = self.store_all(links.into_iter().filter_map(block).collect()).await?;
+            blocked += stored as u64;
+            if missed == 0 {
+                return Ok(blocked);
+            }
         }
-        Ok(blocked)
     }
 
     /// Stores a new version of each link whose block is not what `reason` says that it should be.
@@ -149,7 +148,10 @@ impl Blocker {
             let new = Link { block_reason: reason(&old), ..old.clone() };
             (new != old).then(|| Change::revise(old, new, by, self.clock.now()))
         };
-        let changes: Vec<_> = links.into_iter().filter_map(change).collect();
+        self.store_all(links.into_iter().filter_map(change).collect()).await
+    }
+
+    async fn store_all(&self, changes: Vec<Change>) -> EngineResult<Revised> {
         let outcomes = if changes.is_empty() { Vec::new() } else { self.store.update(changes).await?.outcomes };
         let stored = outcomes.iter().filter(|&&outcome| outcome == Put::Stored).count();
         Ok(Revised { stored, missed: outcomes.len() - stored })

@@ -113,7 +113,7 @@ impl Rounds {
         let listed = |link: &Link| Some((link.id, block_reason(link.urls().find_map(|url| objections.get(url))?)));
         let found: Vec<_> = links.iter().filter_map(listed).collect();
         if !found.is_empty() {
-            let blocked = self.blocker.block(found, Revision::SERVER).await?;
+            let blocked = self.blocker.block(&found, Revision::SERVER).await?;
             tracing::warn!("links blocked because Safe Browsing lists their destinations: {blocked}");
         }
         Ok(())

@@ -66,7 +66,7 @@ impl Feed {
                 is_last_look = true;
                 let _ = timeout_at(arrived + BURST_WAIT, self.fleet.wanted_beyond(Sequence(request.applied))).await;
             } else if is_last_look || needs_snapshot || lacks_site || !entries.is_empty() {
-                let reply = FeedReply { entries, fills, ..self.reply_head(request, log, needs_snapshot).await };
+                let reply = FeedReply { entries, fills, ..self.reply_head(request, log, needs_snapshot) };
                 let reply = if lacks_site { self.with_site(request, log, reply).await? } else { Some(reply) };
                 let Some(reply) = reply else { continue };
                 if let Some(report) = &request.report {
@@ -126,12 +126,9 @@ impl Feed {
     }
 
     /// Where the log stands, and which snapshot is on offer.
-    async fn reply_head(&self, request: &FeedRequest, log: Log, needs_snapshot: bool) -> FeedReply {
-        let snapshot = self.publisher.offer(log, needs_snapshot);
-        let snapshot_url = match request.report.as_ref().zip(snapshot) {
-            Some((report, offer)) if report.snapshot_id != offer.id => self.publisher.url_of(offer.id).await,
-            _ => None,
-        };
+    fn reply_head(&self, request: &FeedRequest, log: Log, needs_snapshot: bool) -> FeedReply {
+        let (snapshot, snapshot_url) = self.publisher.offer(log, needs_snapshot).unzip();
+        let is_new = request.report.as_ref().zip(snapshot).is_some_and(|(edge, offer)| edge.snapshot_id != offer.id);
         let keys = Some(self.ticket_keys.current())
             .filter(|keys| keys.id != 0 && request.ticket_keys.is_some_and(|id| id != keys.id));
         FeedReply {
@@ -142,7 +139,7 @@ impl Feed {
             head_stamp: Some(log.head.stamp),
             needs_snapshot,
             snapshot,
-            snapshot_url,
+            snapshot_url: snapshot_url.flatten().filter(|_| is_new),
             ..FeedReply::default()
         }
     }

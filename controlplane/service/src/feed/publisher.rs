@@ -16,7 +16,6 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::bucket::{Latest, SnapshotBucket};
 use super::selection::{BuildError, Sources};
-use super::sharing::{BucketState, Sharing};
 use super::trimming::Trimmer;
 use crate::jobs::{Jobs, Lease};
 use crate::metrics::Metrics;
@@ -47,10 +46,21 @@ pub struct Publisher {
     wake: Notify,
     /// Each clone of this is an import that holds the publisher back.
     holds: Arc<()>,
-    sharing: Option<Arc<Sharing>>,
+    pub(super) bucket_state: parking_lot::Mutex<BucketState>,
     /// Its holder trims the log, and builds for all while there is an object store.
     lease: Lease,
     pub(super) metrics: Arc<Metrics>,
+}
+
+/// What the last look at the bucket found.
+#[derive(PartialEq)]
+pub(super) enum BucketState {
+    /// It has a snapshot that the publisher has too, and edges can fetch that at `url`.
+    Has { id: u64, url: String },
+    /// It works, and the two have no snapshot in common yet.
+    Pending,
+    /// It fails, or there is no bucket.
+    Away,
 }
 
 struct State {
@@ -71,11 +81,12 @@ impl Publisher {
         metrics: Arc<Metrics>,
         jobs: &Jobs,
     ) -> Arc<Self> {
+        let bucket_state = if bucket.is_some() { BucketState::Pending } else { BucketState::Away };
         let publisher = Arc::new(Self {
             settings,
             sources,
             trimmer,
-            sharing: bucket.map(|bucket| Arc::new(Sharing::new(bucket))),
+            bucket_state: bucket_state.into(),
             lease: jobs.lease("publishing snapshots"),
             current: watch::Sender::new(None),
             state: Arc::new(Mutex::new(State {
@@ -88,7 +99,7 @@ impl Publisher {
             holds: Arc::default(),
             metrics,
         });
-        jobs.spawn(publisher.clone().run(jobs.clone()));
+        jobs.spawn(publisher.clone().run(bucket, jobs.clone()));
         publisher
     }
 
@@ -105,23 +116,15 @@ impl Publisher {
         self.current().filter(|ours| ours.lineage.epoch == log.head.epoch && ours.lineage.sequence >= log.trimmed.0)
     }
 
-    /// The snapshot to offer to an edge. One that is on its way to the bucket is offered only to an edge that `needs` one.
-    pub(super) fn offer(&self, log: Log, needs: bool) -> Option<SnapshotOffer> {
+    /// The snapshot to offer to an edge, and its address if it is in the bucket. One that is on its way there is offered
+    /// only to an edge that `needs` one.
+    pub(super) fn offer(&self, log: Log, needs: bool) -> Option<(SnapshotOffer, Option<String>)> {
         let Summary { id, lineage, size_bytes, .. } = self.usable(log)?;
-        let is_on_its_way = |state| state != BucketState::Has(id) && state != BucketState::Failing;
-        let must_wait = !needs && self.sharing.as_ref().is_some_and(|sharing| is_on_its_way(sharing.state()));
-        (!must_wait).then_some(SnapshotOffer { id, sequence: lineage.sequence, size_bytes })
-    }
-
-    /// Where edges can fetch the snapshot from the bucket, if it is there.
-    pub(super) async fn url_of(&self, id: u64) -> Option<String> {
-        self.sharing
-            .as_ref()
-            .filter(|sharing| sharing.state() == BucketState::Has(id))?
-            .bucket
-            .signed_url(id)
-            .await
-            .ok()
+        let offer = SnapshotOffer { id, sequence: lineage.sequence, size_bytes };
+        match &*self.bucket_state.lock() {
+            BucketState::Has { id: in_bucket, url } if *in_bucket == id => Some((offer, Some(url.clone()))),
+            state => (needs || *state == BucketState::Away).then_some((offer, None)),
+        }
     }
 
     /// Fetches a snapshot that another control plane has built, offers it, and returns its id.
@@ -160,10 +163,10 @@ impl Publisher {
         self.wake.notify_one();
     }
 
-    async fn run(self: Arc<Self>, jobs: Jobs) {
+    async fn run(self: Arc<Self>, bucket: Option<SnapshotBucket>, jobs: Jobs) {
         self.adopt_existing().await;
-        if let Some(sharing) = self.sharing.clone() {
-            jobs.spawn(sharing.run(self.clone()));
+        if let Some(bucket) = bucket {
+            jobs.spawn(self.clone().share_through(bucket));
         }
         loop {
             if let Err(error) = self.publish_and_trim_if_due().await {
@@ -218,8 +221,7 @@ impl Publisher {
     }
 
     async fn is_due(&self, log @ Log { head, trimmed, .. }: Log, is_review: bool, state: &State) -> bool {
-        if self.sharing.as_ref().is_some_and(|sharing| sharing.state() != BucketState::Failing) && !self.lease.is_held()
-        {
+        if *self.bucket_state.lock() != BucketState::Away && !self.lease.is_held() {
             return false;
         }
         let Some(last) = self.usable(log) else { return true };
