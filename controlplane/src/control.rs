@@ -25,7 +25,6 @@ use carom_web::{
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::background::Background;
 use crate::engines::OpenEngines;
 use crate::layout::control_directory;
 use crate::settings::{AbuseSettings, Settings};
@@ -59,33 +58,20 @@ impl Control {
 
         let engines = OpenEngines::open(&settings.engines, &directory, &clock).await?;
         let fleet_settings = if settings.engines.store.is_some() {
-            warn_of_another_edge_token(&*engines.store, &settings.edge_token)
-                .await
-                .map_err(|error| engines.in_store(error))?;
+            let noted = warn_of_another_edge_token(&*engines.store, &settings.edge_token).await;
+            noted.map_err(|error| engines.in_store(error))?;
             FleetSettings { save_every: SAVE_EDGES_SHARED, others_wait: Box::new(|| true) }
         } else {
             let others_wait = mem::replace(&mut settings.has_predecessor, Box::new(|| false));
             FleetSettings { save_every: SAVE_EDGES_EMBEDDED, others_wait }
         };
         let jobs = Jobs { leases: engines.store.clone(), clock, stop: CancellationToken::new() };
-        let wiring = Wiring {
-            settings: &settings,
-            engines: &engines,
-            directory: &directory,
-            screen,
-            metrics: Arc::default(),
-            jobs: &jobs,
-        };
+        let mut wiring = Wiring { settings, engines, directory, screen, metrics: Arc::default(), jobs };
         let capabilities = wiring.capabilities(fleet_settings).await?;
-        Background { engines: &engines, capabilities: &capabilities, jobs: &jobs }
-            .start(settings, blocklist_files)
-            .await?;
-        Ok(Self {
-            monitor: Arc::new(monitor(&engines, &capabilities)),
-            services: Services(Arc::new(capabilities)),
-            standby: engines.standby,
-            stop: jobs.stop,
-        })
+        wiring.start_jobs(&capabilities, blocklist_files).await?;
+        let Wiring { engines, jobs, .. } = wiring;
+        let monitor = Arc::new(monitor(&engines, &capabilities));
+        Ok(Self { services: Services(Arc::new(capabilities)), monitor, standby: engines.standby, stop: jobs.stop })
     }
 
     /// The path of a link that signs in as the admin once, as long as nobody has made a link.

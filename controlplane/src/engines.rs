@@ -33,14 +33,16 @@ pub struct OpenEngines {
 
 impl OpenEngines {
     pub async fn open(engines: &Engines, directory: &Path, clock: &Clock) -> Result<Self> {
-        let store_name = match &engines.store {
-            Some(address) => format!("--store {address}"),
-            None => directory.join(carom_store::SQLITE_SCHEMA.file_name).display().to_string(),
-        };
+        let file = directory.join(carom_store::SQLITE_SCHEMA.file_name).display().to_string();
+        let store_name = engines.store.as_ref().map_or(file.clone(), |address| format!("--store {address}"));
         let in_store = |error| EngineError::at(&store_name, error);
         let (store, standby): (Arc<dyn Store>, _) = match &engines.store {
+            Some(_) if SqliteStore::holds_links(directory) && STORE_ELSEWHERE.read(directory).is_none() => {
+                let problem = format!("{file} holds links: move them with `carom migrate`, or give another --data-dir");
+                return Err(EngineError::other(problem));
+            }
             Some(address) => {
-                let store = open_shared_store(address, directory, clock).await?;
+                let store = open_shared_store(address, directory, clock).await.map_err(in_store)?;
                 (Arc::new(store), Standby::open(address).await.map_err(in_store)?.map(Arc::new))
             }
             None => {
@@ -79,22 +81,14 @@ fn open_optional<T>(
     open: impl FnOnce(&Address) -> Result<T>,
 ) -> Result<Option<Arc<T>>> {
     let Some(address) = address else { return Ok(None) };
-    open(address)
-        .map(|engine| Some(Arc::new(engine)))
-        .map_err(|error| EngineError::at(format!("{flag} {address}"), error))
+    let engine = open(address).map_err(|error| EngineError::at(format!("{flag} {address}"), error))?;
+    Ok(Some(Arc::new(engine)))
 }
 
 async fn open_shared_store(address: &Address, directory: &Path, clock: &Clock) -> Result<PostgresStore> {
-    if SqliteStore::holds_links(directory) && STORE_ELSEWHERE.read(directory).is_none() {
-        return Err(EngineError::other(format!(
-            "{} holds links: move them with `carom migrate`, or give another --data-dir",
-            directory.join(carom_store::SQLITE_SCHEMA.file_name).display()
-        )));
-    }
-    let failed = |error| EngineError::at(format!("--store {address}"), error);
-    let store = PostgresStore::open(address, clock.now()).await.map_err(failed)?;
-    if store.is_unfinished().await.map_err(failed)? {
-        return Err(failed(EngineError::other("`carom migrate` has not finished with it; run that again")));
+    let store = PostgresStore::open(address, clock.now()).await?;
+    if store.is_unfinished().await? {
+        return Err(EngineError::other("`carom migrate` has not finished with it; run that again"));
     }
     let _ = STORE_ELSEWHERE.write(directory, address);
     Ok(store)

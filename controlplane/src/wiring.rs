@@ -1,6 +1,6 @@
 //! Makes each capability of `carom-service`, and hands it the few things that it needs.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use carom_engines::random::random_id;
@@ -17,9 +17,9 @@ use carom_service::clicks::{self, DeliveryAccounts, LiveStreams, LogLoader, Sink
 use carom_service::codes::Allocator;
 use carom_service::domains::DomainAdmin;
 use carom_service::feed::{
-    Feed, Fleet, FleetSettings, Publisher, PublisherSettings, SnapshotBucket, Sources, TicketKeys, Trimmer,
+    Feed, Fleet, FleetSettings, Publisher, PublisherSettings, SnapshotBucket, Sources, TicketKeys,
 };
-use carom_service::imports::{Exporter, Importer, StepWriter};
+use carom_service::imports::{Exporter, Importer};
 use carom_service::jobs::Jobs;
 use carom_service::keys::KeyAdmin;
 use carom_service::links::{Creator, Editor, LinkReader, Passwords, VisitChecker};
@@ -36,18 +36,18 @@ use tokio::sync::{Mutex, Semaphore};
 use crate::engines::OpenEngines;
 use crate::settings::Settings;
 
-/// What the capabilities are made from.
-pub struct Wiring<'a> {
-    pub settings: &'a Settings,
-    pub engines: &'a OpenEngines,
+/// What the capabilities and the jobs are made from.
+pub struct Wiring {
+    pub settings: Settings,
+    pub engines: OpenEngines,
     /// The control plane's folder.
-    pub directory: &'a Path,
+    pub directory: PathBuf,
     pub screen: Arc<Screen>,
     pub metrics: Arc<Metrics>,
-    pub jobs: &'a Jobs,
+    pub jobs: Jobs,
 }
 
-impl Wiring<'_> {
+impl Wiring {
     pub async fn capabilities(&self, fleet_settings: FleetSettings) -> Result<Capabilities> {
         let Self { settings, engines, directory, screen, metrics, jobs } = self;
         let (OpenEngines { store, stats, installation, .. }, abuse, clock) = (engines, &settings.abuse, &jobs.clock);
@@ -56,14 +56,8 @@ impl Wiring<'_> {
         let defaults = Domains::new(settings.base_url.clone(), settings.extra_schemes.clone(), words.clone());
         let site = Site::load(store.clone(), store.clone(), defaults).await;
         let site = Arc::new(site.map_err(|error| engines.in_store(error))?);
-        let allocator = Arc::new(Allocator::new(
-            engines.ledgers.clone(),
-            &installation.code_key,
-            settings.region,
-            words,
-            metrics.clone(),
-            clock.clone(),
-        ));
+        let (ledgers, key) = (engines.ledgers.clone(), &installation.code_key);
+        let allocator = Arc::new(Allocator::new(ledgers, key, settings.region, words, metrics.clone(), clock.clone()));
         let archive = Arc::new(Archive::new(engines.objects.clone(), store.clone(), metrics.clone(), clock.clone()));
         let fleet = Arc::new(Fleet::new(store.clone(), store.clone(), fleet_settings, metrics.clone(), clock.clone()));
         let (auth, sink, publisher) = (self.auth(), self.start_sink(&site)?, self.start_publisher(&archive));
@@ -154,34 +148,26 @@ impl Wiring<'_> {
             }),
             blocker: Arc::new(Blocker { store: store.clone(), archive: archive.clone(), clock: clock.clone() }),
             importer: Arc::new(Importer {
-                writer: Arc::new(StepWriter {
-                    store: store.clone(),
-                    allocator: allocator.clone(),
-                    screen: screen.clone(),
-                    archive: archive.clone(),
-                    metrics: metrics.clone(),
-                    clock: clock.clone(),
-                    stop: jobs.stop.clone(),
-                }),
+                store: store.clone(),
+                allocator: allocator.clone(),
+                screen: screen.clone(),
+                archive: archive.clone(),
                 site: site.clone(),
                 domains: domains.clone(),
                 limits,
                 publisher: publisher.clone(),
                 fleet: fleet.clone(),
-                directory: directory.into(),
+                directory: directory.clone(),
                 members_may_import: abuse.members_may_import,
                 slots: Arc::new(Semaphore::new(IMPORTS)),
+                metrics: metrics.clone(),
+                clock: clock.clone(),
+                stop: jobs.stop.clone(),
             }),
             exporter: Arc::new(Exporter { reader: reader.clone(), clock: clock.clone() }),
-            click_reports: Arc::new(clicks::Reports { stats: stats.clone(), links: reader.clone() }),
-            live_streams: Arc::new(LiveStreams { sink: sink.clone(), auth, links: store.clone(), site: site.clone() }),
-            log_loader: Arc::new(LogLoader {
-                sink: sink.clone(),
-                links: store.clone(),
-                site: site.clone(),
-                visitor_key: VisitorKey::new(&settings.edge_token),
-                clock: clock.clone(),
-            }),
+            click_reports: Arc::new(clicks::Reports { links: reader.clone() }),
+            live_streams: Arc::new(LiveStreams { sink: sink.clone(), auth }),
+            log_loader: Arc::new(LogLoader { sink: sink.clone(), visitor_key: VisitorKey::new(&settings.edge_token) }),
             delivery_accounts: Arc::new(DeliveryAccounts { stats: stats.clone(), fleet: fleet.clone() }),
             feed: Arc::new(Feed {
                 log: store.clone(),
@@ -207,23 +193,19 @@ impl Wiring<'_> {
     }
 
     fn auth(&self) -> Arc<Auth> {
-        let (settings, store) = (self.settings, &self.engines.store);
+        let (settings, store) = (&self.settings, &self.engines.store);
         let sessions = SessionTokens {
             store: store.clone(),
             admin_key: hash_token(settings.admin_key.as_bytes()),
             pepper: hash_token(settings.edge_token.as_bytes()),
             clock: self.jobs.clock.clone(),
         };
-        Arc::new(Auth::new(
-            store.clone(),
-            sessions,
-            settings.oidc.clone().map(Oidc::new),
-            settings.abuse.failed_sign_ins,
-        ))
+        let oidc = settings.oidc.clone().map(Oidc::new);
+        Arc::new(Auth::new(store.clone(), sessions, oidc, settings.abuse.failed_sign_ins))
     }
 
     fn start_sink(&self, site: &Arc<Site>) -> Result<Arc<Sink>> {
-        let OpenEngines { store, stats, topic, .. } = self.engines;
+        let OpenEngines { store, stats, topic, .. } = &self.engines;
         let parts = SinkParts {
             log: store.clone(),
             links: store.clone(),
@@ -234,11 +216,11 @@ impl Wiring<'_> {
             metrics: self.metrics.clone(),
             clock: self.jobs.clock.clone(),
         };
-        Sink::start(parts).map(Arc::new).map_err(|error| EngineError::at(self.directory.display(), error))
+        Sink::start(parts).map_err(|error| EngineError::at(self.directory.display(), error))
     }
 
     fn start_publisher(&self, archive: &Arc<Archive>) -> Arc<Publisher> {
-        let (OpenEngines { store, stats, objects, installation, .. }, jobs) = (self.engines, self.jobs);
+        let OpenEngines { store, stats, objects, installation, .. } = &self.engines;
         let settings = PublisherSettings {
             directory: self.directory.join("snapshots"),
             budget_bytes: self.settings.snapshot_budget_bytes,
@@ -249,13 +231,12 @@ impl Wiring<'_> {
             links: store.clone(),
             log: store.clone(),
             site: store.clone(),
+            edges: store.clone(),
             stats: stats.clone(),
             archive: archive.clone(),
             origin: installation.origin,
-            clock: jobs.clock.clone(),
-            stop: jobs.stop.clone(),
+            jobs: self.jobs.clone(),
         };
-        let trimmer = Trimmer { log: store.clone(), edges: store.clone(), links: store.clone() };
-        Publisher::start(settings, sources, trimmer, objects.clone().map(SnapshotBucket), self.metrics.clone(), jobs)
+        Publisher::start(settings, sources, objects.clone().map(SnapshotBucket), self.metrics.clone())
     }
 }

@@ -16,9 +16,9 @@ use carom_store::{Ledgers, Put};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use crate::Result;
 use crate::jobs::Jobs;
 use crate::metrics::Metrics;
-use crate::{Error, Result};
 
 /// The next block is leased in the background once this few ids are left, so that no create waits for it.
 const RENEW_AT_IDS: u64 = BLOCK_IDS / 5;
@@ -32,6 +32,10 @@ const IDS_TIMEOUT: Duration = Duration::from_secs(50);
 
 /// The pause after a lease that fell short of a block, in which the ledger gains 50 ids. Each lease costs a commit.
 const LEASE_PAUSE: Duration = Duration::from_millis(20);
+
+const THROTTLED: &str = "codes are being generated faster than ids may be leased; try again shortly";
+const SILENT: &str = "no ids for new codes can be leased, as the database that keeps them does not answer";
+const EXHAUSTED: &str = "this region has used up its codes; aliases still work";
 
 pub struct Allocator {
     ledgers: Arc<dyn Ledgers>,
@@ -75,7 +79,7 @@ impl Allocator {
 
     /// Returns that many codes. None is offensive or holds a reserved word, but an alias may have taken one.
     pub async fn codes(self: &Arc<Self>, count: usize) -> Result<Vec<Code>> {
-        let codes = timeout(IDS_TIMEOUT, self.gather(count)).await.map_err(|_| throttled())??;
+        let codes = timeout(IDS_TIMEOUT, self.gather(count)).await.map_err(|_| Refusal::unavailable(THROTTLED))??;
         if count > 0
             && self.in_hand() <= RENEW_AT_IDS
             && let Ok(mut leasing) = self.leasing.clone().try_lock_owned()
@@ -89,7 +93,7 @@ impl Allocator {
 
     /// Starts a job that keeps a block in hand, so that there is one when etcd goes down, even if no link has been made yet.
     pub fn keep_a_block(self: &Arc<Self>, jobs: &Jobs) {
-        jobs.repeat("leasing ids", Duration::from_secs(1), self, async |allocator: Arc<Self>| {
+        jobs.repeat("leasing ids", Duration::from_secs(1), self.clone(), |allocator| async move {
             let mut leasing = allocator.leasing.lock().await;
             allocator.lease_if_at_most(RENEW_AT_IDS, &mut leasing).await.map(|()| Progress::Done)
         });
@@ -117,21 +121,17 @@ impl Allocator {
         while codes.len() < count {
             let Some(id) = self.next_id() else {
                 let lease = async { self.lease_if_at_most(0, &mut *self.leasing.lock().await).await };
-                timeout(QUEUE_TIMEOUT, lease).await.map_err(|_| {
-                    Refusal::unavailable(
-                        "no ids for new codes can be leased, as the database that keeps them does not answer",
-                    )
-                })??;
+                timeout(QUEUE_TIMEOUT, lease).await.map_err(|_| Refusal::unavailable(SILENT))??;
                 continue;
             };
             match taken.ids.last_mut() {
                 Some(last) if last.end == id => last.end += 1,
                 _ => taken.ids.push(id..id + 1),
             }
-            codes.extend(
-                Some(self.permutation.code(id))
-                    .filter(|code| !is_unwanted(code.as_str()) && self.reserved_words.allow_generated(code.as_str())),
-            );
+            let code = self.permutation.code(id);
+            if !is_unwanted(code.as_str()) && self.reserved_words.allow_generated(code.as_str()) {
+                codes.push(code);
+            }
         }
         taken.ids.clear();
         Ok(codes)
@@ -168,11 +168,9 @@ impl Allocator {
         loop {
             let old = self.ledgers.ledger(self.region).await?;
             match old.lease(self.clock.millisecond()) {
-                None if old.next >= REGION_IDS => {
-                    return Err(Refusal::unavailable("this region has used up its codes; aliases still work").into());
-                }
+                None if old.next >= REGION_IDS => return Err(Refusal::unavailable(EXHAUSTED).into()),
                 // Only a clock that has gone back keeps a ledger without allowance for this long.
-                None if began.elapsed() > QUEUE_TIMEOUT / 2 => return Err(throttled()),
+                None if began.elapsed() > QUEUE_TIMEOUT / 2 => return Err(Refusal::unavailable(THROTTLED).into()),
                 None => sleep(LEASE_PAUSE).await,
                 Some(new) if self.ledgers.swap_ledger(self.region, old, new).await? == Put::Stored => {
                     return Ok(old.next..new.next);
@@ -198,10 +196,6 @@ impl Drop for Taken<'_> {
             self.ids.drain(..).rev().for_each(|ids| blocks.push_front(ids));
         }
     }
-}
-
-fn throttled() -> Error {
-    Refusal::unavailable("codes are being generated faster than ids may be leased; try again shortly").into()
 }
 
 #[cfg(test)]

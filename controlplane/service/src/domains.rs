@@ -115,10 +115,8 @@ impl DomainAdmin {
     async fn save(&self, id: u32, domain: Option<&Domain>) -> Result<Position> {
         // The default domain's host is not stored, since it follows `--base-url`.
         let host = domain.filter(|_| id != DomainId::DEFAULT.0).map(|domain| domain.host.clone()).unwrap_or_default();
-        let position = self
-            .store
-            .change_site(SiteChange::domain(id, domain.map(|domain| Domain { host, ..domain.clone() })))
-            .await?;
+        let stored = domain.map(|domain| Domain { host, ..domain.clone() });
+        let position = self.store.change_site(SiteChange::domain(id, stored)).await?;
         // The caller's next request may go to another control plane.
         tokio::try_join!(self.site.refresh(), self.catch_up.elsewhere())?;
         Ok(position)

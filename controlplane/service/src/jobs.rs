@@ -32,17 +32,11 @@ impl Jobs {
     }
 
     /// Runs `step` on `subject` again and again: at once while it has more to do, and otherwise after `pause`.
-    pub fn repeat<T, F>(
-        &self,
-        name: &'static str,
-        pause: Duration,
-        subject: &Arc<T>,
-        step: impl Fn(Arc<T>) -> F + Send + 'static,
-    ) where
-        T: Send + Sync + ?Sized + 'static,
-        F: Future<Output = Result<Progress>> + Send,
+    pub(crate) fn repeat<T, F>(&self, name: &'static str, pause: Duration, subject: T, step: fn(T) -> F)
+    where
+        T: Clone + Send + 'static,
+        F: Future<Output = Result<Progress>> + Send + 'static,
     {
-        let subject = subject.clone();
         self.spawn(async move {
             // `Some` while the steps fail.
             let mut retry_pauses = None;
@@ -67,23 +61,14 @@ impl Jobs {
     }
 
     /// Like [`repeat`](Self::repeat), in only one of the control planes that share a store.
-    pub fn repeat_alone<T, F>(
-        &self,
-        name: &'static str,
-        pause: Duration,
-        subject: &Arc<T>,
-        step: impl Fn(Arc<T>) -> F + Send + 'static,
-    ) where
-        T: Send + Sync + ?Sized + 'static,
-        F: Future<Output = Result<Progress>> + Send,
+    pub(crate) fn repeat_alone<T, F>(&self, name: &'static str, pause: Duration, subject: T, step: fn(T) -> F)
+    where
+        T: Clone + Send + 'static,
+        F: Future<Output = Result<Progress>> + Send + 'static,
     {
-        let lease = self.lease(name);
-        self.repeat(name, pause, subject, move |subject| {
-            let (lease, step) = (lease.clone(), step(subject));
-            async move {
-                lease.until_held().await;
-                step.await
-            }
+        self.repeat(name, pause, (self.lease(name), subject, step), |(lease, subject, step)| async move {
+            lease.until_held().await;
+            step(subject).await
         });
     }
 

@@ -62,12 +62,9 @@ impl Monitor {
             stale.push(&metrics.topic_lag);
         }
         if !matches!(fleet, Ok(Ok(()))) {
-            stale.extend([
-                &metrics.head as &dyn Collector,
-                &metrics.edges,
-                &metrics.edges_connected,
-                &metrics.edge_lag_seconds,
-            ]);
+            stale
+                .extend([&metrics.head, &metrics.edges, &metrics.edges_connected].map(|gauge| gauge as &dyn Collector));
+            stale.push(&metrics.edge_lag_seconds);
         }
         match webhooks {
             Ok(Ok(all)) => metrics.webhook_backlog.set(all.iter().map(|webhook| webhook.queued.cast_signed()).sum()),

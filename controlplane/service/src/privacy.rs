@@ -32,14 +32,28 @@ pub struct Eraser {
 }
 
 impl Eraser {
-    /// Starts the job that finishes any erasure which a crash has cut short.
-    pub fn start(self: &Arc<Self>, jobs: &Jobs) {
-        jobs.repeat_alone("erasing an owner", CHECK_EVERY, self, async |eraser: Arc<Self>| {
+    /// Starts the job that finishes any erasure which a crash has cut short. With `expired_targets_kept`, another job
+    /// takes their targets from the links which expired longer ago than that.
+    pub fn start(self: &Arc<Self>, expired_targets_kept: Option<Duration>, jobs: &Jobs) {
+        jobs.repeat_alone("erasing an owner", CHECK_EVERY, self.clone(), |eraser| async move {
             for owner in eraser.erasures.erasures().await? {
                 eraser.finish(&owner).await?;
             }
             Ok(Progress::Done)
         });
+        if let Some(kept) = expired_targets_kept {
+            jobs.repeat_alone("forgetting expired targets", CHECK_EVERY, (self.clone(), kept), Self::forget_targets);
+        }
+    }
+
+    async fn forget_targets((this, kept): (Arc<Self>, Duration)) -> Result<Progress> {
+        let now = this.clock.now();
+        let expired = this.links.expired(now.as_second() - kept.as_secs() as i64, TOMBSTONE_STEP).await?;
+        if expired.is_empty() {
+            return Ok(Progress::Done);
+        }
+        this.links.update(expired.into_iter().map(|link| Change::forget_target(link, now)).collect()).await?;
+        Ok(Progress::More)
     }
 
     /// Returns [`Progress::More`] if the erasure takes longer than [`ERASURE_TIMEOUT`]. It then goes on by itself.
@@ -102,21 +116,4 @@ impl Eraser {
     async fn is_under_way(&self, owner: &str) -> Result<bool> {
         Ok(self.erasures.erasures().await?.iter().any(|erased| erased == owner))
     }
-}
-
-/// Starts the job that takes their targets from the links which expired more than `kept` ago.
-pub fn forget_expired_targets(jobs: &Jobs, links: &Arc<dyn LinkWrites>, kept: Duration) {
-    let clock = jobs.clock.clone();
-    jobs.repeat_alone("forgetting expired targets", CHECK_EVERY, links, move |links| {
-        let clock = clock.clone();
-        async move {
-            let now = clock.now();
-            let expired = links.expired(now.as_second() - kept.as_secs() as i64, TOMBSTONE_STEP).await?;
-            if expired.is_empty() {
-                return Ok(Progress::Done);
-            }
-            links.update(expired.into_iter().map(|link| Change::forget_target(link, now)).collect()).await?;
-            Ok(Progress::More)
-        }
-    });
 }

@@ -84,9 +84,8 @@ pub struct CreateLimits {
 impl CreateLimits {
     pub fn take(&self, caller: &Caller, links: usize) -> Result<(), Refusal> {
         if !caller.is_admin() {
-            self.by_key
-                .take(caller.key, links as f64)
-                .map_err(|wait| wait.because("this key has made too many links of late"))?;
+            let by_key = self.by_key.take(caller.key, links as f64);
+            by_key.map_err(|wait| wait.because("this key has made too many links of late"))?;
             self.by_address.take(caller.address, links as f64).map_err(|wait| {
                 self.by_key.charge(caller.key, -(links as f64));
                 wait.because("this address has made too many links of late")

@@ -39,7 +39,7 @@ impl Site {
     }
 
     pub fn start(self: &Arc<Self>, jobs: &Jobs) {
-        jobs.repeat("reading the domains", REFRESH_EVERY, self, async |site: Arc<Self>| {
+        jobs.repeat("reading the domains", REFRESH_EVERY, self.clone(), |site| async move {
             site.refresh().await?;
             Ok(Progress::Done)
         });

@@ -60,11 +60,8 @@ pub(super) enum Targets {
 
 impl Blocker {
     /// Returns how many links were not blocked before. It goes on if the caller goes away.
-    pub async fn block_in_bulk(
-        self: Arc<Self>,
-        BulkBlock { owner, host, reason }: BulkBlock,
-        by: String,
-    ) -> Result<u64> {
+    pub async fn block_in_bulk(self: Arc<Self>, request: BulkBlock, by: String) -> Result<u64> {
+        let BulkBlock { owner, host, reason } = request;
         let reason = check_text("reason", &reason, REASON_CHARS)?;
         if owner.is_none() && host.is_none() {
             return Err(Refusal::invalid("body", "needs an owner or a host").into());
@@ -111,13 +108,8 @@ impl Blocker {
             }
             next = reading.await??;
         }
-        match archive_failure {
-            None => Ok(blocked),
-            Some(error) => {
-                Err(Refusal::unavailable(format_args!("{blocked} links are blocked, but no archived ones: {error}"))
-                    .into())
-            }
-        }
+        let Some(error) = archive_failure else { return Ok(blocked) };
+        Err(Refusal::unavailable(format_args!("{blocked} links are blocked, but no archived ones: {error}")).into())
     }
 
     /// Takes the ids of links, each with its reason. A link is blocked even if it was edited after it was screened.
@@ -202,14 +194,8 @@ pub(super) async fn open_links(
     owner: Option<String>,
     before: LinkId,
 ) -> EngineResult<Option<Page>> {
-    let filter = Filter {
-        owner,
-        before_id: Some(before),
-        limit: SCREENED_LINKS,
-        limit_bytes: Some(PAGE_BYTES),
-        ..Filter::default()
-    };
-    let mut links = store.list(filter).await?;
+    let page = Filter { limit: SCREENED_LINKS, limit_bytes: Some(PAGE_BYTES), ..Filter::default() };
+    let mut links = store.list(Filter { owner, before_id: Some(before), ..page }).await?;
     let last_id = links.last().map(|last| last.id);
     links.retain(|link| link.is_blockable() && !link.url.is_empty());
     Ok(last_id.map(|last_id| Page { links, last_id }))

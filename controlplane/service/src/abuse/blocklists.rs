@@ -15,7 +15,7 @@ use super::blocker::{Blocker, Targets};
 use crate::Result;
 use crate::domains::DomainAdmin;
 use crate::jobs::{Jobs, Lease};
-use crate::screening::{LISTED, Screen, block_reason};
+use crate::screening::{LISTED, block_reason};
 
 const CHECK_EVERY: Duration = Duration::from_millis(200);
 const RETRY_AFTER: Duration = Duration::from_secs(60);
@@ -38,11 +38,8 @@ impl BlocklistFiles {
     pub fn look_at(paths: &[PathBuf]) -> Self {
         let version = |path| {
             let file = std::fs::metadata(path).ok()?;
-            Some(FileVersion {
-                inode: file.ino(),
-                size_bytes: file.len(),
-                changed_at_ns: file.ctime() * 1_000_000_000 + file.ctime_nsec(),
-            })
+            let changed_at_ns = file.ctime() * 1_000_000_000 + file.ctime_nsec();
+            Some(FileVersion { inode: file.ino(), size_bytes: file.len(), changed_at_ns })
         };
         Self { paths: paths.to_vec(), versions: paths.iter().map(version).collect() }
     }
@@ -51,7 +48,6 @@ impl BlocklistFiles {
 pub struct BlocklistWatcher {
     /// As they were before the screen's lists were read from them.
     pub files: BlocklistFiles,
-    pub screen: Arc<Screen>,
     pub blocker: Arc<Blocker>,
     pub domains: Arc<DomainAdmin>,
     pub interval: Duration,
@@ -94,16 +90,15 @@ impl BlocklistWatcher {
         let list = block_in_place(|| Blocklist::read(&self.files.paths));
         let list = list.inspect_err(|cause| tracing::error!("{cause}; the lists stay as they were"));
         let list = list.inspect(|list| tracing::info!("the blocklists now have {} entries", list.len()));
-        list.map(|list| self.screen.blocklist.store(Arc::new(list))).is_ok()
+        list.map(|list| self.domains.screen.blocklist.store(Arc::new(list))).is_ok()
     }
 
     async fn block_listed_links(&self) -> Result<u64> {
         let pages = self.domains.site.domains().pages();
-        let listed = self.screen.on_the_blocklist(pages.iter().map(String::as_str));
-        self.domains
-            .drop_pages(&listed.into_iter().map(|(url, objection)| (url, block_reason(&objection))).collect())
-            .await?;
-        let reason = |link: &_| self.screen.is_on_the_blocklist(link).then(|| block_reason(LISTED));
+        let listed = self.domains.screen.on_the_blocklist(pages.iter().map(String::as_str));
+        let reasons = listed.into_iter().map(|(url, objection)| (url, block_reason(&objection))).collect();
+        self.domains.drop_pages(&reasons).await?;
+        let reason = |link: &_| self.domains.screen.is_on_the_blocklist(link).then(|| block_reason(LISTED));
         self.blocker.block_where(None, Targets::Needed, Revision::SERVER, reason).await
     }
 }

@@ -5,10 +5,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use carom_engines::{Clock, Progress};
+use carom_engines::Progress;
 use carom_model::complaints::ComplaintKind;
 use carom_stats::{Dimension, OwnerId, Question, Stats, StatsKey, Subject, top};
-use carom_store::LinkReads;
 use tokio::time::{Instant, sleep};
 
 use super::reports::Reports;
@@ -34,17 +33,15 @@ const CANDIDATES: usize = 50;
 
 pub struct BurstDetector {
     pub stats: Arc<dyn Stats>,
-    pub links: Arc<dyn LinkReads>,
     pub reports: Arc<Reports>,
     pub site: Arc<Site>,
     /// The clicks in two minutes from which a link can be flagged.
     pub least_clicks: u64,
-    pub clock: Clock,
 }
 
 impl BurstDetector {
     pub fn start(self, jobs: &Jobs) {
-        jobs.repeat_alone("looking for bursts", CHECK_EVERY, &Arc::new(self), async |detector: Arc<Self>| {
+        jobs.repeat_alone("looking for bursts", CHECK_EVERY, Arc::new(self), |detector| async move {
             let began = Instant::now();
             let looked = detector.look().await;
             sleep(began.elapsed() * REST_FACTOR).await;
@@ -53,37 +50,26 @@ impl BurstDetector {
     }
 
     async fn look(&self) -> Result<()> {
-        let now = self.clock.second();
+        let now = self.reports.clock.second();
         let (start, end) = (now / 60 + 1 - BURST_MINUTES, now / 60 + 1);
         let ask = |subjects, minutes| self.stats.report(Question { subjects, minutes, by_minute: false });
-        let everyone = self.site.domains().ids().into_iter().map(|domain| Subject::Group {
-            owner: OwnerId::EVERYONE,
-            domain,
-            tag: None,
-        });
-        let all = ask(everyone.collect(), start..end).await?;
-        let busy = top(&all, Dimension::Link, CANDIDATES)
-            .into_iter()
-            .filter(|link| link.1 >= self.least_clicks)
-            .map(|link| link.0.to_vec())
-            .collect();
-        for link in self.links.by_keys(busy).await?.into_iter().flatten().filter(|link| link.is_blockable()) {
+        let whole = |domain| Subject::Group { owner: OwnerId::EVERYONE, domain, tag: None };
+        let all = ask(self.site.domains().ids().into_iter().map(whole).collect(), start..end).await?;
+        let mut busy = top(&all, Dimension::Link, CANDIDATES);
+        busy.retain(|&(_, clicks)| clicks >= self.least_clicks);
+        let links = self.reports.links.by_keys(busy.iter().map(|(key, _)| key.to_vec()).collect()).await?;
+        for link in links.into_iter().flatten().filter(|link| link.is_blockable()) {
             let subject = vec![Subject::Link(StatsKey::of(&link))];
             let burst = ask(subject.clone(), start..end).await?;
-            let sites = top(&burst, Dimension::Referrer, FEW_REFERRERS + 1)
-                .into_iter()
-                .filter(|site| !site.0.is_empty())
-                .take(FEW_REFERRERS);
+            let referrers = top(&burst, Dimension::Referrer, FEW_REFERRERS + 1);
+            let sites = referrers.into_iter().filter(|(name, _)| !name.is_empty()).take(FEW_REFERRERS);
             let (names, clicks): (Vec<_>, Vec<_>) =
                 sites.map(|(name, clicks)| (String::from_utf8_lossy(name), clicks)).unzip();
             if 100 * clicks.iter().sum::<u64>() >= THEIR_PERCENT * burst.clicks
                 && ask(subject, start - CALM_MINUTES..start).await?.clicks < burst.clicks
             {
-                let reason = format!(
-                    "{} clicks within {BURST_MINUTES} minutes, nearly all from {}",
-                    burst.clicks,
-                    names.join(" and ")
-                );
+                let (clicks, sites) = (burst.clicks, names.join(" and "));
+                let reason = format!("{clicks} clicks within {BURST_MINUTES} minutes, nearly all from {sites}");
                 self.reports.file(link.id, ComplaintKind::Flag, &reason).await?;
             }
         }

@@ -2,16 +2,14 @@
 //!
 //! New destinations are checked by [`crate::screening`] before they are stored.
 
-mod advisories;
 mod blocker;
 mod blocklists;
 mod bursts;
 mod reports;
-mod rounds;
+mod rescreening;
 
-pub use self::advisories::Advisories;
 pub use self::blocker::{Blocker, BulkBlock};
 pub use self::blocklists::{BlocklistFiles, BlocklistWatcher};
 pub use self::bursts::BurstDetector;
 pub use self::reports::{ReportedLink, Reports};
-pub use self::rounds::Rounds;
+pub use self::rescreening::Rescreener;

@@ -16,13 +16,13 @@ use crate::rate::Rate;
 
 pub struct Reports {
     complaints: Arc<dyn Complaints>,
-    links: Arc<dyn LinkReads>,
+    pub(super) links: Arc<dyn LinkReads>,
     by_client: Rate<u64>,
     /// The ids of the visit checks that have filed a report in the last minute, since an edge may send one twice.
     filed: Rate<u64>,
     /// Many visitors may report one link at once. In a queue, none has to read its entry twice.
     filing: Mutex<()>,
-    clock: Clock,
+    pub(super) clock: Clock,
 }
 
 pub struct ReportedLink {

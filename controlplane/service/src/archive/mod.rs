@@ -74,12 +74,11 @@ impl Archive {
         let recall = tokio::spawn(async move {
             let mut links = this.store.by_keys(keys).await?;
             let read = timeout_at(deadline, this.fill_in(&mut links.iter_mut().flatten().collect::<Vec<_>>())).await;
-            let changes = read
-                .unwrap_or_else(|_| Err(EngineError::other("the object store is too slow")))
-                .inspect_err(|error| {
-                    tracing::error!("an archived link cannot be recalled: {error}");
-                    *this.failed_at.lock() = Some(Instant::now());
-                })?;
+            let read = read.unwrap_or_else(|_| Err(EngineError::other("the object store is too slow")));
+            let changes = read.inspect_err(|error| {
+                tracing::error!("an archived link cannot be recalled: {error}");
+                *this.failed_at.lock() = Some(Instant::now());
+            })?;
             this.store_all(changes).await.map(|recalled| this.metrics.links_recalled.inc_by(recalled))
         });
         let _ = timeout_at(deadline, recall).await;
@@ -93,11 +92,8 @@ impl Archive {
         stubs.sort_by_key(|(stub, _)| (stub.object, stub.range.start));
         let part_of = |stub: &Stub| (stub.object, stub.range.start / ARCHIVE_READ_BYTES);
         let groups: Vec<Vec<_>> = stubs.chunk_by(|a, b| part_of(&a.0) == part_of(&b.0)).map(<[_]>::to_vec).collect();
-        let contents = stream::iter(groups)
-            .map(|group| self.read_group(group))
-            .buffer_unordered(ARCHIVE_READS)
-            .try_concat()
-            .await?;
+        let reads = stream::iter(groups).map(|group| self.read_group(group));
+        let contents = reads.buffer_unordered(ARCHIVE_READS).try_concat().await?;
         let fill = |(place, contents): (usize, Contents)| {
             let (archived, link) = (links[place].clone(), &mut links[place]);
             (link.url, link.title, link.routing) = contents;

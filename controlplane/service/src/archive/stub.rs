@@ -8,9 +8,8 @@ use std::ops::Range;
 use aws_lc_rs::aead::{AES_128_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use carom_link::Routing;
-
 use carom_engines::random::random_u64;
+use carom_link::Routing;
 use carom_model::link::{ARCHIVE_MARK, Link};
 
 /// The version of the stub's format, which follows [`ARCHIVE_MARK`].

@@ -29,7 +29,7 @@ pub struct Sweeper {
 
 impl Sweeper {
     pub fn start(self, jobs: &Jobs) {
-        jobs.repeat_alone("archiving links", self.rest().min(CHECK_EVERY), &Arc::new(self), Self::step);
+        jobs.repeat_alone("archiving links", self.rest().min(CHECK_EVERY), Arc::new(self), Self::step);
     }
 
     /// The pause between two rounds.

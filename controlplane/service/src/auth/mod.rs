@@ -51,19 +51,21 @@ struct KeyCache {
     valid_from: Instant,
 }
 
+impl KeyCache {
+    fn trusted(&self, hash: &TokenHash) -> Option<ApiKey> {
+        let (key, asked_at) = self.keys.get(hash)?;
+        (asked_at.elapsed() < KEY_CACHE_TTL && *asked_at > self.valid_from).then(|| key.clone())
+    }
+}
+
 impl Auth {
-    pub fn new(
-        keys: Arc<dyn Keys>,
-        sessions: SessionTokens,
-        oidc: Option<Oidc>,
-        failed_sign_ins_per_minute: u32,
-    ) -> Self {
+    pub fn new(keys: Arc<dyn Keys>, sessions: SessionTokens, oidc: Option<Oidc>, failures_per_minute: u32) -> Self {
         Self {
             keys,
             sessions,
             oidc,
             cache: Mutex::new(KeyCache { keys: HashMap::new(), valid_from: Instant::now() }),
-            failed_sign_ins: Rate::per_minute(failed_sign_ins_per_minute),
+            failed_sign_ins: Rate::per_minute(failures_per_minute),
             signed_in: Mutex::default(),
             writes: Mutex::default(),
             finishing_writes: Default::default(),
@@ -108,14 +110,8 @@ impl Auth {
     /// `None` for the admin key, which is not stored, and for a key that is unknown.
     pub(crate) async fn stored_key(&self, hash: TokenHash) -> Result<Option<ApiKey>> {
         let asked_at = Instant::now();
-        {
-            let cache = self.cache.lock();
-            if let Some((key, at)) = cache.keys.get(&hash)
-                && at.elapsed() < KEY_CACHE_TTL
-                && *at > cache.valid_from
-            {
-                return Ok(Some(key.clone()));
-            }
+        if let Some(key) = self.cache.lock().trusted(&hash) {
+            return Ok(Some(key));
         }
         let key = self.keys.key(hash).await?;
         let mut cache = self.cache.lock();

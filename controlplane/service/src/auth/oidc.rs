@@ -58,11 +58,8 @@ pub struct OidcAttempt {
 
 impl Oidc {
     pub fn new(settings: OidcSettings) -> Self {
-        Self {
-            settings,
-            agent: http::client().timeout_global(Some(QUEUE_TIMEOUT)).build().into(),
-            discovery: Mutex::default(),
-        }
+        let agent = http::client().timeout_global(Some(QUEUE_TIMEOUT)).build().into();
+        Self { settings, agent, discovery: Mutex::default() }
     }
 
     /// The role of the account whose links have this owner. Such an owner is an email address in lower case.
@@ -73,10 +70,8 @@ impl Oidc {
         let names = |pattern: &String| {
             pattern == "*" || pattern == email || pattern.starts_with('@') && email.ends_with(pattern)
         };
-        [(&self.settings.admins, Role::Admin), (&self.settings.members, Role::Member)]
-            .into_iter()
-            .find(|(list, _)| list.iter().any(names))
-            .map(|found| found.1)
+        let lists = [(&self.settings.admins, Role::Admin), (&self.settings.members, Role::Member)];
+        lists.into_iter().find_map(|(list, role)| list.iter().any(names).then_some(role))
     }
 
     /// `callback` is the address to which the provider is to send the browser back.
@@ -104,30 +99,22 @@ impl Oidc {
         let given = |name: &str| given.get(name).map(String::as_str);
         let parts = <[&str; 3]>::try_from(cookie.split('.').collect::<Vec<_>>()).ok();
         let Some([_, nonce, verifier]) = parts.filter(|&[state, ..]| given("state") == Some(state)) else {
-            return Err(Refusal::forbidden(
-                "That sign-in did not begin in this browser, or took too long. Please try again.",
-            ));
+            let cause = "That sign-in did not begin in this browser, or took too long. Please try again.";
+            return Err(Refusal::forbidden(cause));
         };
         let refused =
             || Refusal::forbidden(format!("The provider has refused: {:.100}.", given("error").unwrap_or_default()));
         let (code, provider) = (given("code").ok_or_else(refused)?, self.provider().await?);
-        let grant = [
-            ("grant_type", "authorization_code"),
-            ("code", code),
-            ("code_verifier", verifier),
-            ("redirect_uri", callback),
-        ];
-        let claims = self.redeem(&provider, grant.to_vec(), nonce).await.map_err(failed)?;
+        let grant = [("code", code), ("code_verifier", verifier), ("redirect_uri", callback)];
+        let claims = self.redeem(&provider, &grant, nonce).await.map_err(failed)?;
 
         let email = claims.email.ok_or_else(|| failed("it gives no email address"))?.to_ascii_lowercase();
+        let can_be_an_owner = email.chars().count() <= OWNER_CHARS && !email.contains(char::is_control);
         if !claims.email_verified.unwrap_or(self.settings.trusts_emails) {
             Err(Refusal::forbidden(format!(
                 "The provider does not say that {email} is verified. If it never does, the operator can give --oidc-trust-emails."
             )))
-        } else if self.role_of(&email).is_none()
-            || email.chars().count() > OWNER_CHARS
-            || email.contains(char::is_control)
-        {
+        } else if self.role_of(&email).is_none() || !can_be_an_owner {
             Err(Refusal::forbidden(format!("{email} may not sign in here. The operator can add it to --oidc-members.")))
         } else {
             Ok(email)
@@ -135,12 +122,8 @@ impl Oidc {
     }
 
     /// Exchanges an authorization code for the claims about its user.
-    async fn redeem<'a>(
-        &'a self,
-        provider: &Provider,
-        mut form: Vec<(&str, &'a str)>,
-        nonce: &str,
-    ) -> Result<Claims, ProviderError> {
+    async fn redeem(&self, provider: &Provider, grant: &[(&str, &str)], nonce: &str) -> Result<Claims, ProviderError> {
+        let mut form = [&[("grant_type", "authorization_code")], grant].concat();
         let (id, secret) = (self.settings.client_id.as_str(), self.settings.client_secret.as_deref());
         let mut request =
             Request::post(&provider.token_endpoint).header("content-type", "application/x-www-form-urlencoded");

@@ -73,9 +73,8 @@ impl Provider {
     }
 
     pub fn takes_basic_auth(&self) -> bool {
-        self.token_endpoint_auth_methods_supported
-            .as_ref()
-            .is_none_or(|all| all.iter().any(|one| one == "client_secret_basic"))
+        let methods = self.token_endpoint_auth_methods_supported.as_ref();
+        methods.is_none_or(|all| all.iter().any(|one| one == "client_secret_basic"))
     }
 
     /// Checks the ID token's signature, issuer, audience, expiry and nonce.

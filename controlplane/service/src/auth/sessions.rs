@@ -13,6 +13,8 @@ use carom_store::Sessions;
 use super::{Auth, Credentials, Oidc};
 use crate::Result;
 
+const SPENT_LINK: &str = "That link has been used, or has expired. `carom dashboard` prints a new one.";
+
 /// Issues and checks the tokens of sessions and of sign-in links.
 pub struct SessionTokens {
     pub store: Arc<dyn Sessions>,
@@ -53,22 +55,17 @@ impl SessionTokens {
 
 impl Auth {
     /// `None` without a session that still holds.
-    pub async fn caller_in_session(
-        &self,
-        Credentials { session, address, .. }: &Credentials,
-    ) -> Result<Option<Caller>> {
-        let Some(token) = session else { return Ok(None) };
-        match self.sessions.identity_of(self.sessions.store.session(hash_token(token.as_bytes())).await?, Kind::Session)
-        {
+    pub async fn caller_in_session(&self, credentials: &Credentials) -> Result<Option<Caller>> {
+        let &Credentials { session: Some(ref token), address, .. } = credentials else { return Ok(None) };
+        let session = self.sessions.store.session(hash_token(token.as_bytes())).await?;
+        match self.sessions.identity_of(session, Kind::Session) {
             None => Ok(None),
-            Some(Identity::Key(key)) => self.holder_of(key, *address).await,
+            Some(Identity::Key(key)) => self.holder_of(key, address).await,
             Some(Identity::Email(email)) => {
                 // No key can hold a line break, so this is no key's hash.
-                let (key, role) = (
-                    hash_token(format!("\n{email}").as_bytes()),
-                    self.oidc.as_ref().and_then(|oidc| oidc.role_of(&email)),
-                );
-                Ok(role.map(|role| Caller { owner: email, role, key, address: *address }))
+                let key = hash_token(format!("\n{email}").as_bytes());
+                let role = self.oidc.as_ref().and_then(|oidc| oidc.role_of(&email));
+                Ok(role.map(|role| Caller { owner: email, role, key, address }))
             }
         }
     }
@@ -89,11 +86,7 @@ impl Auth {
 
     pub async fn sign_in_with_link(&self, token: &str) -> Result<String> {
         let (sessions, hash) = (&self.sessions, hash_token(token.as_bytes()));
-        let spent = || {
-            Refusal::Unauthenticated(
-                "That link has been used, or has expired. `carom dashboard` prints a new one.".into(),
-            )
-        };
+        let spent = || Refusal::Unauthenticated(SPENT_LINK.into());
         // It is read first, so that guessing writes nothing.
         sessions.identity_of(sessions.store.session(hash).await?, Kind::SignInLink).ok_or_else(spent)?;
         let identity =
@@ -107,11 +100,11 @@ impl Auth {
         callback: &str,
         cookie: &str,
         query: &str,
-        address: IpAddr,
+        from: IpAddr,
     ) -> Result<String> {
-        self.allow_signing_in(address, None)?;
+        self.allow_signing_in(from, None)?;
         let email = self.provider()?.finish(callback, cookie, query).await;
-        let email = email.inspect_err(|_| self.failed_sign_ins.charge(address, 1.0))?;
+        let email = email.inspect_err(|_| self.failed_sign_ins.charge(from, 1.0))?;
         self.sessions.issue(Identity::Email(email), Kind::Session).await
     }
 

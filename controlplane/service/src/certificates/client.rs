@@ -1,13 +1,13 @@
 //! Carries the ACME library's requests with the HTTP client that Carom has anyway.
 
-use std::pin::Pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use carom_engines::{Clock, http};
 use carom_model::limits::{BODY_BYTES, REQUEST_TIMEOUT};
+use futures_util::future::BoxFuture;
 use http_body_util::BodyExt;
-use instant_acme::{BodyWrapper, BytesResponse, Error, HttpClient};
+use instant_acme::{BodyWrapper, BytesResponse, Error as AcmeError, HttpClient};
 use jiff::fmt::rfc2822::DateTimeParser;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -46,12 +46,12 @@ impl Client {
     }
 
     /// Reads a resource that needs no account.
-    pub async fn get<T: DeserializeOwned>(&self, url: &str) -> Result<T, Error> {
+    pub async fn get<T: DeserializeOwned>(&self, url: &str) -> Result<T, AcmeError> {
         let mut reply = self.request(Request::get(url).body(BodyWrapper::default())?).await?;
         if !reply.parts.status.is_success() {
-            return Err(Error::Other(format!("it answered {}", reply.parts.status).into()));
+            return Err(AcmeError::Other(format!("it answered {}", reply.parts.status).into()));
         }
-        Ok(serde_json::from_slice(&reply.body.into_bytes().await.map_err(Error::Other)?)?)
+        Ok(serde_json::from_slice(&reply.body.into_bytes().await.map_err(AcmeError::Other)?)?)
     }
 }
 
@@ -66,10 +66,7 @@ fn retry_at(headers: &HeaderMap, now: i64) -> Option<i64> {
 }
 
 impl HttpClient for Client {
-    fn request(
-        &self,
-        request: Request<BodyWrapper<Bytes>>,
-    ) -> Pin<Box<dyn Future<Output = Result<BytesResponse, Error>> + Send>> {
+    fn request(&self, request: Request<BodyWrapper<Bytes>>) -> BoxFuture<'static, Result<BytesResponse, AcmeError>> {
         let (Self { agent, last_reply, clock }, (parts, body)) = (self.clone(), request.into_parts());
         Box::pin(async move {
             let Ok(body) = body.collect().await.map(|body| body.to_bytes());
@@ -78,7 +75,7 @@ impl HttpClient for Client {
                 status: Some(reply.status()),
                 retry_at: retry_at(reply.headers(), clock.second()),
             });
-            let (parts, body) = sent.map_err(|error| Error::Other(error.into()))?.into_parts();
+            let (parts, body) = sent.map_err(|error| AcmeError::Other(error.into()))?.into_parts();
             Ok(BytesResponse { parts, body: Box::new(body) })
         })
     }

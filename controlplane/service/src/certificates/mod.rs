@@ -22,7 +22,7 @@ use self::order::{Authority, Failure, OrderError};
 use self::renewal::{Advice, Issued};
 use self::schedule::{HostSchedule, Schedule};
 use crate::Result;
-use crate::feed::Fleet;
+use crate::feed::{Fleet, Standing};
 use crate::jobs::{Jobs, Lease};
 use crate::metrics::Metrics;
 use crate::site::Site;
@@ -106,13 +106,13 @@ impl Renewer {
     async fn run(&mut self) -> Result<()> {
         let mut schedule = Schedule::load(&*self.needs.notes, &self.authority.settings, self.ends_backoffs).await?;
         self.ends_backoffs = false;
-        for (host, kept) in
-            schedule.hosts.iter().filter(|(_, kept)| kept.backoff.has_failures() && kept.next_attempt() > self.now())
-        {
-            tracing::warn!(
-                "the last order for {host} failed, and the next attempt is in {} s; see --acme-retry",
-                kept.next_attempt() - self.now()
-            );
+        for (host, kept) in &schedule.hosts {
+            let wait = kept.next_attempt() - self.now();
+            if kept.backoff.has_failures() && wait > 0 {
+                tracing::warn!(
+                    "the last order for {host} failed, and the next attempt is in {wait} s; see --acme-retry"
+                );
+            }
         }
         while self.lease.is_held() {
             if let Err(error) = self.renew_what_is_due(&mut schedule).await {
@@ -131,8 +131,8 @@ impl Renewer {
             let read = |held: &Certificate| {
                 (held.host.clone(), Issued::read(held).filter(|_| held.issuer == settings.directory))
             };
-            (self.issued, self.issued_as_of) =
-                (store.site().await?.certificates.iter().map(read).collect(), Some(log.site));
+            self.issued = store.site().await?.certificates.iter().map(read).collect();
+            self.issued_as_of = Some(log.site);
         }
         let hosts = [site.domains().hosts(), settings.more_hosts.clone()].concat();
         for gone in self.issued.keys().filter(|host| !hosts.contains(host)) {
@@ -143,9 +143,8 @@ impl Renewer {
         self.ask_for_advice(schedule, &hosts).await;
         let due: Vec<_> = hosts.iter().filter(|host| self.is_due(schedule, host)).collect();
         // While no edge is there to answer it, a challenge would fail, and count against the authority's limits.
-        if !due.is_empty()
-            && fleet.standings(log.head).await?.iter().any(|edge| edge.connected && edge.edge.report.snapshot_id != 0)
-        {
+        let can_answer = |standing: &Standing| standing.connected && standing.edge.report.snapshot_id != 0;
+        if !due.is_empty() && fleet.standings(log.head).await?.iter().any(can_answer) {
             for host in due {
                 if self.lease.is_held() && schedule.unavailable_until <= self.now() {
                     self.renew(schedule, host).await?;

@@ -9,12 +9,13 @@ use carom_model::limits::ACME_ORDER_TIMEOUT;
 use carom_store::SiteItems;
 use carom_wire::{Certificate, Challenge};
 use instant_acme::{
-    Account, AuthorizationStatus, CertificateIdentifier, ChallengeType, ExternalAccountKey, Identifier, NewAccount,
+    Account, AuthorizationStatus, ChallengeType, Error as AcmeError, ExternalAccountKey, Identifier, NewAccount,
     NewOrder, Order, OrderStatus, RetryPolicy,
 };
 
 use super::AcmeSettings;
 use super::client::{Client, LastReply};
+use super::renewal::CertificateId;
 
 #[derive(Debug, thiserror::Error)]
 pub enum OrderError {
@@ -30,10 +31,10 @@ pub enum OrderError {
     Engine(#[from] EngineError),
 }
 
-impl From<instant_acme::Error> for OrderError {
-    fn from(error: instant_acme::Error) -> Self {
+impl From<AcmeError> for OrderError {
+    fn from(error: AcmeError) -> Self {
         match error {
-            instant_acme::Error::Other(cause) => Self::Unreachable(cause.into()),
+            AcmeError::Other(cause) => Self::Unreachable(cause.into()),
             other => Self::Refused(other.into()),
         }
     }
@@ -44,8 +45,8 @@ pub struct Failure {
     pub reply: LastReply,
 }
 
-fn is_problem(error: &instant_acme::Error, kind: &str) -> bool {
-    let instant_acme::Error::Api(problem) = error else { return false };
+fn is_problem(error: &AcmeError, kind: &str) -> bool {
+    let AcmeError::Api(problem) = error else { return false };
     problem.r#type.as_deref().and_then(|urn| urn.strip_prefix("urn:ietf:params:acme:error:")) == Some(kind)
 }
 
@@ -61,11 +62,7 @@ impl Authority {
     }
 
     /// `replaces` is the certificate that the new one renews, which an authority may exempt from its limits.
-    pub async fn order(
-        &self,
-        host: &str,
-        replaces: Option<CertificateIdentifier<'static>>,
-    ) -> Result<Certificate, Failure> {
+    pub async fn order(&self, host: &str, replaces: Option<CertificateId>) -> Result<Certificate, Failure> {
         let order = self.prove(host, replaces).await.map_err(|error| {
             let reply = self.client.last_reply();
             // A server error is an outage whatever its body says, which may be a proxy's page.
@@ -79,7 +76,7 @@ impl Authority {
     }
 
     /// Opens an order and answers its challenge.
-    async fn prove(&self, host: &str, replaces: Option<CertificateIdentifier<'static>>) -> Result<Order, OrderError> {
+    async fn prove(&self, host: &str, replaces: Option<CertificateId>) -> Result<Order, OrderError> {
         let mut order = self.open(host, replaces).await?;
         let mut authorizations = order.authorizations();
         while let Some(mut authorization) = authorizations.next().await.transpose()? {
@@ -97,24 +94,20 @@ impl Authority {
 
         match order.poll_ready(&patience()).await {
             Ok(OrderStatus::Ready) => Ok(order),
-            Ok(_) => {
-                Err(OrderError::NotProved(failure_of(&mut order).await.unwrap_or_else(|| "no cause given".into())))
-            }
-            Err(instant_acme::Error::Api(problem)) if !self.is_busy() => {
-                Err(OrderError::NotProved(problem.to_string()))
-            }
+            Ok(_) => Err(OrderError::NotProved(failure_of(&mut order).await.unwrap_or("no cause given".into()))),
+            Err(AcmeError::Api(problem)) if !self.is_busy() => Err(OrderError::NotProved(problem.to_string())),
             Err(other) => Err(other.into()),
         }
     }
 
-    async fn finalize(&self, mut order: Order, host: &str) -> Result<Certificate, instant_acme::Error> {
+    async fn finalize(&self, mut order: Order, host: &str) -> Result<Certificate, AcmeError> {
         let key = order.finalize().await?;
         let chain = order.poll_certificate(&patience()).await?;
         Ok(Certificate { host: host.into(), chain, key, issuer: self.settings.directory.clone() })
     }
 
     /// Uses the stored account, and makes one if there is none that the authority knows.
-    async fn open(&self, host: &str, replaces: Option<CertificateIdentifier<'static>>) -> Result<Order, OrderError> {
+    async fn open(&self, host: &str, replaces: Option<CertificateId>) -> Result<Order, OrderError> {
         let (directory, binding) = (&self.settings.directory, self.settings.external_account.as_ref());
         // An account is bound for good, so another external account needs another one.
         let name = binding.map_or(directory.clone(), |binding| format!("{directory} {}", binding.key_id));
@@ -144,8 +137,8 @@ impl Authority {
         &self,
         account: &Account,
         host: &str,
-        replaces: Option<CertificateIdentifier<'static>>,
-    ) -> Result<Order, instant_acme::Error> {
+        replaces: Option<CertificateId>,
+    ) -> Result<Order, AcmeError> {
         let identifiers = [Identifier::Dns(host.into())];
         if let Some(old) = replaces {
             match account.new_order(&NewOrder::new(&identifiers).replaces(old)).await {
@@ -171,11 +164,6 @@ fn patience() -> RetryPolicy {
 async fn failure_of(order: &mut Order) -> Option<String> {
     let mut authorizations = order.authorizations();
     let mut authorization = authorizations.next().await?.ok()?;
-    authorization
-        .refresh()
-        .await
-        .ok()?
-        .challenges
-        .iter()
-        .find_map(|challenge| challenge.error.as_ref().map(ToString::to_string))
+    let challenges = &authorization.refresh().await.ok()?.challenges;
+    challenges.iter().find_map(|challenge| challenge.error.as_ref().map(ToString::to_string))
 }

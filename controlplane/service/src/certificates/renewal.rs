@@ -5,7 +5,6 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use carom_engines::random::random_u64;
 use carom_wire::Certificate;
-use instant_acme::CertificateIdentifier;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use x509_parser::extensions::ParsedExtension;
@@ -17,13 +16,14 @@ const ASK_AGAIN_SECONDS: i64 = 6 * 3600;
 const ASK_AGAIN_BOUNDS_SECONDS: (i64, i64) = (60, 86_400);
 const ASK_AFTER_A_FAILURE_SECONDS: i64 = 3600;
 
+pub type CertificateId = instant_acme::CertificateIdentifier<'static>;
+
 /// What renewing needs to know of a certificate.
-#[derive(Clone)]
 pub struct Issued {
     not_before: i64,
     pub not_after: i64,
     /// `None` if it does not name the key of its issuer.
-    pub id: Option<CertificateIdentifier<'static>>,
+    pub id: Option<CertificateId>,
 }
 
 impl Issued {
@@ -34,7 +34,7 @@ impl Issued {
             ParsedExtension::AuthorityKeyIdentifier(issuer) => issuer.key_identifier.as_ref(),
             _ => None,
         });
-        let id = issuers_key.map(|key| CertificateIdentifier {
+        let id = issuers_key.map(|key| CertificateId {
             authority_key_identifier: URL_SAFE_NO_PAD.encode(key.0).into(),
             serial: URL_SAFE_NO_PAD.encode(parsed.raw_serial()).into(),
         });
@@ -91,7 +91,7 @@ struct RenewalInfo {
 
 impl Advice {
     /// Asks the authority. If that fails, what it said before stands.
-    pub async fn update(&mut self, client: &Client, directory: &str, host: &str, id: &CertificateIdentifier<'_>) {
+    pub async fn update(&mut self, client: &Client, directory: &str, host: &str, id: &CertificateId) {
         let pause = match ask(client, directory, id).await {
             Ok(None) => ASK_AGAIN_BOUNDS_SECONDS.1,
             Ok(Some(info)) => {
@@ -111,24 +111,18 @@ impl Advice {
         if self.suggestion.as_ref().is_some_and(|known| known.window == window) {
             return;
         }
-        let (start, end) = (window.start.as_second(), window.end.as_second());
-        let renew_at = start + (random_u64() % end.abs_diff(start).max(1)) as i64;
+        let Window { start, end } = window;
+        let renew_at = start.as_second() + (random_u64() % end.as_second().abs_diff(start.as_second()).max(1)) as i64;
         tracing::info!(
             explanation_url,
-            "the authority suggests renewing the certificate for {host} between {} and {}",
-            window.start,
-            window.end
+            "the authority suggests renewing the certificate for {host} between {start} and {end}"
         );
         self.suggestion = Some(Suggestion { window, renew_at });
     }
 }
 
 /// `None` if the authority offers no renewal information.
-async fn ask(
-    client: &Client,
-    directory: &str,
-    id: &CertificateIdentifier<'_>,
-) -> Result<Option<RenewalInfo>, instant_acme::Error> {
+async fn ask(client: &Client, directory: &str, id: &CertificateId) -> Result<Option<RenewalInfo>, instant_acme::Error> {
     let Some(url) = client.get::<Directory>(directory).await?.renewal_info else { return Ok(None) };
     let info: RenewalInfo = client.get(&format!("{}/{id}", url.trim_end_matches('/'))).await?;
     if info.suggested_window.end <= info.suggested_window.start {

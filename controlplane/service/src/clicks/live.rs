@@ -9,7 +9,6 @@ use carom_model::link::Link;
 use carom_model::refusal::Refusal;
 use carom_model::time::timestamp;
 use carom_stats::{EnrichedBatch, EnrichedClick, OwnerId, country_name, referrer_name};
-use carom_store::LinkReads;
 use hashbrown::HashMap;
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -23,7 +22,6 @@ use utoipa::ToSchema;
 use super::Sink;
 use super::reports::owner_in_view;
 use crate::auth::{Auth, Credentials};
-use crate::site::Site;
 
 /// The `data` of a `click` event.
 #[derive(Clone, Serialize, ToSchema)]
@@ -45,7 +43,7 @@ pub struct LiveClick {
 }
 
 impl LiveClick {
-    /// The code and the domain stay empty until [`with_addresses`] has looked them up.
+    /// The code and the domain stay empty until [`Sink::with_addresses`] has looked them up.
     pub(super) fn new(click: &EnrichedClick<'_>, weight: u64) -> Self {
         Self {
             key: click.key.as_bytes().to_vec(),
@@ -63,18 +61,16 @@ impl LiveClick {
     }
 }
 
-/// Fills in each click's code and domain, and leaves out those whose link is unknown.
-pub async fn with_addresses(
-    clicks: Vec<LiveClick>,
-    store: &dyn LinkReads,
-    site: &Site,
-) -> carom_engines::Result<Vec<LiveClick>> {
-    let links = store.by_keys(clicks.iter().map(|click| click.key.clone()).collect()).await?;
-    let domains = site.domains();
-    let fill_in = |(click, link): (LiveClick, Option<Link>)| {
-        link.map(|link| LiveClick { code: link.code.to_string(), domain: domains.host_of(link.domain), ..click })
-    };
-    Ok(clicks.into_iter().zip(links).filter_map(fill_in).collect())
+impl Sink {
+    /// Fills in each click's code and domain, and leaves out those whose link is unknown.
+    pub(super) async fn with_addresses(&self, clicks: Vec<LiveClick>) -> carom_engines::Result<Vec<LiveClick>> {
+        let links = self.parts.links.by_keys(clicks.iter().map(|click| click.key.clone()).collect()).await?;
+        let domains = self.parts.site.domains();
+        let fill_in = |(click, link): (LiveClick, Option<Link>)| {
+            link.map(|link| LiveClick { code: link.code.to_string(), domain: domains.host_of(link.domain), ..click })
+        };
+        Ok(clicks.into_iter().zip(links).filter_map(fill_in).collect())
+    }
 }
 
 /// Returns the clicks of each of those owners that has any. [`OwnerId::EVERYONE`] has them all.
@@ -106,7 +102,8 @@ type Sample = Arc<[LiveClick]>;
 #[derive(Default)]
 pub struct Subscribers {
     channels: Mutex<HashMap<OwnerId, Sender<Sample>>>,
-    closed: CancellationToken,
+    /// Ends every stream.
+    pub closed: CancellationToken,
 }
 
 impl Subscribers {
@@ -119,10 +116,6 @@ impl Subscribers {
         }
     }
 
-    pub fn close(&self) {
-        self.closed.cancel();
-    }
-
     fn subscribe(&self, owner: OwnerId) -> Option<Receiver<Sample>> {
         let mut channels = self.channels.lock();
         let has_room = channels.values().map(Sender::receiver_count).sum::<usize>() < LIVE_STREAMS;
@@ -133,8 +126,6 @@ impl Subscribers {
 pub struct LiveStreams {
     pub sink: Arc<Sink>,
     pub auth: Arc<Auth>,
-    pub links: Arc<dyn LinkReads>,
-    pub site: Arc<Site>,
 }
 
 impl LiveStreams {
@@ -145,7 +136,7 @@ impl LiveStreams {
         credentials: Credentials,
         owner: Option<&str>,
     ) -> Result<Option<LiveStream>, Refusal> {
-        let samples = self.sink.subscribers().subscribe(owner_in_view(caller, owner)?);
+        let samples = self.sink.subscribers.subscribe(owner_in_view(caller, owner)?);
         Ok(samples.map(|samples| LiveStream { streams: self.clone(), credentials, samples, due: Instant::now() }))
     }
 }
@@ -162,7 +153,7 @@ pub struct LiveStream {
 impl LiveStream {
     /// Returns the clicks of the next period, which may be none, or `None` once the stream has ended.
     pub async fn next_clicks(&mut self) -> Option<Vec<LiveClick>> {
-        let closed = self.streams.sink.subscribers().closed.clone();
+        let closed = self.streams.sink.subscribers.closed.clone();
         closed.run_until_cancelled(self.gather()).await?
     }
 
@@ -187,6 +178,6 @@ impl LiveStream {
             ..chunk[0].clone()
         };
         let clicks = sampled(&clicks).map(first_of).collect();
-        with_addresses(clicks, &*self.streams.links, &self.streams.site).await.ok()
+        self.streams.sink.with_addresses(clicks).await.ok()
     }
 }

@@ -3,22 +3,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use carom_engines::Clock;
 use carom_link::{DomainId, KeyBuf};
 use carom_stats::logs::{LogReader, ParsedLog, RefusedLine, segments};
-use carom_store::LinkReads;
 use carom_wire::VisitorKey;
 
 use super::Sink;
 use crate::Result;
-use crate::site::Site;
 
 pub struct LogLoader {
     pub sink: Arc<Sink>,
-    pub links: Arc<dyn LinkReads>,
-    pub site: Arc<Site>,
     pub visitor_key: VisitorKey,
-    pub clock: Clock,
 }
 
 /// What has become of a log's lines.
@@ -38,7 +32,7 @@ impl LogLoader {
         let mut log = self.parse(text);
         let mut stored: HashMap<KeyBuf, Option<KeyBuf>> =
             log.lines.iter().map(|line| (line.key.clone(), None)).collect();
-        let links = self.links.by_keys(stored.keys().map(|key| key.clone().into_bytes()).collect()).await?;
+        let links = self.sink.parts.links.by_keys(stored.keys().map(|key| key.clone().into_bytes()).collect()).await?;
         for (key, link) in stored.values_mut().zip(links) {
             *key = link.filter(|link| !link.is_erased()).map(|link| link.key());
         }
@@ -50,8 +44,8 @@ impl LogLoader {
     }
 
     fn parse(&self, text: &[u8]) -> ParsedLog {
-        let domains = self.site.domains();
+        let domains = self.sink.parts.site.domains();
         let domain_of_host = &|host: &str| domains.id_of(Some(host)).unwrap_or(DomainId::DEFAULT);
-        LogReader { domain_of_host, visitor_key: self.visitor_key, now: self.clock.now() }.read(text)
+        LogReader { domain_of_host, visitor_key: self.visitor_key, now: self.sink.parts.clock.now() }.read(text)
     }
 }

@@ -6,13 +6,12 @@ use std::sync::Arc;
 use carom_model::access::Caller;
 use carom_model::link::Link;
 use carom_model::refusal::Refusal;
-use carom_stats::{Calendar, Dimension, Interval, OwnerId, Question, Report, Stats, StatsKey, Subject, top};
+use carom_stats::{Calendar, Dimension, Interval, OwnerId, Question, Report, StatsKey, Subject, top};
 
 use crate::Result;
 use crate::links::{CountedLink, LinkReader};
 
 pub struct Reports {
-    pub stats: Arc<dyn Stats>,
     pub links: Arc<LinkReader>,
 }
 
@@ -73,11 +72,8 @@ impl Reports {
         let report = self.ask(subjects, period).await?;
         let top_links = self.top_links(caller, &report, limit).await?;
         let owner = caller.owner_filter(group.owner).map(String::from);
-        Ok(GroupReport {
-            report,
-            top_links,
-            imported_clicks: self.links.store.imported_clicks(owner, domains, tag).await?,
-        })
+        let imported_clicks = self.links.store.imported_clicks(owner, domains, tag).await?;
+        Ok(GroupReport { report, imported_clicks, top_links })
     }
 
     /// The report covers all domains, since edges do not record a 404's. `domain` is only checked.
@@ -88,7 +84,7 @@ impl Reports {
 
     async fn ask(&self, subjects: Vec<Subject>, period: &Period) -> Result<Report> {
         let by_minute = period.calendar.interval == Interval::Minute;
-        Ok(self.stats.report(Question { subjects, minutes: period.minutes.clone(), by_minute }).await?)
+        Ok(self.links.stats.report(Question { subjects, minutes: period.minutes.clone(), by_minute }).await?)
     }
 
     async fn top_links(&self, caller: &Caller, report: &Report, limit: usize) -> Result<Vec<CountedLink>> {

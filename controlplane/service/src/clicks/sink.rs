@@ -1,21 +1,30 @@
 //! Where all clicks come in. Deliveries that wait at the same time are enriched and committed together.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use carom_engines::{Clock, Result};
+use carom_model::history::Event;
 use carom_model::limits::SINK_NICENESS;
-use carom_stats::{BatchOutcome, DeliveryQueue, DeliverySender, EnrichedBatch, LogSegment, Stats, Topic};
+use carom_model::outbox::{Clicks, has_room};
+use carom_model::webhooks::Webhook;
+use carom_stats::{
+    BatchOutcome, DeliveryQueue, DeliverySender, EnrichedBatch, LogSegment, OwnerId, Retention, Stats, Topic,
+};
 use carom_store::{ChangeLog, LinkReads, Outbox};
 use carom_wire::ClickBatch;
+use hashbrown::HashMap;
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
 use super::link_cache::LinkCache;
-use super::live::Subscribers;
-use super::webhooks::ClickWebhooks;
+use super::live::{LiveClick, Subscribers, clicks_of_owners};
+use crate::jobs::Jobs;
 use crate::metrics::Metrics;
 use crate::site::Site;
+
+const TEND_EVERY: Duration = Duration::from_secs(1);
 
 pub struct SinkParts {
     pub log: Arc<dyn ChangeLog>,
@@ -30,92 +39,73 @@ pub struct SinkParts {
 }
 
 pub struct Sink {
-    topic: Option<Arc<Topic>>,
-    deliveries: DeliverySender,
-    counter: Arc<Counter>,
-}
-
-/// What the sink shares with its thread.
-struct Counter {
-    stats: Arc<dyn Stats>,
+    pub(super) parts: SinkParts,
+    pub(super) deliveries: DeliverySender,
     /// Locked from when clicks are enriched until they are committed.
     cache: Mutex<LinkCache>,
-    webhooks: ClickWebhooks,
-    subscribers: Subscribers,
-    metrics: Arc<Metrics>,
-    clock: Clock,
+    pub(super) subscribers: Subscribers,
 }
 
 impl Sink {
     /// Starts the thread that counts. It ends when the sink is dropped.
-    pub fn start(
-        SinkParts { log, links, outbox, stats, topic, site, metrics, clock }: SinkParts,
-    ) -> std::io::Result<Self> {
-        let (deliveries, queue) = DeliveryQueue::open(stats.linger());
-        let counter = Arc::new(Counter {
-            stats,
-            cache: Mutex::new(LinkCache::new(log, links.clone())),
-            webhooks: ClickWebhooks { outbox, links, site },
-            subscribers: Subscribers::default(),
-            metrics,
-            clock,
+    pub fn start(parts: SinkParts) -> std::io::Result<Arc<Self>> {
+        let (deliveries, queue) = DeliveryQueue::open(parts.stats.linger());
+        let cache = Mutex::new(LinkCache::new(parts.log.clone(), parts.links.clone()));
+        let sink = Arc::new(Self { parts, deliveries, cache, subscribers: Subscribers::default() });
+        let (counting, runtime) = (Arc::downgrade(&sink), Handle::current());
+        std::thread::Builder::new().name("carom-sink".into()).spawn(move || Self::run(&counting, queue, &runtime))?;
+        Ok(sink)
+    }
+
+    /// Starts the job that rolls clicks up, and deletes those that are past their retention.
+    pub fn tend_stats(self: &Arc<Self>, retention: Retention, jobs: &Jobs) {
+        jobs.repeat_alone("tending the stats", TEND_EVERY, (self.clone(), retention), |(sink, retention)| async move {
+            Ok(sink.parts.stats.tend(sink.parts.clock.millisecond(), retention).await?)
         });
-        let (counting, runtime) = (counter.clone(), Handle::current());
-        std::thread::Builder::new().name("carom-sink".into()).spawn(move || counting.run(queue, &runtime))?;
-        Ok(Self { topic, deliveries, counter })
     }
 
     /// Returns once the batches are durable: in the topic if there is one, and otherwise in the stats.
     ///
     /// The caller must have checked that their clicks can be read, since a malformed one fails all that share its commit.
     pub async fn deliver(&self, batches: Vec<ClickBatch>) -> Result<()> {
-        match &self.topic {
-            Some(topic) => topic.produce(batches, self.counter.clock.millisecond()).await,
-            None => self.count(batches).await,
+        match &self.parts.topic {
+            Some(topic) => topic.produce(batches, self.parts.clock.millisecond()).await,
+            None => self.deliveries.deliver(batches).await,
         }
     }
 
     /// Waits for the clicks that were enriched before this call. All later ones see the store as it is now.
     pub async fn settle(&self) {
-        drop(self.counter.cache.lock().await);
+        drop(self.cache.lock().await);
     }
 
     /// Ends every live stream, so that a stop does not wait for them.
     pub fn end_live_streams(&self) {
-        self.counter.subscribers.close();
-    }
-
-    /// Returns once the batches are in the stats.
-    pub(super) async fn count(&self, batches: Vec<ClickBatch>) -> Result<()> {
-        self.deliveries.deliver(batches).await
+        self.subscribers.closed.cancel();
     }
 
     /// Counts the clicks of a log, and returns how many of them were new.
     pub(super) async fn count_log(&self, segments: Vec<LogSegment<ClickBatch>>) -> Result<u64> {
         let (starts, batches): (Vec<_>, Vec<_>) =
             segments.into_iter().map(|one| ((one.boot, one.first_number), one.clicks)).unzip();
-        let mut cache = self.counter.cache.lock().await;
-        let now_ms = self.counter.clock.millisecond();
+        let mut cache = self.cache.lock().await;
+        let now_ms = self.parts.clock.millisecond();
         let enriched = starts.into_iter().zip(cache.enrich(batches, now_ms).await?);
         let segments =
             enriched.map(|((boot, first_number), clicks)| LogSegment { boot, first_number, clicks }).collect();
-        let counted = self.counter.stats.apply_log(segments, now_ms).await?;
-        self.counter.metrics.clicks_counted.inc_by(counted);
+        let counted = self.parts.stats.apply_log(segments, now_ms).await?;
+        self.parts.metrics.clicks_counted.inc_by(counted);
         Ok(counted)
     }
 
-    pub(super) fn subscribers(&self) -> &Subscribers {
-        &self.counter.subscribers
-    }
-}
-
-impl Counter {
-    fn run(&self, mut queue: DeliveryQueue, runtime: &Handle) {
+    fn run(sink: &Weak<Self>, mut queue: DeliveryQueue, runtime: &Handle) {
         let _ = rustix::process::nice(SINK_NICENESS);
-        while let Some(group) = runtime.block_on(queue.next_group()) {
+        while let Some(group) = runtime.block_on(queue.next_group())
+            && let Some(sink) = sink.upgrade()
+        {
             let (batches, replies): (Vec<_>, Vec<_>) = group.into_iter().map(|one| (one.batches, one.reply)).unzip();
             // A panic fails these deliveries, and not all later ones.
-            let commit = AssertUnwindSafe(|| runtime.block_on(self.commit(batches.into_iter().flatten().collect())));
+            let commit = AssertUnwindSafe(|| runtime.block_on(sink.commit(batches.into_iter().flatten().collect())));
             if let Ok(outcome) = catch_unwind(commit) {
                 replies.into_iter().for_each(|reply| _ = reply.send(outcome.clone()));
             }
@@ -124,21 +114,44 @@ impl Counter {
 
     async fn commit(&self, batches: Vec<ClickBatch>) -> Result<()> {
         let mut cache = self.cache.lock().await;
-        let now_ms = self.clock.millisecond();
+        let now_ms = self.parts.clock.millisecond();
         let batches: Arc<[EnrichedBatch]> = cache.enrich(batches, now_ms).await?.into();
-        let outcomes = self.stats.apply(batches.clone(), now_ms).await?;
-        if let Err(error) = self.webhooks.queue(&BatchOutcome::counted(&outcomes, &batches), self.clock.now()).await {
+        let outcomes = self.parts.stats.apply(batches.clone(), now_ms).await?;
+        if let Err(error) = self.queue_for_webhooks(&BatchOutcome::counted(&outcomes, &batches)).await {
             tracing::error!("clicks are counted, and missing from their webhooks: {error}");
         }
         for (enriched, outcome) in batches.iter().zip(outcomes) {
             if outcome == BatchOutcome::Counted {
-                self.metrics.clicks_counted.inc_by((enriched.batch.len() - enriched.discarded()) as u64);
-                self.metrics.clicks_discarded.inc_by(enriched.discarded() as u64);
+                self.parts.metrics.clicks_counted.inc_by((enriched.batch.len() - enriched.discarded()) as u64);
+                self.parts.metrics.clicks_discarded.inc_by(enriched.discarded() as u64);
                 self.subscribers.publish(enriched);
             } else if !enriched.batch.is_empty() {
-                self.metrics.batches_repeated.inc();
+                self.parts.metrics.batches_repeated.inc();
             }
         }
         Ok(())
+    }
+
+    async fn queue_for_webhooks(&self, batches: &[&EnrichedBatch]) -> Result<()> {
+        let SinkParts { outbox, clock, .. } = &self.parts;
+        let mut hooks_by_owner: HashMap<OwnerId, Vec<Webhook>> = HashMap::new();
+        for hook in outbox.webhooks().await?.into_iter().filter(|hook| hook.listens_to(Event::Clicks)) {
+            let owner = if hook.for_everyone { OwnerId::EVERYONE } else { OwnerId::of(&hook.owner) };
+            hooks_by_owner.entry(owner).or_default().push(hook);
+        }
+        let mut queued = Vec::new();
+        for (owner, clicks) in clicks_of_owners(hooks_by_owner.keys().copied(), batches) {
+            let (hooks, count) = (&hooks_by_owner[&owner], clicks.len() as u64);
+            // Clicks that will only be counted as dropped are not worth looking up.
+            let clicks = if hooks.iter().any(|hook| has_room(hook, count)) {
+                let clicks = clicks.iter().map(|click| LiveClick::new(click, 1)).collect();
+                let clicks = self.with_addresses(clicks).await?;
+                Clicks::Listed(clicks.iter().filter_map(|click| serde_json::to_string(click).ok()).collect())
+            } else {
+                Clicks::Dropped(count)
+            };
+            queued.extend(hooks.iter().map(|hook| (hook.id.clone(), clicks.clone())));
+        }
+        if queued.is_empty() { Ok(()) } else { outbox.queue_clicks(queued, clock.now()).await }
     }
 }

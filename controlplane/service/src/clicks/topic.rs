@@ -11,7 +11,6 @@ use carom_store::Notes;
 use super::Sink;
 use crate::Result;
 use crate::jobs::Jobs;
-use crate::metrics::Metrics;
 
 /// How often the topic is asked for more, once all of it has been counted.
 const POLL_EVERY: Duration = Duration::from_millis(200);
@@ -20,30 +19,27 @@ pub struct TopicConsumer {
     pub topic: Arc<Topic>,
     pub sink: Arc<Sink>,
     pub notes: Arc<dyn Notes>,
-    pub metrics: Arc<Metrics>,
 }
 
 impl TopicConsumer {
     pub fn start(self, jobs: &Jobs) {
-        jobs.repeat_alone("counting the topic's clicks", POLL_EVERY, &Arc::new(self), async |consumer: Arc<Self>| {
-            consumer.step().await
-        });
+        jobs.repeat_alone("counting the topic's clicks", POLL_EVERY, Arc::new(self), Self::step);
     }
 
     /// The offsets are saved after the batches are counted. A crash in between repeats batches, which the stats ignore.
-    async fn step(&self) -> Result<Progress> {
+    async fn step(self: Arc<Self>) -> Result<Progress> {
         let note = format!("offsets of {}", self.topic.name());
         let old: Vec<i64> = self.notes.json_note(&note).await?;
         let mut offsets = old.clone();
         let Fetched { batches, lag } = self.topic.fetch(&mut offsets).await?;
-        self.metrics.topic_lag.set(lag + batches.len() as i64);
+        self.sink.parts.metrics.topic_lag.set(lag + batches.len() as i64);
         if !batches.is_empty() {
-            self.sink.count(batches).await?;
+            self.sink.deliveries.deliver(batches).await?;
         }
         if offsets != old {
             self.notes.save_json_note(&note, &offsets).await?;
         }
-        self.metrics.topic_lag.set(lag);
+        self.sink.parts.metrics.topic_lag.set(lag);
         Ok(Progress::more_if(lag > 0 && offsets != old))
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use carom_engines::objects::Objects;
 use carom_engines::{Cause, EngineError, Result};
-use carom_snapshot::{Snapshot, Summary};
+use carom_snapshot::{Lineage, Snapshot, Summary};
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
@@ -74,12 +74,11 @@ impl SnapshotBucket {
 
     /// Uploads the snapshot, and returns its id. `None` if another control plane has published a newer one meanwhile.
     pub(super) async fn publish(&self, summary: &Summary, path: &Path, before: Option<Latest>) -> Result<Option<u64>> {
-        let Summary { lineage, created_at_ms, size_bytes, .. } = *summary;
-        let (id, origin, epoch) = (hex(summary.id), hex(lineage.origin), hex(lineage.epoch));
+        let Summary { lineage: Lineage { origin, epoch, sequence }, created_at_ms, size_bytes, .. } = *summary;
+        let [id, origin, epoch] = [summary.id, origin, epoch].map(hex);
         if before.as_ref().is_some_and(|before| before.origin != origin) {
-            return Err(EngineError::other(format!(
-                "{LATEST} belongs to another installation; give each a folder of its own"
-            )));
+            let cause = format!("{LATEST} belongs to another installation; give each a folder of its own");
+            return Err(EngineError::other(cause));
         }
         self.0.upload(&name(&id), path).await?;
         // Another control plane may have been quicker.
@@ -91,20 +90,11 @@ impl SnapshotBucket {
             let _ = self.0.delete(&name(&id)).await;
             return Err(error);
         }
-        if before.as_ref().is_some_and(|other| other.epoch == epoch && other.sequence > lineage.sequence) {
+        if before.as_ref().is_some_and(|other| other.epoch == epoch && other.sequence > sequence) {
             return self.0.delete(&name(&id)).await.map(|()| None);
         }
         let (previous, unwanted) = before.map(|before| (before.id, before.previous)).unzip();
-        let latest = Latest {
-            format: FORMAT,
-            id,
-            origin,
-            epoch,
-            sequence: lineage.sequence,
-            created_at_ms,
-            size_bytes,
-            previous,
-        };
+        let latest = Latest { format: FORMAT, id, origin, epoch, sequence, created_at_ms, size_bytes, previous };
         self.0.put(LATEST, serde_json::json!(latest).to_string().into()).await?;
         if let Some(old) = unwanted.flatten().filter(|old| *old != latest.id) {
             self.0.delete(&name(&old)).await?;

@@ -7,7 +7,6 @@ mod publisher;
 mod selection;
 mod sharing;
 mod ticket_keys;
-mod trimming;
 
 pub use self::bucket::SnapshotBucket;
 pub use self::exchange::Feed;
@@ -15,4 +14,3 @@ pub use self::fleet::{Fleet, FleetSettings, Receipt, Standing};
 pub use self::publisher::{Publisher, PublisherSettings};
 pub use self::selection::{BuildError, Sources};
 pub use self::ticket_keys::TicketKeys;
-pub use self::trimming::Trimmer;

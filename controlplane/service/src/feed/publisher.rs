@@ -1,13 +1,16 @@
-//! Publishes snapshots when they are due, and trims the files and changes that they make unnecessary.
+//! Publishes snapshots when they are due, and trims the files and changes that they make unnecessary. Saved replies to
+//! idempotency keys that have expired are dropped on the same occasions.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use carom_engines::EngineError;
+use carom_engines::{EngineError, Progress};
 use carom_model::feed::Log;
-use carom_model::limits::{CHANGES_WHILE_HELD, OVERLAY_FRACTION, SNAPSHOT_AGE};
+use carom_model::limits::{
+    CHANGES_WHILE_HELD, IDEMPOTENCY_TTL, OVERLAY_FRACTION, SLOW_EDGE_CHANGES, SLOW_EDGE_SILENCE, SNAPSHOT_AGE,
+};
 use carom_snapshot::{Snapshot, Summary};
 use carom_wire::{Sequence, SnapshotOffer};
 use tokio::sync::{Mutex, Notify, watch};
@@ -16,8 +19,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::bucket::{Latest, SnapshotBucket};
 use super::selection::{BuildError, Sources};
-use super::trimming::Trimmer;
-use crate::jobs::{Jobs, Lease};
+use crate::jobs::Lease;
 use crate::metrics::Metrics;
 
 const CHECK_EVERY: Duration = Duration::from_millis(500);
@@ -38,7 +40,6 @@ pub struct PublisherSettings {
 pub struct Publisher {
     settings: PublisherSettings,
     pub(super) sources: Sources,
-    trimmer: Trimmer,
     current: watch::Sender<Option<Summary>>,
     /// Held for a build, so there is one at a time.
     state: Arc<Mutex<State>>,
@@ -76,30 +77,24 @@ impl Publisher {
     pub fn start(
         settings: PublisherSettings,
         sources: Sources,
-        trimmer: Trimmer,
         bucket: Option<SnapshotBucket>,
         metrics: Arc<Metrics>,
-        jobs: &Jobs,
     ) -> Arc<Self> {
+        let state = State { reviewed: Instant::now(), clicks_at_build: 0, trim_through: Sequence(0) };
         let bucket_state = if bucket.is_some() { BucketState::Pending } else { BucketState::Away };
         let publisher = Arc::new(Self {
+            lease: sources.jobs.lease("publishing snapshots"),
             settings,
             sources,
-            trimmer,
             bucket_state: bucket_state.into(),
-            lease: jobs.lease("publishing snapshots"),
             current: watch::Sender::new(None),
-            state: Arc::new(Mutex::new(State {
-                reviewed: Instant::now(),
-                clicks_at_build: 0,
-                trim_through: Sequence(0),
-            })),
+            state: Arc::new(Mutex::new(state)),
             exporting: Arc::default(),
             wake: Notify::new(),
             holds: Arc::default(),
             metrics,
         });
-        jobs.spawn(publisher.clone().run(bucket, jobs.clone()));
+        publisher.sources.jobs.spawn(publisher.clone().run(bucket));
         publisher
     }
 
@@ -163,10 +158,10 @@ impl Publisher {
         self.wake.notify_one();
     }
 
-    async fn run(self: Arc<Self>, bucket: Option<SnapshotBucket>, jobs: Jobs) {
+    async fn run(self: Arc<Self>, bucket: Option<SnapshotBucket>) {
         self.adopt_existing().await;
         if let Some(bucket) = bucket {
-            jobs.spawn(self.clone().share_through(bucket));
+            self.sources.jobs.spawn(self.clone().share_through(bucket));
         }
         loop {
             if let Err(error) = self.publish_and_trim_if_due().await {
@@ -212,12 +207,28 @@ impl Publisher {
         if is_due {
             self.publish().await?;
         }
-        let (wanted, now) = (self.state.lock().await.trim_through, self.sources.clock.now());
-        let through = self.trimmer.allowed(log, wanted, now).await?;
+        let wanted = self.state.lock().await.trim_through;
+        let through = self.trimming_limit(log, wanted).await?;
         if is_review || through > log.trimmed {
-            self.trimmer.trim(through, now, &self.lease).await?;
+            let expired_before = self.sources.jobs.clock.second() - IDEMPOTENCY_TTL.as_secs() as i64;
+            while self.lease.is_held() && self.sources.links.forget_replies(expired_before).await? == Progress::More {}
+            while self.lease.is_held() && self.sources.log.trim(through).await? == Progress::More {}
         }
         Ok(())
+    }
+
+    /// How far the log can be trimmed on the way to `through`. An edge on a slow connection holds it back. Otherwise such
+    /// an edge could find each snapshot out of date by the time that it had fetched it.
+    async fn trimming_limit(&self, log: Log, through: Sequence) -> Result<Sequence, EngineError> {
+        if through <= log.trimmed {
+            return Ok(through);
+        }
+        let heard_since_ms = self.sources.jobs.clock.millisecond() - SLOW_EDGE_SILENCE.as_millis() as i64;
+        let edges = self.sources.edges.edges().await?.into_iter().filter(|edge| edge.seen_at_ms >= heard_since_ms);
+        let needs = edges.filter_map(|edge| edge.report.needs_log_after.map(Sequence));
+        let can_be_met =
+            |&after: &Sequence| after >= log.trimmed && log.head.sequence.changes_since(after) <= SLOW_EDGE_CHANGES;
+        Ok(needs.filter(can_be_met).fold(through, Sequence::min))
     }
 
     async fn is_due(&self, log @ Log { head, trimmed, .. }: Log, is_review: bool, state: &State) -> bool {
@@ -232,7 +243,7 @@ impl Publisher {
         } else if changes >= self.settings.min_changes.max(last.links / OVERLAY_FRACTION) || !path.exists() {
             return true;
         }
-        let is_old = self.sources.clock.millisecond() - last.created_at_ms > SNAPSHOT_AGE.as_millis() as i64;
+        let is_old = self.sources.jobs.clock.millisecond() - last.created_at_ms > SNAPSHOT_AGE.as_millis() as i64;
         // Once writes have slowed, a smaller overlay is worth folding in, too.
         is_review
             && (changes > last.links / 100
@@ -254,7 +265,7 @@ impl Publisher {
                 _ => this.sources.build_complete(&path, budget_bytes)?,
             };
             let summary = complete.map_or_else(|| this.sources.build_hot_set(&path, budget_bytes), Ok)?;
-            if this.sources.stop.is_cancelled() {
+            if this.sources.jobs.stop.is_cancelled() {
                 return Err(BuildError::Stopped);
             }
             this.put_on_offer(&mut state, &path, summary)?;

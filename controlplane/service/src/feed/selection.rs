@@ -6,20 +6,20 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use carom_engines::{Clock, EngineError};
+use carom_engines::EngineError;
 use carom_model::feed::{ChangesQuery, Membership, Position};
 use carom_model::limits::SCAN_LINKS;
 use carom_model::link::{Link, LinkId};
 use carom_model::list::{Index, Scan};
 use carom_snapshot::{Builder, Lineage, ReadThrough, Summary};
 use carom_stats::Stats;
-use carom_store::{ChangeLog, LinkReads, SiteItems};
+use carom_store::{ChangeLog, Edges, LinkWrites, SiteItems};
 use carom_wire::{Message, Site};
 use roaring::RoaringTreemap;
 use tokio::runtime::Handle;
-use tokio_util::sync::CancellationToken;
 
 use crate::archive::Archive;
+use crate::jobs::Jobs;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BuildError {
@@ -35,16 +35,16 @@ pub enum BuildError {
     Stopped,
 }
 
-/// What snapshots are built from.
+/// What snapshots are built from, and what is trimmed once they are.
 pub struct Sources {
-    pub links: Arc<dyn LinkReads>,
+    pub links: Arc<dyn LinkWrites>,
     pub log: Arc<dyn ChangeLog>,
     pub site: Arc<dyn SiteItems>,
+    pub edges: Arc<dyn Edges>,
     pub stats: Arc<dyn Stats>,
     pub archive: Arc<Archive>,
     pub origin: u64,
-    pub clock: Clock,
-    pub stop: CancellationToken,
+    pub jobs: Jobs,
 }
 
 impl Sources {
@@ -122,7 +122,7 @@ impl<'a> Build<'a> {
 
     fn add_most_clicked(&mut self) -> Result<(), BuildError> {
         let (pages, mut ranked) = tokio::sync::mpsc::channel(2);
-        let (stats, now_ms) = (self.sources.stats.clone(), self.sources.clock.millisecond());
+        let (stats, now_ms) = (self.sources.stats.clone(), self.sources.jobs.clock.millisecond());
         let ranking = tokio::spawn(async move { stats.rank(now_ms, pages).await });
         while let Some(keys) = ranked.blocking_recv() {
             self.add(wait(self.sources.links.by_keys(keys))?.into_iter().flatten().collect())?;
@@ -137,7 +137,7 @@ impl<'a> Build<'a> {
     }
 
     fn add(&mut self, mut page: Vec<Link>) -> Result<(), BuildError> {
-        if self.sources.stop.is_cancelled() {
+        if self.sources.jobs.stop.is_cancelled() {
             return Err(BuildError::Stopped);
         } else if self.reads_archive {
             wait(self.sources.archive.read(page.iter_mut().collect()))?;
@@ -158,9 +158,8 @@ impl<'a> Build<'a> {
     }
 
     fn finish(mut self) -> Result<Summary, BuildError> {
-        let end = wait(
-            self.sources.log.changes(ChangesQuery { commits: vec![self.start.commit()], ..ChangesQuery::default() }),
-        )?;
+        let query = ChangesQuery { commits: vec![self.start.commit()], ..ChangesQuery::default() };
+        let end = wait(self.sources.log.changes(query))?;
         if end.membership(self.start.commit()) == Membership::Lost {
             return Err(BuildError::Rewound);
         }

@@ -31,7 +31,7 @@ pub struct TicketKeys {
 impl TicketKeys {
     pub fn start(notes: Arc<dyn Notes>, jobs: &Jobs) -> Arc<Self> {
         let keys = Arc::new(Self { notes, jobs: jobs.clone(), current: ArcSwap::default() });
-        jobs.repeat(JOB, REFRESH_EVERY, &keys, Self::refresh);
+        jobs.repeat(JOB, REFRESH_EVERY, keys.clone(), Self::refresh);
         keys
     }
 
@@ -55,8 +55,8 @@ impl TicketKeys {
     /// Makes the stored keys the current ones. Keys that cannot be decoded count as none, so that new ones are made.
     async fn read(&self) -> Result<Arc<TicketKeyList>> {
         let bytes = self.notes.note(NOTE).await?.and_then(|note| BASE64_STANDARD.decode(note).ok());
-        self.current
-            .store(Arc::new(bytes.and_then(|bytes| TicketKeyList::decode(&bytes[..]).ok()).unwrap_or_default()));
+        let list = bytes.and_then(|bytes| TicketKeyList::decode(&bytes[..]).ok());
+        self.current.store(Arc::new(list.unwrap_or_default()));
         Ok(self.current())
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::fs::File;
+use std::sync::Arc;
 
 use carom_formats::convert::{Converter, Update};
 use carom_formats::import::{Hosts, Rejects, RowOrder, Staging, Survey, check_unpacked_size};
@@ -29,13 +30,18 @@ const FIRST_DRY_RUN_DOMAIN: u32 = 1 << 30;
 
 impl Importer {
     /// Imports the whole file. This blocks, so it must run on one of tokio's blocking threads.
-    pub(super) fn load(&self, request: &ImportRequest, file: &File, emit: &mut Emit<'_>) -> Result<ImportTally> {
+    pub(super) fn load(
+        self: &Arc<Self>,
+        request: &ImportRequest,
+        file: &File,
+        emit: &mut Emit<'_>,
+    ) -> Result<ImportTally> {
         let (ImportRequest { caller, options }, runtime) = (request, Handle::current());
         if !caller.is_admin() {
             check_unpacked_size(file, MEMBER_WORKBOOK_BYTES)?;
         }
         let mut staging = Staging::new(&self.directory, if options.dry_run { RowOrder::File } else { RowOrder::Store });
-        let (targets, now) = (self.site.domains().target_rules.clone(), self.writer.clock.now());
+        let (targets, now) = (self.site.domains().target_rules.clone(), self.clock.now());
         let (survey, converter) =
             Survey::take(file, options, targets, now, emit, |row, created| staging.add(&row, created))?;
         if !caller.is_admin() && survey.rows > BATCH_LINKS as u64 {
@@ -43,7 +49,9 @@ impl Importer {
             return Err(Refusal::invalid("file", cause).into());
         }
         let hosts = survey.settle_hosts(&self.site.domains().hosts(), options, emit)?;
-        let charge = Charge::take(&self.limits, caller, if options.dry_run { 0 } else { survey.rows as usize })?;
+        let taken = if options.dry_run { 0 } else { survey.rows as usize };
+        self.limits.take(caller, taken)?;
+        let charge = Charge { limits: &self.limits, caller, taken, used: 0 };
         let domain_ids = runtime.block_on(self.add_domains(&hosts, options.dry_run))?;
         for host in &hosts.new {
             let verb = if options.dry_run { "would become" } else { "is now" };
@@ -116,12 +124,6 @@ struct Charge<'a> {
     used: usize,
 }
 
-impl<'a> Charge<'a> {
-    fn take(limits: &'a CreateLimits, caller: &'a Caller, links: usize) -> Result<Self, Refusal> {
-        limits.take(caller, links).map(|()| Self { limits, caller, taken: links, used: 0 })
-    }
-}
-
 impl Drop for Charge<'_> {
     fn drop(&mut self) {
         self.limits.refund(self.caller, self.taken.saturating_sub(self.used));
@@ -143,7 +145,7 @@ struct Storing {
 }
 
 struct Loader<'a> {
-    importer: &'a Importer,
+    importer: &'a Arc<Importer>,
     caller: &'a Caller,
     options: &'a ImportOptions,
     converter: &'a Converter,
@@ -186,7 +188,7 @@ impl Loader<'_> {
         let Step { rows, links, .. } = std::mem::replace(&mut self.next, empty);
         if !rows.is_empty() {
             self.charge.used += rows.len();
-            let task = runtime.spawn(self.importer.writer.clone().write(links, self.options.dry_run));
+            let task = runtime.spawn(self.importer.clone().write_step(links, self.options.dry_run));
             self.storing = Some(Storing { rows, task });
         }
         stored.map_or(Ok(()), |(rows, outcomes)| self.settle(&rows, outcomes))
@@ -195,7 +197,7 @@ impl Loader<'_> {
     /// Counts what has become of a step's rows, and updates the stored links that they may change.
     fn settle(&mut self, rows: &[Row], outcomes: Vec<Outcome>) -> Result<(), ImportError> {
         self.charge.used -= outcomes.iter().filter(|outcome| !matches!(outcome, Outcome::Created(_))).count();
-        let (mut changed_rows, mut changes, now) = (Vec::new(), Vec::new(), self.importer.writer.clock.now());
+        let (mut changed_rows, mut changes, now) = (Vec::new(), Vec::new(), self.importer.clock.now());
         for (row, outcome) in rows.iter().zip(outcomes) {
             match outcome {
                 Outcome::Created(link) => {
@@ -222,7 +224,7 @@ impl Loader<'_> {
         let updates = if self.options.dry_run || changes.is_empty() {
             vec![Put::Stored; changes.len()]
         } else {
-            let updated = Handle::current().block_on(self.importer.writer.store.update(changes));
+            let updated = Handle::current().block_on(self.importer.store.update(changes));
             updated.map_err(|error| stopped(error.into()))?.outcomes
         };
         for (row, update) in changed_rows.into_iter().zip(updates) {
@@ -241,7 +243,7 @@ impl Loader<'_> {
             return Ok(());
         }
         self.listed += 1;
-        let now = self.importer.writer.clock.now();
+        let now = self.importer.clock.now();
         let link = match link.domain.0.checked_sub(FIRST_DRY_RUN_DOMAIN) {
             _ if !is_dry_run => export::stored(link, self.domains, now),
             Some(at) => export::listed(link, self.new_hosts.get(at as usize).map(String::as_str), now),

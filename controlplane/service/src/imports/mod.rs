@@ -11,22 +11,31 @@ mod upload;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use carom_engines::Clock;
 use carom_formats::{ImportError, ImportOptions};
 use carom_model::access::Caller;
 use carom_model::refusal::Refusal;
+use carom_store::LinkWrites;
 use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 
 pub use self::export::{ExportCursor, ExportPage, ExportQuery, Exporter};
-pub use self::step::StepWriter;
 pub use self::upload::{Upload, UploadError};
 use crate::Error;
+use crate::archive::Archive;
+use crate::codes::Allocator;
 use crate::domains::DomainAdmin;
 use crate::feed::{Fleet, Publisher};
+use crate::metrics::Metrics;
 use crate::rate::CreateLimits;
+use crate::screening::Screen;
 use crate::site::Site;
 
 pub struct Importer {
-    pub writer: Arc<StepWriter>,
+    pub store: Arc<dyn LinkWrites>,
+    pub allocator: Arc<Allocator>,
+    pub screen: Arc<Screen>,
+    pub archive: Arc<Archive>,
     pub site: Arc<Site>,
     pub domains: Arc<DomainAdmin>,
     pub limits: Arc<CreateLimits>,
@@ -37,6 +46,10 @@ pub struct Importer {
     pub members_may_import: bool,
     /// One permit for each import that may be under way: [`carom_model::limits::IMPORTS`].
     pub slots: Arc<Semaphore>,
+    pub metrics: Arc<Metrics>,
+    pub clock: Clock,
+    /// Cancelled when the control plane begins to stop. No further step is stored then.
+    pub stop: CancellationToken,
 }
 
 /// An import that its caller is allowed to make.

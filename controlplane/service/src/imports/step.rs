@@ -2,30 +2,14 @@
 
 use std::sync::Arc;
 
-use carom_engines::Clock;
 use carom_link::KeyBuf;
 use carom_model::claims::{Claim, Conflict, Draft, conflicts};
 use carom_model::link::{Link, LinkId, Source};
 use carom_model::refusal::Refusal;
-use carom_store::{Inserted, Insertion, LinkWrites};
-use tokio_util::sync::CancellationToken;
+use carom_store::{Inserted, Insertion};
 
+use super::Importer;
 use crate::Result;
-use crate::archive::Archive;
-use crate::codes::Allocator;
-use crate::metrics::Metrics;
-use crate::screening::Screen;
-
-pub struct StepWriter {
-    pub store: Arc<dyn LinkWrites>,
-    pub allocator: Arc<Allocator>,
-    pub screen: Arc<Screen>,
-    pub archive: Arc<Archive>,
-    pub metrics: Arc<Metrics>,
-    pub clock: Clock,
-    /// Cancelled when the control plane begins to stop. No further step is stored then.
-    pub stop: CancellationToken,
-}
 
 /// What has become of one link of a step.
 pub(super) enum Outcome {
@@ -39,9 +23,9 @@ pub(super) enum Outcome {
     },
 }
 
-impl StepWriter {
+impl Importer {
     /// Returns one outcome for each link, in their order. A dry run writes nothing.
-    pub(super) async fn write(self: Arc<Self>, links: Vec<Link>, is_dry_run: bool) -> Result<Vec<Outcome>> {
+    pub(super) async fn write_step(self: Arc<Self>, links: Vec<Link>, is_dry_run: bool) -> Result<Vec<Outcome>> {
         if self.stop.is_cancelled() {
             return Err(Refusal::unavailable("the server is stopping").into());
         }
@@ -63,10 +47,8 @@ impl StepWriter {
                 None => Outcome::Created(draft.link),
                 Some(Conflict { holder, .. }) => Outcome::Held { imported: draft.link, holder },
             });
-        Ok(refusals
-            .into_iter()
-            .filter_map(|refusal| refusal.map(Outcome::Refused).or_else(|| outcomes.next()))
-            .collect())
+        let outcome = |refusal: Option<Refusal>| refusal.map(Outcome::Refused).or_else(|| outcomes.next());
+        Ok(refusals.into_iter().filter_map(outcome).collect())
     }
 
     /// Stores the drafts that nothing is in the way of, and returns the conflict of each other one. If none has a conflict

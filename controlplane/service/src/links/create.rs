@@ -92,12 +92,8 @@ impl Creator {
                 refusals.iter().filter_map(|refusal| refusal.clone().map(Outcome::Refused).or_else(|| planned.next()));
             let results: Vec<R> = outcomes.map(&present).collect();
 
-            let new: Vec<_> = drafts
-                .iter()
-                .zip(&plans)
-                .filter(|(_, plan)| matches!(plan, Plan::Insert))
-                .map(|(draft, _)| draft.clone())
-                .collect();
+            let to_insert = drafts.iter().zip(&plans).filter(|(_, plan)| matches!(plan, Plan::Insert));
+            let new: Vec<_> = to_insert.map(|(draft, _)| draft.clone()).collect();
             // A request that has done nothing may be corrected, and sent again under its key.
             let uses_key = plans.iter().any(|plan| !matches!(plan, Plan::Refuse(_)));
             let reply = idempotency.as_ref().map(|request| KeyedReply {
@@ -106,14 +102,9 @@ impl Creator {
                 to_save: uses_key.then(|| request.to_save(serde_json::to_string(&results).unwrap_or_default())),
             });
             let made = new.len() as u64;
-            let inserted = match (made, &reply) {
-                (0, None) => Inserted::Stored,
-                _ => {
-                    self.store
-                        .insert(Insertion { drafts: Arc::new(new), notifies: true, reply, at: self.clock.now() })
-                        .await?
-                }
-            };
+            let has_nothing_to_store = made == 0 && reply.is_none();
+            let insertion = Insertion { drafts: Arc::new(new), notifies: true, reply, at: self.clock.now() };
+            let inserted = if has_nothing_to_store { Inserted::Stored } else { self.store.insert(insertion).await? };
             match (inserted, &idempotency) {
                 (Inserted::Held(more), _) => holders.extend(more),
                 (Inserted::KeyUsed(saved), Some(request)) => {

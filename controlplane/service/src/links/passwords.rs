@@ -38,9 +38,8 @@ impl Passwords {
         let Some(password) = input.password_to_hash()?.map(String::from) else { return Ok(()) };
         let hash =
             self.on_a_hasher(move || Some(Argon2::default().hash_password(password.as_bytes()).ok()?.to_string()));
-        input.set_password_hash(
-            hash.await.flatten().ok_or_else(|| Refusal::unavailable("password: too many are being hashed"))?,
-        );
+        let hash = hash.await.flatten().ok_or_else(|| Refusal::unavailable("password: too many are being hashed"))?;
+        input.set_password_hash(hash);
         Ok(())
     }
 

@@ -62,11 +62,10 @@ impl VisitChecker {
         match link.map(|link| (link, link.status(self.clock.second()))) {
             Some((link, Status::Active)) => self.passwords.check(link, check).await,
             // This may be a repeat of the check that got the last visit.
-            Some((link, Status::Exhausted))
-                if check.id != 0 && self.passwords.check(link, check).await == Ruling::Granted =>
-            {
-                Ruling::Granted
-            }
+            Some((link, Status::Exhausted)) if check.id != 0 => match self.passwords.check(link, check).await {
+                Ruling::Granted => Ruling::Granted,
+                _ => Ruling::Gone,
+            },
             _ => Ruling::Gone,
         }
     }
@@ -105,10 +104,9 @@ impl VisitChecker {
         }
         let current = self.store.by_ids(outdated.iter().map(|visitors| visitors.link.id).collect()).await?;
         // Passwords were checked against the link as it was, so the visitors of one whose password has changed must ask again.
-        let again = outdated
-            .into_iter()
-            .zip(current)
-            .filter(|(visitors, link)| visitors.link.password_hash == link.password_hash);
-        Ok(again.map(|(visitors, link)| Visitors { link, ..visitors }).collect())
+        let again = |(visitors, link): (Visitors, Link)| {
+            (visitors.link.password_hash == link.password_hash).then_some(Visitors { link, ..visitors })
+        };
+        Ok(outdated.into_iter().zip(current).filter_map(again).collect())
     }
 }

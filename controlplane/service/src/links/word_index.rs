@@ -25,7 +25,7 @@ pub struct WordIndexer {
 
 impl WordIndexer {
     pub fn start(self, jobs: &Jobs) {
-        jobs.repeat_alone("indexing words", CHECK_EVERY, &Arc::new(self), Self::index_one_block);
+        jobs.repeat_alone("indexing words", CHECK_EVERY, Arc::new(self), Self::index_one_block);
     }
 
     async fn index_one_block(self: Arc<Self>) -> Result<Progress> {

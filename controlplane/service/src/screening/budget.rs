@@ -59,11 +59,8 @@ impl Budget {
 
     async fn after_one_more(&self, purpose: Purpose) -> Result<Spent, SearchError> {
         let mut spent: Spent = self.notes.json_note(NOTE).await?;
-        if spent.add(purpose, self.requests_per_day, self.clock.now()) {
-            Ok(spent)
-        } else {
-            Err(SearchError::OverBudget)
-        }
+        let has_room = spent.add(purpose, self.requests_per_day, self.clock.now());
+        has_room.then_some(spent).ok_or(SearchError::OverBudget)
     }
 }
 

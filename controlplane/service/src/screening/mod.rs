@@ -50,10 +50,9 @@ impl Screen {
         let has_sources = self.safe_browsing.is_some() || !self.blocklist.load().is_empty();
         let objections =
             self.objections(links.iter().filter(|_| has_sources).flat_map(|link| link.urls()).collect()).await?;
-        Ok(links
-            .iter()
-            .map(|link| if objections.is_empty() { None } else { refuse(&fields_of(link), &objections).err() })
-            .collect())
+        let refusal =
+            |link: &&Link| if objections.is_empty() { None } else { refuse(&fields_of(link), &objections).err() };
+        Ok(links.iter().map(refusal).collect())
     }
 
     pub(crate) fn is_on_the_blocklist(&self, link: &Link) -> bool {
@@ -79,9 +78,8 @@ impl Screen {
         let unchecked =
             |cause: &str| Refusal::unavailable(format_args!("url: cannot be checked with Safe Browsing ({cause})"));
         // Running out of time is refused even when an outage is not, or a batch that is large enough would get anything through.
-        let answers =
-            timeout(SCREEN_TIMEOUT, stream::iter(parts).map(search).buffered(REQUESTS_AT_ONCE).collect::<Vec<_>>())
-                .await;
+        let answers = stream::iter(parts).map(search).buffered(REQUESTS_AT_ONCE);
+        let answers = timeout(SCREEN_TIMEOUT, answers.collect::<Vec<_>>()).await;
         for answer in answers.map_err(|_| unchecked("it takes too long; send fewer links at once"))? {
             match answer {
                 Ok(more) => objections.extend(more),
@@ -101,11 +99,8 @@ pub(crate) fn block_reason(objection: &str) -> String {
 /// The link's addresses, each behind the name of its field.
 fn fields_of(link: &Link) -> Vec<(String, &str)> {
     let indexed = |name: &'static str, count| (0..count).map(move |index| format!("{name}[{index}].url"));
-    let names = ["url".to_owned()]
-        .into_iter()
-        .chain(indexed("rules", link.routing.rules.len()))
-        .chain(indexed("split", link.routing.split.len()));
-    names.zip(link.urls()).collect()
+    let routed = indexed("rules", link.routing.rules.len()).chain(indexed("split", link.routing.split.len()));
+    ["url".to_owned()].into_iter().chain(routed).zip(link.urls()).collect()
 }
 
 fn refuse(fields: &[(String, &str)], objections: &Objections) -> Result<(), Refusal> {

@@ -109,12 +109,9 @@ pub struct SafeBrowsing {
 
 impl SafeBrowsing {
     pub fn new(url: &str, key: &str, max_age: Duration) -> Self {
+        let client = http::client().http_status_as_error(true).timeout_global(Some(SCREEN_REQUEST_TIMEOUT));
         Self {
-            agent: http::client()
-                .http_status_as_error(true)
-                .timeout_global(Some(SCREEN_REQUEST_TIMEOUT))
-                .build()
-                .into(),
+            agent: client.build().into(),
             url: format!("{url}/v5/urls:search"),
             key: key.into(),
             listing_ttl: max_age / 30,
@@ -208,7 +205,8 @@ fn query_for(urls: &[String]) -> String {
     urls.iter().map(parameter).collect::<Vec<_>>().join("&")
 }
 
-/// The address as a browser would ask for it, cut to [`URL_BYTES`]. It is resolved first, since padding that a browser drops could push the host or the path beyond the cut.
+/// The address as a browser would ask for it, cut to [`URL_BYTES`]. It is resolved first, since padding that a browser
+/// drops could push the host or the path beyond the cut.
 fn as_visited(url: &str) -> String {
     let resolved = url::Url::parse(url).map(|url| url[..url::Position::AfterQuery].to_owned());
     resolved.as_deref().unwrap_or(url).chars().take(URL_BYTES).collect()

@@ -95,14 +95,8 @@ impl WebhookAdmin {
         if earlier.as_ref() == Some(&ours) {
             return Ok(());
         }
-        let ids: Vec<_> = self
-            .outbox
-            .webhooks()
-            .await?
-            .into_iter()
-            .filter(|hook| hook.owner == ADMIN_OWNER)
-            .map(|hook| hook.id)
-            .collect();
+        let hooks = self.outbox.webhooks().await?;
+        let ids: Vec<_> = hooks.into_iter().filter(|hook| hook.owner == ADMIN_OWNER).map(|hook| hook.id).collect();
         if earlier.is_some() && !ids.is_empty() {
             tracing::warn!(
                 "the admin key has changed, and its webhooks go on sending: {}. If the old key has leaked, look through `carom webhooks`",
@@ -113,12 +107,9 @@ impl WebhookAdmin {
     }
 
     fn check_url(&self, text: &str) -> Result<String, Refusal> {
-        let url = Url::parse(text)
-            .ok()
-            .filter(|url| matches!(url.scheme(), "http" | "https") && url.as_str().len() <= URL_BYTES);
-        let url = url.ok_or_else(|| {
-            Refusal::invalid("url", "must begin with https:// or http://, and have at most 2,048 bytes")
-        })?;
+        let is_usable = |url: &Url| matches!(url.scheme(), "http" | "https") && url.as_str().len() <= URL_BYTES;
+        let unusable = || Refusal::invalid("url", "must begin with https:// or http://, and have at most 2,048 bytes");
+        let url = Url::parse(text).ok().filter(is_usable).ok_or_else(unusable)?;
         // A name is judged when it is connected to, since it may lead elsewhere by then.
         let is_allowed = match url.host() {
             Some(Host::Ipv4(address)) => self.guard.allows(address.into()),

@@ -48,12 +48,10 @@ impl Dialer {
             let _ = reply.body_mut().with_config().limit(REPLY_BYTES).read_to_vec();
             let (status, retry_after) = (reply.status(), reply.headers().get("retry-after"));
             let retry_after_seconds = retry_after.and_then(|seconds| seconds.to_str().ok()?.parse().ok()).unwrap_or(0);
-            match status.is_success() {
-                true => Ok(()),
-                false => {
-                    Err(Failure { cause: format!("it answered {status}"), status: Some(status), retry_after_seconds })
-                }
+            if status.is_success() {
+                return Ok(());
             }
+            Err(Failure { cause: format!("it answered {status}"), status: Some(status), retry_after_seconds })
         };
         let sent = spawn_blocking(send).await.unwrap_or_else(|error| Err(Failure::unanswered(error)));
         self.metrics.webhook_calls.with_label_values(&[if sent.is_ok() { "delivered" } else { "failed" }]).inc();

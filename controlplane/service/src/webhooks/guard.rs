@@ -36,10 +36,8 @@ impl Guard {
 
 impl Resolver for Guard {
     fn resolve(&self, uri: &Uri, config: &Config, timeout: NextTimeout) -> Result<ResolvedSocketAddrs, ureq::Error> {
-        let mut allowed = self.empty();
-        for address in
-            DefaultResolver::default().resolve(uri, config, timeout)?.iter().filter(|address| self.allows(address.ip()))
-        {
+        let (resolved, mut allowed) = (DefaultResolver::default().resolve(uri, config, timeout)?, self.empty());
+        for address in resolved.iter().filter(|address| self.allows(address.ip())) {
             allowed.push(*address);
         }
         if allowed.is_empty() { Err(std::io::Error::other(format!("its host {REFUSAL}")).into()) } else { Ok(allowed) }

@@ -43,9 +43,8 @@ impl Purger {
     /// Makes the queue of purges if there are zones, and otherwise deletes it. `dialer` needs no guard, since the
     /// addresses are the operator's own.
     pub async fn open(outbox: Arc<dyn Outbox>, site: Arc<Site>, dialer: Dialer, zones: Vec<PurgeZone>) -> Result<Self> {
-        for host in
-            zones.iter().filter_map(|zone| zone.host.as_deref()).filter(|host| site.domains().find(host).is_none())
-        {
+        let hosts = zones.iter().filter_map(|zone| zone.host.as_deref());
+        for host in hosts.filter(|host| site.domains().find(host).is_none()) {
             tracing::warn!("--purge-zone names {host}, which is not a domain of this server");
         }
         // Nothing is written unless it must be, so that a server on a full disk still starts.

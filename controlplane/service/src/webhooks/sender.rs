@@ -139,7 +139,7 @@ impl Sender {
     pub fn start(self, jobs: &Jobs) {
         let (lease, calls) = (jobs.lease(JOB), Semaphore::new(WEBHOOK_CALLS));
         let running = Running { sender: self, jobs: jobs.clone(), lease, calls, busy: Mutex::default() };
-        jobs.repeat(JOB, CHECK_EVERY, &Arc::new(running), Running::serve_due_webhooks);
+        jobs.repeat(JOB, CHECK_EVERY, Arc::new(running), Running::serve_due_webhooks);
     }
 
     /// The part of a message that is about the links of `owner`, if there is any.
@@ -163,13 +163,8 @@ impl Sender {
 
     async fn drop_old_messages(&self, hook: &Webhook) -> Result<Next> {
         let due_by_ms = self.dialer.clock.millisecond() - PAUSED_MESSAGE_AGE.as_millis() as i64;
-        let old: Vec<_> = self
-            .outbox
-            .due_messages(hook.id.clone(), due_by_ms, STEP)
-            .await?
-            .iter()
-            .map(|message| message.id)
-            .collect();
+        let messages = self.outbox.due_messages(hook.id.clone(), due_by_ms, STEP).await?;
+        let old: Vec<_> = messages.iter().map(|message| message.id).collect();
         if old.is_empty() {
             return Ok(Next::Rest);
         }

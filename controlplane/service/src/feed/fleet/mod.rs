@@ -115,9 +115,8 @@ impl Fleet {
         let Some(heard) = holder(&mut all, report) else { return };
         let report = EdgeReport { checked_at: checked_at.map(Position::commit), ..report.clone() };
         let has_moved = (heard.edge.epoch, heard.edge.report.confirmed) != (epoch, report.confirmed);
-        if let Some(sent) =
-            heard.awaited.take_if(|sent| Sequence(report.confirmed) >= sent.sequence || heard.edge.epoch != epoch)
-        {
+        let is_settled = |sent: &mut SentHead| Sequence(report.confirmed) >= sent.sequence || heard.edge.epoch != epoch;
+        if let Some(sent) = heard.awaited.take_if(is_settled) {
             heard.edge.current_at_ms = sent.at_ms;
         }
         let is_news_for_trimming = heard.edge.report.needs_log_after.is_some() != report.needs_log_after.is_some();
@@ -165,39 +164,29 @@ impl Fleet {
                 edge.clone()
             }
             Some(edge) if self.ran_alongside(report, edge, now_ms) || edge.is_connected(now_ms) => {
-                return Err(Refusal::conflict(
-                    "name: another edge has it; give each edge its own --name, or `carom fleet forget` one that is gone",
-                ).into());
+                let cause = "name: another edge has it; give each edge its own --name, or `carom fleet forget` one that is gone";
+                return Err(Refusal::conflict(cause).into());
             }
             // What the store says of when the holder was last seen is too old to go by.
             Some(_) if self.started.elapsed() < EDGE_SILENCE => {
-                return Err(Refusal::unavailable(
-                    "name: the control plane has just started, and waits to hear if it is in use",
-                )
-                .into());
+                let cause = "name: the control plane has just started, and waits to hear if it is in use";
+                return Err(Refusal::unavailable(cause).into());
             }
             None if known.len() >= EDGES => {
-                return Err(Refusal::conflict(format!(
-                    "{EDGES} edges are known; forget some with `carom fleet forget`"
-                ))
-                .into());
+                let cause = format!("{EDGES} edges are known; forget some with `carom fleet forget`");
+                return Err(Refusal::conflict(cause).into());
             }
             _ => {
                 let edge = KnownEdge { report: report.clone(), epoch: 0, seen_at_ms: now_ms, current_at_ms: now_ms };
                 self.store.register_edge(edge.clone()).await?;
                 self.rivals.lock().remove(&report.name);
-                match namesake {
-                    Some(_) => {
-                        tracing::info!("edge {} is back, after a reboot or on another data directory", report.name)
-                    }
-                    None => tracing::info!("edge {} has joined", report.name),
-                }
+                let news = namesake.map_or("has joined", |_| "is back, after a reboot or on another data directory");
+                tracing::info!("edge {} {news}", report.name);
                 edge
             }
         };
-        self.heard
-            .lock()
-            .insert(report.name.clone(), Heard { edge, saved_at_ms: now_ms, awaited: None, is_queued: false });
+        let heard = Heard { edge, saved_at_ms: now_ms, awaited: None, is_queued: false };
+        self.heard.lock().insert(report.name.clone(), heard);
         Ok(())
     }
 
@@ -258,17 +247,12 @@ impl Fleet {
 
     /// The stored edges, with whatever has been heard from them since.
     async fn known(&self) -> Result<Vec<KnownEdge>> {
-        let stored = self.store.edges().await?;
-        let heard = self.heard.lock();
-        Ok(stored
-            .into_iter()
-            .map(|edge| {
-                heard
-                    .get(&edge.report.name)
-                    .filter(|heard| heard.edge.seen_at_ms >= edge.seen_at_ms)
-                    .map_or(edge, |heard| heard.edge.clone())
-            })
-            .collect())
+        let (stored, heard) = (self.store.edges().await?, self.heard.lock());
+        let newest = |edge: KnownEdge| match heard.get(&edge.report.name) {
+            Some(heard) if heard.edge.seen_at_ms >= edge.seen_at_ms => heard.edge.clone(),
+            _ => edge,
+        };
+        Ok(stored.into_iter().map(newest).collect())
     }
 }
 
