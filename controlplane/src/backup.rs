@@ -16,8 +16,7 @@ use carom_store::SQLITE_SCHEMA as STORE;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::layout::{STATS_ELSEWHERE, STORE_ELSEWHERE, control_directory};
-use crate::secrets::Secret;
+use crate::layout::{STATS_ELSEWHERE, STORE_ELSEWHERE, Secret, control_directory};
 
 const VERSION: u32 = 1;
 const MANIFEST: &str = "backup.json";

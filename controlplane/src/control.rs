@@ -13,11 +13,11 @@ use carom_formats::blocklist::Blocklist;
 use carom_model::access::hash_token;
 use carom_model::list::Filter;
 use carom_service::abuse::BlocklistFiles;
+use carom_service::auth::note_secret;
 use carom_service::feed::FleetSettings;
 use carom_service::jobs::Jobs;
 use carom_service::monitor::Monitor;
 use carom_service::screening::{SafeBrowsing, Screen};
-use carom_store::Notes;
 use carom_web::{
     Capabilities, HandedOver, HttpServer, Monitored, Services, Tls, api_router, edge_router, serve_handed_over,
     serve_listener,
@@ -33,6 +33,10 @@ use crate::wiring::Wiring;
 /// How often an edge's position is saved. Other control planes read it from a shared store, so there it must be recent.
 const SAVE_EDGES_SHARED: Duration = Duration::from_millis(500);
 const SAVE_EDGES_EMBEDDED: Duration = Duration::from_secs(30);
+
+/// Each data directory makes up a token of its own. That is easy to miss until an edge turns to another control plane.
+const OTHER_EDGE_TOKEN: &str =
+    "the last control plane to start had another edge token: give all the same CAROM_EDGE_TOKEN and CAROM_ADMIN_KEY";
 
 /// It names the file or the setting at fault.
 #[derive(Debug, thiserror::Error)]
@@ -58,7 +62,9 @@ impl Control {
 
         let engines = OpenEngines::open(&settings.engines, &directory, &clock).await?;
         let fleet_settings = if settings.engines.store.is_some() {
-            let noted = warn_of_another_edge_token(&*engines.store, &settings.edge_token).await;
+            let token = hash_token(settings.edge_token.as_bytes());
+            let noted =
+                note_secret(&*engines.store, "edge token", token, || tracing::warn!("{OTHER_EDGE_TOKEN}")).await;
             noted.map_err(|error| engines.in_store(error))?;
             FleetSettings { save_every: SAVE_EDGES_SHARED, others_wait: Box::new(|| true) }
         } else {
@@ -135,20 +141,4 @@ fn monitor(engines: &OpenEngines, capabilities: &Capabilities) -> Monitor {
         outbox: engines.store.clone(),
         metrics: capabilities.metrics.clone(),
     }
-}
-
-/// Each data directory makes up a token of its own. That is easy to miss until an edge turns to another control plane.
-async fn warn_of_another_edge_token(notes: &dyn Notes, token: &str) -> Result<(), EngineError> {
-    const NOTE: &str = "edge token";
-    // Two bytes of the hash are too few to test a guess against.
-    let ours = format!("{:02x?}", &hash_token(token.as_bytes())[..2]);
-    match notes.note(NOTE).await? {
-        // Nothing is written, so a control plane can start while the store takes no writes.
-        Some(theirs) if theirs == ours => return Ok(()),
-        Some(_) => tracing::warn!(
-            "the last control plane to start had another edge token: give all the same CAROM_EDGE_TOKEN and CAROM_ADMIN_KEY"
-        ),
-        None => {}
-    }
-    notes.save_note(NOTE, &ours).await
 }

@@ -1,12 +1,17 @@
-//! What can be done with a file of links when there is no server. Dates are judged by the system's clock.
+//! What works without a running control plane: trying out a file of links, making a snapshot of one, and fetching the
+//! snapshots that were published to an object store. Dates are judged by the system's clock.
 
 use std::fs::File;
 use std::path::Path;
+use std::sync::Arc;
+use std::{panic, thread};
 
-use carom_engines::Clock;
+use carom_engines::objects::Objects;
+use carom_engines::{Address, Clock, EngineError};
 use carom_formats::blocklist::Blocklist;
 use carom_formats::{Emit, ImportError, ImportOptions, ImportTally};
 use carom_link::TargetRules;
+use carom_service::feed::SnapshotBucket;
 use carom_snapshot::Summary;
 
 /// Reports what an import into a server without links or domains would do.
@@ -29,4 +34,26 @@ pub fn build_snapshot(
     emit: &mut Emit<'_>,
 ) -> Result<(Summary, ImportTally), ImportError> {
     carom_formats::build_snapshot(file, options, targets, blocklist, output, Clock::system().now(), emit)
+}
+
+/// The snapshots in an object store, for a caller that blocks.
+pub struct Shelf(SnapshotBucket);
+
+impl Shelf {
+    pub fn new(address: &Address) -> Result<Self, String> {
+        let objects = Objects::new(address).map_err(|error| error.to_string())?;
+        Ok(Self(SnapshotBucket(Arc::new(objects))))
+    }
+
+    /// Fetches the newest snapshot to `path`, unless that holds it already. Returns whether the file has changed.
+    pub fn mirror(&self, path: &Path) -> Result<bool, String> {
+        let fetch = || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            runtime.map_err(EngineError::other)?.block_on(self.0.mirror(path))
+        };
+        // The caller's thread may be in a runtime already, and tokio allows no second one there.
+        let fetched =
+            thread::scope(|scope| scope.spawn(fetch).join()).unwrap_or_else(|cause| panic::resume_unwind(cause));
+        fetched.map(|summary| summary.is_some()).map_err(|error| error.to_string())
+    }
 }

@@ -14,7 +14,6 @@ pub mod certificates;
 pub mod clicks;
 pub mod codes;
 pub mod domains;
-mod error;
 pub mod feed;
 pub mod imports;
 pub mod jobs;
@@ -28,4 +27,25 @@ pub mod screening;
 pub mod site;
 pub mod webhooks;
 
-pub use self::error::{Error, Result};
+use carom_engines::EngineError;
+use carom_model::refusal::Refusal;
+use tokio::task::JoinError;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a capability has not done what it was asked to.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// The request is at fault, or must wait.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Engine(#[from] EngineError),
+}
+
+impl From<JoinError> for Error {
+    /// A task has panicked, or the process is ending.
+    fn from(error: JoinError) -> Self {
+        EngineError::other(error).into()
+    }
+}

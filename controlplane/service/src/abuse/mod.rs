@@ -4,12 +4,10 @@
 
 mod blocker;
 mod blocklists;
-mod bursts;
 mod reports;
 mod rescreening;
 
 pub use self::blocker::{Blocker, BulkBlock};
 pub use self::blocklists::{BlocklistFiles, BlocklistWatcher};
-pub use self::bursts::BurstDetector;
-pub use self::reports::{ReportedLink, Reports};
+pub use self::reports::{BurstDetector, ReportedLink, Reports};
 pub use self::rescreening::Rescreener;

@@ -2,28 +2,34 @@
 //! move to the object store, and snapshots leave it out. A visit or an edit *recalls* it.
 
 mod stub;
-mod sweep;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use carom_engines::objects::{OBJECT_STORE, Objects};
 use carom_engines::random::random_u64;
-use carom_engines::{Clock, EngineError, Health, Result};
+use carom_engines::{Clock, EngineError, Health, Progress, Result};
 use carom_model::change::Change;
-use carom_model::limits::{ARCHIVE_READ_BYTES, ARCHIVE_READS, RECALL_TIMEOUT};
-use carom_model::link::Link;
-use carom_store::{LinkWrites, Put};
+use carom_model::limits::{ARCHIVE_READ_BYTES, ARCHIVE_READS, RECALL_TIMEOUT, SCAN_LINKS};
+use carom_model::link::{Link, LinkId};
+use carom_model::list::{Index, Scan};
+use carom_stats::{DAY_MS, Stats, StatsKey};
+use carom_store::{LinkWrites, Notes, Put};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
 use self::stub::{Contents, OBJECT_HEAD, Stub, object_name};
-pub use self::sweep::Sweeper;
+use crate::jobs::Jobs;
 use crate::metrics::Metrics;
 
 /// After a recall has failed, visitors are not kept waiting for another for this long.
 const REST: Duration = Duration::from_secs(2);
+
+/// It holds the id that the present round has reached, and when the next step is due.
+const NOTE: &str = "archive";
+const LONGEST_REST: Duration = Duration::from_secs(86_400);
+const CHECK_EVERY: Duration = Duration::from_secs(60);
 
 pub struct Archive {
     bucket: Option<Bucket>,
@@ -148,5 +154,42 @@ fn check_all_filled_in(links: &[&mut Link]) -> Result<()> {
     match links.iter().any(|link| link.is_archived()) {
         true => Err(EngineError::other("a link in the archive is missing, damaged, or from a newer Carom")),
         false => Ok(()),
+    }
+}
+
+/// Goes through all links again and again, and archives those that nobody has clicked for long.
+pub struct Sweeper {
+    pub archive: Arc<Archive>,
+    pub stats: Arc<dyn Stats>,
+    pub notes: Arc<dyn Notes>,
+    /// How long a link must have gone without a click.
+    pub idle: Duration,
+}
+
+impl Sweeper {
+    pub fn start(self, jobs: &Jobs) {
+        jobs.repeat_alone("archiving links", self.rest().min(CHECK_EVERY), Arc::new(self), Self::step);
+    }
+
+    /// The pause between two rounds.
+    fn rest(&self) -> Duration {
+        (self.idle / 8).min(LONGEST_REST)
+    }
+
+    async fn step(self: Arc<Self>) -> crate::Result<Progress> {
+        let (after, due_ms): (LinkId, i64) = self.notes.json_note(NOTE).await?;
+        let (now_ms, rest_ms) = (self.archive.clock.millisecond(), self.rest().as_millis() as i64);
+        if (1..=rest_ms).contains(&(due_ms - now_ms)) {
+            return Ok(Progress::Done);
+        }
+        let mut links = self.archive.store.scan(Scan::oldest(Index::All, after, SCAN_LINKS)).await?;
+        let (reached, idle_since_ms) = (links.last().map(|last| last.id), now_ms - self.idle.as_millis() as i64);
+        links.retain(|link| link.may_be_archived() && link.created_at * 1000 < idle_since_ms);
+        let days = self.stats.last_days(links.iter().map(StatsKey::of).collect()).await?;
+        let idle =
+            links.into_iter().zip(days).filter(|(_, day)| day.is_none_or(|day| (day + 1) * DAY_MS <= idle_since_ms));
+        self.archive.put(idle.map(|(link, _)| link).collect()).await?;
+        self.notes.save_json_note(NOTE, &reached.map_or((LinkId::NONE, now_ms + rest_ms), |id| (id, 0))).await?;
+        Ok(Progress::more_if(reached.is_some()))
     }
 }

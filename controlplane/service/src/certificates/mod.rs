@@ -1,8 +1,6 @@
 //! Gets and renews a certificate for each host (RFC 8555). The edges answer the challenges, and serve the results.
 
-mod client;
-mod order;
-mod renewal;
+mod authority;
 mod schedule;
 
 use std::collections::HashMap;
@@ -18,9 +16,8 @@ use carom_wire::{Certificate, Sequence};
 use tokio::time::sleep;
 use ureq::http::StatusCode;
 
-use self::order::{Authority, Failure, OrderError};
-use self::renewal::{Advice, Issued};
-use self::schedule::{HostSchedule, Schedule};
+use self::authority::{Authority, Failure, OrderError};
+use self::schedule::{Advice, HostSchedule, Issued, Schedule};
 use crate::Result;
 use crate::feed::{Fleet, Standing};
 use crate::jobs::{Jobs, Lease};

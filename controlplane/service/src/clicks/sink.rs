@@ -4,21 +4,24 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use carom_engines::{Clock, Result};
+use carom_engines::random::random_u64;
+use carom_engines::{Clock, EngineError, Result};
+use carom_model::feed::{Changes, ChangesQuery, Position};
 use carom_model::history::Event;
-use carom_model::limits::SINK_NICENESS;
+use carom_model::limits::{FILED_LINKS, SCAN_LINKS, SINK_NICENESS};
 use carom_model::outbox::{Clicks, has_room};
 use carom_model::webhooks::Webhook;
 use carom_stats::{
-    BatchOutcome, DeliveryQueue, DeliverySender, EnrichedBatch, LogSegment, OwnerId, Retention, Stats, Topic,
+    AgentCache, Attribution, BatchOutcome, DeliveryQueue, DeliverySender, EnrichedBatch, LogSegment, OwnerId,
+    Retention, Stats, Topic,
 };
 use carom_store::{ChangeLog, LinkReads, Outbox};
-use carom_wire::ClickBatch;
-use hashbrown::HashMap;
+use carom_wire::{ClickBatch, Sequence};
+use hashbrown::{HashMap, HashSet};
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
+use xxhash_rust::xxh3::xxh3_128_with_seed;
 
-use super::link_cache::LinkCache;
 use super::live::{LiveClick, Subscribers, clicks_of_owners};
 use crate::jobs::Jobs;
 use crate::metrics::Metrics;
@@ -153,5 +156,95 @@ impl Sink {
             queued.extend(hooks.iter().map(|hook| (hook.id.clone(), clicks.clone())));
         }
         if queued.is_empty() { Ok(()) } else { outbox.queue_clicks(queued, clock.now()).await }
+    }
+}
+
+/// Remembers the owner and tags of each link that has been clicked, and follows the change log to forget those that change.
+struct LinkCache {
+    log: Arc<dyn ChangeLog>,
+    store: Arc<dyn LinkReads>,
+    /// By a hash of the key, which is smaller and needs no allocation. `None` stands for an unknown or erased link.
+    links: HashMap<u128, Option<Arc<Attribution>>>,
+    /// Lets links with the same owner, domain and tags share one allocation.
+    attributions: HashSet<Arc<Attribution>>,
+    agents: AgentCache,
+    seed: u64,
+    /// How far the change log has been read.
+    followed: Position,
+}
+
+impl LinkCache {
+    fn new(log: Arc<dyn ChangeLog>, store: Arc<dyn LinkReads>) -> Self {
+        Self {
+            log,
+            store,
+            links: HashMap::new(),
+            attributions: HashSet::new(),
+            agents: AgentCache::default(),
+            seed: random_u64(),
+            followed: Position { sequence: Sequence::MAX, ..Position::default() },
+        }
+    }
+
+    /// Enriches the batches with what the store holds now.
+    async fn enrich(&mut self, batches: Vec<ClickBatch>, now_ms: i64) -> Result<Vec<EnrichedBatch>> {
+        self.forget_changed_links().await?;
+        let mut enriched = Vec::new();
+        for batch in batches {
+            let attributions = self.attribute(&batch).await?;
+            let batch =
+                tokio::task::block_in_place(|| EnrichedBatch::new(batch, attributions, &mut self.agents, now_ms));
+            enriched.push(batch.map_err(EngineError::failed)?);
+        }
+        Ok(enriched)
+    }
+
+    /// Forgets everything if the cache is full, or if the log no longer tells what has changed.
+    async fn forget_changed_links(&mut self) -> Result<()> {
+        loop {
+            let query = ChangesQuery { after: self.followed.sequence, ..ChangesQuery::default() };
+            let Changes { log, entries, .. } = self.log.changes(query).await?;
+            let has_no_gap = (log.trimmed..=log.head.sequence).contains(&self.followed.sequence);
+            let is_full = self.links.len() >= FILED_LINKS || self.attributions.len() >= FILED_LINKS / 8;
+            if log.head.epoch != self.followed.epoch || !has_no_gap || is_full {
+                self.links.clear();
+                self.attributions.clear();
+                self.followed = log.head;
+                return Ok(());
+            }
+            for entry in entries {
+                self.links.remove(&self.hash(&entry.key));
+                self.followed.sequence = Sequence(entry.sequence);
+            }
+            if self.followed.sequence == log.head.sequence {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Returns each click's attribution, and reads the links that are not cached.
+    async fn attribute(&mut self, batch: &ClickBatch) -> Result<Vec<Option<Arc<Attribution>>>> {
+        let keys: Vec<&[u8]> = batch.clicks().flatten().map(|click| click.key.as_bytes()).collect();
+        let cached: Vec<_> = keys.iter().map(|key| self.links.get(&self.hash(key)).cloned()).collect();
+        let mut missing: Vec<&[u8]> =
+            keys.iter().zip(&cached).filter(|(_, cached)| cached.is_none()).map(|(key, _)| *key).collect();
+        missing.sort_unstable();
+        missing.dedup();
+        for page in missing.chunks(SCAN_LINKS) {
+            let links = self.store.by_keys(page.iter().map(|key| key.to_vec()).collect()).await?;
+            for (key, link) in page.iter().zip(links) {
+                let attribution = link.as_ref().and_then(Attribution::of);
+                let shared =
+                    attribution.map(|attribution| self.attributions.get_or_insert(Arc::new(attribution)).clone());
+                self.links.insert(self.hash(key), shared);
+            }
+        }
+        let attribution =
+            |(key, cached): (&[u8], Option<_>)| cached.or_else(|| self.links.get(&self.hash(key)).cloned()).flatten();
+        Ok(keys.into_iter().zip(cached).map(attribution).collect())
+    }
+
+    fn hash(&self, key: &[u8]) -> u128 {
+        xxh3_128_with_seed(key, self.seed)
     }
 }

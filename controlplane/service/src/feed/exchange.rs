@@ -112,7 +112,7 @@ impl Feed {
         if is_lost {
             tracing::error!(
                 "the store has gone back in time without `carom restore`, and its later changes are lost, revocations \
-             included: a new epoch starts"
+                 included: a new epoch starts"
             );
         } else if of_edge == Membership::Trimmed {
             tracing::warn!("the log is too short to show that an edge has followed it: a new epoch starts");

@@ -5,7 +5,6 @@ mod exchange;
 mod fleet;
 mod publisher;
 mod selection;
-mod sharing;
 mod ticket_keys;
 
 pub use self::bucket::SnapshotBucket;

@@ -28,6 +28,8 @@ const RETRY_AFTER: Duration = Duration::from_secs(5);
 /// A build that has not touched its folder for this long belonged to a process that died.
 const ABANDONED_AFTER: Duration = Duration::from_secs(6 * 3600);
 
+const CHECK_BUCKET_EVERY: Duration = Duration::from_secs(2);
+
 pub struct PublisherSettings {
     pub directory: PathBuf,
     pub budget_bytes: u64,
@@ -47,15 +49,15 @@ pub struct Publisher {
     wake: Notify,
     /// Each clone of this is an import that holds the publisher back.
     holds: Arc<()>,
-    pub(super) bucket_state: parking_lot::Mutex<BucketState>,
+    bucket_state: parking_lot::Mutex<BucketState>,
     /// Its holder trims the log, and builds for all while there is an object store.
     lease: Lease,
-    pub(super) metrics: Arc<Metrics>,
+    metrics: Arc<Metrics>,
 }
 
 /// What the last look at the bucket found.
 #[derive(PartialEq)]
-pub(super) enum BucketState {
+enum BucketState {
     /// It has a snapshot that the publisher has too, and edges can fetch that at `url`.
     Has { id: u64, url: String },
     /// It works, and the two have no snapshot in common yet.
@@ -107,7 +109,7 @@ impl Publisher {
     }
 
     /// The current snapshot, if the log follows on from it. Another control plane may have trimmed the changes that do.
-    pub(super) fn usable(&self, log: Log) -> Option<Summary> {
+    fn usable(&self, log: Log) -> Option<Summary> {
         self.current().filter(|ours| ours.lineage.epoch == log.head.epoch && ours.lineage.sequence >= log.trimmed.0)
     }
 
@@ -123,7 +125,7 @@ impl Publisher {
     }
 
     /// Fetches a snapshot that another control plane has built, offers it, and returns its id.
-    pub(super) async fn adopt(&self, bucket: &SnapshotBucket, latest: &Latest) -> Result<u64, EngineError> {
+    async fn adopt(&self, bucket: &SnapshotBucket, latest: &Latest) -> Result<u64, EngineError> {
         let (mut state, scratch) = (self.state.lock().await, self.scratch_directory().map_err(EngineError::failed)?);
         let path = scratch.path().join("snapshot");
         let summary = bucket.fetch(latest, &path).await?;
@@ -309,4 +311,48 @@ impl Publisher {
 
 fn is_snapshot(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "snapshot")
+}
+
+impl Publisher {
+    /// Keeps this publisher and the bucket in step: whichever has the newer snapshot gives it to the other.
+    ///
+    /// So one control plane builds for all, and an edge that fails over is offered the file that it has already. If the
+    /// object store is away, edges fetch snapshots from the control planes.
+    async fn share_through(self: Arc<Self>, bucket: SnapshotBucket) {
+        let mut offers = self.offers();
+        loop {
+            let Ok(log) = self.sources.log.log().await else {
+                sleep(CHECK_BUCKET_EVERY).await;
+                continue;
+            };
+            match self.exchange(&bucket, log).await {
+                Ok(state) => *self.bucket_state.lock() = state,
+                Err(error) => {
+                    self.metrics.publish_errors.inc();
+                    if std::mem::replace(&mut *self.bucket_state.lock(), BucketState::Away) != BucketState::Away {
+                        tracing::error!("edges fetch snapshots from the control planes for now: {error}");
+                    }
+                    sleep(RETRY_AFTER).await;
+                }
+            }
+            let _ = timeout(CHECK_BUCKET_EVERY, offers.changed()).await;
+        }
+    }
+
+    async fn exchange(&self, bucket: &SnapshotBucket, log: Log) -> Result<BucketState, EngineError> {
+        let (ours, latest) = (self.usable(log), bucket.latest().await?);
+        let theirs =
+            latest.as_ref().filter(|theirs| theirs.is_of_epoch(log.head.epoch) && theirs.sequence >= log.trimmed.0);
+        let in_common = match (ours, theirs) {
+            (Some(ours), Some(theirs)) if theirs.is(ours.id) => Some(ours.id),
+            (_, Some(theirs)) if ours.is_none_or(|ours| theirs.is_newer_than(&ours)) => {
+                Some(self.adopt(bucket, theirs).await?)
+            }
+            (Some(ours), _) => bucket.publish(&ours, &self.path_of(ours.id), latest).await?,
+            (None, _) => None,
+        };
+        let Some(id) = in_common else { return Ok(BucketState::Pending) };
+        // Signing may have to fetch credentials, which a reply to an edge must not wait for. So it is done here.
+        Ok(BucketState::Has { id, url: bucket.signed_url(id).await? })
+    }
 }

@@ -12,7 +12,7 @@ use carom_model::link::Link;
 use carom_model::refusal::Refusal;
 use carom_store::{Inserted, Insertion, KeyedReply, LinkWrites};
 
-use super::passwords::Passwords;
+use super::visit_checks::Passwords;
 use crate::Result;
 use crate::auth::{Auth, Credentials};
 use crate::codes::Allocator;

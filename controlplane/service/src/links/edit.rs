@@ -12,8 +12,8 @@ use carom_model::refusal::Refusal;
 use carom_store::{LinkWrites, Put};
 use tokio::time::Instant;
 
-use super::passwords::Passwords;
 use super::read::LinkReader;
+use super::visit_checks::Passwords;
 use crate::Result;
 use crate::feed::{Fleet, Receipt};
 use crate::screening::Screen;

@@ -1,20 +1,27 @@
-//! Getting one link, listing links, and reading a link's history.
+//! Finding links: one link and its history, lists, and the index of words that a search uses.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use carom_engines::Progress;
 use carom_link::{Code, KeyBuf};
 use carom_model::access::Caller;
 use carom_model::history::Revision;
-use carom_model::limits::RECALL_TIMEOUT;
-use carom_model::link::Link;
-use carom_model::list::Filter;
+use carom_model::limits::{RECALL_TIMEOUT, SCAN_LINKS};
+use carom_model::link::{Link, LinkId};
+use carom_model::list::words::{Block, first_in_block};
+use carom_model::list::{Filter, Index, Scan};
 use carom_model::refusal::Refusal;
 use carom_stats::{Stats, StatsKey};
-use carom_store::LinkReads;
+use carom_store::{LinkReads, WordIndex};
 
 use crate::Result;
 use crate::archive::Archive;
+use crate::feed::Publisher;
+use crate::jobs::Jobs;
 use crate::site::Site;
+
+const CHECK_EVERY: Duration = Duration::from_secs(1);
 
 pub struct LinkReader {
     pub store: Arc<dyn LinkReads>,
@@ -67,5 +74,35 @@ impl LinkReader {
     /// Each link's clicks, or nothing if the stats cannot be read.
     pub async fn totals_if_possible(&self, links: Vec<StatsKey>) -> Vec<u64> {
         self.stats.totals(links).await.unwrap_or_default()
+    }
+}
+
+/// The job that keeps the index of words up to date, one block of links at a time.
+pub struct WordIndexer {
+    pub index: Arc<dyn WordIndex>,
+    pub links: Arc<dyn LinkReads>,
+    /// Indexing waits while an import holds the publisher back.
+    pub publisher: Arc<Publisher>,
+}
+
+impl WordIndexer {
+    pub fn start(self, jobs: &Jobs) {
+        jobs.repeat_alone("indexing words", CHECK_EVERY, Arc::new(self), Self::index_one_block);
+    }
+
+    async fn index_one_block(self: Arc<Self>) -> Result<Progress> {
+        let stale = if self.publisher.is_held_back() { None } else { self.index.stale_block().await? };
+        let Some(stale) = stale else { return Ok(Progress::Done) };
+        let (mut block, mut after) = (Block::default(), LinkId(first_in_block(stale.number).0 - 1));
+        loop {
+            let scan = Scan { before: first_in_block(stale.number + 1), ..Scan::oldest(Index::All, after, SCAN_LINKS) };
+            let links = self.links.scan(scan).await?;
+            let Some(last) = links.last() else { break };
+            after = last.id;
+            tokio::task::block_in_place(|| links.iter().for_each(|link| block.add(link)));
+        }
+        let progress = Progress::more_if(stale.is_urgent());
+        self.index.save_block(stale, tokio::task::block_in_place(|| block.finish())).await?;
+        Ok(progress)
     }
 }

@@ -1,6 +1,5 @@
 //! Checks destinations against the operator's blocklists and Google Safe Browsing.
 
-mod budget;
 mod safe_browsing;
 
 use std::collections::HashMap;
@@ -14,10 +13,8 @@ use carom_model::refusal::Refusal;
 use futures_util::{StreamExt, stream};
 use tokio::time::timeout;
 
-pub use self::budget::Budget;
-pub(crate) use self::budget::Purpose;
-pub use self::safe_browsing::SafeBrowsing;
-pub(crate) use self::safe_browsing::{SearchError, URLS_PER_REQUEST};
+pub use self::safe_browsing::{Budget, SafeBrowsing};
+pub(crate) use self::safe_browsing::{Purpose, SearchError, URLS_PER_REQUEST};
 
 const REQUESTS_AT_ONCE: usize = 8;
 /// The objection to an address that is on a blocklist.

@@ -15,10 +15,10 @@ use carom_model::webhooks::{NO_STORED_KEY, Scope, Webhook};
 use carom_store::{Notes, Outbox};
 use url::{Host, Url};
 
-use super::guard::{Guard, REFUSAL};
+use super::call::{Guard, REFUSAL};
 use super::purge::PURGE;
 use crate::Result;
-use crate::auth::Auth;
+use crate::auth::{Auth, note_secret};
 
 const URL_BYTES: usize = 2048;
 
@@ -89,21 +89,17 @@ impl WebhookAdmin {
 
     /// The admin's webhooks outlast a replacement of the admin key. Whoever replaces a leaked one has to know that.
     pub async fn warn_of_a_new_admin_key(&self, notes: &dyn Notes) -> Result<()> {
-        const NOTE: &str = "admin key";
-        // Two bytes are too few to confirm a guess of the key.
-        let (ours, earlier) = (format!("{:02x?}", &self.auth.sessions.admin_key[..2]), notes.note(NOTE).await?);
-        if earlier.as_ref() == Some(&ours) {
-            return Ok(());
-        }
         let hooks = self.outbox.webhooks().await?;
         let ids: Vec<_> = hooks.into_iter().filter(|hook| hook.owner == ADMIN_OWNER).map(|hook| hook.id).collect();
-        if earlier.is_some() && !ids.is_empty() {
-            tracing::warn!(
-                "the admin key has changed, and its webhooks go on sending: {}. If the old key has leaked, look through `carom webhooks`",
-                ids.join(", ")
-            );
-        }
-        Ok(notes.save_note(NOTE, &ours).await?)
+        let warn = || {
+            if !ids.is_empty() {
+                tracing::warn!(
+                    "the admin key has changed, and its webhooks go on sending: {}. If the old key has leaked, look through `carom webhooks`",
+                    ids.join(", ")
+                );
+            }
+        };
+        note_secret(notes, "admin key", self.auth.sessions.admin_key, warn).await
     }
 
     fn check_url(&self, text: &str) -> Result<String, Refusal> {

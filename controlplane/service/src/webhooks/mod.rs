@@ -2,12 +2,10 @@
 
 mod admin;
 mod call;
-mod guard;
 mod purge;
 mod sender;
 
 pub use self::admin::{ScopedWebhook, WebhookAdmin};
-pub use self::call::Dialer;
-pub use self::guard::Guard;
+pub use self::call::{Dialer, Guard};
 pub use self::purge::{PurgeZone, Purger};
 pub use self::sender::Sender;
