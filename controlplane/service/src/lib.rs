@@ -13,6 +13,7 @@ pub mod catch_up;
 pub mod certificates;
 pub mod clicks;
 pub mod codes;
+mod complaints;
 pub mod domains;
 pub mod feed;
 pub mod imports;

@@ -4,10 +4,9 @@
 
 mod blocker;
 mod blocklists;
-mod reports;
 mod rescreening;
 
 pub use self::blocker::{Blocker, BulkBlock};
 pub use self::blocklists::{BlocklistFiles, BlocklistWatcher};
-pub use self::reports::{BurstDetector, ReportedLink, Reports};
 pub use self::rescreening::Rescreener;
+pub use crate::complaints::{BurstDetector, ReportedLink, Reports};

@@ -19,7 +19,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
 
 use crate::Result;
-use crate::abuse::Reports;
+use crate::complaints::Reports;
 use crate::rate::Rate;
 
 pub struct VisitChecker {
