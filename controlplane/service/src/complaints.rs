@@ -90,9 +90,8 @@ impl Reports {
     /// Never returns [`Filed::Outdated`].
     async fn file(&self, link: LinkId, kind: ComplaintKind, reason: &str) -> Result<Filed> {
         let (_filing, now) = (self.filing.lock().await, self.clock.second());
-        if kind == ComplaintKind::Flag {
-            self.complaints.forget_dismissed(flags_count_since(now)).await?;
-        }
+        // Dismissed flags take up room in the queue.
+        self.complaints.forget_dismissed(flags_count_since(now)).await?;
         loop {
             let stored = self.complaints.complaint(link, kind).await?.unwrap_or_else(|| Complaint::empty(link, kind));
             let Some(next) = stored.with_one_more(reason, now) else { return Ok(Filed::Stored) };
