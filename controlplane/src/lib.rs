@@ -31,4 +31,5 @@ pub use self::control::{Control, StartError};
 pub use self::layout::Secret;
 pub use self::migrate::{Migrated, MigrationError, migrate, prepare_restored};
 pub use self::settings::{AbuseSettings, Engines, Settings, WebhookSettings};
-pub use self::standalone::{Shelf, build_snapshot, try_import};
+#[allow(deprecated)]
+pub use self::standalone::{Shelf, SnapshotMirror, build_snapshot, try_import};

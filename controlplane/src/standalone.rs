@@ -37,9 +37,13 @@ pub fn build_snapshot(
 }
 
 /// The snapshots in an object store, for a caller that blocks.
-pub struct Shelf(SnapshotBucket);
+pub struct SnapshotMirror(SnapshotBucket);
 
-impl Shelf {
+#[doc(hidden)]
+#[deprecated = "use `SnapshotMirror`"]
+pub type Shelf = SnapshotMirror;
+
+impl SnapshotMirror {
     pub fn new(address: &Address) -> Result<Self, String> {
         let objects = Objects::new(address).map_err(|error| error.to_string())?;
         Ok(Self(SnapshotBucket(Arc::new(objects))))

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use carom_controlplane::{Address, Shelf};
+use carom_controlplane::{Address, SnapshotMirror};
 
 use crate::data_dir::DataDir;
 
@@ -14,7 +14,7 @@ const CHECK_EVERY: Duration = Duration::from_secs(2);
 pub fn start(address: &Address, data_dir: &DataDir) -> Result<PathBuf> {
     use std::os::unix::fs::DirBuilderExt;
     let named = format!("--snapshot {address}");
-    let shelf = Shelf::new(address).map_err(|cause| anyhow!("{named}: {cause}"))?;
+    let source = SnapshotMirror::new(address).map_err(|cause| anyhow!("{named}: {cause}"))?;
     let directory = data_dir.path()?.join("mirror");
     std::fs::DirBuilder::new()
         .recursive(true)
@@ -22,7 +22,7 @@ pub fn start(address: &Address, data_dir: &DataDir) -> Result<PathBuf> {
         .create(&directory)
         .with_context(|| directory.display().to_string())?;
     let path = directory.join(format!("{:016x}.snapshot", xxhash_rust::xxh3::xxh3_64(named.as_bytes())));
-    match shelf.mirror(&path) {
+    match source.mirror(&path) {
         _ if path.exists() => {}
         Ok(_) => bail!("{named}: no control plane has published a snapshot there"),
         Err(cause) => bail!("{named}: {cause}"),
@@ -32,7 +32,7 @@ pub fn start(address: &Address, data_dir: &DataDir) -> Result<PathBuf> {
         let mut last_failure = None;
         loop {
             std::thread::sleep(CHECK_EVERY);
-            let failure = shelf.mirror(&file).err();
+            let failure = source.mirror(&file).err();
             if let Some(cause) = failure.as_ref().filter(|_| failure != last_failure) {
                 tracing::error!("{named}: {cause}; the last good snapshot stays in service");
             }

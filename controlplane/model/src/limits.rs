@@ -122,8 +122,10 @@ pub const SEARCH_CHARS: usize = 2048;
 /// New entries of SQLite's index for reuse that wait in memory, at about 25 bytes each, to be written a page at a time.
 pub const WAITING_HASHES: i64 = 100_000;
 
-/// Deliveries of clicks that may wait for the sink, and how many of them share a commit.
+/// Deliveries of clicks that may wait for the sink.
 pub const DELIVERY_QUEUE: usize = 256;
+
+/// Deliveries of the largest size that share a commit. More of them do if they are smaller.
 pub const DELIVERIES_PER_COMMIT: usize = 16;
 
 /// Links whose owner and tags the sink remembers, in 66 MiB. When it has this many, it starts afresh.

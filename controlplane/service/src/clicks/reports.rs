@@ -125,8 +125,8 @@ pub struct BootAccount {
     pub served: Option<u64>,
 }
 
-/// A run with `unknown_loss` has gone silent without sending its last tally. It was killed, and lost its last moments;
-/// or it is cut off or stopped, and the rest is in its spool.
+/// `unknown_loss` means that the edge went silent without sending its final counts. Either it was killed and lost its last
+/// clicks, or it is cut off or stopped and they are in its spool.
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum BootState {
