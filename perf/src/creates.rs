@@ -31,7 +31,8 @@ impl Script for Creates {
     type Session = ();
 
     fn request(&mut self, (): &mut (), output: &mut Vec<u8>) -> usize {
-        let body = format!("{{\"url\":\"{}\"}}", target(&mut self.rng));
+        // Short targets repeat, and would get the link that was made for them before.
+        let body = format!("{{\"url\":\"{}#{:x}\"}}", target(&mut self.rng), self.rng.u64(..1 << 32));
         let fields =
             format!("Host: api.example\r\nAuthorization: Bearer {}\r\nContent-Type: application/json", self.key);
         let _ = write!(output, "POST /v1/links HTTP/1.1\r\n{fields}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
@@ -60,7 +61,7 @@ pub fn measure(
 ) -> Result<()> {
     let command = control.edge_command(&scratch.join("edge"), "perf", options.port + 1, options.port + 2);
     let _edge = Server::start(&command, &options.directory.join("edge.log"))?;
-    let mut head = control.fleet()?["sequence"].as_u64().unwrap_or_default();
+    let mut head = control.head()?;
     control.await_edge(head)?;
 
     let made = control.call("POST", "/v1/keys", &json!({ "owner": "perf" }))?.into_body();
