@@ -93,7 +93,9 @@ impl Stats for ClickHouseStats {
 
     async fn boots(&self) -> Result<Vec<Boot>> {
         let last = self.commits.last(&self.client).await?;
-        let newest = format!("kind = {} ORDER BY age DESC LIMIT 1 BY name LIMIT {LISTED_BOOTS}", dedup::BOOT);
+        // Until ClickHouse merges them, a boot has a row for each commit, and several may be of one millisecond.
+        let newest =
+            format!("kind = {} ORDER BY age DESC, turn DESC LIMIT 1 BY name LIMIT {LISTED_BOOTS}", dedup::BOOT);
         let mut checkpoints = last.checkpoints_where(&self.client, &newest).await?;
         checkpoints.retain(|checkpoint| checkpoint.kind == dedup::BOOT);
         checkpoints.sort_by_key(|checkpoint| -checkpoint.age);
