@@ -177,7 +177,7 @@ fn an_idle_connection_takes_less_than_a_kibibyte() {
     let idle = |count: usize| {
         let mut clients: Vec<_> = (0..count).map(|_| Client::connect(edge.address())).collect();
         for client in &mut clients {
-            // In two parts, so that it leaves the express lane and comes back.
+            // In two parts, so that it moves from the multishot loop to a task and back.
             client.send("GET /a HTTP/1.1\r\n").stream().set_nodelay(true).unwrap();
             assert_eq!(client.send("Host: h\r\n\r\n").reply().status, 302);
         }

@@ -129,7 +129,7 @@ pub const DELIVERY_QUEUE: usize = 256;
 pub const DELIVERIES_PER_COMMIT: usize = 16;
 
 /// Links whose owner and tags the sink remembers, in 66 MiB. When it has this many, it starts afresh.
-pub const FILED_LINKS: usize = 1_500_000;
+pub const ATTRIBUTED_LINKS: usize = 1_500_000;
 
 /// User agents whose meaning the sink remembers, in at most 17 MiB.
 pub const KNOWN_AGENTS: usize = 30_000;

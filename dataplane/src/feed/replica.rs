@@ -206,7 +206,7 @@ impl Replica {
             return Err(FeedError::NeedsSnapshot);
         }
         let head = Sequence(reply.head);
-        // Two threads apply replies, so an older reply may come after a newer one. Only the results of its look-ups are
+        // Several threads apply replies, so an older reply may come after a newer one. Only the results of its look-ups are
         // then of use.
         let is_overtaken = head < self.applied;
         if !is_overtaken || !reply.fills.is_empty() {

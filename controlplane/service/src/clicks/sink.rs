@@ -8,7 +8,7 @@ use carom_engines::random::random_u64;
 use carom_engines::{Clock, EngineError, Result};
 use carom_model::feed::{Changes, ChangesQuery, Position};
 use carom_model::history::Event;
-use carom_model::limits::{FILED_LINKS, SCAN_LINKS, SINK_NICENESS};
+use carom_model::limits::{ATTRIBUTED_LINKS, SCAN_LINKS, SINK_NICENESS};
 use carom_model::outbox::{Clicks, has_room};
 use carom_model::webhooks::Webhook;
 use carom_stats::{
@@ -205,7 +205,7 @@ impl LinkCache {
             let query = ChangesQuery { after: self.followed.sequence, ..ChangesQuery::default() };
             let Changes { log, entries, .. } = self.log.changes(query).await?;
             let has_no_gap = (log.trimmed..=log.head.sequence).contains(&self.followed.sequence);
-            let is_full = self.links.len() >= FILED_LINKS || self.attributions.len() >= FILED_LINKS / 8;
+            let is_full = self.links.len() >= ATTRIBUTED_LINKS || self.attributions.len() >= ATTRIBUTED_LINKS / 8;
             if log.head.epoch != self.followed.epoch || !has_no_gap || is_full {
                 self.links.clear();
                 self.attributions.clear();
