@@ -14,7 +14,7 @@ use crate::client::{GeoWatch, Ranges};
 use crate::clock::{Clock, Uptime};
 use crate::cores::{self, CoreSetup, Listener, Listeners, TlsSetup};
 use crate::error::Error;
-use crate::feed::{self, FileWatch, FleetTicketKeys, Follower, Identity, Misses, Replica, Resolver};
+use crate::feed::{self, FileWatch, FleetTicketKeys, Follower, Identity, Replica, Resolver};
 use crate::handover::Position;
 use crate::limits::{CONTROL_TIMEOUT, FEED_WAIT, RESERVED_DESCRIPTORS, TICK};
 use crate::links::Links;
@@ -133,7 +133,7 @@ impl Edge {
         let mut feed = Feed {
             name: identity.name.clone(),
             replica: Arc::new(Mutex::new(replica)),
-            queues: ControlQueues { misses: Arc::new(Misses::new(metrics.clone())), visit_checks: Arc::default() },
+            queues: ControlQueues::new(metrics),
             released: Arc::default(),
             files: Arc::default(),
             attempt_ended: Arc::default(),
@@ -156,14 +156,19 @@ impl Edge {
             attempt_ended: feed.attempt_ended.clone(),
         };
         Worker::spawn("feed", self.stop.clone(), |stop| follower.run(unverified, stop))?;
-        let resolver = Resolver {
-            misses: feed.queues.misses.clone(),
-            replica: feed.replica.clone(),
-            uplink: uplink.clone(),
-            metrics: metrics.clone(),
-            notifiers: self.notifiers.clone(),
-        };
-        Worker::spawn("misses", self.stop.clone(), |stop| resolver.run(stop))?;
+        for (name, misses, skips_archive) in
+            [("misses", &feed.queues.misses, true), ("archived", &feed.queues.archived, false)]
+        {
+            let resolver = Resolver {
+                misses: misses.clone(),
+                skips_archive,
+                replica: feed.replica.clone(),
+                uplink: uplink.clone(),
+                metrics: metrics.clone(),
+                notifiers: self.notifiers.clone(),
+            };
+            Worker::spawn(name, self.stop.clone(), |stop| resolver.run(stop))?;
+        }
         for (name, kind) in [("visits", CheckKind::Visit), ("passwords", CheckKind::Form)] {
             let (queues, key) = (feed.queues.visit_checks.clone(), carom_wire::VisitorKey::new(&control.token));
             let (links, notifiers, seed) = (self.links.clone(), self.notifiers.clone(), random_u64()?);

@@ -140,7 +140,7 @@ pub const DELIVERY_TIMEOUT: Bounds<Duration> = Bounds { min: Duration::from_secs
 /// The bounds of the pause between attempts to reach the control plane.
 pub const BACKOFF: Bounds<Duration> = Bounds { min: Duration::from_millis(50), max: Duration::from_secs(1) };
 
-/// Distinct keys that may wait for a look-up, at most 8 MiB of them. Further misses get 503.
+/// Distinct keys that may wait for a look-up, at most 8 MiB of them, and as many again for the archive. Further misses get 503.
 pub const WAITING_KEYS: usize = 16 * 1024;
 
 /// Visit checks that may wait for the control plane: plain visits, and forms with a password or a report. Further ones
@@ -158,7 +158,7 @@ pub const UNANSWERED_VISITS: usize = 16 * 1024;
 pub const VISIT_CHECK_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// How many times one request may wait for the control plane. It may need a visit check, and a look-up has to be
-/// repeated if a new snapshot outdates its result.
+/// repeated if the link is in the archive, or if a new snapshot outdates its result.
 pub const CONTROL_ROUND_TRIPS: u8 = 4;
 
 /// Unknown keys are remembered for between one and two times this long.

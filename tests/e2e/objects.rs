@@ -85,3 +85,27 @@ fn an_archived_link_resolves_and_can_be_edited_revoked_and_blocked_and_keeps_its
     assert_eq!(edge.visit("/revoked").location(), "https://example.com/revoked");
     eventually("the archive answers again", || edge.status_of("stuck") == 302);
 }
+
+#[test]
+#[ignore = "make test-cluster"]
+fn other_misses_are_answered_while_a_visitor_waits_for_the_archive() {
+    let minio = Engine::start("minio");
+    let control = Carom::control(&format!("--object-store {} --archive-after 1s", minio.url()));
+    control.alias("cold");
+    eventually("it is archived", || control.metric("links_archived_total") == 1.0);
+    control.publish();
+    let edge = control.edge("edge", "");
+    eventually("the edge lacks it", || control.read("/v1/fleet")["edges"][0]["snapshot"]["links"] == 0);
+
+    minio.freeze();
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| edge.status_of("cold"));
+        eventually("its look-up is under way", || edge.metric("barriers_total") > 0.0);
+        assert_eq!(edge.status_of("unknown"), 404);
+        assert!(!control.log().contains("cannot be recalled"), "the other miss has waited for the archive");
+        assert_eq!(waiting.join().unwrap(), 503);
+    });
+    control.await_log("cannot be recalled");
+    minio.thaw();
+    eventually("the archive answers again", || edge.status_of("cold") == 302);
+}

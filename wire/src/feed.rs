@@ -50,6 +50,9 @@ pub struct FeedRequest {
     /// The [`TicketKeyList::id`] that the edge has, or zero. Barriers leave it out.
     #[prost(fixed64, optional, tag = "10")]
     pub ticket_keys: Option<u64>,
+    /// Links in the archive are to be [withheld](Fill::is_withheld) at once. The edge asks for them in another request.
+    #[prost(bool, tag = "11")]
+    pub skips_archive: bool,
 }
 
 /// Identifies one commit of the store, and with it all the changes before.
@@ -195,7 +198,7 @@ pub struct Fill {
     /// The link ignores case, so `record` belongs under the folded key.
     #[prost(bool, tag = "2")]
     pub folded: bool,
-    /// There is such a link, but it is in an archive that cannot be read just now.
+    /// There is such a link, but it is in the archive, which was skipped or cannot be read just now.
     #[prost(bool, tag = "3")]
     pub is_withheld: bool,
 }

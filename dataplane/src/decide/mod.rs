@@ -7,7 +7,7 @@ mod reply;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -84,6 +84,8 @@ pub struct Lookups {
     pub epoch: u64,
     pub sequence: Sequence,
     pub fills: HashMap<Bytes, Fill>,
+    /// The keys that have no fill because their links are in the archive.
+    pub archived: HashSet<Bytes>,
 }
 
 impl Lookups {

@@ -180,6 +180,7 @@ fn with_a_hot_set_a_lesser_match_waits_until_the_exact_one_is_ruled_out() {
         epoch: 1,
         sequence: Sequence(10),
         fills: fills.map(|(code, fill)| (key(code).into_bytes().into(), fill)).into(),
+        ..Lookups::default()
     };
     check(
         &links,

@@ -3,6 +3,9 @@
 //! Such a code may be a link that was made a moment ago, so the edge catches up with the feed before it answers. The
 //! request for that is called a barrier. It asks for every change committed so far, and for any missing keys. Waiting
 //! misses are batched, and each batch shares one barrier that is sent after all of them arrived.
+//!
+//! A link in the archive can take a second to fetch. So the first barrier only finds out that it is there, and its visitors
+//! then join a second queue, which holds up no other miss.
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
@@ -33,6 +36,11 @@ impl PendingCatchUp {
 
     pub fn is_pending(&self) -> bool {
         self.0.as_ref().is_some_and(|outcome| outcome.get().is_none())
+    }
+
+    /// Whether the barrier has found the link with this key to be in the archive.
+    pub fn is_archived(&self, key: &[u8]) -> bool {
+        matches!(self.outcome(), CatchUp::Done(lookups) if lookups.archived.contains(key))
     }
 
     pub fn outcome(&self) -> CatchUp<'_> {
@@ -99,6 +107,8 @@ impl Misses {
 /// The thread that sends the batches. It sends one at a time, so that a later batch finds what an earlier one fetched.
 pub struct Resolver {
     pub misses: Arc<Misses>,
+    /// See [`carom_wire::FeedRequest::skips_archive`].
+    pub skips_archive: bool,
     pub replica: Arc<Mutex<Replica>>,
     pub uplink: Arc<Uplink>,
     pub metrics: Arc<Metrics>,
@@ -116,7 +126,7 @@ impl Resolver {
             let lookups = if Uptime::read().since(batch.opened) < timeout { self.resolve(&batch.keys) } else { None };
             failing = lookups.is_none();
             if failing {
-                self.metrics.barrier_errors.increment();
+                self.metrics.barrier_errors.fetch_add(1, Relaxed);
             }
             let _ = batch.outcome.set(lookups);
             self.notifiers.iter().for_each(|notifier| notifier.notify());
@@ -131,9 +141,10 @@ impl Resolver {
             return None;
         }
         let mut request = self.replica.lock().request(keys, asked_at);
-        self.metrics.barriers.increment();
+        request.skips_archive = self.skips_archive;
+        self.metrics.barriers.fetch_add(1, Relaxed);
         let reply = self.uplink.barrier(&mut request).ok()?;
-        self.metrics.origin_lookups.add(request.lookups.len() as u64);
+        self.metrics.origin_lookups.fetch_add(request.lookups.len() as u64, Relaxed);
         let mut applied = self.replica.lock().apply(&request, &reply, asked_at).ok()?;
         // A long run of changes comes in parts.
         while applied == Applied::Behind {

@@ -318,14 +318,18 @@ impl Replica {
         reply: &FeedReply,
         now: Uptime,
     ) -> Lookups {
-        let mut lookups = Lookups { epoch: reply.epoch, sequence: Sequence(reply.head), fills: HashMap::new() };
+        let mut lookups = Lookups { epoch: reply.epoch, sequence: Sequence(reply.head), ..Lookups::default() };
         if self.position().epoch != reply.epoch {
             return lookups;
         }
         lookups.fills.extend(keys.into_iter().filter_map(|key| Some((key.clone(), self.remembered(key, now)?))));
-        for (key, fill) in request.lookups.iter().zip(&reply.fills).filter(|(_, fill)| !fill.is_withheld) {
-            self.remember(key, fill, Sequence(reply.head), now);
-            lookups.fills.insert(key.clone(), fill.clone());
+        for (key, fill) in request.lookups.iter().zip(&reply.fills) {
+            if fill.is_withheld {
+                lookups.archived.insert(key.clone());
+            } else {
+                self.remember(key, fill, Sequence(reply.head), now);
+                lookups.fills.insert(key.clone(), fill.clone());
+            }
         }
         lookups
     }

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use super::frame::*;
 use super::*;
-use crate::feed::Misses;
 use crate::limits::*;
 use crate::links::Links;
 use crate::responder::ControlQueues;
@@ -416,8 +415,7 @@ fn s10_5_1_a_list_that_is_too_long_gets_431_however_short_its_block() {
 #[test]
 fn a_miss_that_waits_holds_up_no_other_stream() {
     let mut client = Client::new();
-    client.responder.control =
-        Some(ControlQueues { misses: Arc::new(Misses::new(Arc::default())), visit_checks: Arc::default() });
+    client.responder.control = Some(ControlQueues::new(&Arc::default()));
     assert_eq!(client.say(&[get(1, "/new"), get(3, "/a")]), "3:302., wait");
     assert_eq!((client.engine.can_resume(), client.engine.waiting_for_client_since()), (false, None));
     assert_eq!(client.say(&[cancel(1)]), "");

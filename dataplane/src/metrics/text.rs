@@ -121,9 +121,9 @@ impl Metrics {
         text.gauge("feed_confirmed_sequence", "The last change that is also on disk.", self.feed_confirmed.get());
         text.counter("feed_errors_total", "Requests for changes that failed.", self.feed_errors.get());
         text.counter("journal_errors_total", "Writes to the journal that failed.", self.journal_errors.get());
-        text.counter("barriers_total", "Barriers sent for waiting misses.", self.barriers.get());
-        text.counter("barrier_errors_total", "Barriers that failed.", self.barrier_errors.get());
-        text.counter("origin_lookups_total", "Keys asked of the store.", self.origin_lookups.get());
+        text.counter("barriers_total", "Barriers sent for waiting misses.", self.barriers.load(Relaxed));
+        text.counter("barrier_errors_total", "Barriers that failed.", self.barrier_errors.load(Relaxed));
+        text.counter("origin_lookups_total", "Keys asked of the store.", self.origin_lookups.load(Relaxed));
         text.counter("misses_shed_total", "Misses refused as the queue was full.", self.misses_shed.load(Relaxed));
         text.counter("miss_cache_hits_total", "Clicks on links in the miss cache.", self.cache_hits.get());
         text.counter("clicks_delivered_total", "Clicks of this run that were counted.", self.clicks_delivered.get());

@@ -21,7 +21,7 @@ use crate::decide::{Decider, Decision, EdgeView, Fetched, Need, Page, Reply};
 use crate::feed::Misses;
 use crate::limits::{AGENT_BYTES, STREAMS};
 use crate::links::{Generation, Links, Site, is_challenge};
-use crate::metrics::CoreMetrics;
+use crate::metrics::{CoreMetrics, Metrics};
 use crate::policy::Policy;
 use crate::request::{Method, Request};
 use crate::visit_checks::{PendingCheck, VisitCheckQueues};
@@ -49,7 +49,16 @@ pub struct Responder {
 #[derive(Clone)]
 pub struct ControlQueues {
     pub misses: Arc<Misses>,
+    /// The misses whose links have turned out to be in the archive.
+    pub archived: Arc<Misses>,
     pub visit_checks: Arc<VisitCheckQueues>,
+}
+
+impl ControlQueues {
+    pub fn new(metrics: &Arc<Metrics>) -> Self {
+        let queue = || Arc::new(Misses::new(metrics.clone()));
+        Self { misses: queue(), archived: queue(), visit_checks: Arc::default() }
+    }
 }
 
 /// The `Date` field, which is formatted once a second.

@@ -35,9 +35,10 @@ impl Wait {
         self.round_trips += 1;
         let control = responder.control.as_ref().filter(|_| self.round_trips <= CONTROL_ROUND_TRIPS);
         if need == Need::CatchUp {
-            self.catch_up = Some(
-                control.map_or(PendingCatchUp::REFUSED, |queues| queues.misses.join(responder.decider.missing_keys())),
-            );
+            let keys = || responder.decider.missing_keys();
+            let is_archived = self.catch_up.as_ref().is_some_and(|last| keys().any(|key| last.is_archived(key)));
+            let queue = control.map(|queues| if is_archived { &queues.archived } else { &queues.misses });
+            self.catch_up = Some(queue.map_or(PendingCatchUp::REFUSED, |queue| queue.join(keys())));
         } else if let Some(check) = responder.pending_check.take().map(Arc::new) {
             match control {
                 Some(queues) => queues.visit_checks.join(&check),

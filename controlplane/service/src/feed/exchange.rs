@@ -45,7 +45,8 @@ impl Feed {
         if let Some(report) = &request.report {
             self.fleet.hear(report).await?;
         }
-        let (mut is_last_look, mut may_recall, mut unconfirmed) = (request.wait_ms == 0, true, request.report.as_ref());
+        let (mut is_last_look, mut may_recall, mut unconfirmed) =
+            (request.wait_ms == 0, !request.skips_archive, request.report.as_ref());
         loop {
             let Some(Changes { log, entries, fills, .. }) = self.read_unless_rewound(request).await? else { continue };
             let needs_snapshot = request.epoch != log.head.epoch || Sequence(request.applied) < log.trimmed;
