@@ -1,12 +1,13 @@
 //! Codes that people choose: their characters, the reserved words, and what counts as a look-alike.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use icu_properties::props::{DefaultIgnorableCodePoint, GeneralCategory, GeneralCategoryGroup};
 use icu_properties::{CodePointMapData, CodePointSetData};
 use unicode_security::skeleton;
 
-use crate::code::{Code, CodeError, fold};
+use crate::code::{Code, CodeError, GENERATED_CODE_CHARS, fold};
 
 const MAX_ALIAS_CHARS: usize = 128;
 const INSIDE: &str = "-_.+&~@/";
@@ -74,24 +75,25 @@ impl Alias {
     /// There are usually only a handful. Listing them spares the store an index of the shapes of generated and imported
     /// codes.
     pub fn plain_look_alikes(code: &Code, is_folded: bool, mut may_begin: impl FnMut(&str) -> bool) -> Vec<String> {
-        static SHAPES: LazyLock<Vec<(char, Vec<String>)>> =
-            LazyLock::new(|| ('-'..='z').filter(|&c| is_plain(c)).map(|c| (c, looks(&c.to_string()))).collect());
-        let (shapes, mut found) = (looks(code.as_str()), Vec::new());
-        let mut open: Vec<(&str, String)> = shapes.iter().map(|look| (look.as_str(), String::new())).collect();
-        while let Some((look, so_far)) = open.pop() {
-            let steps = SHAPES.iter().flat_map(|(c, shapes)| {
-                shapes.iter().filter_map(|shape| {
-                    Some((look.strip_prefix(shape)?, if is_folded { c.to_ascii_lowercase() } else { *c }))
-                })
-            });
-            let mut steps: Vec<_> = steps.collect();
-            steps.sort_unstable();
-            steps.dedup();
-            open.extend(
-                steps.into_iter().map(|(rest, c)| (rest, format!("{so_far}{c}"))).filter(|(_, begun)| may_begin(begun)),
-            );
-            found.extend(look.is_empty().then_some(so_far));
+        let (mut found, mut so_far) = (Vec::new(), String::new());
+        for shape in looks(code.as_str()) {
+            spell(&shape, is_folded, &mut so_far, &mut may_begin, &mut found);
         }
+        found
+    }
+
+    /// Those of the [`plain_look_alikes`](Self::plain_look_alikes) that could have been generated.
+    pub fn generated_look_alikes(code: &Code, is_folded: bool) -> Vec<String> {
+        // No character has a shape of more than two letters.
+        let may_fit = |shape: &String| {
+            (GENERATED_CODE_CHARS..=2 * GENERATED_CODE_CHARS).contains(&shape.len())
+                && shape.bytes().all(|byte| byte.is_ascii_alphanumeric())
+        };
+        if !looks(code.as_str()).iter().any(may_fit) {
+            return Vec::new();
+        }
+        let mut found = Self::plain_look_alikes(code, is_folded, |start| start.len() <= GENERATED_CODE_CHARS);
+        found.retain(|spelling| spelling.len() == GENERATED_CODE_CHARS);
         found
     }
 
@@ -105,16 +107,62 @@ fn is_plain(c: char) -> bool {
     c.is_ascii_alphanumeric() || "-_./".contains(c)
 }
 
+/// Adds to `found` each way to go on from `so_far` with plain characters whose shapes make up `shape`.
+fn spell(
+    shape: &str,
+    is_folded: bool,
+    so_far: &mut String,
+    may_begin: &mut impl FnMut(&str) -> bool,
+    found: &mut Vec<String>,
+) {
+    /// The shapes of the plain characters in their order, each with its character: first as it is, and then in lower case.
+    static SPELLINGS: LazyLock<[Vec<(&str, char)>; 2]> = LazyLock::new(|| {
+        [false, true].map(|is_folded| {
+            let shapes = PLAIN_SHAPES.iter().zip('\0'..).flat_map(|(shapes, c)| {
+                let spelled = if is_folded { c.to_ascii_lowercase() } else { c };
+                shapes.iter().flatten().map(move |shape| (shape.as_str(), spelled))
+            });
+            shapes.collect::<BTreeSet<_>>().into_iter().collect()
+        })
+    });
+    let Some(&first) = shape.as_bytes().first() else { return found.push(so_far.clone()) };
+    let spellings = &SPELLINGS[usize::from(is_folded)];
+    let from = spellings.partition_point(|(own, _)| own.as_bytes()[0] < first);
+    for (own, c) in spellings[from..].iter().take_while(|(own, _)| own.as_bytes()[0] == first) {
+        let Some(rest) = shape.strip_prefix(own) else { continue };
+        so_far.push(*c);
+        if may_begin(so_far) {
+            spell(rest, is_folded, so_far, may_begin, found);
+        }
+        so_far.pop();
+    }
+}
+
 /// Returns the one or two shapes (UTS 39 skeletons) of a code. Two codes look alike when they share one.
 ///
 /// There are two when letter case changes how a code reads. `paypaI` looks like `paypal`, but in lower case it is
 /// `paypai`.
 pub fn looks(text: &str) -> Vec<String> {
-    let look = |text: &str| fold(&skeleton(text).collect::<String>());
-    let mut shapes = vec![look(&look(&fold(text))), look(&look(text))];
+    let plain = text.bytes().map(|byte| PLAIN_SHAPES.get(usize::from(byte))?.as_ref());
+    // Plain characters do not combine, so their shapes can be joined. That is many times faster.
+    let mut shapes = if plain.clone().all(|shapes| shapes.is_some()) {
+        Vec::from([0, 1].map(|which| plain.clone().flatten().map(|shapes| shapes[which].as_str()).collect()))
+    } else {
+        skeletons(text).into()
+    };
     shapes.dedup();
     shapes
 }
+
+/// The shape of `text` in lower case, and its shape as it is.
+fn skeletons(text: &str) -> [String; 2] {
+    let look = |text: &str| fold(&skeleton(text).collect::<String>());
+    [look(&look(&fold(text))), look(&look(text))]
+}
+
+/// For each ASCII character that is plain, its [`skeletons`].
+static PLAIN_SHAPES: LazyLock<Vec<Option<[String; 2]>>> =
+    LazyLock::new(|| ('\0'..='\x7f').map(|c| is_plain(c).then(|| skeletons(&c.to_string()))).collect());
 
 fn reserved() -> &'static [(&'static str, String)] {
     static WORDS: LazyLock<Vec<(&str, String)>> = LazyLock::new(|| {
@@ -192,6 +240,20 @@ mod tests {
     }
 
     #[test]
+    fn plain_text_has_the_same_shapes_whether_it_is_read_whole_or_by_the_character() {
+        let plain = || ('-'..='z').filter(|&c| is_plain(c));
+        for text in plain().flat_map(|first| plain().map(move |second| format!("{first}{second}"))) {
+            let mut whole = Vec::from(skeletons(&text));
+            whole.dedup();
+            assert_eq!(looks(&text), whole);
+        }
+        for c in plain().filter(char::is_ascii_alphanumeric) {
+            let fits = |shape: &String| shape.len() <= 2 && shape.bytes().all(|byte| byte.is_ascii_alphanumeric());
+            assert!(looks(&c.to_string()).iter().all(fits), "{c}");
+        }
+    }
+
+    #[test]
     fn every_generated_code_that_looks_like_an_alias_is_listed() {
         let mut rng = fastrand::Rng::with_seed(3);
         let mut pairs = 0;
@@ -210,6 +272,8 @@ mod tests {
                     Alias::plain_look_alikes(&alias, true, |start| start.len() <= 7).contains(&fold(&code)),
                     "{code}"
                 );
+                assert!(Alias::generated_look_alikes(&alias, false).contains(&code), "{code}");
+                assert!(Alias::generated_look_alikes(&alias, true).contains(&fold(&code)), "{code}");
                 pairs += 1;
             }
         }

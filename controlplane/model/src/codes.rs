@@ -1,5 +1,7 @@
 //! Generated codes. Each comes from an id that is used only once, through a keyed permutation, in Base62.
 
+use std::hash::Hasher;
+
 use carom_link::{Code, GENERATED_CODE_CHARS};
 use siphasher::sip::SipHasher24;
 
@@ -45,10 +47,17 @@ impl Permutation {
         std::iter::successors(Some(self.unpermute(value)), |&value| Some(self.unpermute(value))).find(|&id| id < CODES)
     }
 
+    #[inline]
+    fn round_function(&self, round: u64, half: u64) -> u64 {
+        let mut hasher = self.0;
+        hasher.write_u64((round << 32 | half).to_le());
+        hasher.finish() & HALF_MASK
+    }
+
     fn unpermute(&self, value: u64) -> u64 {
         let (mut left, mut right) = (value >> HALF_BITS, value & HALF_MASK);
         for round in (0..ROUNDS).rev() {
-            (left, right) = (right ^ (self.0.hash(&(round << 32 | left).to_le_bytes()) & HALF_MASK), left);
+            (left, right) = (right ^ self.round_function(round, left), left);
         }
         left << HALF_BITS | right
     }
@@ -56,7 +65,7 @@ impl Permutation {
     fn permute(&self, value: u64) -> u64 {
         let (mut left, mut right) = (value >> HALF_BITS, value & HALF_MASK);
         for round in 0..ROUNDS {
-            (left, right) = (right, left ^ (self.0.hash(&(round << 32 | right).to_le_bytes()) & HALF_MASK));
+            (left, right) = (right, left ^ self.round_function(round, right));
         }
         left << HALF_BITS | right
     }

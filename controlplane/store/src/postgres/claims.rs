@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use carom_engines::Result;
 use carom_engines::postgres::Db;
-use carom_link::{Alias, GENERATED_CODE_CHARS, KeyBuf};
+use carom_link::{Alias, KeyBuf};
 use carom_model::claims::{Claim, Draft, Holders, prefixes};
 use carom_model::link::{Link, LinkId};
 use futures_util::future::try_join_all;
@@ -62,7 +62,7 @@ fn places_to_look<'a>(drafts: &[&'a Draft]) -> (Vec<Vec<u8>>, Vec<LabelSearch<'a
                 Claim::Shape => {
                     labels::shapes(link).for_each(&mut search);
                     // Generated codes have no labels for their shapes, so those that would look alike are spelled out.
-                    let codes = Alias::plain_look_alikes(&link.code, true, |start| start.len() <= GENERATED_CODE_CHARS);
+                    let codes = Alias::generated_look_alikes(&link.code, true);
                     keys.extend(codes.iter().map(|code| key(code)));
                 }
             }

@@ -109,7 +109,7 @@ impl<'a> Codes<'a> {
 
     /// Returns a wanted link whose code is plain ASCII, and could look like `code`.
     fn plain_look_alike(&self, domain: DomainId, code: &Code, is_wanted: Wanted<'_>) -> Result<Option<Link>> {
-        let spellings = Alias::plain_look_alikes(code, false, |start| start.len() <= GENERATED_CODE_CHARS);
+        let spellings = Alias::generated_look_alikes(code, false);
         if let found @ Some(_) = self.generated(domain, &spellings, is_wanted)? {
             return Ok(found);
         }
