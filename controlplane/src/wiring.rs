@@ -137,6 +137,7 @@ impl Wiring {
                 links: store.clone(),
                 stats: stats.clone(),
                 catch_up,
+                publisher: publisher.clone(),
                 clock: clock.clone(),
                 erasing: Mutex::default(),
             }),
@@ -146,7 +147,12 @@ impl Wiring {
                 guard: Guard::new(&settings.webhooks.allowed_ranges),
                 clock: clock.clone(),
             }),
-            blocker: Arc::new(Blocker { store: store.clone(), archive: archive.clone(), clock: clock.clone() }),
+            blocker: Arc::new(Blocker {
+                store: store.clone(),
+                archive: archive.clone(),
+                publisher: publisher.clone(),
+                clock: clock.clone(),
+            }),
             importer: Arc::new(Importer {
                 store: store.clone(),
                 allocator: allocator.clone(),

@@ -16,6 +16,7 @@ use tokio::time::timeout;
 
 use crate::Result;
 use crate::catch_up::CatchUp;
+use crate::feed::Publisher;
 use crate::jobs::Jobs;
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
@@ -26,6 +27,7 @@ pub struct Eraser {
     pub links: Arc<dyn LinkWrites>,
     pub stats: Arc<dyn Stats>,
     pub catch_up: Arc<CatchUp>,
+    pub publisher: Arc<Publisher>,
     pub clock: Clock,
     /// Held while an owner is erased.
     pub erasing: Mutex<()>,
@@ -103,14 +105,25 @@ impl Eraser {
     }
 
     async fn erase_links(&self, owner: &str) -> Result<()> {
-        loop {
-            let links = self.links.scan(Scan::oldest(Index::Owner(owner.into()), LinkId::NONE, TOMBSTONE_STEP)).await?;
-            if links.is_empty() || !self.is_under_way(owner).await? {
-                return Ok(());
+        let _hold = self.publisher.hold_back();
+        let step_after = async |after: LinkId| -> Result<Vec<Change>> {
+            let links = self.links.scan(Scan::oldest(Index::Owner(owner.into()), after, TOMBSTONE_STEP)).await?;
+            let (is_under_way, now) = (self.is_under_way(owner).await?, self.clock.now());
+            let changes = links.into_iter().filter(|_| is_under_way).map(|link| Change::erase(link, now));
+            Ok(changes.collect())
+        };
+        let mut step = step_after(LinkId::NONE).await?;
+        while let Some(last) = step.last().map(|change| change.old.id) {
+            // One step is prepared while the store writes another.
+            let (updated, next) = tokio::join!(self.links.update(step), step_after(last));
+            updated?;
+            step = next?;
+            if step.is_empty() {
+                // A link that has changed since it was read has been left behind.
+                step = step_after(LinkId::NONE).await?;
             }
-            let now = self.clock.now();
-            self.links.update(links.into_iter().map(|link| Change::erase(link, now)).collect()).await?;
         }
+        Ok(())
     }
 
     async fn is_under_way(&self, owner: &str) -> Result<bool> {

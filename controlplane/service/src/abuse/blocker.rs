@@ -11,11 +11,13 @@ use carom_model::link::{Link, LinkId, Status};
 use carom_model::list::Filter;
 use carom_model::refusal::{Refusal, check_text};
 use carom_store::{LinkWrites, Put};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use utoipa::ToSchema;
 
 use crate::Result;
 use crate::archive::Archive;
+use crate::feed::Publisher;
 
 /// Links that are blocked on the word of Safe Browsing are read, and asked about again, this many at a time.
 pub(super) const ADVISORY_PAGE_LINKS: usize = 500;
@@ -23,6 +25,7 @@ pub(super) const ADVISORY_PAGE_LINKS: usize = 500;
 pub struct Blocker {
     pub store: Arc<dyn LinkWrites>,
     pub archive: Arc<Archive>,
+    pub publisher: Arc<Publisher>,
     pub clock: Clock,
 }
 
@@ -72,6 +75,7 @@ impl Blocker {
         };
         let list = host.map(list_of).transpose()?;
         let block = async move {
+            let _hold = self.publisher.hold_back();
             let matches = |link: &Link| list.as_ref().is_none_or(|list| link.urls().any(|url| list.lists(url)));
             let targets = if list.is_some() { Targets::Needed } else { Targets::NotNeeded };
             // Blocks by Safe Browsing are taken over before the pass, so that none is lifted once the pass has skipped its
@@ -103,9 +107,9 @@ impl Blocker {
             }
             let readable = links.iter().filter(|link| targets == Targets::NotNeeded || !link.is_archived());
             let found: Vec<_> = readable.filter_map(|link| Some((link.id, reason(link)?))).collect();
-            for part in found.chunks(TOMBSTONE_STEP) {
-                blocked += self.block(part, by).await?;
-            }
+            // One step is prepared while the store writes another.
+            let steps: Vec<_> = found.chunks(TOMBSTONE_STEP).map(|step| self.block(step, by)).collect();
+            blocked += stream::iter(steps).buffered(2).try_collect::<Vec<_>>().await?.iter().sum::<u64>();
             next = reading.await??;
         }
         let Some(error) = archive_failure else { return Ok(blocked) };

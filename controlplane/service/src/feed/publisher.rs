@@ -47,7 +47,7 @@ pub struct Publisher {
     state: Arc<Mutex<State>>,
     exporting: Arc<Mutex<()>>,
     wake: Notify,
-    /// Each clone of this is an import that holds the publisher back.
+    /// Each clone of this is a bulk change that holds the publisher back.
     holds: Arc<()>,
     bucket_state: parking_lot::Mutex<BucketState>,
     /// Its holder trims the log, and builds for all while there is an object store.
@@ -146,8 +146,8 @@ impl Publisher {
         self.settings.directory.join(format!("{id:016x}.snapshot"))
     }
 
-    /// For an import: while links are pouring in, a snapshot would be out of date before it was built. The hold lasts
-    /// until the returned value is dropped.
+    /// While an import, a bulk block or an erasure changes many links, a snapshot would be out of date before it was built.
+    /// The hold lasts until the returned value is dropped.
     pub(crate) fn hold_back(&self) -> Arc<()> {
         self.holds.clone()
     }

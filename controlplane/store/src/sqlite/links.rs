@@ -18,7 +18,6 @@ macro_rules! changeable {
          imported_clicks, visits"
     };
 }
-const CHANGEABLE_COLUMNS: usize = 22;
 
 /// What [`from_row`] reads.
 const COLUMNS: &str = concat!("id, domain, code, ignore_case, ", changeable!(), ", source");
@@ -86,10 +85,16 @@ pub fn insert(db: &Connection, links: &[&Link], serial_of: impl Fn(&Link) -> Opt
 }
 
 pub fn overwrite(db: &Connection, before: &Link, after: &Link) -> Result<()> {
-    let sql =
-        format!("UPDATE links SET ({}) = (?{}) WHERE id = ?", changeable!(), ", ?".repeat(CHANGEABLE_COLUMNS - 1));
-    let changeable = values(after, None).into_iter().take(CHANGEABLE_COLUMNS);
-    db.run(&sql, params_from_iter(changeable.chain([number(after.id.0)])))?;
+    // SQLite rewrites each index that has a column which is named, even if its value stays.
+    let (mut sql, mut changed) = (String::from("UPDATE links SET version = version"), Vec::new());
+    for (column, (old, new)) in changeable!().split(", ").zip(values(before, None).into_iter().zip(values(after, None)))
+    {
+        if old != new {
+            sql.extend([", ", column, " = ?"]);
+            changed.push(new);
+        }
+    }
+    db.run(&(sql + " WHERE id = ?"), params_from_iter(changed.into_iter().chain([number(after.id.0)])))?;
     for tag in before.tags.iter().filter(|tag| !after.tags.contains(tag)) {
         db.run("DELETE FROM link_tags WHERE tag = ? AND link_id = ?", (tag, after.id.0))?;
     }

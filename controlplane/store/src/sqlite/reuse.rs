@@ -45,11 +45,14 @@ pub fn sweep(db: &Connection, capacity: i64) -> Result<()> {
 
 pub fn change(db: &Connection, before: &Link, after: &Link) -> Result<()> {
     let (old, new, id) = (before.reuse_hash(), after.reuse_hash(), after.id.0);
-    if old != new {
-        let forgotten = db.run("DELETE FROM waiting WHERE hash = ? AND link_id = ?", (old, id))? as i64;
-        db.run("UPDATE sweep SET size = size - ?", [forgotten])?;
-        db.run("DELETE FROM link_reuse WHERE hash = ? AND link_id = ?", (old, id))?;
-        db.run("INSERT OR IGNORE INTO link_reuse SELECT ?1, ?2 WHERE ?1 IS NOT NULL", (new, id))?;
+    if let Some(hash) = old.filter(|_| old != new) {
+        if db.run("DELETE FROM waiting WHERE hash = ? AND link_id = ?", [hash, id])? > 0 {
+            db.run("UPDATE sweep SET size = size - 1", ())?;
+        }
+        db.run("DELETE FROM link_reuse WHERE hash = ? AND link_id = ?", [hash, id])?;
+    }
+    if let Some(hash) = new.filter(|_| old != new) {
+        db.run("INSERT OR IGNORE INTO link_reuse VALUES (?, ?)", [hash, id])?;
     }
     Ok(())
 }

@@ -68,6 +68,7 @@ impl Columns for Row<'_> {
 }
 
 /// One value of a row that is written. `None` is NULL.
+#[derive(PartialEq)]
 pub enum Cell<'a> {
     Number(Option<i64>),
     Text(Option<Cow<'a, str>>),

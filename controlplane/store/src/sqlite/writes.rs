@@ -91,7 +91,12 @@ fn write(db: &Connection, update: &Update<'_>) -> Result<()> {
         History::Keep => {}
         History::Add { revision, drops_through } => {
             db.run("INSERT INTO link_history VALUES (?, ?, ?)", (id, version, json!(revision).to_string()))?;
-            db.run("DELETE FROM link_history WHERE link_id = ? AND version <= ?", [id, drops_through.cast_signed()])?;
+            if *drops_through > 0 {
+                db.run(
+                    "DELETE FROM link_history WHERE link_id = ? AND version <= ?",
+                    [id, drops_through.cast_signed()],
+                )?;
+            }
         }
         History::Clear => _ = db.run("DELETE FROM link_history WHERE link_id = ?", [id])?,
     }
