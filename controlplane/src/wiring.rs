@@ -17,7 +17,7 @@ use carom_service::clicks::{self, DeliveryAccounts, LiveStreams, LogLoader, Sink
 use carom_service::codes::Allocator;
 use carom_service::domains::DomainAdmin;
 use carom_service::feed::{
-    Feed, Fleet, FleetSettings, Publisher, PublisherSettings, SnapshotBucket, Sources, TicketKeys,
+    Feed, Fleet, FleetSettings, Publisher, PublisherSettings, SnapshotBucket, Sources, Tail, TicketKeys,
 };
 use carom_service::imports::{Exporter, Importer};
 use carom_service::jobs::Jobs;
@@ -177,6 +177,7 @@ impl Wiring {
             delivery_accounts: Arc::new(DeliveryAccounts { stats: stats.clone(), fleet: fleet.clone() }),
             feed: Arc::new(Feed {
                 log: store.clone(),
+                tail: Tail::start(store.clone(), fleet.clone(), metrics.clone()),
                 fleet: fleet.clone(),
                 publisher: publisher.clone(),
                 site: site.clone(),

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use carom_wire::{Commit, EdgeReport, FEED_PATH, FeedReply, FeedRequest, Message, PROTOCOL_HEADER, PROTOCOL_VERSION};
+
 use crate::support::*;
 
 fn three_edges(control: &Carom) -> [Carom; 3] {
@@ -208,4 +210,45 @@ fn a_second_edge_with_a_name_in_use_serves_nobody() {
     original.start();
     original.await_ready();
     assert_eq!(control.revoke("a").receipt(), ("1/1", None), "a rebuilt edge gets its name back");
+}
+
+#[test]
+fn edges_that_wait_for_a_change_share_the_read_that_finds_it() {
+    const EDGES: usize = 40;
+    let control = Carom::control("");
+    let ask = |request: FeedRequest| {
+        let post = ureq::post(format!("http://{}{FEED_PATH}", control.api_address())).config().proxy(None).build();
+        let post = post.header("authorization", format!("Bearer {TOKEN}")).header(PROTOCOL_HEADER, PROTOCOL_VERSION);
+        FeedReply::decode(&post.send(request.encode_to_vec()).unwrap().into_body().read_to_vec().unwrap()[..]).unwrap()
+    };
+    control.alias("old");
+    eventually("a snapshot is on offer", || ask(FeedRequest::default()).snapshot.is_some());
+    let start = ask(FeedRequest::default());
+    let follow = |edge: usize| {
+        let snapshot_id = start.snapshot.unwrap().id;
+        ask(FeedRequest {
+            epoch: start.epoch,
+            applied: start.head,
+            wait_ms: 10_000,
+            site: Some(0),
+            commits: vec![Commit { sequence: start.head, stamp: start.head_stamp.unwrap() }],
+            report: Some(EdgeReport {
+                name: format!("e{edge}"),
+                confirmed: start.head,
+                snapshot_id,
+                ..Default::default()
+            }),
+            ..FeedRequest::default()
+        })
+    };
+    std::thread::scope(|scope| {
+        let replies = scope.spawn(|| race(EDGES, follow));
+        eventually("all are waiting", || control.metric("fleet_edges") == EDGES as f64);
+        let before = control.metric("feed_reads_total");
+        control.alias("new");
+        let replies = replies.join().unwrap();
+        assert!(replies.iter().all(|reply| reply.entries.len() == 1 && reply.entries[0].key.ends_with(b"new")));
+        let reads = control.metric("feed_reads_total") - before;
+        assert!((1.0..EDGES as f64 / 4.0).contains(&reads), "{reads} reads");
+    });
 }

@@ -83,6 +83,7 @@ pub struct Changes {
     pub entries: Vec<Entry>,
     /// One for each look-up.
     pub fills: Vec<Fill>,
+    /// Those of the query's commits, and of the commits that end within `entries`.
     pub stamps: HashMap<Sequence, u64>,
 }
 

@@ -18,6 +18,7 @@ pub mod input;
 pub mod limits;
 pub mod link;
 pub mod list;
+pub mod log_window;
 pub mod outbox;
 pub mod refusal;
 pub mod reserved_words;

@@ -80,6 +80,20 @@ pub const FEED_BYTES: usize = 4 << 20;
 /// this much arrives in one.
 pub const DEFAULT_FEED_BYTES: usize = 96 << 10;
 
+/// In a burst of creates, a reply for each commit would cost every edge a sync for each. New links need no hurry, since
+/// an edge asks before it answers 404. So from this many changes on, more are gathered for this long, unless a receipt waits.
+pub const BURST_ENTRIES: usize = 8;
+pub const BURST_WAIT: Duration = Duration::from_millis(50);
+
+/// The end of the change log that a control plane keeps in memory: ten seconds of it at 5,000 creates a second. The bytes
+/// are those of keys and records, and each entry takes some 200 more.
+pub const WINDOW_ENTRIES: usize = 50_000;
+pub const WINDOW_BYTES: usize = 8 << 20;
+
+/// How long an edge's request waits for a read that it shares with the others, before it reads the store by itself. One
+/// connection that has gone silent must not hold up every edge.
+pub const SHARED_READ_TIMEOUT: Duration = Duration::from_millis(500);
+
 /// The change log is kept for an edge that is slowly catching up, unless it is further behind or silent for longer than this.
 pub const SLOW_EDGE_CHANGES: u64 = 2_000_000;
 pub const SLOW_EDGE_SILENCE: Duration = Duration::from_secs(120);
@@ -108,7 +122,7 @@ pub const IMPORT_STEP: usize = 4000;
 /// What an import sorts in memory at a time. It has three such sorts.
 pub const SORT_BYTES: usize = 8 << 20;
 
-/// While an import runs, a snapshot is due only after this many changes, or as many as it has links.
+/// While an import, a bulk block or an erasure runs, a snapshot is due only after this many changes, or as many as it has links.
 pub const CHANGES_WHILE_HELD: u64 = 2_000_000;
 
 /// A search reads this many links, in which it finds any part of a word. Beyond them it asks the index of words.

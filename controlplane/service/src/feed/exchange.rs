@@ -5,26 +5,23 @@ use std::time::Duration;
 
 use carom_engines::Clock;
 use carom_model::feed::{Changes, ChangesQuery, Log, Membership};
-use carom_model::limits::{DEFAULT_FEED_BYTES, FEED_BYTES};
+use carom_model::limits::{BURST_ENTRIES, BURST_WAIT, DEFAULT_FEED_BYTES, FEED_BYTES};
 use carom_store::ChangeLog;
 use carom_wire::{Commit, FeedReply, FeedRequest, MAX_WAIT_MS, Sequence};
 use tokio::time::{Instant, timeout_at};
 
 use super::fleet::Fleet;
 use super::publisher::Publisher;
+use super::tail::{Reading, Tail};
 use super::ticket_keys::TicketKeys;
 use crate::Result;
 use crate::archive::Archive;
 use crate::codes::Allocator;
 use crate::site::Site;
 
-/// In a burst of creates, a reply for each commit would cost every edge a sync for each. New links need no hurry, since
-/// an edge asks before it answers 404. So they are gathered for a moment, unless a receipt is waiting.
-const BURST_ENTRIES: usize = 8;
-const BURST_WAIT: Duration = Duration::from_millis(50);
-
 pub struct Feed {
     pub log: Arc<dyn ChangeLog>,
+    pub tail: Tail,
     pub fleet: Arc<Fleet>,
     pub publisher: Arc<Publisher>,
     pub site: Arc<Site>,
@@ -38,19 +35,24 @@ pub struct Feed {
 impl Feed {
     /// Holds the request for up to its `wait_ms` while there is nothing to tell.
     pub async fn answer(&self, request: &FeedRequest) -> Result<FeedReply> {
-        let arrived = Instant::now();
-        let deadline = arrived + Duration::from_millis(request.wait_ms.min(MAX_WAIT_MS).into());
-        let (mut hints, mut offers) = (self.log.hints(), self.publisher.offers());
+        let mut offers = self.publisher.offers();
         // An edge is registered before the head is read, so a receipt either waits for it or covers a change that it gets.
         if let Some(report) = &request.report {
             self.fleet.hear(report).await?;
         }
-        let (mut is_last_look, mut may_recall, mut unconfirmed) =
-            (request.wait_ms == 0, !request.skips_archive, request.report.as_ref());
+        let (arrived, applied) = (Instant::now(), Sequence(request.applied));
+        let deadline = arrived + Duration::from_millis(request.wait_ms.min(MAX_WAIT_MS).into());
+        // The reply makes the edge fresh, so its head must have been read after the request arrived. Any read is good
+        // enough to decide to wait. This is set once the wait is over.
+        let mut reply_since = (request.wait_ms == 0).then_some(arrived);
+        let (mut is_first_look, mut may_recall) = (true, !request.skips_archive);
         loop {
-            let Some(Changes { log, entries, fills, .. }) = self.read_unless_rewound(request).await? else { continue };
-            let needs_snapshot = request.epoch != log.head.epoch || Sequence(request.applied) < log.trimmed;
-            if let Some(report) = unconfirmed.take() {
+            let Some(Reading { changes, began }) = self.read_unless_rewound(request, reply_since).await? else {
+                continue;
+            };
+            let (Changes { log, entries, fills, .. }, is_first_look) = (changes, std::mem::take(&mut is_first_look));
+            let needs_snapshot = request.epoch != log.head.epoch || applied < log.trimmed;
+            if let Some(report) = request.report.as_ref().filter(|_| is_first_look) {
                 // If the edge is further behind than the log reaches, nothing shows that it has followed this store's history.
                 self.fleet.confirm(report, (!needs_snapshot).then_some(log.head));
             }
@@ -63,29 +65,35 @@ impl Feed {
             let entries = if needs_snapshot { Vec::new() } else { entries };
             let has_room = entries.last().is_some_and(|last| last.sequence == log.head.sequence.0);
             let lacks_site = !needs_snapshot && request.site != Some(log.site.0);
-            if !is_last_look && entries.len() >= BURST_ENTRIES && has_room {
-                is_last_look = true;
-                let _ = timeout_at(arrived + BURST_WAIT, self.fleet.wanted_beyond(Sequence(request.applied))).await;
-            } else if is_last_look || needs_snapshot || lacks_site || !entries.is_empty() {
+            let is_burst = is_first_look && has_room && entries.len() >= BURST_ENTRIES;
+            if reply_since.is_none() && !needs_snapshot && !lacks_site && entries.is_empty() {
+                reply_since = tokio::select! {
+                    moved = timeout_at(deadline, self.tail.moved_after(began, log.head)) => moved.err().map(|_| arrived),
+                    _ = offers.changed() => Some(arrived),
+                };
+            } else if reply_since.is_none() && (began < arrived || is_burst) {
+                if is_burst {
+                    let _ = timeout_at(arrived + BURST_WAIT, self.fleet.wanted_beyond(applied)).await;
+                }
+                reply_since = Some(arrived);
+            } else {
                 let reply = FeedReply { entries, fills, ..self.reply_head(request, log, needs_snapshot) };
                 let reply = if lacks_site { self.with_site(request, log, reply).await? } else { Some(reply) };
-                let Some(reply) = reply else { continue };
+                let Some(reply) = reply else {
+                    reply_since = Some(Instant::now());
+                    continue;
+                };
                 if let Some(report) = &request.report {
                     self.fleet.note_head_sent(&report.name, log.head.sequence);
                 }
                 return Ok(reply);
-            } else {
-                is_last_look = tokio::select! {
-                    hint = timeout_at(deadline, hints.changed()) => !matches!(hint, Ok(Ok(()))),
-                    _ = offers.changed() => true,
-                };
             }
         }
     }
 
     /// Reads what follows the edge's position. If the store lacks a commit that the edge has seen, or that is in the snapshot
     /// which the edge is about to be offered, this starts a new epoch and returns `None`. All edges then start afresh.
-    async fn read_unless_rewound(&self, request: &FeedRequest) -> Result<Option<Changes>> {
+    async fn read_unless_rewound(&self, request: &FeedRequest, since: Option<Instant>) -> Result<Option<Reading>> {
         let is_new = |id: u64| request.report.as_ref().is_some_and(|report| report.snapshot_id != id);
         let offered = self.publisher.current().filter(|snapshot| is_new(snapshot.id)).and_then(|snapshot| {
             let read = snapshot.read_through?;
@@ -98,7 +106,7 @@ impl Feed {
             lookups: request.lookups.clone(),
             commits: request.commits.iter().copied().chain(offered.map(|(_, commit)| commit)).collect(),
         };
-        let changes = self.log.changes(query).await?;
+        let Reading { changes, began } = self.tail.changes(request.epoch, query, since).await?;
         let Log { head, trimmed, .. } = changes.log;
         let of_edge = match request.commits.iter().map(|&commit| changes.membership(commit)).max() {
             _ if request.epoch != head.epoch => Membership::Kept,
@@ -118,7 +126,7 @@ impl Feed {
         } else if of_edge == Membership::Trimmed {
             tracing::warn!("the log is too short to show that an edge has followed it: a new epoch starts");
         } else {
-            return Ok(Some(changes));
+            return Ok(Some(Reading { changes, began }));
         }
         self.log.leave_epoch(head.epoch, is_lost.then(|| self.clock.millisecond())).await?;
         self.allocator.discard_blocks().await;

@@ -5,6 +5,7 @@ mod exchange;
 mod fleet;
 mod publisher;
 mod selection;
+mod tail;
 mod ticket_keys;
 
 pub use self::bucket::SnapshotBucket;
@@ -12,4 +13,5 @@ pub use self::exchange::Feed;
 pub use self::fleet::{Fleet, FleetSettings, Receipt, Standing};
 pub use self::publisher::{Publisher, PublisherSettings};
 pub use self::selection::{BuildError, Sources};
+pub use self::tail::Tail;
 pub use self::ticket_keys::TicketKeys;

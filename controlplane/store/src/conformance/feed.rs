@@ -62,6 +62,8 @@ pub async fn a_commit_is_known_by_its_stamp_until_it_is_trimmed(store: Arc<dyn S
         commits.into_iter().map(|commit| changes.membership(commit)).collect::<Vec<_>>()
     };
     assert_eq!(memberships(commits.clone()).await, [Membership::Kept; 5]);
+    let read = store.changes(ChangesQuery { after: Sequence(0), ..ChangesQuery::default() }).await.unwrap();
+    assert_eq!(read.stamps, commits[1..].iter().map(|commit| (Sequence(commit.sequence), commit.stamp)).collect());
     let others = commits[1..].iter().map(|commit| Commit { stamp: commit.stamp ^ 1, ..*commit });
     assert_eq!(memberships(others.chain([Commit { sequence: 8, stamp: 0 }]).collect()).await, [Membership::Lost; 5]);
     for (through, trimmed, entries_left) in [(4, 2, 3), (99, 4, 0)] {

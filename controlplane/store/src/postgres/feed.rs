@@ -15,7 +15,7 @@ use futures_util::future::try_join_all;
 use tokio::sync::watch;
 
 use super::coordination::{ledger, save_ledger};
-use super::{PostgresStore, counters, links, only, select};
+use super::{PostgresStore, counters, links, only};
 use crate::sql::{damaged, rows};
 use crate::traits::{ChangeLog, Edges, Installation, Put, Removal, SiteItems};
 
@@ -168,7 +168,10 @@ async fn append_entries(db: &Db, kind: EntryKind, keys: Vec<Vec<u8>>, values: Ve
 async fn changes(db: Db, query: &ChangesQuery) -> Result<Changes> {
     let read = async {
         let (log, found) = tokio::try_join!(state(&db), links::by_keys(&db, &query.lookups))?;
-        let (entries, stamps) = tokio::try_join!(entries(&db, log, query), stamps(&db, query.stamped_sequences(log)))?;
+        let mut of_entries = HashMap::new();
+        let (entries, mut stamps) =
+            tokio::try_join!(entries(&db, log, query, &mut of_entries), stamps(&db, query.stamped_sequences(log)))?;
+        stamps.extend(of_entries);
         let fills = found.iter().map(|link| link.as_ref().map(Link::fill).unwrap_or_default()).collect();
         Ok(Changes { log, entries, stamps, fills })
     };
@@ -184,18 +187,21 @@ async fn stamps(db: &Db, sequences: Vec<Sequence>) -> Result<HashMap<Sequence, u
     Ok(try_join_all(sequences.into_iter().map(read)).await?.into_iter().flatten().collect())
 }
 
-async fn entries(db: &Db, log: Log, query: &ChangesQuery) -> Result<Vec<Entry>> {
+/// Adds the stamps that they have to `stamps`.
+async fn entries(db: &Db, log: Log, query: &ChangesQuery, stamps: &mut HashMap<Sequence, u64>) -> Result<Vec<Entry>> {
     let sql = format!("{} WHERE sequence > $1 AND sequence <= $2 AND kind <> 0 ORDER BY sequence", rows::ENTRIES);
     let (mut after, mut entries, mut size_bytes) = (query.after, Vec::new(), 0);
     while log.continues(after) && query.has_room(entries.len(), size_bytes) {
         let through = log.head.sequence.min(Sequence(after.0 + READ_STEP));
-        let step = select(db, &sql, &[&after.0.cast_signed(), &through.0.cast_signed()], rows::entry).await?;
+        let step = db.rows(&sql, &[&after.0.cast_signed(), &through.0.cast_signed()]).await?;
         if step.len() as u64 != through.changes_since(after) {
             // They have been trimmed since the head was read.
             break;
         }
-        for entry in step {
+        for row in &step {
             if query.has_room(entries.len(), size_bytes) {
+                let entry = rows::entry(row)?;
+                stamps.extend(rows::stamp(row)?);
                 size_bytes += entry.key.len() + entry.value.len();
                 entries.push(entry);
             }

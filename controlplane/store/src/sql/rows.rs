@@ -82,7 +82,7 @@ pub fn log(row: &dyn Columns) -> Result<Log> {
     Ok(Log { head, trimmed: sequence(2)?, site: sequence(3)? })
 }
 
-pub const ENTRIES: &str = "SELECT sequence, kind, skippable, key, value FROM changes";
+pub const ENTRIES: &str = "SELECT sequence, kind, skippable, key, value, stamp FROM changes";
 
 pub fn entry(row: &dyn Columns) -> Result<Entry> {
     Ok(Entry {
@@ -92,6 +92,11 @@ pub fn entry(row: &dyn Columns) -> Result<Entry> {
         key: row.bytes(3)?.to_vec().into(),
         value: row.bytes(4)?.to_vec().into(),
     })
+}
+
+/// Reads a row of [`ENTRIES`] too. Only the last entry of a commit has a stamp.
+pub fn stamp(row: &dyn Columns) -> Result<Option<(Sequence, u64)>> {
+    Ok(Some((Sequence(row.unsigned(0)?), row.unsigned(5)?)).filter(|&(_, stamp)| stamp != 0))
 }
 
 /// Joins the values of the table `site`. Protocol Buffers that follow each other read as one message.

@@ -157,13 +157,14 @@ fn changes(db: &Connection, query: &ChangesQuery) -> Result<Changes> {
         let stamp = db.one(sql, [sequence.0.cast_signed()], |row| row.unsigned(0))?;
         stamps.extend(stamp.map(|stamp| (sequence, stamp)));
     }
-    let entries = if log.continues(query.after) { entries(db, query)? } else { Vec::new() };
+    let entries = if log.continues(query.after) { entries(db, query, &mut stamps)? } else { Vec::new() };
     let found = Codes::of(db)?.by_keys(&query.lookups)?;
     let fills = found.iter().map(|link| link.as_ref().map(Link::fill).unwrap_or_default()).collect();
     Ok(Changes { log, entries, stamps, fills })
 }
 
-fn entries(db: &Connection, query: &ChangesQuery) -> Result<Vec<Entry>> {
+/// Adds the stamps that they have to `stamps`.
+fn entries(db: &Connection, query: &ChangesQuery, stamps: &mut HashMap<Sequence, u64>) -> Result<Vec<Entry>> {
     let mut statement = db.prepare_cached(&format!("{} WHERE sequence > ? ORDER BY sequence", rows::ENTRIES))?;
     let (mut found, mut entries, mut size_bytes) = (statement.query([query.after.0.cast_signed()])?, Vec::new(), 0);
     while query.has_room(entries.len(), size_bytes)
@@ -172,6 +173,7 @@ fn entries(db: &Connection, query: &ChangesQuery) -> Result<Vec<Entry>> {
         let entry = rows::entry(row)?;
         size_bytes += entry.key.len() + entry.value.len();
         entries.push(entry);
+        stamps.extend(rows::stamp(row)?);
     }
     Ok(entries)
 }
