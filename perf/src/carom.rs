@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use carom_wire::{CLICKS_PATH, PROTOCOL_HEADER, PROTOCOL_VERSION};
+use carom_wire::{CLICKS_PATH, FEED_PATH, FeedReply, FeedRequest, Message, PROTOCOL_HEADER, PROTOCOL_VERSION};
 use serde_json::{Value, json};
 use ureq::Agent;
 use ureq::http::{Request, Response};
@@ -83,17 +83,18 @@ impl Control {
 
     /// Sends encoded clicks as an edge does.
     pub fn deliver(&self, delivery: &[u8]) -> Result<()> {
-        let request = self.http.0.post(format!("http://127.0.0.1:{}{CLICKS_PATH}", self.port));
-        let reply = request
-            .header("authorization", format!("Bearer {TOKEN}"))
-            .header(PROTOCOL_HEADER, PROTOCOL_VERSION)
-            .send(delivery)?;
+        let reply = self.http.post_as_edge(self.port, CLICKS_PATH, delivery)?;
         ensure!(reply.status() == 204, "the clicks were refused: {}", reply.into_body().read_to_string()?);
         Ok(())
     }
 
     pub fn fleet(&self) -> Result<Value> {
         Ok(self.call("GET", "/v1/fleet", &Value::Null)?.into_body())
+    }
+
+    /// Returns the sequence of the last committed change.
+    pub fn head(&self) -> Result<u64> {
+        self.fleet()?["sequence"].as_u64().context("the fleet has no sequence")
     }
 
     /// Returns the snapshot file that the control plane offers. `data` is its data directory.
@@ -161,6 +162,21 @@ impl Http {
         let (parts, mut body) =
             self.0.run(request.header("authorization", format!("Bearer {KEY}")).body(body)?)?.into_parts();
         Ok(Response::from_parts(parts, body.with_config().limit(64 << 20).read_to_string()?))
+    }
+
+    /// Asks for changes as an edge does.
+    pub fn ask_feed(&self, port: u16, request: &FeedRequest) -> Result<FeedReply> {
+        let reply = self.post_as_edge(port, FEED_PATH, &request.encode_to_vec())?;
+        ensure!(reply.status() == 200, "the feed was refused: {}", reply.into_body().read_to_string()?);
+        Ok(FeedReply::decode(&reply.into_body().read_to_vec()?[..])?)
+    }
+
+    fn post_as_edge(&self, port: u16, path: &str, body: &[u8]) -> Result<Response<ureq::Body>> {
+        let request = self.0.post(format!("http://127.0.0.1:{port}{path}"));
+        Ok(request
+            .header("authorization", format!("Bearer {TOKEN}"))
+            .header(PROTOCOL_HEADER, PROTOCOL_VERSION)
+            .send(body)?)
     }
 
     pub fn metric(&self, port: u16, name: &str) -> Result<u64> {

@@ -54,7 +54,7 @@ pub fn run_postgres(options: &Options) -> Result<()> {
     let second = Control::start_at(options.port + 3, options, &scratch.join("second"), "", &flags)?;
     let command = second.edge_command(&scratch.join("edge"), "perf", options.port + 1, options.port + 2);
     let _edge = Server::start(&command, &options.directory.join("edge.log"))?;
-    let mut head = first.fleet()?["sequence"].as_u64().unwrap_or_default();
+    let mut head = first.head()?;
     first.await_edge(head)?;
 
     let made = first.call("POST", "/v1/keys", &json!({ "owner": "perf" }))?.into_body();

@@ -1,6 +1,7 @@
 //! Measures Carom beside its peers, on loopback. `docs/performance.md` gives the method and the results.
 
 mod blocklist;
+mod bulk;
 mod carom;
 mod clicks;
 mod contest;
@@ -9,6 +10,7 @@ mod engines;
 mod first_visit;
 mod fleet;
 mod floor;
+mod followers;
 mod http2;
 #[cfg(feature = "http3")]
 mod http3;
@@ -40,7 +42,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 #[derive(Parser)]
 struct Options {
     /// What to measure
-    #[arg(default_values = ["stock", "first-visits", "redirects", "protocols", "plot", "huge", "creates", "fleet", "blocklist", "clicks", "stats", "import", "large", "postgres", "clickhouse"])]
+    #[arg(default_values = ["stock", "first-visits", "redirects", "protocols", "plot", "huge", "creates", "bulk", "fleet", "followers", "blocklist", "clicks", "stats", "import", "large", "postgres", "clickhouse"])]
     runs: Vec<Run>,
     /// A release build of Carom
     #[arg(long, default_value = "target/release/carom")]
@@ -106,7 +108,9 @@ enum Run {
     Plot,
     Huge,
     Creates,
+    Bulk,
     Fleet,
+    Followers,
     Blocklist,
     Clicks,
     Stats,
@@ -143,6 +147,8 @@ fn main() -> Result<()> {
             Run::Redirects => redirects::run(&options)?,
             Run::Protocols => protocols::run(&options)?,
             Run::Creates => creates::run(&options)?,
+            Run::Bulk => bulk::run(&options)?,
+            Run::Followers => followers::run(&options)?,
             Run::Fleet => fleet::run(&options)?,
             Run::Blocklist => blocklist::run(&options)?,
             Run::Clicks => clicks::run(&options)?,
