@@ -26,6 +26,10 @@ fn a_connection_outlives_changes_of_its_address_and_resumes_on_any_core() {
         assert_eq!(client.quic.is_in_early_data(), connection > 0);
         let mut client = client.finish();
         assert_eq!((client.ask("GET /a", &[], b"").status, client.quic.is_resumed()), (302, connection > 0));
+        // An early request is answered before the handshake ends, and until then a client may not move (RFC 9000,
+        // section 9). The reply to a later request shows that the server has had the client's last flight.
+        client.until(|client| client.quic.is_established());
+        assert_eq!(client.ask("GET /a", &[], b"").status, 302);
         for _ in 0..2 {
             client.change_port();
             assert_eq!(client.ask("GET /a", &[], b"").status, 302);
@@ -33,7 +37,7 @@ fn a_connection_outlives_changes_of_its_address_and_resumes_on_any_core() {
         session = client.quic.session().unwrap().to_vec();
     }
     assert!(server.metric("quic_packets_forwarded_total") > 0.0);
-    server.await_clicks("a", 36);
+    server.await_clicks("a", 48);
 }
 
 #[test]
