@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use carom_engines::objects::Objects;
 use carom_engines::postgres::Standby;
-use carom_engines::{Address, Clock, EngineError, Health, Result};
+use carom_engines::{Address, Clock, EngineError, Health, Result, SharedFiles};
 use carom_model::limits::ENGINE_CONNECT_TIMEOUT;
 use carom_service::clicks::NotedPartitions;
 use carom_stats::{ClickHouseStats, PostgresStats, SqliteStats, Stats, Topic, Unavailable};
@@ -25,6 +25,8 @@ pub struct OpenEngines {
     pub etcd_health: Option<Arc<Health>>,
     pub topic: Option<Arc<Topic>>,
     pub objects: Option<Arc<Objects>>,
+    /// The object store, or else a store that several control planes may share.
+    pub shared_files: Option<Arc<dyn SharedFiles>>,
     /// Only with PostgreSQL.
     pub standby: Option<Arc<Standby>>,
     /// The store's setting or file, as errors name it.
@@ -36,30 +38,32 @@ impl OpenEngines {
         let file = directory.join(carom_store::SQLITE_SCHEMA.file_name).display().to_string();
         let store_name = engines.store.as_ref().map_or(file.clone(), |address| format!("--store {address}"));
         let in_store = |error| EngineError::at(&store_name, error);
-        let (store, standby): (Arc<dyn Store>, _) = match &engines.store {
+        let (store, store_files, standby): (Arc<dyn Store>, Option<Arc<dyn SharedFiles>>, _) = match &engines.store {
             Some(_) if SqliteStore::holds_links(directory) && STORE_ELSEWHERE.read(directory).is_none() => {
                 let problem = format!("{file} holds links: move them with `carom migrate`, or give another --data-dir");
                 return Err(EngineError::other(problem));
             }
             Some(address) => {
-                let store = open_shared_store(address, directory, clock).await.map_err(in_store)?;
-                (Arc::new(store), Standby::open(address).await.map_err(in_store)?.map(Arc::new))
+                let store = Arc::new(open_shared_store(address, directory, clock).await.map_err(in_store)?);
+                (store.clone(), Some(store), Standby::open(address).await.map_err(in_store)?.map(Arc::new))
             }
             None => {
                 refuse_if_elsewhere(STORE_ELSEWHERE, directory, "links", "--store")?;
-                (Arc::new(SqliteStore::open(directory, clock.now()).await.map_err(in_store)?), None)
+                (Arc::new(SqliteStore::open(directory, clock.now()).await.map_err(in_store)?), None, None)
             }
         };
         let installation = store.installation().await.map_err(in_store)?;
         let etcd = open_optional("--id-leases", &engines.id_leases, |address| {
             EtcdLedgers::new(address, installation.origin, store.clone())
         })?;
+        let objects = open_optional("--object-store", &engines.object_store, Objects::new)?;
         Ok(Self {
             stats: open_stats(engines, directory).await?,
             topic: open_optional("--kafka", &engines.kafka, |address| {
                 Topic::new(address, Arc::new(NotedPartitions(store.clone())))
             })?,
-            objects: open_optional("--object-store", &engines.object_store, Objects::new)?,
+            shared_files: objects.clone().map(|objects| objects as Arc<dyn SharedFiles>).or(store_files),
+            objects,
             etcd_health: etcd.as_ref().map(|etcd| etcd.health.clone()),
             ledgers: etcd.map_or(store.clone() as Arc<dyn Ledgers>, |etcd| etcd),
             store,

@@ -12,6 +12,7 @@ use carom_model::link::LinkId;
 use carom_model::list::{Index, Scan};
 use carom_stats::{ClickHouseStats, PostgresStats, SharedStats, SqliteStats, Stats, compare_domain, compare_totals};
 use carom_store::{ChangeLog, LinkReads, PostgresStore, SiteItems, SqliteStore, compare_stores, copy_store};
+use carom_wire::Sequence;
 
 use crate::layout::{STATS_ELSEWHERE, STORE_ELSEWHERE, control_directory};
 use crate::settings::Engines;
@@ -84,7 +85,7 @@ pub async fn prepare_restored(address: &Address) -> Result<(), MigrationError> {
     let prepare = async {
         let clock = Clock::system();
         let store = PostgresStore::open(address, clock.now()).await?;
-        store.leave_epoch(store.log().await?.head.epoch, Some(clock.millisecond())).await
+        store.leave_epoch(store.log().await?.head.epoch, Sequence::MAX, Some(clock.millisecond())).await.map(drop)
     };
     prepare.await.map_err(at(address))
 }

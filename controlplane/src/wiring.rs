@@ -227,7 +227,7 @@ impl Wiring {
     }
 
     fn start_publisher(&self, archive: &Arc<Archive>) -> Arc<Publisher> {
-        let OpenEngines { store, stats, objects, installation, .. } = &self.engines;
+        let OpenEngines { store, stats, shared_files, installation, .. } = &self.engines;
         let settings = PublisherSettings {
             directory: self.directory.join("snapshots"),
             budget_bytes: self.settings.snapshot_budget_bytes,
@@ -244,6 +244,6 @@ impl Wiring {
             origin: installation.origin,
             jobs: self.jobs.clone(),
         };
-        Publisher::start(settings, sources, objects.clone().map(SnapshotBucket), self.metrics.clone())
+        Publisher::start(settings, sources, shared_files.clone().map(SnapshotBucket), self.metrics.clone())
     }
 }

@@ -158,9 +158,13 @@ impl Default for Http {
 
 impl Http {
     pub fn send(&self, method: &str, port: u16, path: &str, body: String) -> Result<Response<String>> {
+        self.send_as(KEY, method, port, path, body)
+    }
+
+    pub fn send_as(&self, key: &str, method: &str, port: u16, path: &str, body: String) -> Result<Response<String>> {
         let request = Request::builder().method(method).uri(format!("http://127.0.0.1:{port}{path}"));
         let (parts, mut body) =
-            self.0.run(request.header("authorization", format!("Bearer {KEY}")).body(body)?)?.into_parts();
+            self.0.run(request.header("authorization", format!("Bearer {key}")).body(body)?)?.into_parts();
         Ok(Response::from_parts(parts, body.with_config().limit(64 << 20).read_to_string()?))
     }
 

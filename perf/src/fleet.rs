@@ -77,7 +77,7 @@ pub fn run(options: &Options) -> Result<()> {
     let receipts = std::cell::RefCell::new(Vec::new());
     let stages = [
         under_load(&format!("{REVOCATIONS} revocations"), &|| {
-            revoke(&control, &ports).map(|times| *receipts.borrow_mut() = times)
+            revoke(&control, &ports, REVOCATIONS).map(|times| *receipts.borrow_mut() = times)
         })?,
         under_load(&format!("{SWAPS} snapshot swaps"), &|| (0..SWAPS).try_for_each(|_| control.swap()))?,
         under_load(&format!("{UPGRADES} upgrades of every process"), &|| {
@@ -107,7 +107,7 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// Makes and revokes links, and returns how many milliseconds each revocation took to be confirmed. Every edge must
 /// serve a link at once, and must have stopped by the confirmation.
-fn revoke(control: &Control, ports: &[u16]) -> Result<Vec<f64>> {
+pub fn revoke(control: &Control, ports: &[u16], count: usize) -> Result<Vec<f64>> {
     let once = |_| {
         let link =
             control.call("POST", "/v1/links", &json!({ "url": "https://example.com/", "reuse": false }))?.into_body();
@@ -126,7 +126,7 @@ fn revoke(control: &Control, ports: &[u16]) -> Result<Vec<f64>> {
         ensure!(reply.headers()["carom-edges-confirmed"] == "3/3", "a partial receipt");
         expect(410).map(|()| took_ms)
     };
-    (0..REVOCATIONS).map(once).collect()
+    (0..count).map(once).collect()
 }
 
 fn upgrade(carom: &Path, data: &Path) -> Result<()> {

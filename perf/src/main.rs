@@ -6,7 +6,9 @@ mod carom;
 mod clicks;
 mod contest;
 mod creates;
+mod distance;
 mod engines;
+mod faults;
 mod first_visit;
 mod fleet;
 mod floor;
@@ -42,7 +44,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 #[derive(Parser)]
 struct Options {
     /// What to measure
-    #[arg(default_values = ["stock", "first-visits", "redirects", "protocols", "plot", "huge", "creates", "bulk", "fleet", "followers", "blocklist", "clicks", "stats", "import", "large", "postgres", "clickhouse"])]
+    #[arg(default_values = ["stock", "first-visits", "redirects", "protocols", "plot", "huge", "creates", "bulk", "fleet", "followers", "blocklist", "clicks", "stats", "import", "large", "postgres", "distance", "faults", "clickhouse"])]
     runs: Vec<Run>,
     /// A release build of Carom
     #[arg(long, default_value = "target/release/carom")]
@@ -68,6 +70,12 @@ struct Options {
     sink_minutes: u64,
     #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(3..=1440))]
     soak_minutes: u64,
+    /// How many faults `faults` injects on each database
+    #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    faults: u32,
+    /// Repeats the order of an earlier run's faults [default: a random one]
+    #[arg(long)]
+    seed: Option<u64>,
     /// A Debian 13 with nginx, made by `debootstrap --variant=minbase --include=nginx trixie DIR`, for HTTP/3
     #[arg(long, value_name = "DIR")]
     debian13: Option<PathBuf>,
@@ -77,7 +85,7 @@ struct Options {
     /// Another build of Carom, to run beside the first in `redirects` and `protocols`
     #[arg(long, value_name = "BINARY")]
     against: Option<PathBuf>,
-    /// Only the contests whose titles hold this text
+    /// Only the contests, and the tables of `distance` and `faults`, whose titles hold this text
     #[arg(long, value_name = "TEXT")]
     only: Option<String>,
     /// Give the servers an RSA key in place of one on P-256
@@ -117,6 +125,8 @@ enum Run {
     Import,
     Large,
     Postgres,
+    Distance,
+    Faults,
     Clickhouse,
     Soak,
     /// Be the floor server
@@ -156,6 +166,8 @@ fn main() -> Result<()> {
             Run::Import => large::run_imports(&options)?,
             Run::Large => large::run_store(&options)?,
             Run::Postgres => engines::run_postgres(&options)?,
+            Run::Distance => distance::run(&options)?,
+            Run::Faults => faults::run(&options)?,
             Run::Clickhouse => engines::run_clickhouse(&options)?,
             Run::Plot => plot::run(&options)?,
             Run::Huge => huge::run(&options)?,

@@ -37,6 +37,13 @@ impl Server {
         }
     }
 
+    /// SIGSTOP, and SIGCONT after `duration`.
+    pub fn freeze_for(&self, duration: Duration) -> Result<()> {
+        kill_process_group(Pid::from_child(&self.0), Signal::STOP)?;
+        std::thread::sleep(duration);
+        Ok(kill_process_group(Pid::from_child(&self.0), Signal::CONT)?)
+    }
+
     pub fn descriptors(&self) -> Result<usize> {
         Ok(fs::read_dir(format!("/proc/{}/fd", self.0.id()))?.count())
     }

@@ -2,7 +2,9 @@
 
 #![forbid(unsafe_code)]
 
+pub mod faults;
 mod proxy;
+mod relay;
 
 use std::fs::File;
 use std::net::TcpListener;
@@ -15,6 +17,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 pub use self::proxy::{Fault, FaultyProxy};
+pub use self::relay::{Relay, RequestFault};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/engine");
 const SECURE_SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/secure-engine");
@@ -45,9 +48,21 @@ impl Engine {
 
     /// A standby of this PostgreSQL, which it then waits for at every commit.
     pub fn synchronous_standby(&self) -> Self {
-        let mut standby = Self::new("standby", SCRIPT, vec![two_free_ports(), self.port()]);
-        standby.restart();
-        standby
+        self.attach("standby")
+    }
+
+    /// PgBouncer in transaction mode, before this PostgreSQL.
+    pub fn pooler(&self) -> Self {
+        let mut pooler = self.attach("pgbouncer");
+        // Its `url` must not lead past it.
+        pooler.ports.truncate(1);
+        pooler
+    }
+
+    fn attach(&self, name: &'static str) -> Self {
+        let mut engine = Self::new(name, SCRIPT, vec![two_free_ports(), self.port()]);
+        engine.restart();
+        engine
     }
 
     fn new(name: &'static str, script: &'static str, ports: Vec<u16>) -> Self {
@@ -91,6 +106,13 @@ impl Engine {
         self.end(Signal::KILL);
     }
 
+    /// `kill -9` of its children too, which would otherwise finish what they are doing.
+    pub fn crash(&mut self) {
+        self.freeze();
+        self.signal_children(Signal::KILL);
+        self.kill();
+    }
+
     /// SIGINT, which PostgreSQL takes as `pg_ctl stop -m fast`.
     pub fn stop(&mut self) {
         self.end(Signal::INT);
@@ -109,6 +131,11 @@ impl Engine {
     fn signal_all(&self, signal: Signal) {
         let Some(child) = &self.child else { return };
         let _ = kill_process_group(Pid::from_child(child), signal);
+        self.signal_children(signal);
+    }
+
+    fn signal_children(&self, signal: Signal) {
+        let Some(child) = &self.child else { return };
         let children = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", child.id())).unwrap_or_default();
         for pid in children.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)) {
             let _ = kill_process(pid, signal);

@@ -15,6 +15,7 @@ mod domains;
 mod durability;
 #[cfg(feature = "http3")]
 mod early_data;
+mod faults;
 mod first_visits;
 mod fleet;
 mod gates;

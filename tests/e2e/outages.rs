@@ -40,7 +40,7 @@ impl Pair {
     }
 
     fn await_waiting_transaction(primary: &Engine) {
-        let waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query LIKE '%; COMMIT'";
+        let waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query LIKE 'WITH part0%'";
         eventually("a commit waits for the standby", || sql(primary, waiting) != "0");
     }
 

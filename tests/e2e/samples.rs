@@ -147,6 +147,10 @@ fn what_the_engines_kept_goes_on_where_it_stopped() {
 
         let mut control = Carom::control(&links);
         assert_exported(&control, sample, 3);
+        // A control plane of the release begins each write with the first, and each reply to an edge with the second.
+        let sql = |statement| Output::of(&mut tool("psql", &[links.split(' ').nth(1).unwrap(), "-XAtc", statement]));
+        sql("UPDATE turns SET taken = taken + 1 WHERE part = 'store'").expect(1).says("out of range");
+        assert_eq!(sql("SELECT head FROM installation").expect(0).stdout, "");
         let edge = control.edge("edge", "");
         let links = fs::read_to_string(sample.join("links.jsonl")).unwrap();
         let generated: Value = serde_json::from_str(links.lines().next().unwrap()).unwrap();

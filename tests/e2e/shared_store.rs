@@ -46,6 +46,34 @@ fn two_control_planes_act_as_one() {
 
 #[test]
 #[ignore = "make test-cluster"]
+fn one_control_plane_builds_each_snapshot_for_all_without_an_object_store_and_through_a_pooler() {
+    let postgres = Engine::start("postgres");
+    let pooler = postgres.pooler();
+    let options = format!("--store {}", pooler.url());
+    let mut controls = race(2, |_| Carom::control(&options));
+    let edges = [controls[0].edge("first", ""), controls[1].edge("second", "")];
+    let offered = |control: &Carom| control.read("/v1/fleet")["snapshot"].clone();
+    let built = |control: &Carom| control.metric("snapshots_published_total");
+    eventually("they offer the same snapshot", || offered(&controls[0]) == offered(&controls[1]));
+
+    let (first, before) = (offered(&controls[0]), [built(&controls[0]), built(&controls[1])]);
+    let codes = controls[1].create_many(30_000);
+    eventually("they offer the same new snapshot", || {
+        offered(&controls[0]) != first && offered(&controls[0]) == offered(&controls[1])
+    });
+    let builders: Vec<_> = (0..2).filter(|&n| built(&controls[n]) > before[n]).collect();
+    let [builder] = builders[..] else { panic!("{builders:?} have built it") };
+    assert_eq!(edges.each_ref().map(|edge| edge.status_of(&codes[29_999])), [302; 2]);
+    edges.iter().for_each(|edge| _ = edge.visit(&format!("/{}", codes[0])));
+    controls[0].await_clicks(&codes[0], 2);
+
+    controls[builder].kill();
+    controls[1 - builder].create_many(30_000);
+    eventually("the other takes over", || built(&controls[1 - builder]) > before[1 - builder]);
+}
+
+#[test]
+#[ignore = "make test-cluster"]
 fn edges_keep_to_their_region_and_links_are_made_while_etcd_is_down() {
     let (postgres, mut etcd) = (Engine::start("postgres"), Engine::start("etcd"));
     let options = format!("--store {} --id-leases {}", postgres.url(), etcd.url());

@@ -8,6 +8,7 @@
 mod address;
 mod clock;
 mod error;
+mod files;
 mod health;
 pub mod http;
 pub mod objects;
@@ -19,6 +20,7 @@ pub mod sqlite;
 pub use self::address::{Address, Form};
 pub use self::clock::Clock;
 pub use self::error::{Cause, EngineError, Result};
+pub use self::files::SharedFiles;
 pub use self::health::{HEALTH_TIMEOUT, Health};
 
 /// What one step of a long piece of work returns.

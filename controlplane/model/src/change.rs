@@ -20,7 +20,7 @@ pub struct Change {
     pub granted_checks: Vec<u64>,
     pub at: Timestamp,
     /// Visits are spent without a new version. The change stays right for as long as no more than these have been.
-    pub(crate) holds_up_to_visits: u64,
+    pub holds_up_to_visits: u64,
 }
 
 /// What becomes of the link's history.

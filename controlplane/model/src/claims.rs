@@ -5,7 +5,8 @@
 
 use carom_link::{KeyBuf, MAX_PREFIX_SEGMENTS, fold, looks};
 use hashbrown::HashMap;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::link::{Link, Source};
 use crate::refusal::Refusal;
@@ -13,13 +14,13 @@ use crate::refusal::Refusal;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Claim {
     /// To be its owner's only plain link to its target. The holder is reused in place of the new link.
-    Target,
+    Target = 0,
     /// Its code. If either link ignores case, the code in any case.
-    Code,
+    Code = 1,
     /// Its place: no other owner's link above it forwards the paths beneath itself.
-    Path,
+    Path = 2,
     /// The look of its code: no other owner's code can be mistaken for it.
-    Shape,
+    Shape = 3,
 }
 
 impl Claim {
@@ -41,7 +42,26 @@ impl Claim {
                 }
             }
     }
+
+    /// Two links that are made at the same moment cannot see each other. If each would hold the other's claim, they have
+    /// one of these names in common, and a shared store lets only one of them take it.
+    ///
+    /// No name is needed where only one of the two makes the claim, as with a path. That link counts as the first.
+    pub fn names(self, link: &Link) -> SmallVec<[ClaimName; 2]> {
+        let seed = (self as u64) << 32 | u64::from(link.domain.0);
+        let name = |bytes: &[u8]| ClaimName(xxh3_64_with_seed(bytes, seed).cast_signed());
+        match self {
+            Self::Target => link.reuse_hash().map(|hash| name(&hash.to_le_bytes())).into_iter().collect(),
+            Self::Code => smallvec![name(fold(link.code.as_str()).as_bytes())],
+            Self::Path => SmallVec::new(),
+            Self::Shape => looks(link.code.as_str()).iter().map(|shape| name(shape.as_bytes())).collect(),
+        }
+    }
 }
+
+/// A hash of what a claim is to. It is stored, and so rests on the numbers of [`Claim`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ClaimName(pub i64);
 
 /// The codes of the links that a link with this code would lie beneath: `a` and `a/b` for `a/b/c`.
 pub fn prefixes(code: &str) -> impl Iterator<Item = &str> {
@@ -57,6 +77,10 @@ pub struct Draft {
 }
 
 impl Draft {
+    pub fn claim_names(&self) -> impl Iterator<Item = ClaimName> {
+        self.claims.iter().flat_map(|claim| claim.names(&self.link))
+    }
+
     /// A link that a caller of the API asks for.
     pub fn requested(link: Link, may_reuse: bool) -> Self {
         let claims: &[Claim] = if link.ignore_case {
@@ -201,6 +225,21 @@ mod tests {
         let of = |owner| ["paypa1", "DOCS/a/b"].map(|code| held(alias(code, owner), &stored));
         assert_eq!((of("bob"), of("ann")), ([Some(Claim::Shape), Some(Claim::Path)], [None, None]));
         assert_eq!(conflicts(&[Draft::imported(exact("paypa1", "bob"), false)], &stored), [None]);
+    }
+
+    #[test]
+    fn drafts_that_are_each_in_the_others_way_share_a_name() {
+        let links =
+            ["sale", "SALE", "sa1e", "saIe", "paypai", "paypaI", "paypal", "docs", "docs/a"].into_iter().flat_map(
+                |code| ["ann", "bob"].into_iter().flat_map(move |owner| [alias(code, owner), exact(code, owner)]),
+            );
+        let drafts: Vec<_> = links.map(|link| Draft::requested(link, true)).collect();
+        let is_kept_out =
+            |one: &Draft, by: &Draft| one.claims.iter().any(|claim| claim.is_held_by(&one.link, &by.link));
+        for (one, other) in drafts.iter().flat_map(|one| drafts.iter().map(move |other| (one, other))) {
+            let share_a_name = one.claim_names().any(|name| other.claim_names().any(|others| others == name));
+            assert!(share_a_name || !is_kept_out(one, other) || !is_kept_out(other, one), "{one:?} {other:?}");
+        }
     }
 
     #[test]

@@ -111,6 +111,41 @@ impl Changes {
         };
         if stamp == commit.stamp { Membership::Kept } else { Membership::Lost }
     }
+
+    /// Says why the epoch must end, if it must. An edge has applied this epoch's log up to `applied`, and has seen the
+    /// commits `seen`. `offered` is the last commit in a snapshot that it is about to be offered.
+    pub fn divergence(&self, applied: Sequence, seen: &[Commit], offered: Option<Commit>) -> Option<Divergence> {
+        let head = self.log.head.sequence;
+        let lost = seen.iter().copied().chain(offered).filter(|&commit| self.membership(commit) == Membership::Lost);
+        let missing = lost.map(|commit| Sequence(commit.sequence)).chain((applied > head).then_some(applied));
+        // An edge that is further behind than the log reaches drops all that it holds anyway.
+        let is_unproven =
+            applied >= self.log.trimmed && seen.iter().any(|&commit| self.membership(commit) == Membership::Trimmed);
+        match missing.min() {
+            Some(sequence) if sequence > head => Some(Divergence::Unreached(sequence)),
+            Some(_) => Some(Divergence::Rewritten),
+            None => is_unproven.then_some(Divergence::Unproven),
+        }
+    }
+}
+
+/// How an edge's history differs from the store's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Divergence {
+    /// The head is short of this sequence. Either the store has gone back in time, or the head was read from a copy that
+    /// lags. Only a write can tell which, since it always meets the newest row.
+    Unreached(Sequence),
+    /// The log has another commit in the place of one that the edge has seen.
+    Rewritten,
+    /// The log is too short to show that the edge has followed it.
+    Unproven,
+}
+
+impl Divergence {
+    /// The epoch ends only if the head is below this at the moment of the write.
+    pub fn holds_below(self) -> Sequence {
+        if let Self::Unreached(sequence) = self { sequence } else { Sequence::MAX }
+    }
 }
 
 /// Sets or removes one item of the [`Site`], which is all that edges need beside the links.

@@ -11,7 +11,7 @@ pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// A request body: room for the longest target, escaped.
 pub const BODY_BYTES: usize = 256 << 10;
 
-/// A batch is one transaction, during which no other write commits.
+/// A batch is one transaction, during which no other write to the embedded store commits.
 pub const BATCH_LINKS: usize = 10_000;
 pub const BATCH_BODY_BYTES: usize = 32 << 20;
 
@@ -115,7 +115,7 @@ pub const IMPORT_BYTES: u64 = 64 << 30;
 pub const WORKBOOK_BYTES: u64 = 1 << 30;
 pub const MEMBER_WORKBOOK_BYTES: u64 = 64 << 20;
 
-/// Imports at once, and the rows that share a commit, during which no other write commits.
+/// Imports at once, and the rows that share a commit, during which no other write to the embedded store commits.
 pub const IMPORTS: usize = 2;
 pub const IMPORT_STEP: usize = 4000;
 
@@ -271,6 +271,18 @@ pub const TRIM_STEP: u64 = 5000;
 /// The readers that a control plane has in a shared database, for the store and again for the stats. Writers and probes have their own.
 pub const SHARED_CONNECTIONS: usize = 8;
 
+/// The transactions that a control plane has in a shared store at once. Creates take at most half of them.
+pub const SHARED_WRITERS: usize = 8;
+
+/// Creates that wait gather into one commit until the one before it has ended, or has taken this long. So a near database
+/// gets large commits, and a far one several at once.
+pub const GATHERING_TIME: Duration = Duration::from_millis(10);
+
+/// The commits of one control plane that may wait for their numbers, and their size. Beyond either, its next write first
+/// numbers them.
+pub const UNNUMBERED_COMMITS: usize = 128;
+pub const UNNUMBERED_BYTES: usize = 4 << 20;
+
 /// How long one host of an engine gets to accept a connection, and how long a write or a scan may take there.
 pub const ENGINE_CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 pub const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -298,6 +310,9 @@ pub const ARCHIVE_READ_BYTES: u64 = 4 << 20;
 
 /// A larger file is uploaded in parts of this size. S3 takes 10,000 of them.
 pub const UPLOAD_PART_BYTES: usize = 32 << 20;
+
+/// A snapshot goes through a shared store in rows of this size.
+pub const FILE_PART_BYTES: u64 = 1 << 20;
 
 /// The partitions of a topic that Carom makes itself, and the bytes that it reads from one at a time.
 pub const KAFKA_PARTITIONS: i32 = 8;

@@ -11,7 +11,9 @@ pub const ARCHIVE_MARK: &str = "#";
 /// never changes.
 const SAFE_BROWSING_REASON: &str = "a destination is listed by Google Safe Browsing";
 
-/// The store's number for a link. Each new link gets a higher one, so lists are in this order.
+/// The store's number for a link. A link that is made after another gets a higher one, so lists are in this order.
+///
+/// In a shared store the numbers have gaps, and links that are made at the same time may appear in any order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct LinkId(pub i64);
 

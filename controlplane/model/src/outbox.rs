@@ -1,6 +1,6 @@
 //! The queues of messages for webhooks: what goes into them, and what a call's outcome does to a message.
 //!
-//! A message about a link is queued in the commit that changes the link, so none is lost and none is invented.
+//! A message about a link is written in the commit that changes the link, so none is lost and none is invented.
 
 use std::ops::Range;
 
@@ -43,12 +43,12 @@ pub struct OpenMessage {
 }
 
 impl Message {
-    fn new(event: Event, data: String, weight: usize, now: Timestamp) -> Self {
+    pub fn new(event: Event, data: String, weight: usize, now: Timestamp) -> Self {
         let (name, owner, at_ms, weight) = (String::new(), String::new(), now.as_millisecond(), weight as u64);
         Self { id: 0, name, event, owner, domain: DomainId::DEFAULT, data, weight, at_ms, due_ms: at_ms, attempts: 0 }
     }
 
-    fn about(&Notice { event, link, at }: &Notice<'_>) -> Self {
+    pub fn about(&Notice { event, link, at }: &Notice<'_>) -> Self {
         let mut data = json!({
             "code": link.code.as_str(), "owner": link.owner, "status": link.status(at.as_second()),
             "ignore_case": link.ignore_case, "version": link.version, "created_at": timestamp(link.created_at),
@@ -119,12 +119,22 @@ impl Addition {
     /// The additions for those of `hooks` that want to hear of any of the notices.
     pub fn of_notices(hooks: &[Webhook], notices: &[Notice<'_>]) -> Vec<Self> {
         let for_hook = |hook: &Webhook| {
-            let hears = |notice: &&Notice<'_>| {
-                hook.listens_to(notice.event) && (hook.for_everyone || hook.owner == notice.link.owner)
-            };
-            Self::of(hook, notices.iter().filter(hears).map(Message::about))
+            let heard = notices.iter().filter(|notice| hears(hook, notice.event, &notice.link.owner));
+            Self::of(hook, heard.map(Message::about))
         };
-        hooks.iter().map(for_hook).filter(|addition| addition.queued + addition.dropped > 0).collect()
+        hooks.iter().map(for_hook).filter(Self::is_any).collect()
+    }
+
+    /// The same for messages [about](Message::about) notices.
+    pub fn of_messages(hooks: &[Webhook], messages: &[Message]) -> Vec<Self> {
+        let for_hook = |hook: &Webhook| {
+            Self::of(hook, messages.iter().filter(|message| hears(hook, message.event, &message.owner)).cloned())
+        };
+        hooks.iter().map(for_hook).filter(Self::is_any).collect()
+    }
+
+    fn is_any(&self) -> bool {
+        self.queued + self.dropped > 0
     }
 
     /// Clicks wait a moment before they are due, so that more can join them.
@@ -138,6 +148,10 @@ impl Addition {
             &Clicks::Dropped(dropped) => Self { webhook: hook.id.clone(), dropped, ..Self::default() },
         }
     }
+}
+
+fn hears(hook: &Webhook, event: Event, owner: &str) -> bool {
+    hook.listens_to(event) && (hook.for_everyone || hook.owner == owner)
 }
 
 pub fn has_room(hook: &Webhook, weight: u64) -> bool {

@@ -8,8 +8,10 @@
 #[cfg(test)]
 mod conformance;
 mod etcd;
+mod groups;
 mod moving;
 mod postgres;
+mod shared;
 mod sql;
 mod sqlite;
 mod traits;

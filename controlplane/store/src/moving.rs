@@ -1,18 +1,20 @@
 //! Fills an empty shared store from an embedded one, which must not change meanwhile, and compares the two.
 
-use carom_engines::postgres::{Column, Db};
+use carom_engines::postgres::{Column, Db, Transaction};
 use carom_engines::sqlite::open_reader;
-use carom_engines::{EngineError, Result};
+use carom_engines::{EngineError, Result, values};
 use carom_model::limits::SCAN_LINKS;
 use carom_model::link::{Link, LinkId};
+use carom_model::list::words::BLOCK_LINKS;
 use carom_model::list::{Index, Scan};
 use rusqlite::Connection;
 use rusqlite::types::ValueRef;
 
 use crate::postgres::{PostgresStore, counters, links};
+use crate::shared::NewLink;
 use crate::sql::damaged;
 use crate::sqlite::SqliteStore;
-use crate::traits::{ChangeLog, Edges, LinkReads, Notes, SiteItems};
+use crate::traits::{ChangeLog, Edges, LinkReads, Notes, Put, SiteItems};
 
 /// While this note is set, the store is not whole.
 const UNFINISHED: &str = "unfinished migration";
@@ -21,12 +23,7 @@ const STEP_ROWS: usize = 1000;
 
 /// The tables that are copied as they are. Each has its name, its columns in PostgreSQL, and what is selected for them
 /// from SQLite if that differs.
-const TABLES: [(&str, &str, &str); 17] = [
-    (
-        "installation",
-        "id, origin, code_key, epoch, head, trimmed, site",
-        "1, origin, code_key, epoch, head, trimmed, site",
-    ),
+const TABLES: [(&str, &str, &str); 16] = [
     ("link_words", "block, start, words", "block, CAST(start AS BLOB), words"),
     ("stale_words", "link_id, version", ""),
     ("imported_clicks", "tag, owner, domain, clicks", ""),
@@ -54,16 +51,9 @@ const TABLES: [(&str, &str, &str); 17] = [
 ];
 
 /// Each counter of PostgreSQL, with the query that reads its value from SQLite.
-const COUNTERS: [(&str, &str); 6] = [
-    (counters::LINKS, "SELECT max(id) FROM links"),
+const COUNTERS: [(&str, &str); 2] = [
     (counters::DOMAINS, "SELECT last_domain FROM installation"),
-    (counters::WORD_BLOCKS, "SELECT word_blocks FROM installation"),
-    (counters::MESSAGES, "SELECT max(id) FROM messages"),
     (counters::COMPLAINTS, "SELECT seq FROM sqlite_sequence WHERE name = 'complaints'"),
-    (
-        counters::POSITION,
-        "SELECT max(rowid) FROM (SELECT rowid FROM site UNION SELECT rowid FROM api_keys UNION SELECT rowid FROM webhooks)",
-    ),
 ];
 
 impl PostgresStore {
@@ -93,7 +83,8 @@ pub async fn copy_store(source: &SqliteStore, target: &PostgresStore, report: &d
     }
     let (mut after, mut copied) = (LinkId::NONE, 0);
     while let page @ [.., Link { id, .. }] = &source.scan(Scan::oldest(Index::All, after, SCAN_LINKS)).await?[..] {
-        target.database.write(async |db: Db| links::insert(&db, page).await).await?;
+        let new: Vec<_> = page.iter().map(|link| NewLink { id: link.id, link, has_target_claim: false }).collect();
+        copy(target, |transaction| links::insert(transaction, &new)).await?;
         (after, copied) = (*id, copied + page.len() as u64);
         report(copied);
     }
@@ -126,9 +117,9 @@ pub async fn compare_stores(source: &SqliteStore, target: &PostgresStore) -> Res
 
 /// Empties the tables that are copied into. `TRUNCATE` is slow on CockroachDB, so it is kept for those that may be large.
 async fn clear(target: &PostgresStore, may_hold_links: bool) -> Result<()> {
-    for table in TABLES.iter().map(|table| table.0).chain(["links", "labels", "counters", "edges"]) {
+    let others = ["links", "labels", "claims", "unnumbered", "word_blocks", "counters", "edges"];
+    for table in TABLES.iter().map(|table| table.0).chain(others) {
         let sql = match table {
-            "installation" => continue,
             "notes" => format!("DELETE FROM notes WHERE name <> '{UNFINISHED}'"),
             "links" | "labels" | "changes" | "link_words" | "link_history" if may_hold_links => {
                 format!("TRUNCATE {table}")
@@ -145,22 +136,30 @@ async fn copy_tables(file: &Connection, target: &PostgresStore) -> Result<()> {
         let selected = if selected.is_empty() { columns } else { selected };
         let mut statement = file.prepare(&format!("SELECT {selected} FROM {table}"))?;
         let (mut rows, place) = (statement.query([])?, format!("{table} ({columns})"));
-        while let part @ [_, ..] = &next_part(&mut rows)?[..] {
-            let copy = async |db: Db| {
-                // This row is replaced in one commit, so that the store is never without it.
-                if table == "installation" {
-                    db.run("DELETE FROM installation WHERE true", &[]).await?;
-                }
-                db.insert(&place, part, "").await
-            };
-            target.database.write(copy).await?;
+        while let part = next_part(&mut rows)?
+            && !part.is_empty()
+        {
+            copy(target, |transaction| transaction.insert(&place, part, "")).await?;
         }
     }
     for (name, sql) in COUNTERS {
-        let value = file.query_row(&format!("SELECT coalesce(({sql}), 0)"), [], |row| row.get(0))?;
-        target.database.write(async |db: Db| counters::add(&db, name, value).await).await?;
+        let value: i64 = file.query_row(&format!("SELECT coalesce(({sql}), 0)"), [], |row| row.get(0))?;
+        copy(target, |one| one.run("INSERT INTO counters SELECT $1, $2 WHERE {gate}", values![name, value])).await?;
     }
-    Ok(())
+    let sql = format!(
+        "SELECT origin, code_key, epoch, head, coalesce((SELECT stamp FROM changes WHERE sequence = head), 0), trimmed, site,
+            word_blocks * {BLOCK_LINKS}, (SELECT coalesce(max(id), 0) FROM links) - word_blocks * {BLOCK_LINKS}
+        FROM installation"
+    );
+    let state = Column::into_values(next_part(&mut file.prepare(&sql)?.query([])?)?);
+    let sql = "UPDATE store_state SET origin = $1[1], code_key = $2[1], epoch = $3[1], head = $4[1], stamp = $5[1],
+        trimmed = $6[1], site = $7[1], indexed_below = $8[1], sealed_below = $8[1], unsealed = $9[1] WHERE id = 1";
+    copy(target, |transaction| transaction.run(sql, state).expect(1)).await
+}
+
+async fn copy(target: &PostgresStore, build: impl FnOnce(&mut Transaction) -> &mut Transaction) -> Result<()> {
+    let is_stored = target.commit(build).await? == Put::Stored;
+    is_stored.then_some(()).ok_or_else(|| EngineError::failed("something else is writing to it"))
 }
 
 /// Returns the next [`STEP_ROWS`] rows, column by column.

@@ -94,7 +94,7 @@ pub trait LinkReads: Send + Sync {
 
 #[async_trait]
 pub trait LinkWrites: LinkReads {
-    /// Stores all the drafts, each with its entry in the change log, or else none of them.
+    /// Stores all the drafts, each with an entry for the change log, or else none of them.
     async fn insert(&self, insertion: Insertion) -> Result<Inserted>;
     /// Makes each change that [fits](Change::fits) its link as it is stored, and that grants no visit twice. Of several
     /// changes to one link, at most the first is made.
@@ -103,6 +103,7 @@ pub trait LinkWrites: LinkReads {
     async fn forget_replies(&self, before: i64) -> Result<Progress>;
 }
 
+#[derive(Clone)]
 pub struct Insertion {
     /// None of them may be in the way of another. They get their ids in this order.
     pub drafts: Arc<Vec<Draft>>,
@@ -113,6 +114,7 @@ pub struct Insertion {
 }
 
 /// An owner's `Idempotency-Key`. The insertion happens only if it is unused.
+#[derive(Clone)]
 pub struct KeyedReply {
     pub owner: String,
     pub key: String,
@@ -134,8 +136,8 @@ pub enum Inserted {
 pub struct Updated {
     /// One for each change.
     pub outcomes: Vec<Put>,
-    /// The head of the change log, with these changes in it.
-    pub head: Position,
+    /// The head of the change log, with these changes in it. `None` if no link has a new version.
+    pub head: Option<Position>,
 }
 
 /// Keeps the index of words up to date. Searches are right without that, but slower.
@@ -160,16 +162,17 @@ pub struct Installation {
 #[async_trait]
 pub trait ChangeLog: Send + Sync {
     async fn installation(&self) -> Result<Installation>;
+    /// The head covers every change that was committed before this call.
     async fn log(&self) -> Result<Log>;
-    /// The head and all that the query asks for, as of one moment.
+    /// Such a head, and all that the query asks for. No fill is older than the head.
     async fn changes(&self, query: ChangesQuery) -> Result<Changes>;
     /// Wakes when there may be new changes. It is only a hint, so a reader also asks the store whenever its wait ends.
     fn hints(&self) -> watch::Receiver<()>;
     /// Drops some of the changes up to `through`. Once it is done, no file keeps a copy of what has been deleted.
     async fn trim(&self, through: Sequence) -> Result<Progress>;
-    /// Starts a new epoch, if `epoch` is still the current one. With `rewound_at_ms` it also skips every id that may have
-    /// been leased by then in a history that the store has lost.
-    async fn leave_epoch(&self, epoch: u64, rewound_at_ms: Option<i64>) -> Result<()>;
+    /// Starts a new epoch, if `epoch` is still the current one and its head is below `head_below`. With `rewound_at_ms` it
+    /// also skips every id that may have been leased by then in a history that the store has lost.
+    async fn leave_epoch(&self, epoch: u64, head_below: Sequence, rewound_at_ms: Option<i64>) -> Result<Put>;
 }
 
 /// Domains, certificates and ACME challenges.
@@ -254,7 +257,7 @@ pub enum Filed {
     QueueFull,
 }
 
-/// Webhooks and their messages. Those about a link are queued by [`LinkWrites`], in the commit that changes it.
+/// Webhooks and their messages. Those about a link come from [`LinkWrites`], and are queued once the change is in the log.
 #[async_trait]
 pub trait Outbox: Send + Sync {
     /// Adds the webhook, unless there is one with its id.

@@ -5,23 +5,30 @@ mod cryptography;
 mod hellos;
 #[cfg(feature = "http3")]
 mod quic;
+#[cfg(feature = "http3")]
 mod relay;
 
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use carom_testing::Relay;
 use clap::ValueEnum;
 
 pub use self::cryptography::Cryptography;
 pub use self::hellos::Hello;
-use self::relay::{ROUND_TRIP, Relay};
+#[cfg(feature = "http3")]
+use self::relay::UdpRelay;
 use crate::contest::{Contender, OTHER, Trial};
 use crate::load::{self, Outcome, Shape};
 use crate::process::words;
 use crate::protocols::{Servers, TLS_ABOVE};
 use crate::report::print_table;
 use crate::{Options, floor, http2};
+
+/// What a relay adds.
+const ROUND_TRIP: Duration = Duration::from_millis(100);
 
 const AT_ONCE: usize = 32;
 const FLOOR: &str = "floor";
@@ -144,15 +151,19 @@ impl Visit {
     /// from it.
     fn trace(self, contender: &Contender<'_>, servers: &Servers<'_>) -> Result<Vec<String>> {
         let (port, trial) = (contender.port + TLS_ABOVE, Trial { seed: 0, duration: Duration::ZERO });
-        let cells = |relay: &Relay, seconds: f64| {
-            let [sent, received] = relay.take_bytes();
+        let cells = |take_bytes: &dyn Fn() -> [usize; 2], seconds: f64| {
+            // Some bytes are still on their way.
+            std::thread::sleep(2 * ROUND_TRIP);
+            let [sent, received] = take_bytes();
             [format!("{:.0}", seconds / ROUND_TRIP.as_secs_f64()), format!("{sent}; {received}")]
         };
         let both: Result<Vec<_>> = match self.transport {
             Transport::Tcp => {
-                let (relay, tls) = (Relay::tcp(port)?, Some(Arc::new(self.hello.tcp_config(true)?)));
+                let relay = Relay::to((Ipv4Addr::LOCALHOST, port).into());
+                relay.delay(ROUND_TRIP);
+                let tls = Some(Arc::new(self.hello.tcp_config(true)?));
                 let shape = Shape {
-                    ports: vec![relay.port],
+                    ports: vec![relay.port()],
                     connections: 1,
                     depth: 1,
                     duration: ROUND_TRIP / 2,
@@ -162,13 +173,13 @@ impl Visit {
                 let visit = |_| {
                     let began = Instant::now();
                     load::run(&shape, http2::Streams::new(servers.visits(contender, trial)), &load::NEVER)?;
-                    Ok(cells(&relay, (began.elapsed() + ROUND_TRIP).as_secs_f64()))
+                    Ok(cells(&|| relay.take_bytes(), (began.elapsed() + ROUND_TRIP).as_secs_f64()))
                 };
                 (0..2).map(visit).collect()
             }
             #[cfg(feature = "http3")]
             Transport::Quic => {
-                let (relay, mut visitors) = (Relay::udp(port)?, quic::Visitors::new(self.hello)?);
+                let (relay, mut visitors) = (UdpRelay::to(port)?, quic::Visitors::new(self.hello)?);
                 let visit = |_| {
                     let outcome = visitors.run(
                         relay.port,
@@ -177,7 +188,7 @@ impl Visit {
                         trial.duration,
                         &mut servers.visits(contender, trial),
                     )?;
-                    Ok(cells(&relay, crate::report::milliseconds(&outcome.latencies, 0.5) / 1e3))
+                    Ok(cells(&|| relay.take_bytes(), crate::report::milliseconds(&outcome.latencies, 0.5) / 1e3))
                 };
                 (0..2).map(visit).collect()
             }
@@ -195,7 +206,7 @@ fn count_retries(servers: &Servers<'_>) -> Result<()> {
         let retries = || control.http.metric(port, "carom_quic_retries_total");
         let before = retries()?;
         let sample = contest.measure(index, 0, Duration::from_secs(5), |contender, trial| {
-            let (relay, arrivals) = (Relay::udp(contender.port + TLS_ABOVE)?, quic::Arrivals::PerSecond(2000.0));
+            let (relay, arrivals) = (UdpRelay::to(contender.port + TLS_ABOVE)?, quic::Arrivals::PerSecond(2000.0));
             quic::Visitors::new(Hello::Phone)?.run(
                 relay.port,
                 arrivals,

@@ -1,47 +1,24 @@
-//! Relays on loopback that delay what passes through them, and count its bytes.
+//! A UDP relay on loopback that delays what passes through it, and counts its bytes.
 
-use std::io::{Read, Write};
-use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use std::net::Ipv4Addr;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::thread::{sleep, spawn};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::Result;
 
-pub const ROUND_TRIP: Duration = Duration::from_millis(100);
+use super::ROUND_TRIP;
 
-pub struct Relay {
+pub struct UdpRelay {
     pub port: u16,
     /// The bytes sent to the server, and those received from it.
     bytes: [Arc<AtomicUsize>; 2],
 }
 
-impl Relay {
-    /// Starts a TCP relay. The connection itself is not delayed, so TCP's own round trip does not show.
-    pub fn tcp(server_port: u16) -> Result<Self> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        let relay = Self { port: listener.local_addr()?.port(), bytes: Default::default() };
-        let bytes = relay.bytes.clone();
-        spawn(move || -> Result<()> {
-            loop {
-                let (client, server) = (listener.accept()?.0, TcpStream::connect((Ipv4Addr::LOCALHOST, server_port))?);
-                for ((from, to), bytes) in [(&client, &server), (&server, &client)].into_iter().zip(&bytes) {
-                    let (mut from, mut to) = (from.try_clone()?, to.try_clone()?);
-                    to.set_nodelay(true)?;
-                    let send = move |piece: &[u8]| {
-                        if piece.is_empty() { to.shutdown(Shutdown::Write) } else { to.write_all(piece) }
-                    };
-                    delay(move |buffer| from.read(buffer), send, bytes.clone());
-                }
-            }
-        });
-        Ok(relay)
-    }
-
-    /// Starts a UDP relay, which serves one client socket at a time.
-    #[cfg(feature = "http3")]
-    pub fn udp(server_port: u16) -> Result<Self> {
+impl UdpRelay {
+    /// It serves one client socket at a time.
+    pub fn to(server_port: u16) -> Result<Self> {
         let [near, far] = [super::quic::socket()?, super::quic::socket()?].map(Arc::new);
         far.connect((Ipv4Addr::LOCALHOST, server_port))?;
         let relay = Self { port: near.local_addr()?.port(), bytes: Default::default() };
@@ -56,9 +33,8 @@ impl Relay {
         Ok(relay)
     }
 
-    /// Waits for what is on its way, and returns the bytes to the server and from it since the last call.
+    /// Returns the bytes to the server and from it since the last call.
     pub fn take_bytes(&self) -> [usize; 2] {
-        sleep(2 * ROUND_TRIP);
         self.bytes.each_ref().map(|bytes| bytes.swap(0, SeqCst))
     }
 }

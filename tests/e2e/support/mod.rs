@@ -6,18 +6,16 @@ pub mod http2;
 pub mod http3;
 mod process;
 mod receiver;
-mod relay;
 mod tls;
 mod visitor;
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-pub use carom_testing::Engine;
+pub use carom_testing::{Engine, Relay};
 pub use http::{BROWSER, Client, Reply, get, request};
 pub use process::{BINARY, Carom, KEY, Output, TOKEN, carom, command, free_port};
 pub use receiver::{Call, Receiver};
-pub use relay::Relay;
 pub use serde_json::{Value, json};
 #[cfg(feature = "http3")]
 pub use tls::chromium_trust;

@@ -1,28 +1,39 @@
 //! One connection to PostgreSQL or CockroachDB, and the statements that run on it.
 
-use std::collections::HashMap;
 use std::future::poll_fn;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::AbortHandle;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::types::{FromSqlOwned, ToSql};
-use tokio_postgres::{AsyncMessage, Client, Connection, Row, Socket, Statement};
+use tokio_postgres::types::{FromSqlOwned, ToSql, Type};
+use tokio_postgres::{AsyncMessage, Client, Connection, Row, Socket};
 
+use super::connector::Product;
 use crate::{Cause, EngineError, Result};
 
 /// The function of PostgreSQL that waits for the synchronous standby. If the wait is cancelled, it sends a warning and the
 /// commit reports success. That warning has no code of its own, and its text is translated, but it names its source.
 const STANDBY_WAIT: &str = "SyncRepWaitForLSN";
 
-pub type Values<'a> = [&'a (dyn ToSql + Sync)];
+/// A parameter that knows its type. The database then need not be asked for it, which would take a round trip.
+pub trait Value: ToSql + Sync {
+    fn sql_type(&self) -> Type;
+}
+
+impl<T: ToSql + Sync> Value for T {
+    fn sql_type(&self) -> Type {
+        let in_use = [Type::INT8, Type::TEXT, Type::BYTEA, Type::INT8_ARRAY, Type::TEXT_ARRAY, Type::BYTEA_ARRAY];
+        in_use.into_iter().find(T::accepts).unwrap_or(Type::UNKNOWN)
+    }
+}
+
+pub type Values<'a> = [&'a dyn Value];
 
 struct Session {
     client: Client,
-    statements: Mutex<HashMap<String, Statement>>,
+    product: OnceLock<Product>,
     has_unconfirmed_commit: Arc<AtomicBool>,
     task: AbortHandle,
 }
@@ -61,7 +72,18 @@ impl Db {
             }
         };
         let task = tokio::spawn(note_warnings).abort_handle();
-        Self(Arc::new(Session { client, statements: Mutex::default(), has_unconfirmed_commit, task }))
+        Self(Arc::new(Session { client, product: OnceLock::new(), has_unconfirmed_commit, task }))
+    }
+
+    /// Asks the server what it is, once the connection has been made.
+    pub(super) async fn identify(&self) -> Result<Product> {
+        let version = self.one::<String>("SELECT version()", &[]).await?.unwrap_or_default();
+        let product = if version.starts_with("PostgreSQL") { Product::PostgreSql } else { Product::CockroachDb };
+        Ok(*self.0.product.get_or_init(|| product))
+    }
+
+    pub fn product(&self) -> Product {
+        self.0.product.get().copied().unwrap_or(Product::PostgreSql)
     }
 
     /// Whether a commit on this connection has reported success without the synchronous standby.
@@ -77,8 +99,12 @@ impl Db {
         Ok(self.0.client.batch_execute(sql).await?)
     }
 
+    pub(super) async fn query(&self, sql: &str, values: &Values<'_>) -> Result<Vec<Row>, tokio_postgres::Error> {
+        self.0.client.query_typed(sql, &typed(values)).await
+    }
+
     pub async fn rows(&self, sql: &str, values: &Values<'_>) -> Result<Vec<Row>> {
-        match self.0.client.query(&self.prepare(sql).await?, values).await {
+        match self.query(sql, values).await {
             // No stored text holds a NUL, so one that does matches nothing.
             Err(error) if error.code() == Some(&SqlState::CHARACTER_NOT_IN_REPERTOIRE) => Ok(Vec::new()),
             rows => Ok(rows?),
@@ -96,35 +122,29 @@ impl Db {
 
     /// Returns the number of rows that it changed.
     pub async fn run(&self, sql: &str, values: &Values<'_>) -> Result<u64> {
-        Ok(self.0.client.execute(&self.prepare(sql).await?, values).await?)
+        Ok(self.0.client.execute_typed(sql, &typed(values)).await?)
     }
 
     /// Inserts many rows. `place` is a table with its columns, and `rest` is the end of the statement, such as `ON CONFLICT`.
     pub async fn insert(&self, place: &str, columns: &[Column], rest: &str) -> Result<()> {
-        let (mut lists, mut values) = (Vec::new(), Vec::<&(dyn ToSql + Sync)>::new());
-        for column in columns {
-            let (kind, is_empty, value): (_, _, &(dyn ToSql + Sync)) = match column {
-                Column::Numbers(all) => ("INT8", all.is_empty(), all),
-                Column::Texts(all) => ("TEXT", all.is_empty(), all),
-                Column::Bytes(all) => ("BYTEA", all.is_empty(), all),
-            };
-            if is_empty {
-                return Ok(());
-            }
-            values.push(value);
-            lists.push(format!("unnest(${}::{kind}[])", values.len()));
-        }
-        self.run(&format!("INSERT INTO {place} SELECT {} {rest}", lists.join(", ")), &values).await.map(drop)
+        let Some(rows) = unnested(columns) else { return Ok(()) };
+        let values: Vec<_> = columns.iter().map(Column::as_value).collect();
+        self.run(&format!("INSERT INTO {place} SELECT {rows} {rest}"), &values).await.map(drop)
     }
+}
 
-    async fn prepare(&self, sql: &str) -> Result<Statement> {
-        if let Some(statement) = self.0.statements.lock().get(sql) {
-            return Ok(statement.clone());
-        }
-        let statement = self.0.client.prepare(sql).await?;
-        self.0.statements.lock().insert(sql.to_owned(), statement.clone());
-        Ok(statement)
-    }
+fn typed<'a>(values: &Values<'a>) -> Vec<(&'a (dyn ToSql + Sync), Type)> {
+    values.iter().map(|&value| (value as &(dyn ToSql + Sync), value.sql_type())).collect()
+}
+
+/// What follows `SELECT` to make rows of the columns, which are the parameters from `$1` on. `None` if they are empty.
+pub(super) fn unnested(columns: &[Column]) -> Option<String> {
+    let is_empty = match columns.first()? {
+        Column::Numbers(all) => all.is_empty(),
+        Column::Texts(all) => all.is_empty(),
+        Column::Bytes(all) => all.is_empty(),
+    };
+    (!is_empty).then(|| (1..=columns.len()).map(|number| format!("unnest(${number})")).collect::<Vec<_>>().join(", "))
 }
 
 impl Column {
@@ -138,6 +158,35 @@ impl Column {
 
     pub fn bytes<T>(rows: &[T], value: impl Fn(&T) -> Vec<u8>) -> Self {
         Self::Bytes(rows.iter().map(value).collect())
+    }
+
+    fn as_value(&self) -> &dyn Value {
+        match self {
+            Self::Numbers(all) => all,
+            Self::Texts(all) => all,
+            Self::Bytes(all) => all,
+        }
+    }
+
+    pub fn into_values(columns: Vec<Self>) -> Vec<Box<dyn Value + Send>> {
+        let boxed = |column| -> Box<dyn Value + Send> {
+            match column {
+                Self::Numbers(all) => Box::new(all),
+                Self::Texts(all) => Box::new(all),
+                Self::Bytes(all) => Box::new(all),
+            }
+        };
+        columns.into_iter().map(boxed).collect()
+    }
+
+    /// As CockroachDB reads them in a statement. Texts and bytes are hexadecimal, so that none can pass for SQL.
+    pub(super) fn into_literals(self) -> Vec<String> {
+        let hex = |bytes: &[u8]| format!("x'{}'", bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>());
+        match self {
+            Self::Numbers(all) => all.iter().map(i64::to_string).collect(),
+            Self::Texts(all) => all.iter().map(|text| hex(text.as_bytes())).collect(),
+            Self::Bytes(all) => all.iter().map(|bytes| hex(bytes)).collect(),
+        }
     }
 }
 

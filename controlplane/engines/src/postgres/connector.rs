@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use carom_model::limits::{ENGINE_CONNECT_TIMEOUT, QUEUE_TIMEOUT, STATEMENT_TIMEOUT};
+use futures_util::future::join_all;
 use tokio::time::timeout;
 use tokio_postgres::Config;
 use tokio_postgres::config::{ChannelBinding, SslMode};
@@ -12,20 +13,16 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::connection::Db;
 use crate::{Address, EngineError, Result};
 
-/// The settings of each connection to PostgreSQL.
+/// The settings of each connection to PostgreSQL. They only steer the planner, so it does no harm if a pooler drops them.
 ///
-/// Every statement of Carom has an index to use, but a plan that was made while a table was empty is kept as it fills.
-/// Before a table has been analysed, a bitmap scan and a sort would read all of a label's rows to find its first few.
-/// A control plane that freezes in a transaction must not hold up the others for long.
-///
-/// A commit must be on the disks of the server and of its synchronous standby, which only `on` and `remote_apply` wait
-/// for. The value is set even if it is the server's own, so that a reload of the server's settings cannot weaken it.
-/// Warnings are needed, since one is all that tells of a commit whose wait was cancelled.
-const POSTGRESQL_SESSION: &str = "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off;
-    SET idle_in_transaction_session_timeout = 5000;
-    SET client_min_messages = warning;
-    SELECT set_config('synchronous_commit',
-        CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, false)";
+/// Every statement of Carom has an index to use, which the planner may pass over until a table has been analysed. A bitmap
+/// scan and a sort would then read all of a label's rows to find its first few.
+const POSTGRESQL_SESSION: &str = "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off";
+
+/// CockroachDB 19 knows neither setting. Without the second, later versions refuse a statement that changes one table
+/// twice, which is safe as long as no row is changed twice.
+const COCKROACHDB_SESSION: [&str; 2] =
+    ["SET idle_in_transaction_session_timeout = '5s'", "SET enable_multiple_modifications_of_table = true"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Product {
@@ -95,15 +92,17 @@ impl Connector {
     async fn connect_to(&self, config: &Config) -> Result<(Db, Product)> {
         let (client, connection) = config.connect(self.tls.clone()).await?;
         let db = Db::new(client, connection);
-        if !db.one::<String>("SELECT version()", &[]).await?.is_some_and(|version| version.starts_with("PostgreSQL")) {
-            // CockroachDB 19 lacks it.
-            let _ = db.script("SET idle_in_transaction_session_timeout = '5s'").await;
+        if db.identify().await? == Product::CockroachDb {
+            join_all(COCKROACHDB_SESSION.map(|setting| db.script(setting))).await;
             return Ok((db, Product::CockroachDb));
         }
-        db.script(POSTGRESQL_SESSION).await?;
-        // Otherwise a statement that waits for a lock outlives its socket. It needs version 14, and not Windows.
-        let _ = db.script("SET client_connection_check_interval = 1000").await;
-        if db.one("SELECT pg_is_in_recovery()", &[]).await? == Some(true) {
+        let (session, _, is_standby) = tokio::join!(
+            db.script(POSTGRESQL_SESSION),
+            // Otherwise a statement that waits for a lock outlives its socket. It needs version 14, and not Windows.
+            db.script("SET client_connection_check_interval = 1000"),
+            db.one("SELECT pg_is_in_recovery()", &[])
+        );
+        if session.and(is_standby)? == Some(true) {
             return Err(EngineError::Interrupted("it is a standby".into()));
         }
         Ok((db, Product::PostgreSql))

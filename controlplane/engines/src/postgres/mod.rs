@@ -1,36 +1,38 @@
 //! A database that many control planes share: PostgreSQL, or CockroachDB through the same SQL.
 //!
-//! Every transaction first takes the *write lock*, by updating one row of the table `turns`. A change log without gaps
-//! needs that, and it gives a transaction the same meaning at every level of isolation.
-//!
-//! Each transaction also notes its own number in `commits`. A writer that has lost the answer to a commit takes the lock
-//! again, and reads there whether the commit happened. If it did, the writer commits once more, for the reason that
-//! `standby.rs` gives.
+//! Nothing that must hold rests on a session: statements are not prepared under a name, and each write carries its own
+//! settings. So a pooler in transaction mode may stand in between.
 
+mod commit;
 mod connection;
 mod connector;
 mod lanes;
 mod standby;
+mod transaction;
+mod turns;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
-use carom_model::limits::{QUEUE_TIMEOUT, SHARED_CONNECTIONS, STATEMENT_TIMEOUT};
+use carom_model::limits::{QUEUE_TIMEOUT, SHARED_CONNECTIONS, SHARED_WRITERS, STATEMENT_TIMEOUT};
 use parking_lot::Mutex;
-use tokio::time::{sleep, timeout};
 
-pub use self::connection::{Column, Db, Values};
-use self::lanes::{Lane, RETRY_FOR, Server};
+use self::commit::Writer;
+pub use self::connection::{Column, Db, Value, Values};
+pub use self::connector::Product;
+use self::lanes::{Lane, Server};
 pub use self::standby::Standby;
-use self::standby::{STANDBY, health_of_writes};
+use self::standby::health_of_writes;
+pub use self::transaction::{Outcome, Transaction};
 use crate::random::random_id;
 use crate::{Address, EngineError, Health, Result};
 
-/// Connections for the statements that write without the write lock. They are heartbeats, for the most part.
-const ROW_WRITERS: usize = 2;
 /// The database's own clock, in Unix milliseconds.
 const NOW_MS: &str = "(extract(epoch FROM now()) * 1000)::INT8";
+/// The same in microseconds. CockroachDB 19 gives the epoch in whole seconds, so the fraction is asked for separately.
+pub const NOW_MICROS: &str =
+    "(floor(extract(epoch FROM now())::DECIMAL)::INT8 * 1000000 + extract(microseconds FROM now())::INT8 % 1000000)";
 /// For a statement of a migration that clashes with the same statement of another process.
 const MIGRATION_RETRIES: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(30))
@@ -45,7 +47,7 @@ const FOUNDATION: &str = "CREATE TABLE IF NOT EXISTS versions (part TEXT PRIMARY
 /// How long a writer's row in `commits` outlives its last commit.
 const COMMITS_KEPT_MS: i64 = 7 * 86_400_000;
 
-/// A set of tables with a version and a write lock of its own.
+/// A set of tables with a version of its own.
 pub struct Part {
     pub name: &'static str,
     /// Each takes the schema one version on, and one that has been released never changes. CockroachDB cannot change a
@@ -54,18 +56,19 @@ pub struct Part {
 }
 
 pub struct Postgres {
+    pub product: Product,
     part: &'static str,
     /// Reads and writes each have their own health, since reads go on while a synchronous standby is absent.
     reads: Health,
     writes: Health,
     quick: Lane,
     slow: Lane,
-    row_writers: Lane,
-    transactions: Lane,
-    /// This process's row in `commits`.
-    writer: i64,
-    /// The number of this writer's last transaction. It is locked for as long as one runs.
-    attempt: tokio::sync::Mutex<i64>,
+    writers: Lane,
+    idle_writers: Mutex<Vec<Writer>>,
+    /// The row in `commits` of this process's turns.
+    turn_writer: i64,
+    /// The number of its last turn. It is locked for as long as one runs.
+    last_turn: tokio::sync::Mutex<i64>,
 }
 
 impl Postgres {
@@ -76,15 +79,16 @@ impl Postgres {
         quick.run_once(STATEMENT_TIMEOUT, async |db: Db| migrate(&db, part).await).await?;
         let ping = async |server: Arc<Server>| server.probe("SELECT 0::INT8").await.map(drop);
         Ok(Self {
+            product: server.product,
             part: part.name,
             reads: Health::new(server.product.engine(), server.clone(), ping),
             writes: health_of_writes(&server),
             quick,
             slow: server.lane(SHARED_CONNECTIONS / 2),
-            row_writers: server.lane(ROW_WRITERS),
-            transactions: server.lane(1),
-            writer: random_id().cast_signed(),
-            attempt: tokio::sync::Mutex::new(0),
+            writers: server.lane(SHARED_WRITERS),
+            idle_writers: Mutex::default(),
+            turn_writer: random_id().cast_signed(),
+            last_turn: tokio::sync::Mutex::new(0),
         })
     }
 
@@ -97,69 +101,13 @@ impl Postgres {
     pub async fn slow<T, F: Future<Output = Result<T>>>(&self, work: impl Fn(Db) -> F) -> Result<T> {
         self.reads.guard(self.slow.run(STATEMENT_TIMEOUT, work)).await
     }
-
-    /// For one statement that writes without the write lock, and may be repeated.
-    pub async fn write_row<T, F: Future<Output = Result<T>>>(&self, work: impl Fn(Db) -> F) -> Result<T> {
-        self.writes.guard(self.row_writers.run(QUEUE_TIMEOUT, work)).await
-    }
-
-    /// Runs `work` atomically and alone, and returns once it is durable. It may be rolled back and run again first.
-    pub async fn write<T, F: Future<Output = Result<T>>>(&self, work: impl Fn(Db) -> F) -> Result<T> {
-        self.writes.fail_if_still_down().await?;
-        // What the last run of `work` returned, from when its commit is sent until the outcome is known.
-        let unsure = Mutex::new(None);
-        let outage = async {
-            let error = self.writes.outage().await;
-            if unsure.lock().is_none() || matches!(error, EngineError::Down { engine: STANDBY, .. }) {
-                return error;
-            }
-            // After a short restart or failover, the caller can still be told what became of the commit.
-            sleep(RETRY_FOR).await;
-            self.writes.outage().await
-        };
-        let outcome = tokio::select! {
-            biased;
-            outcome = self.transact(&work, &unsure) => outcome,
-            error = outage => Err(error),
-        };
-        match (outcome, unsure.into_inner()) {
-            (Err(error), Some(_)) => Err(error.of_unsure_commit()),
-            (outcome, value) => outcome.and(value.ok_or(EngineError::Busy)),
-        }
-    }
-
-    /// Leaves what `work` returned in `unsure`. That has been committed if this succeeds, and may have been if it fails.
-    async fn transact<T, F>(&self, work: &impl Fn(Db) -> F, unsure: &Mutex<Option<T>>) -> Result<()>
-    where
-        F: Future<Output = Result<T>>,
-    {
-        let mut last_attempt = timeout(QUEUE_TIMEOUT, self.attempt.lock()).await.map_err(|_| EngineError::Busy)?;
-        *last_attempt += 1;
-        let (writer, attempt, part) = (self.writer, *last_attempt, self.part);
-        let transaction = |db: Db| async move {
-            db.script(&format!("BEGIN; UPDATE turns SET taken = taken + 1 WHERE part = '{part}'")).await?;
-            let is_unsure = unsure.lock().is_some();
-            if is_unsure && db.one("SELECT attempt FROM commits WHERE writer = $1", &[&writer]).await? == Some(attempt)
-            {
-                // Taking the lock was a write, so this waits until the standby has the earlier commit, too.
-                return db.script("COMMIT").await;
-            }
-            *unsure.lock() = None;
-            let value = work(db.clone()).await?;
-            *unsure.lock() = Some(value);
-            db.script(&format!(
-                "INSERT INTO commits VALUES ({writer}, {attempt}, {NOW_MS})
-                ON CONFLICT (writer) DO UPDATE SET attempt = excluded.attempt, at_ms = excluded.at_ms; COMMIT"
-            ))
-            .await
-        };
-        self.transactions.run(STATEMENT_TIMEOUT, transaction).await
-    }
 }
 
 /// Runs `work` on one consistent view.
 pub async fn in_one_view<T>(db: &Db, work: impl Future<Output = Result<T>>) -> Result<T> {
-    db.script("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY").await?;
+    // Without the priority, a reader of CockroachDB waits for a writer that has frozen in its turn.
+    let priority = if db.product() == Product::CockroachDb { ", PRIORITY HIGH" } else { "" };
+    db.script(&format!("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY{priority}")).await?;
     let value = work.await?;
     db.script("COMMIT").await.map(|()| value)
 }

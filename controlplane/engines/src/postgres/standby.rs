@@ -9,9 +9,11 @@ use std::time::Duration;
 
 use carom_model::limits::QUEUE_TIMEOUT;
 
+use super::NOW_MS;
 use super::connection::Db;
 use super::connector::Product;
 use super::lanes::{Lane, Server};
+use crate::random::random_id;
 use crate::{Address, EngineError, Health, Result};
 
 /// As errors name it.
@@ -20,14 +22,11 @@ pub const STANDBY: &str = "PostgreSQL's synchronous standby";
 /// A standby is absent once a commit has waited this long for it. Writes then fail at once, until it is back.
 const STANDBY_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Updates a row that no writer uses, and so waits for the standby. Without a standby it writes nothing.
-const CONFIRM: &str = "INSERT INTO commits SELECT 0, 0, (extract(epoch FROM now()) * 1000)::INT8
-    WHERE current_setting('synchronous_standby_names') <> ''
-    ON CONFLICT (writer) DO UPDATE SET at_ms = excluded.at_ms";
-
 pub struct Standby {
     /// One connection is enough, since all would wait for the same row.
     lane: Lane,
+    /// A row of `commits` that no one else uses.
+    row: i64,
     pub health: Arc<Health>,
 }
 
@@ -36,12 +35,22 @@ impl Standby {
     pub async fn open(address: &Address) -> Result<Option<Self>> {
         let server = Server::open(address).await?;
         let health = Arc::new(health_of_writes(&server));
-        Ok((server.product == Product::PostgreSql).then(|| Self { lane: server.lane(1), health }))
+        Ok((server.product == Product::PostgreSql).then(|| Self {
+            lane: server.lane(1),
+            row: random_id().cast_signed(),
+            health,
+        }))
     }
 
     /// Returns once the standby, if there is one, has every commit that could be read before this call.
     pub async fn catch_up(&self) -> Result<()> {
-        let confirm = async |db: Db| db.run(CONFIRM, &[]).await.map(drop);
+        // It updates a row, and so waits for the standby. Without a standby it writes nothing.
+        let sql = format!(
+            "WITH noted AS (INSERT INTO commits SELECT $1, 0, {NOW_MS} WHERE current_setting('synchronous_standby_names') <> ''
+                ON CONFLICT (writer) DO UPDATE SET at_ms = excluded.at_ms) SELECT {}",
+            Product::PostgreSql.durability()
+        );
+        let confirm = async |db: Db| db.run(&sql, &[&self.row]).await.map(drop);
         self.health.guard(self.lane.run(QUEUE_TIMEOUT, confirm)).await
     }
 }

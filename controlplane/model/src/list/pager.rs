@@ -6,7 +6,7 @@
 //!
 //! A search reads the newest [`SEARCHED_LINKS`] one by one, and asks the index of words about older ones.
 
-use super::words::{Blobs, Search, block_of, first_in_block, texts};
+use super::words::{Blobs, BlockBounds, Search, texts};
 use super::{Filter, Index, Scan, size_bytes};
 use crate::limits::{SCAN_LINKS, SEARCHED_LINKS};
 use crate::link::{Link, LinkId};
@@ -34,10 +34,13 @@ pub trait Indexes {
         search: Option<&mut Search>,
     ) -> Result<Vec<Link>, Self::Error>;
 
-    /// How many blocks, from the first on, have an index of words.
-    async fn indexed_blocks(&self) -> Result<i64, Self::Error>;
+    /// The links below this id are in blocks that have an index of words.
+    async fn indexed_below(&self) -> Result<LinkId, Self::Error>;
 
-    async fn block_index(&self, block: i64, starts: &[&str]) -> Result<BlockIndex, Self::Error>;
+    /// The one of those blocks that covers this id.
+    async fn block_around(&self, id: LinkId) -> Result<BlockBounds, Self::Error>;
+
+    async fn block_index(&self, block: BlockBounds, starts: &[&str]) -> Result<BlockIndex, Self::Error>;
 }
 
 /// The part of one block's index that a search has asked for.
@@ -50,7 +53,7 @@ pub struct BlockIndex {
 /// Newest first, unless the filter has an `after_id`.
 pub async fn list<I: Indexes>(store: &I, filter: &Filter) -> Result<Vec<Link>, I::Error> {
     let search = filter.text.as_deref().map(|text| Search::new(text, filter.owner.as_deref(), filter.tag.as_deref()));
-    let indexed_below = first_in_block(if search.is_some() { store.indexed_blocks().await? } else { 0 });
+    let indexed_below = if search.is_some() { store.indexed_below().await? } else { LinkId::NONE };
     let indexes = filter.indexes();
     let is_one_index = indexes.len() == 1 && filter.status.is_none() && filter.domain.is_none();
     let mut page = Page { store, filter, search, is_one_index, links: Vec::new(), size_bytes: 0, searched: 0 };
@@ -147,13 +150,14 @@ impl<I: Indexes> Page<'_, I> {
         while !self.is_full() && before > LinkId(1) {
             let ids;
             (ids, before) = match &self.filter.owner {
-                None => self.candidates(block_of(LinkId(before.0 - 1)), before).await?,
+                None => self.candidates(self.store.block_around(LinkId(before.0 - 1)).await?, before).await?,
                 Some(owner) => {
                     let scan = Scan::newest(Index::Owner(owner.clone()), before, LINKS_WORTH_THE_INDEX);
                     let own = self.store.ids(&scan).await?;
                     let Some((&first, &last)) = own.first().zip(own.last()) else { break };
-                    let is_dense = own.len() == LINKS_WORTH_THE_INDEX && block_of(first) == block_of(last);
-                    if is_dense { self.candidates(block_of(first), before).await? } else { (own, last) }
+                    let block = self.store.block_around(first).await?;
+                    let is_worth_it = own.len() == LINKS_WORTH_THE_INDEX && last >= block.first;
+                    if is_worth_it { self.candidates(block, before).await? } else { (own, last) }
                 }
             };
             for part in ids.chunks(STEP_LINKS) {
@@ -166,13 +170,13 @@ impl<I: Indexes> Page<'_, I> {
     }
 
     /// Returns the block's links below `before` that may match the search, newest first, and the block's first id.
-    async fn candidates(&self, block: i64, before: LinkId) -> Result<(Vec<LinkId>, LinkId), I::Error> {
+    async fn candidates(&self, block: BlockBounds, before: LinkId) -> Result<(Vec<LinkId>, LinkId), I::Error> {
         let Some(search) = &self.search else { return Ok(Default::default()) };
-        let BlockIndex { blobs, edited } = self.store.block_index(block, &search.starts()).await?;
+        let BlockIndex { blobs, edited } = self.store.block_index(block, &search.starts(block)).await?;
         let mut ids: Vec<_> =
             search.candidates(block, &blobs).into_iter().chain(edited).filter(|&id| id < before).collect();
         ids.sort_unstable_by_key(|&id| std::cmp::Reverse(id));
         ids.dedup();
-        Ok((ids, first_in_block(block)))
+        Ok((ids, block.first))
     }
 }

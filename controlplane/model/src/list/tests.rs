@@ -5,7 +5,7 @@ use std::convert::Infallible;
 
 use futures_util::FutureExt;
 
-use super::words::{BLOCK_LINKS, Block, Search, block_of};
+use super::words::{Block, BlockBounds, Search};
 use super::*;
 use crate::testing::alias;
 
@@ -51,17 +51,21 @@ impl Indexes for Memory {
         Ok(ids.iter().map(|id| self.links[id.0 as usize - 1].clone()).collect())
     }
 
-    async fn indexed_blocks(&self) -> Result<i64, Infallible> {
-        Ok(self.links.len() as i64 / BLOCK_LINKS)
+    async fn indexed_below(&self) -> Result<LinkId, Infallible> {
+        Ok(BlockBounds::dense_around(LinkId(self.links.len() as i64)).first)
     }
 
-    async fn block_index(&self, block: i64, _: &[&str]) -> Result<BlockIndex, Infallible> {
-        let mut index = Block::default();
-        let is_indexed = |link: &&Link| block_of(link.id) == block && !self.edited.contains(&link.id);
+    async fn block_around(&self, id: LinkId) -> Result<BlockBounds, Infallible> {
+        Ok(BlockBounds::dense_around(id))
+    }
+
+    async fn block_index(&self, block: BlockBounds, _: &[&str]) -> Result<BlockIndex, Infallible> {
+        let (mut index, ids) = (Block::new(block), block.first..block.end);
+        let is_indexed = |link: &&Link| ids.contains(&link.id) && !self.edited.contains(&link.id);
         self.links.iter().filter(is_indexed).for_each(|link| index.add(link));
         Ok(BlockIndex {
             blobs: index.finish(),
-            edited: self.edited.iter().copied().filter(|&id| block_of(id) == block).collect(),
+            edited: self.edited.iter().copied().filter(|id| ids.contains(id)).collect(),
         })
     }
 }
@@ -96,6 +100,18 @@ fn pages_in_either_order_add_up_to_the_links_that_pass_the_filter() {
         }
         assert_eq!(found, expected, "{filter:?}");
     }
+}
+
+#[test]
+fn a_block_whose_ids_have_gaps_finds_its_links_and_offers_those_that_overfill_it() {
+    let bounds = BlockBounds { number: 3, first: LinkId(1 << 50), end: LinkId(1 << 51) };
+    let (id, mut block) = (|place: i64| LinkId(bounds.first.0 + place * place), Block::new(bounds));
+    for place in 0..16_385 {
+        let title = [0, 9, 16_383].contains(&place).then(|| "needle".into());
+        block.add(&Link { id: id(place), title, ..alias("a", if place == 5 { "" } else { "ann" }) });
+    }
+    let candidates = Search::new("need", None, None).candidates(bounds, &block.finish());
+    assert_eq!(candidates, [0, 9, 16_383, 16_384].map(id));
 }
 
 #[test]

@@ -3,6 +3,9 @@
 //! A block is indexed at once when it is full, so making a link costs the index nothing, and whatever can store a blob
 //! can hold it. It has a blob for the words that begin with the same two characters: each word, and then its links'
 //! places in the block, both behind their lengths. The places are two bytes each, or a bitmap if that is no longer.
+//!
+//! If a block's ids have no gaps, a link's place is how far its id is from the first. Otherwise it is its place in the
+//! list of the block's ids, which is one more blob.
 
 use std::collections::BTreeMap;
 
@@ -14,8 +17,11 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::limits::{INDEXED_WORDS, WORD_BYTES};
 use crate::link::{Link, LinkId};
 
-/// The links with consecutive ids that are indexed together. Stored indexes rely on it, so it never changes.
+/// The links that are indexed together. Stored indexes rely on it, so it never changes.
 pub const BLOCK_LINKS: i64 = 1 << 14;
+
+/// The name of the blob that lists a block's ids, each as its distance from the one before. No word has this start.
+const ID_LIST: &str = "";
 
 /// With more edited links than this in a block, the next block is indexed again without a pause.
 const URGENT_EDITS: usize = 8;
@@ -32,13 +38,29 @@ pub fn texts(link: &Link) -> Texts<'_> {
     [link.code.as_str(), link.title.as_deref().unwrap_or_default(), &link.url]
 }
 
-/// The number of the block that a link is in.
-pub fn block_of(id: LinkId) -> i64 {
-    id.0 / BLOCK_LINKS
+/// The ids that one block covers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BlockBounds {
+    pub number: i64,
+    pub first: LinkId,
+    /// The first id of the next block.
+    pub end: LinkId,
 }
 
-pub fn first_in_block(block: i64) -> LinkId {
-    LinkId(block * BLOCK_LINKS)
+impl BlockBounds {
+    /// The block with this number in a store whose ids have no gaps.
+    pub fn dense(number: i64) -> Self {
+        Self { number, first: LinkId(number * BLOCK_LINKS), end: LinkId((number + 1) * BLOCK_LINKS) }
+    }
+
+    /// The block that has this link in such a store.
+    pub fn dense_around(id: LinkId) -> Self {
+        Self::dense(id.0 / BLOCK_LINKS)
+    }
+
+    fn is_dense(self) -> bool {
+        self.end.0 - self.first.0 == BLOCK_LINKS
+    }
 }
 
 fn write_searchable(texts: Texts<'_>, out: &mut String) {
@@ -73,19 +95,27 @@ fn start_of(word: &str) -> &str {
 }
 
 /// The index of one block, as it is being built.
-#[derive(Default)]
 pub struct Block {
+    bounds: BlockBounds,
+    ids: Vec<LinkId>,
     places: HashMap<String, Vec<u16>>,
     text: String,
 }
 
 impl Block {
+    pub fn new(bounds: BlockBounds) -> Self {
+        Self { bounds, ids: Vec::new(), places: HashMap::new(), text: String::new() }
+    }
+
     /// Takes links in the order of their ids.
     pub fn add(&mut self, link: &Link) {
-        if link.is_erased() {
+        let place = if self.bounds.is_dense() { link.id.0 - self.bounds.first.0 } else { self.ids.len() as i64 };
+        self.ids.push(link.id);
+        // Links that commit late can overfill a block. Those beyond its last place are candidates in every search.
+        if link.is_erased() || place >= BLOCK_LINKS {
             return;
         }
-        let place = (link.id.0 % BLOCK_LINKS) as u16;
+        let place = place as u16;
         let labels: Vec<_> = link.tags.iter().map(|tag| label('#', tag)).chain([label('@', &link.owner)]).collect();
         write_searchable(texts(link), &mut self.text);
         for word in words(&self.text).take(INDEXED_WORDS).chain(labels.iter().map(String::as_str)) {
@@ -108,6 +138,12 @@ impl Block {
                 varint::write_bytes(blob, &bitmap);
             }
         }
+        if !self.bounds.is_dense() {
+            let list = blobs.entry_ref(ID_LIST).or_default();
+            for (id, before) in self.ids.iter().zip([&self.bounds.first].into_iter().chain(&self.ids)) {
+                varint::write(list, id.0.abs_diff(before.0));
+            }
+        }
         blobs.into_iter().collect()
     }
 }
@@ -115,7 +151,7 @@ impl Block {
 /// A block whose index is missing or out of date.
 #[derive(Clone, Debug, PartialEq)]
 pub struct StaleBlock {
-    pub number: i64,
+    pub bounds: BlockBounds,
     /// True if it has just become full, and has no index yet.
     pub is_new: bool,
     /// The links whose words have changed since it was indexed, each with the version that changed them.
@@ -123,11 +159,6 @@ pub struct StaleBlock {
 }
 
 impl StaleBlock {
-    /// The first block without an index, if links beyond it show that it is full. Otherwise that of an edited link.
-    pub fn next_number(indexed_blocks: i64, last_id: LinkId, edited: Option<LinkId>) -> Option<i64> {
-        if block_of(last_id) > indexed_blocks { Some(indexed_blocks) } else { edited.map(block_of) }
-    }
-
     /// Whether there is likely to be more to do after this block, so that the next should follow at once.
     pub fn is_urgent(&self) -> bool {
         self.is_new || self.edited.len() > URGENT_EDITS
@@ -164,12 +195,12 @@ impl Search {
     }
 
     /// The starts whose blobs [`candidates`](Self::candidates) needs.
-    pub(super) fn starts(&self) -> Vec<&str> {
-        self.words.iter().map(|word| start_of(word)).collect()
+    pub(super) fn starts(&self, block: BlockBounds) -> Vec<&str> {
+        self.words.iter().map(|word| start_of(word)).chain((!block.is_dense()).then_some(ID_LIST)).collect()
     }
 
     /// The ids in `block` of the links that have a word beginning with each of ours.
-    pub(super) fn candidates(&self, block: i64, blobs: &Blobs) -> Vec<LinkId> {
+    pub(super) fn candidates(&self, block: BlockBounds, blobs: &Blobs) -> Vec<LinkId> {
         let mut all: Bitmap = [if self.words.is_empty() { 0 } else { u8::MAX }; _];
         for wanted in &self.words {
             let (mut rest, mut any): (_, Bitmap) = (blobs.get(start_of(wanted)).map_or(&[][..], Vec::as_slice), [0; _]);
@@ -182,12 +213,22 @@ impl Search {
             }
             all.iter_mut().zip(any).for_each(|(bits, more)| *bits &= more);
             if all == [0; _] {
-                return Vec::new();
+                break;
             }
         }
-        let ids = |(at, bits): (i64, u8)| {
-            (0..8).filter(move |bit| bits >> bit & 1 == 1).map(move |bit| LinkId(block * BLOCK_LINKS + at * 8 + bit))
-        };
-        (0..).zip(all).filter(|(_, bits)| *bits != 0).flat_map(ids).collect()
+        let may_match = |place: usize| all.get(place / 8).is_none_or(|bits| bits >> (place % 8) & 1 == 1);
+        if block.is_dense() {
+            let places = (0..all.len()).filter(|&at| all[at] != 0).flat_map(|at| at * 8..at * 8 + 8);
+            return places
+                .filter(|&place| may_match(place))
+                .map(|place| LinkId(block.first.0 + place as i64))
+                .collect();
+        }
+        let (mut list, mut id) = (blobs.get(ID_LIST).map_or(&[][..], Vec::as_slice), block.first);
+        let ids = std::iter::from_fn(|| {
+            id.0 = id.0.checked_add_unsigned(varint::read(&mut list)?)?;
+            Some(id)
+        });
+        ids.enumerate().filter(|&(place, _)| may_match(place)).map(|(_, id)| id).collect()
     }
 }

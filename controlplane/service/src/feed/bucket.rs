@@ -1,11 +1,10 @@
-//! Snapshots in the object store: the files, and `latest.json`, which names the newest.
+//! Snapshots in the object store, or else in the shared store: the files, and `latest.json`, which names the newest.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use carom_engines::objects::Objects;
-use carom_engines::{Cause, EngineError, Result};
+use carom_engines::{Cause, EngineError, Result, SharedFiles};
 use carom_snapshot::{Lineage, Snapshot, Summary};
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
@@ -13,7 +12,7 @@ use tokio::task::spawn_blocking;
 const LATEST: &str = "snapshots/latest.json";
 const FORMAT: u32 = 1;
 
-pub struct SnapshotBucket(pub Arc<Objects>);
+pub struct SnapshotBucket(pub Arc<dyn SharedFiles>);
 
 #[derive(Serialize, Deserialize)]
 pub struct Latest {
@@ -47,7 +46,7 @@ impl SnapshotBucket {
     /// Fetches the newest snapshot to `path`, unless that holds it already or none has been published.
     pub async fn mirror(&self, path: &Path) -> Result<Option<Summary>> {
         let held = Summary::read(path).ok();
-        let Some(latest) = parse(self.0.get(LATEST, None).await?)? else { return Ok(None) };
+        let Some(latest) = parse(self.0.get(LATEST).await?)? else { return Ok(None) };
         let is_behind =
             |held: Summary| latest.is_of_epoch(held.lineage.epoch) && latest.sequence < held.lineage.sequence;
         if held.is_some_and(|held| latest.is(held.id) || is_behind(held)) {
@@ -85,7 +84,7 @@ impl SnapshotBucket {
         let before = self.latest().await?;
         // If the upload can be read, then so could `latest.json`, and that is really missing.
         if before.is_none()
-            && let Err(error) = self.0.get(&name(&id), Some(0..1)).await
+            && let Err(error) = self.0.check_readable(&name(&id)).await
         {
             let _ = self.0.delete(&name(&id)).await;
             return Err(error);
@@ -102,7 +101,7 @@ impl SnapshotBucket {
         Ok(Some(summary.id))
     }
 
-    pub(super) async fn signed_url(&self, id: u64) -> Result<String> {
+    pub(super) async fn signed_url(&self, id: u64) -> Result<Option<String>> {
         self.0.signed_url(&name(&hex(id))).await
     }
 }

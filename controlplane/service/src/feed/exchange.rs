@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use carom_engines::Clock;
-use carom_model::feed::{Changes, ChangesQuery, Log, Membership};
-use carom_model::limits::{BURST_ENTRIES, BURST_WAIT, DEFAULT_FEED_BYTES, FEED_BYTES};
-use carom_store::ChangeLog;
+use carom_model::feed::{Changes, ChangesQuery, Divergence, Log};
+use carom_model::limits::{BURST_ENTRIES, BURST_WAIT, DEFAULT_FEED_BYTES, FEED_BYTES, HEAD_POLL};
+use carom_store::{ChangeLog, Put};
 use carom_wire::{Commit, FeedReply, FeedRequest, MAX_WAIT_MS, Sequence};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::fleet::Fleet;
 use super::publisher::Publisher;
@@ -107,28 +107,26 @@ impl Feed {
             commits: request.commits.iter().copied().chain(offered.map(|(_, commit)| commit)).collect(),
         };
         let Reading { changes, began } = self.tail.changes(request.epoch, query, since).await?;
-        let Log { head, trimmed, .. } = changes.log;
-        let of_edge = match request.commits.iter().map(|&commit| changes.membership(commit)).max() {
-            _ if request.epoch != head.epoch => Membership::Kept,
-            _ if Sequence(request.applied) > head.sequence => Membership::Lost,
-            // An edge that is so far behind drops all that it holds anyway.
-            Some(Membership::Trimmed) if Sequence(request.applied) < trimmed => Membership::Kept,
-            worst => worst.unwrap_or(Membership::Kept),
+        let epoch = changes.log.head.epoch;
+        let (applied, seen) =
+            if request.epoch == epoch { (request.applied, &request.commits[..]) } else { (0, &[][..]) };
+        let offered = offered.filter(|offered| offered.0 == epoch).map(|(_, commit)| commit);
+        let Some(divergence) = changes.divergence(Sequence(applied), seen, offered) else {
+            return Ok(Some(Reading { changes, began }));
         };
-        let is_lost = of_edge == Membership::Lost
-            || offered
-                .is_some_and(|(epoch, commit)| epoch == head.epoch && changes.membership(commit) == Membership::Lost);
-        if is_lost {
+        let rewound_at_ms = (divergence != Divergence::Unproven).then(|| self.clock.millisecond());
+        if self.log.leave_epoch(epoch, divergence.holds_below(), rewound_at_ms).await? == Put::Rejected {
+            // The head that was read was out of date. The next read may be, too.
+            sleep(HEAD_POLL).await;
+            return Ok(None);
+        } else if divergence == Divergence::Unproven {
+            tracing::warn!("the log is too short to show that an edge has followed it: a new epoch starts");
+        } else {
             tracing::error!(
                 "the store has gone back in time without `carom restore`, and its later changes are lost, revocations \
                  included: a new epoch starts"
             );
-        } else if of_edge == Membership::Trimmed {
-            tracing::warn!("the log is too short to show that an edge has followed it: a new epoch starts");
-        } else {
-            return Ok(Some(Reading { changes, began }));
         }
-        self.log.leave_epoch(head.epoch, is_lost.then(|| self.clock.millisecond())).await?;
         self.allocator.discard_blocks().await;
         self.publisher.wake();
         Ok(None)

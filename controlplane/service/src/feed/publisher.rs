@@ -50,7 +50,7 @@ pub struct Publisher {
     /// Each clone of this is a bulk change that holds the publisher back.
     holds: Arc<()>,
     bucket_state: parking_lot::Mutex<BucketState>,
-    /// Its holder trims the log, and builds for all while there is an object store.
+    /// Its holder trims the log, and builds for all while the bucket works.
     lease: Lease,
     metrics: Arc<Metrics>,
 }
@@ -58,11 +58,11 @@ pub struct Publisher {
 /// What the last look at the bucket found.
 #[derive(PartialEq)]
 enum BucketState {
-    /// It has a snapshot that the publisher has too, and edges can fetch that at `url`.
-    Has { id: u64, url: String },
+    /// It has a snapshot that the publisher has too, and edges can fetch that at `url`, if there is one.
+    Has { id: u64, url: Option<String> },
     /// It works, and the two have no snapshot in common yet.
     Pending,
-    /// It fails, or there is no bucket.
+    /// It fails, nobody else reads it, or there is no bucket.
     Away,
 }
 
@@ -119,7 +119,7 @@ impl Publisher {
         let Summary { id, lineage, size_bytes, .. } = self.usable(log)?;
         let offer = SnapshotOffer { id, sequence: lineage.sequence, size_bytes };
         match &*self.bucket_state.lock() {
-            BucketState::Has { id: in_bucket, url } if *in_bucket == id => Some((offer, Some(url.clone()))),
+            BucketState::Has { id: in_bucket, url } if *in_bucket == id => Some((offer, url.clone())),
             state => (needs || *state == BucketState::Away).then_some((offer, None)),
         }
     }
@@ -317,7 +317,7 @@ impl Publisher {
     /// Keeps this publisher and the bucket in step: whichever has the newer snapshot gives it to the other.
     ///
     /// So one control plane builds for all, and an edge that fails over is offered the file that it has already. If the
-    /// object store is away, edges fetch snapshots from the control planes.
+    /// bucket is away, each control plane builds for its own edges.
     async fn share_through(self: Arc<Self>, bucket: SnapshotBucket) {
         let mut offers = self.offers();
         loop {
@@ -348,6 +348,7 @@ impl Publisher {
             (_, Some(theirs)) if ours.is_none_or(|ours| theirs.is_newer_than(&ours)) => {
                 Some(self.adopt(bucket, theirs).await?)
             }
+            _ if !bucket.0.has_readers(self.sources.jobs.clock.millisecond()).await? => return Ok(BucketState::Away),
             (Some(ours), _) => bucket.publish(&ours, &self.path_of(ours.id), latest).await?,
             (None, _) => None,
         };

@@ -3,6 +3,7 @@
 //! Links are read a page at a time while writes go on. Each is at least as new as the sequence noted at the start,
 //! and an edge replays the changes from there, keeping whichever version is newer.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -15,7 +16,6 @@ use carom_snapshot::{Builder, Lineage, ReadThrough, Summary};
 use carom_stats::Stats;
 use carom_store::{ChangeLog, Edges, LinkWrites, SiteItems};
 use carom_wire::{Message, Site};
-use roaring::RoaringTreemap;
 use tokio::runtime::Handle;
 
 use crate::archive::Archive;
@@ -83,8 +83,8 @@ struct Build<'a> {
     /// The head before the first link was read.
     start: Position,
     budget_bytes: u64,
-    /// The ids of the links that it has.
-    added: RoaringTreemap,
+    /// The ids of the links that were chosen before the newest, which would come a second time with those.
+    chosen: HashSet<LinkId>,
     reads_archive: bool,
     lacks_archived: bool,
     /// A link has not fitted the budget, so no more are added.
@@ -94,15 +94,14 @@ struct Build<'a> {
 impl<'a> Build<'a> {
     fn new(sources: &'a Sources, path: &Path, budget_bytes: u64) -> Result<Self, BuildError> {
         let start = wait(sources.log.log())?.head;
-        let (mut builder, domains, added) =
-            (Builder::new(path)?, wait(sources.site.site())?.domains, RoaringTreemap::new());
+        let (mut builder, domains) = (Builder::new(path)?, wait(sources.site.site())?.domains);
         builder.domains = Site { domains, ..Site::default() }.encode_to_vec();
         Ok(Self {
             sources,
             builder,
             start,
             budget_bytes,
-            added,
+            chosen: HashSet::new(),
             reads_archive: false,
             lacks_archived: false,
             is_full: false,
@@ -115,7 +114,7 @@ impl<'a> Build<'a> {
             let page = wait(self.sources.links.scan(Scan::newest(index.clone(), before, SCAN_LINKS)))?;
             let Some(last) = page.last() else { break };
             before = last.id;
-            self.add(page)?;
+            self.add(page, *index == Index::All)?;
         }
         Ok(())
     }
@@ -125,7 +124,7 @@ impl<'a> Build<'a> {
         let (stats, now_ms) = (self.sources.stats.clone(), self.sources.jobs.clock.millisecond());
         let ranking = tokio::spawn(async move { stats.rank(now_ms, pages).await });
         while let Some(keys) = ranked.blocking_recv() {
-            self.add(wait(self.sources.links.by_keys(keys))?.into_iter().flatten().collect())?;
+            self.add(wait(self.sources.links.by_keys(keys))?.into_iter().flatten().collect(), false)?;
             if self.is_full {
                 return Ok(());
             }
@@ -136,7 +135,7 @@ impl<'a> Build<'a> {
         Ok(())
     }
 
-    fn add(&mut self, mut page: Vec<Link>) -> Result<(), BuildError> {
+    fn add(&mut self, mut page: Vec<Link>, is_last_pass: bool) -> Result<(), BuildError> {
         if self.sources.jobs.stop.is_cancelled() {
             return Err(BuildError::Stopped);
         } else if self.reads_archive {
@@ -144,7 +143,8 @@ impl<'a> Build<'a> {
         }
         for link in page {
             self.lacks_archived |= link.is_archived();
-            if link.is_archived() || !self.added.insert(link.id.0.cast_unsigned()) {
+            let is_repeat = if is_last_pass { self.chosen.contains(&link.id) } else { !self.chosen.insert(link.id) };
+            if link.is_archived() || is_repeat {
                 continue;
             }
             let (key, record) = (link.key(), link.record());

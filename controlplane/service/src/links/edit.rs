@@ -9,7 +9,7 @@ use carom_model::edit::{Edit, needs_screening};
 use carom_model::limits::QUEUE_TIMEOUT;
 use carom_model::link::Link;
 use carom_model::refusal::Refusal;
-use carom_store::{LinkWrites, Put};
+use carom_store::LinkWrites;
 use tokio::time::Instant;
 
 use super::read::LinkReader;
@@ -63,8 +63,8 @@ impl Editor {
             }
             let change = Change::revise(old, new, &caller.owner, self.clock.now());
             let (link, updated) = (change.new.clone(), self.store.update(vec![change]).await?);
-            if updated.outcomes == [Put::Stored] {
-                return Ok(Edited { link, receipt: self.fleet.receipt(updated.head).await? });
+            if let Some(head) = updated.head {
+                return Ok(Edited { link, receipt: self.fleet.receipt(head).await? });
             }
         }
         Err(Refusal::unavailable("the link is being changed by too many requests at once").into())

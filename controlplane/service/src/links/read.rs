@@ -9,7 +9,7 @@ use carom_model::access::Caller;
 use carom_model::history::Revision;
 use carom_model::limits::{RECALL_TIMEOUT, SCAN_LINKS};
 use carom_model::link::{Link, LinkId};
-use carom_model::list::words::{Block, first_in_block};
+use carom_model::list::words::Block;
 use carom_model::list::{Filter, Index, Scan};
 use carom_model::refusal::Refusal;
 use carom_stats::{Stats, StatsKey};
@@ -93,9 +93,9 @@ impl WordIndexer {
     async fn index_one_block(self: Arc<Self>) -> Result<Progress> {
         let stale = if self.publisher.is_held_back() { None } else { self.index.stale_block().await? };
         let Some(stale) = stale else { return Ok(Progress::Done) };
-        let (mut block, mut after) = (Block::default(), LinkId(first_in_block(stale.number).0 - 1));
+        let (mut block, mut after) = (Block::new(stale.bounds), LinkId(stale.bounds.first.0 - 1));
         loop {
-            let scan = Scan { before: first_in_block(stale.number + 1), ..Scan::oldest(Index::All, after, SCAN_LINKS) };
+            let scan = Scan { before: stale.bounds.end, ..Scan::oldest(Index::All, after, SCAN_LINKS) };
             let links = self.links.scan(scan).await?;
             let Some(last) = links.last() else { break };
             after = last.id;

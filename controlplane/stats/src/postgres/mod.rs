@@ -1,6 +1,6 @@
 //! Aggregates in the shared store, for control planes that have no ClickHouse.
 //!
-//! They have a write lock of their own, so that counting clicks never holds up a change to a link.
+//! Control planes write them in turns, which no change to a link waits for.
 
 mod aggregates;
 mod inbox;
@@ -31,7 +31,7 @@ impl PostgresStats {
 
     async fn flush_inbox(&self) -> Result<()> {
         for shard in self.0.quick(inbox::shards).await? {
-            self.0.write(async |db: Db| inbox::fold(&db, shard as u8).await).await?;
+            self.0.in_turn(async |db: Db| inbox::fold(&db, shard as u8).await).await?;
         }
         Ok(())
     }
@@ -115,7 +115,7 @@ async fn old_checkpoints(db: &Db) -> Result<Vec<String>> {
 #[async_trait]
 impl Stats for PostgresStats {
     async fn count(&self, input: Input, now_ms: i64) -> Result<Applied> {
-        self.0.write(|db| count(db, &input, now_ms)).await
+        self.0.in_turn(|db| count(db, &input, now_ms)).await
     }
 
     async fn link_totals(&self, links: Vec<StatsKey>) -> Result<Vec<LinkTotal>> {
@@ -160,13 +160,13 @@ impl Stats for PostgresStats {
             db.run("DELETE FROM stats_marks WHERE name = ANY($1::TEXT[])", &[&names]).await?;
             if let Some(shard) = shard { inbox::fold(&db, shard as u8).await } else { Ok(()) }
         };
-        if is_due { self.0.write(work).await.map(|()| Progress::More) } else { Ok(Progress::Done) }
+        if is_due { self.0.in_turn(work).await.map(|()| Progress::More) } else { Ok(Progress::Done) }
     }
 
     async fn erase(&self, owner: OwnerId) -> Result<()> {
         self.flush_inbox().await?;
         for shard in 0..SHARDS {
-            while self.0.write(async |db: Db| aggregates::erase(&db, owner, shard).await).await? == Progress::More {}
+            while self.0.in_turn(async |db: Db| aggregates::erase(&db, owner, shard).await).await? == Progress::More {}
         }
         Ok(())
     }
@@ -177,16 +177,16 @@ impl SharedStats for PostgresStats {
     /// These stats can have counted clicks only if their store is in use, which the caller has ruled out.
     async fn clear(&self) -> Result<()> {
         for table in ["inbox", "shards", "cells", "totals", "marks"] {
-            self.0.write(async |db: Db| db.script(&format!("DELETE FROM stats_{table} WHERE true")).await).await?;
+            self.0.in_turn(async |db: Db| db.script(&format!("DELETE FROM stats_{table} WHERE true")).await).await?;
         }
         Ok(())
     }
 
     async fn import(&self, part: Import<'_>, _: i64) -> Result<()> {
         match part {
-            Import::Aggregates(all) => self.0.write(|db| aggregates::import(db, all)).await,
-            Import::Totals(all) => self.0.write(async |db: Db| aggregates::add_totals(&db, all).await).await,
-            Import::Checkpoints(all) => self.0.write(async |db: Db| save_checkpoints(&db, all).await).await,
+            Import::Aggregates(all) => self.0.in_turn(|db| aggregates::import(db, all)).await,
+            Import::Totals(all) => self.0.in_turn(async |db: Db| aggregates::add_totals(&db, all).await).await,
+            Import::Checkpoints(all) => self.0.in_turn(async |db: Db| save_checkpoints(&db, all).await).await,
         }
     }
 }

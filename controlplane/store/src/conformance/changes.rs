@@ -30,9 +30,9 @@ pub async fn a_change_is_made_only_to_the_link_that_it_was_decided_on(store: Arc
     let changes = vec![titled(&missing, "none"), titled(&b, "first"), titled(&b, "second"), titled(&a, "other")];
     let updated = store.update(changes.clone()).await.unwrap();
     assert_eq!(updated.outcomes, [Put::Rejected, Put::Stored, Put::Rejected, Put::Stored]);
-    assert_eq!((updated.head, updated.head.sequence.0), (store.log().await.unwrap().head, 4));
+    assert_eq!(updated.head.map(|head| (head, head.sequence.0)), Some((store.log().await.unwrap().head, 4)));
     let again = store.update(vec![titled(&b, "late")]).await.unwrap();
-    assert_eq!((again.outcomes, again.head), (vec![Put::Rejected], updated.head));
+    assert_eq!((again.outcomes, again.head), (vec![Put::Rejected], None));
     assert_eq!(store.by_ids(vec![b.id, a.id]).await.unwrap(), [changes[1].new.clone(), changes[3].new.clone()]);
 }
 

@@ -5,6 +5,7 @@ use carom_link::{Arm, Behaviour, RedirectStatus, Routing};
 use carom_model::claims::{Claim, conflicts};
 use carom_model::codes::Permutation;
 use carom_model::idempotency::SavedReply;
+use carom_model::list::{Index, Scan};
 use futures_util::future::join_all;
 
 use super::*;
@@ -37,7 +38,6 @@ fn forwarding(code: &str, owner: &str) -> Link {
 
 pub async fn a_link_comes_back_with_every_field_by_its_key_and_its_id(store: Arc<dyn Store>) {
     let full = Link {
-        id: LinkId(2),
         domain: DomainId(3),
         title: Some("Title".into()),
         tags: vec!["z".into(), "a".into()],
@@ -60,11 +60,14 @@ pub async fn a_link_comes_back_with_every_field_by_its_key_and_its_id(store: Arc
         imported_clicks: 11,
         ..imported("~Menü", "ann")
     };
-    let plain = Link { id: LinkId(1), ..link("Abc1234", "bob") };
+    let plain = link("Abc1234", "bob");
     add(&*store, [plain.clone(), full.clone()]).await;
+    let ids: Vec<_> =
+        store.scan(Scan::oldest(Index::All, LinkId::NONE, 9)).await.unwrap().iter().map(|link| link.id).collect();
+    let (plain, full) = (Link { id: ids[0], ..plain }, Link { id: ids[1], ..full });
     let keys = vec![full.key().into_bytes(), b"\x02no key".to_vec(), plain.key().into_bytes()];
     assert_eq!(store.by_keys(keys).await.unwrap(), [Some(full.clone()), None, Some(plain.clone())]);
-    assert_eq!(store.by_ids([2, 1, 9, 2].map(LinkId).into()).await.unwrap(), [full.clone(), plain, full]);
+    assert_eq!(store.by_ids(vec![ids[1], ids[0], LinkId(9), ids[1]]).await.unwrap(), [full.clone(), plain, full]);
     assert_eq!([find(&*store, "abc1234").await, find(&*store, "Menü").await], [None, None]);
 }
 
@@ -115,6 +118,10 @@ pub async fn a_target_is_held_by_the_oldest_plain_link_in_its_domain(store: Arc<
     let restored = apply(&*store, revision(&revoked, |link| link.revoked = false)).await;
     assert_eq!(store.insert(wanted()).await.unwrap(), Inserted::Held(vec![restored]));
     assert_eq!(store.insert(reusing(link("new", "cyd"))).await.unwrap(), Inserted::Stored);
+    let claimant = find(&*store, "new").await.unwrap();
+    assert_eq!(store.insert(reusing(link("newer", "cyd"))).await.unwrap(), Inserted::Held(vec![claimant.clone()]));
+    apply(&*store, revision(&claimant, |link| link.revoked = true)).await;
+    assert_eq!(store.insert(reusing(link("newer", "cyd"))).await.unwrap(), Inserted::Stored);
 }
 
 pub async fn an_import_meets_the_links_in_its_way_and_keeps_look_alikes_out_later(store: Arc<dyn Store>) {
@@ -139,15 +146,27 @@ pub async fn of_insertions_that_race_for_a_claim_one_wins_and_the_others_get_its
     let rivals = [
         [insertion([link("~sale", "ann")]), insertion([link("~SALE", "ann")])],
         [insertion([link("~paypal", "ann")]), insertion([link("~paypa1", "bob")])],
-        [insertion([forwarding("~docs", "ann")]), insertion([link("~docs/a", "bob")])],
+        [insertion([link("~Foo", "ann")]), insertion([imported("foo", "ann")])],
         [reusing(link("one", "cyd")), reusing(link("two", "cyd"))],
     ];
     let outcomes = join_all(rivals.into_iter().flatten().map(|insertion| store.insert(insertion))).await;
-    for (pair, id) in outcomes.into_iter().map(Result::unwrap).collect::<Vec<_>>().chunks(2).zip(1..) {
-        assert_eq!(pair, [Inserted::Stored, Inserted::Held(vec![reread(&*store, LinkId(id)).await])]);
+    for pair in outcomes.into_iter().map(Result::unwrap).collect::<Vec<_>>().chunks(2) {
+        let ([Inserted::Stored, Inserted::Held(winner)] | [Inserted::Held(winner), Inserted::Stored]) = pair else {
+            panic!("{pair:?}")
+        };
+        assert_eq!(*winner, [reread(&*store, winner[0].id).await]);
     }
     let retries = join_all(["a", "b"].map(|code| store.insert(keyed("ann", code, Some(saved_reply()))))).await;
-    assert!(retries.into_iter().map(Result::unwrap).eq([Inserted::Stored, Inserted::KeyUsed(saved_reply())]));
+    let retries: Vec<_> = retries.into_iter().map(Result::unwrap).collect();
+    assert!(retries.contains(&Inserted::Stored) && retries.contains(&Inserted::KeyUsed(saved_reply())), "{retries:?}");
+}
+
+pub async fn a_link_that_is_made_after_another_has_a_higher_id(store: Arc<dyn Store>) {
+    let mut ids = vec![LinkId::NONE];
+    for number in 0..20 {
+        ids.push(make(&*store, link(&format!("c{number}"), "ann")).await.id);
+    }
+    assert!(ids.is_sorted_by(|a, b| a < b), "{ids:?}");
 }
 
 pub async fn an_idempotency_key_is_used_once_until_its_reply_is_forgotten(store: Arc<dyn Store>) {

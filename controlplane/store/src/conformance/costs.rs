@@ -81,7 +81,7 @@ async fn an_owners_lists_read_no_more_rows_of_postgresql_when_another_owner_has_
                 let before = db.one::<i64>(ROWS_READ, &[]).await?.unwrap();
                 for plans in ["custom", "generic"] {
                     db.script(&format!("SET LOCAL plan_cache_mode = force_{plans}_plan")).await?;
-                    postgres::reads::list(db.clone(), filter).await?;
+                    postgres::reads::list(db.clone(), store.shards, filter).await?;
                 }
                 let after = db.one::<i64>(ROWS_READ, &[]).await?.unwrap();
                 db.script("COMMIT").await.map(|()| (after - before).cast_unsigned())
@@ -101,7 +101,7 @@ async fn an_owners_lists_read_no_more_rows_of_cockroachdb_when_another_owner_has
     let rows_read = async |filter: &Filter| {
         let count = async |db: Db| {
             db.script("SET tracing = on, kv").await?;
-            postgres::reads::list(db.clone(), filter).await?;
+            postgres::reads::list(db.clone(), store.shards, filter).await?;
             db.script("SET tracing = off").await?;
             let sql = "SELECT count(*) FROM [SHOW KV TRACE FOR SESSION] WHERE message LIKE 'fetched:%'";
             Ok(db.one::<i64>(sql, &[]).await?.unwrap().cast_unsigned())

@@ -55,7 +55,7 @@ pub async fn a_commit_is_known_by_its_stamp_until_it_is_trimmed(store: Arc<dyn S
         commits.push(store.log().await.unwrap().head.commit());
     }
     let revoking = revision(&find(&*store, "a").await.unwrap(), |link| link.revoked = true);
-    commits.push(store.update(vec![revoking]).await.unwrap().head.commit());
+    commits.push(store.update(vec![revoking]).await.unwrap().head.unwrap().commit());
     let memberships = async |commits: Vec<Commit>| {
         let changes =
             store.changes(ChangesQuery { commits: commits.clone(), ..ChangesQuery::default() }).await.unwrap();
@@ -90,15 +90,20 @@ pub async fn a_write_wakes_those_who_wait_for_hints(store: Arc<dyn Store>) {
     tokio::time::timeout(QUEUE_TIMEOUT, hints.changed()).await.unwrap().unwrap();
 }
 
-pub async fn an_epoch_is_left_once_and_a_rewind_skips_ids(store: Arc<dyn Store>) {
+pub async fn an_epoch_is_left_once_unless_the_head_was_stale_and_a_rewind_skips_ids(store: Arc<dyn Store>) {
     let state = async || (store.log().await.unwrap().head.epoch, store.ledger(3).await.unwrap());
     let (installation, (first, ledger)) = (store.installation().await.unwrap(), state().await);
     let later_ms = NOW.as_millisecond() + 5000;
-    store.leave_epoch(first, None).await.unwrap();
+    let leave = async |epoch, head_below, at_ms| store.leave_epoch(epoch, Sequence(head_below), at_ms).await.unwrap();
+    assert_eq!(leave(first, u64::MAX, None).await, Put::Stored);
     let (second, _) = state().await;
-    store.leave_epoch(first, Some(later_ms)).await.unwrap();
+    add(&*store, [link("a", "ann")]).await;
+    assert_eq!(
+        [leave(first, u64::MAX, Some(later_ms)).await, leave(second, 1, Some(later_ms)).await],
+        [Put::Rejected; 2]
+    );
     assert_eq!(state().await, (second, ledger));
-    store.leave_epoch(second, Some(later_ms)).await.unwrap();
+    assert_eq!(leave(second, 2, Some(later_ms)).await, Put::Stored);
     let (third, skipped) = state().await;
     assert!(first != second && second != third && skipped == ledger.after_restore(later_ms));
     assert!(store.installation().await.unwrap() == installation);

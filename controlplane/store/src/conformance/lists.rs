@@ -2,7 +2,7 @@
 
 use carom_model::limits::SEARCHED_LINKS;
 use carom_model::link::Status;
-use carom_model::list::words::{BLOCK_LINKS, Block, StaleBlock, first_in_block};
+use carom_model::list::words::{BLOCK_LINKS, Block, StaleBlock};
 use carom_model::list::{Filter, Index, Scan};
 
 use super::*;
@@ -40,10 +40,9 @@ pub fn filters(owner: Option<&str>, limit: u32) -> Vec<Filter> {
 }
 
 pub async fn index_block(store: &dyn Store, stale: StaleBlock) {
-    let after = LinkId(first_in_block(stale.number).0 - 1);
-    let scan =
-        Scan { before: first_in_block(stale.number + 1), ..Scan::oldest(Index::All, after, BLOCK_LINKS as usize) };
-    let mut block = Block::default();
+    let after = LinkId(stale.bounds.first.0 - 1);
+    let scan = Scan { before: stale.bounds.end, ..Scan::oldest(Index::All, after, 2 * BLOCK_LINKS as usize) };
+    let mut block = Block::new(stale.bounds);
     store.scan(scan).await.unwrap().iter().for_each(|link| block.add(link));
     store.save_block(stale, block.finish()).await.unwrap();
 }
@@ -51,17 +50,18 @@ pub async fn index_block(store: &dyn Store, stale: StaleBlock) {
 pub async fn each_index_has_its_links_in_either_order_also_after_an_edit(store: Arc<dyn Store>) {
     let rows = [("a", "ann", 0x7f), ("b", "bob", 0), ("c", "ann", 0x7f), ("d", "ann", 0x7f)];
     add(&*store, rows.map(|(code, owner, traits)| link_with(code, owner, traits))).await;
+    let all = store.scan(Scan::oldest(Index::All, LinkId::NONE, 9)).await.unwrap();
+    let (a, d) = (all[0].id, all[3].id);
     let scan = async |scan| codes(&store.scan(scan).await.unwrap());
     let changeable = [Index::Tag("x".into()), Index::Blocked, Index::Revoked, Index::Limited, Index::Pinned];
     for index in changeable.iter().chain(&[Index::Owner("ann".into()), Index::Domain(DomainId(2))]) {
-        assert_eq!(scan(Scan::newest(index.clone(), LinkId(4), 9)).await, "c a", "{index:?}");
-        assert_eq!(scan(Scan::oldest(index.clone(), LinkId(1), 1)).await, "c", "{index:?}");
+        assert_eq!(scan(Scan::newest(index.clone(), d, 9)).await, "c a", "{index:?}");
+        assert_eq!(scan(Scan::oldest(index.clone(), a, 1)).await, "c", "{index:?}");
     }
     assert_eq!(scan(Scan::newest(Index::All, LinkId::END, 3)).await, "d c b");
-    assert_eq!(scan(Scan { before: LinkId(4), ..Scan::oldest(Index::All, LinkId(1), 9) }).await, "b c");
+    assert_eq!(scan(Scan { before: d, ..Scan::oldest(Index::All, a, 9) }).await, "b c");
     assert_eq!(scan(Scan::newest(Index::Owner("ann\0".into()), LinkId::END, 9)).await, "");
-    for (id, traits) in [(1, 0), (2, 0x7f)] {
-        let old = reread(&*store, LinkId(id)).await;
+    for (old, traits) in all.into_iter().zip([0, 0x7f]) {
         let new = Link { id: old.id, domain: old.domain, ..link_with(old.code.as_str(), &old.owner, traits) };
         apply(&*store, Change::revise(old, new, "editor", NOW)).await;
     }
@@ -115,7 +115,8 @@ pub async fn a_search_finds_old_links_by_their_words_also_after_an_edit(store: A
     add(&*store, (0..SEARCHED_LINKS + 500).map(numbered)).await;
     assert_eq!(search("afé", None).await, "c20007 c10007 c7", "without an index, all links are read");
     let stale = store.stale_block().await.unwrap().unwrap();
-    assert_eq!(stale, StaleBlock { number: 0, is_new: true, edited: Vec::new() });
+    let bounds = stale.bounds;
+    assert_eq!(stale, StaleBlock { bounds, is_new: true, edited: Vec::new() });
     index_block(&*store, stale).await;
     assert_eq!(store.stale_block().await.unwrap(), None);
     assert_eq!(search("afé", None).await, "c20007 c10007", "a part of a word is found only among the newest");
@@ -124,7 +125,7 @@ pub async fn a_search_finds_old_links_by_their_words_also_after_an_edit(store: A
 
     let edited = apply(&*store, revision(&find(&*store, "c9").await.unwrap(), |link| link.title = None)).await;
     let outdated = store.stale_block().await.unwrap().unwrap();
-    assert_eq!(outdated, StaleBlock { number: 0, is_new: false, edited: vec![(edited.id, 2)] });
+    assert_eq!(outdated, StaleBlock { bounds, is_new: false, edited: vec![(edited.id, 2)] });
     apply(&*store, revision(&edited, |link| link.title = Some("Café".into()))).await;
     assert_eq!(search("CAFÉ", None).await, "c20007 c10007 c9 c7");
     store.save_block(outdated, Default::default()).await.unwrap();

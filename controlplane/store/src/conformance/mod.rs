@@ -11,6 +11,7 @@ mod feed;
 mod lists;
 mod outbox;
 mod shared;
+mod spread;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -56,6 +57,7 @@ conformance!(
     claims::a_target_is_held_by_the_oldest_plain_link_in_its_domain,
     claims::an_import_meets_the_links_in_its_way_and_keeps_look_alikes_out_later,
     claims::of_insertions_that_race_for_a_claim_one_wins_and_the_others_get_its_link,
+    claims::a_link_that_is_made_after_another_has_a_higher_id,
     claims::an_idempotency_key_is_used_once_until_its_reply_is_forgotten,
     changes::a_change_is_made_only_to_the_link_that_it_was_decided_on,
     changes::a_move_to_the_archive_is_no_new_version_and_outdates_edits,
@@ -71,7 +73,7 @@ conformance!(
     feed::a_commit_is_known_by_its_stamp_until_it_is_trimmed,
     feed::a_reply_of_the_feed_keeps_to_its_budget_and_answers_look_ups,
     feed::a_write_wakes_those_who_wait_for_hints,
-    feed::an_epoch_is_left_once_and_a_rewind_skips_ids,
+    feed::an_epoch_is_left_once_unless_the_head_was_stale_and_a_rewind_skips_ids,
     feed::the_site_keeps_its_items_in_the_order_in_which_they_were_first_stored,
     feed::an_acme_account_is_kept_under_its_name,
     feed::only_the_instance_that_registered_last_updates_an_edge,
@@ -103,6 +105,15 @@ async fn on_postgresql() {
     run_all_checks(&engine).await;
     shared::run_all_checks(&engine).await;
     shared::tls_is_verified(&engine).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "make test-cluster"]
+async fn through_pgbouncer_in_transaction_mode() {
+    let postgres = Engine::start("postgres");
+    let pooler = postgres.pooler();
+    run_all_checks(&pooler).await;
+    shared::run_all_checks(&pooler).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -162,10 +173,12 @@ fn insertion(links: impl IntoIterator<Item = Link>) -> Insertion {
     Insertion { drafts: Arc::new(links.into_iter().map(draft).collect()), notifies: true, reply: None, at: NOW }
 }
 
+/// Returns once the links are in the log too.
 async fn add(store: &dyn Store, links: impl IntoIterator<Item = Link>) {
     for step in Vec::from_iter(links).chunks(2000) {
         assert_eq!(store.insert(insertion(step.to_vec())).await.unwrap(), Inserted::Stored);
     }
+    store.log().await.unwrap();
 }
 
 /// Returns the link with the id that it got.

@@ -58,7 +58,7 @@ pub async fn a_write_queues_messages_for_the_webhooks_that_hear_of_it(store: Arc
     store.add_webhook(Webhook { for_everyone: true, ..hook("admin") }).await.unwrap();
     add(&*store, [link("a", "ann"), Link { domain: DomainId(2), ..link("b", "bob") }]).await;
     store.insert(Insertion { notifies: false, ..insertion([link("quiet", "ann")]) }).await.unwrap();
-    let edited = apply(&*store, revision(&reread(&*store, LinkId(1)).await, |link| link.pinned = true)).await;
+    let edited = apply(&*store, revision(&find(&*store, "a").await.unwrap(), |link| link.pinned = true)).await;
     apply(&*store, revision(&edited, |link| link.revoked = true)).await;
     let (own, all) = (messages(&*store, "ann").await, messages(&*store, "admin").await);
     assert!(own.iter().map(|message| message.event).eq([Event::Created, Event::Revoked]));

@@ -1,7 +1,9 @@
 //! What only a store that several processes share must do.
 
 use std::cell::Cell;
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 
 use carom_engines::EngineError;
 use carom_engines::postgres::{Part, Postgres};
@@ -9,14 +11,18 @@ use carom_model::access::Identity;
 use carom_model::claims::Claim;
 use carom_model::complaints::ComplaintKind;
 use carom_model::limits::QUEUE_TIMEOUT;
+use carom_model::list::Filter;
+use carom_model::visits::spend;
 use futures_util::future::join_all;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::time::sleep;
 
 use super::claims::held_claim;
 use super::*;
 use crate::moving::{compare_stores, copy_store};
-use crate::traits::{CatchUpNumber, ChangeLog, Complaints, Edges, JobLeases, Keys, Outbox, Peers, Sessions};
+use crate::shared::Shards;
+use crate::traits::{CatchUpNumber, ChangeLog, Complaints, Edges, JobLeases, Keys, LinkReads, Outbox, Peers, Sessions};
 
 /// The checks follow each other in one new database.
 pub async fn run_all_checks(engine: &Engine) {
@@ -25,8 +31,9 @@ pub async fn run_all_checks(engine: &Engine) {
     an_embedded_store_is_copied_whole_and_only_into_an_unused_one(&first).await;
     one_of_two_processes_gets_an_alias([&first, &second]).await;
     a_process_gets_a_hint_of_anothers_write(&first, &second).await;
+    a_link_that_commits_within_a_sealed_block_is_marked_for_its_index(&first).await;
     jobs_and_peers_are_shared_and_long_stopped_peers_are_dropped(&first, &second).await;
-    a_commit_that_is_cut_off_makes_one_link(engine, &url).await;
+    a_commit_that_is_cut_off_is_made_once(engine, &url).await;
     a_newer_schema_is_refused(&url).await;
 }
 
@@ -62,7 +69,8 @@ async fn an_embedded_store_is_copied_whole_and_only_into_an_unused_one(target: &
     assert_eq!(target.complaints(i64::MAX, 9).await.unwrap(), [complaint]);
     assert_eq!(target.session([2; 32]).await.unwrap(), Some(session));
     assert_eq!(held_claim(target, link("~paypa1", "bob")).await, Some(Claim::Shape));
-    assert_eq!(make(target, link("next", "ann")).await.id, LinkId(3));
+    assert!(make(target, link("next", "ann")).await.id > LinkId(2));
+    assert_eq!(codes(&target.list(Filter { limit: 9, ..Filter::default() }).await.unwrap()), "next full paypal");
     assert!(compare_stores(&source, target).await.unwrap_err().to_string().contains("differs"));
     assert!(copy_store(&source, target, &|_| {}).await.unwrap_err().to_string().contains("in use already"));
 }
@@ -83,6 +91,15 @@ async fn a_process_gets_a_hint_of_anothers_write(writer: &PostgresStore, reader:
     }
 }
 
+async fn a_link_that_commits_within_a_sealed_block_is_marked_for_its_index(store: &PostgresStore) {
+    let run = async |sql: &str| store.database.slow(async |db: Db| db.all::<i64>(sql, &[]).await).await.unwrap();
+    let marked = run("SELECT link_id FROM stale_words").await;
+    make(store, link("in-time", "bob")).await;
+    run("UPDATE store_state SET sealed_below = 9223372036854775807 WHERE id = 1").await;
+    let late = Shards::stored_id(make(store, link("late", "bob")).await.id);
+    assert_eq!(run("SELECT link_id FROM stale_words ORDER BY link_id").await, [marked, vec![late]].concat());
+}
+
 async fn jobs_and_peers_are_shared_and_long_stopped_peers_are_dropped(first: &PostgresStore, second: &PostgresStore) {
     assert_eq!(first.take_job("job", 1, 0, 10).await.unwrap(), Put::Stored);
     first.acknowledge(1, CatchUpNumber::default(), 10).await.unwrap();
@@ -101,8 +118,8 @@ async fn a_newer_schema_is_refused(url: &str) {
     assert!(matches!(open_postgres(url).await, Err(EngineError::Newer { found: 20, .. })));
 }
 
-/// A relay drops the connection at every other commit: one time before the database has it, the next time after.
-async fn a_commit_that_is_cut_off_makes_one_link(engine: &Engine, url: &str) {
+/// A relay drops the connection at some commits: before the database has it, after that, or while it is on its way.
+async fn a_commit_that_is_cut_off_is_made_once(engine: &Engine, url: &str) {
     let (listener, port, commits) =
         (TcpListener::bind("127.0.0.1:0").await.unwrap(), engine.port(), Arc::new(AtomicUsize::new(0)));
     let relayed = url.replace(&port.to_string(), &listener.local_addr().unwrap().port().to_string());
@@ -115,14 +132,20 @@ async fn a_commit_that_is_cut_off_makes_one_link(engine: &Engine, url: &str) {
             tokio::spawn(async move {
                 let mut buffer = vec![0; 1 << 16];
                 while let Ok(size @ 1..) = requests.read(&mut buffer).await {
-                    let turn = buffer[..size].ends_with(b"; COMMIT\0").then(|| commits.fetch_add(1, SeqCst) % 4);
-                    if matches!(turn, Some(0 | 2)) {
+                    let turn = buffer[..size]
+                        .windows(12)
+                        .any(|text| text == b"INTO commits")
+                        .then(|| commits.fetch_add(1, SeqCst) % 11);
+                    if matches!(turn, Some(0 | 4 | 7)) {
                         answering.abort();
+                    }
+                    if turn == Some(7) {
+                        sleep(Duration::from_millis(100)).await;
                     }
                     if turn == Some(0) || forth.write_all(&buffer[..size]).await.is_err() {
                         return;
-                    } else if turn == Some(2) {
-                        return tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+                    } else if matches!(turn, Some(4 | 7)) {
+                        return sleep(Duration::from_millis(50)).await;
                     }
                 }
             });
@@ -135,7 +158,14 @@ async fn a_commit_that_is_cut_off_makes_one_link(engine: &Engine, url: &str) {
         assert!(find(&store, &format!("cut-{number}")).await.is_some());
     }
     assert_eq!(store.log().await.unwrap().head.sequence.0, before + 9);
-    assert!(commits.load(SeqCst) >= 12, "the relay has cut commits off");
+    // Nothing but its attempt's number keeps such a change from being made twice.
+    let limited = make(&store, Link { max_visits: Some(99), ..link("cut", "bob") }).await;
+    for _ in 0..20 {
+        apply(&store, spend(limited.clone(), &[0], HashSet::new(), NOW).change).await;
+    }
+    sleep(Duration::from_millis(300)).await;
+    assert_eq!(reread(&store, limited.id).await.visits, 20);
+    assert!(commits.load(SeqCst) >= 44, "the relay has cut commits off");
 }
 
 pub async fn tls_is_verified(engine: &Engine) {

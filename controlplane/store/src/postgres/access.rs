@@ -1,24 +1,22 @@
 //! The rows of keys and sessions, and of the owners who are being erased.
 
 use async_trait::async_trait;
-use carom_engines::Result;
-use carom_engines::postgres::Db;
+use carom_engines::postgres::NOW_MICROS;
+use carom_engines::{Result, values};
 use carom_model::access::{ApiKey, Identity, Session, TokenHash};
 
-use super::{PostgresStore, counters, outbox, select};
+use super::PostgresStore;
 use crate::sql::rows::{self, KEYS, SESSION_COLUMNS};
-use crate::traits::{Erasures, Keys, Removal, Sessions};
+use crate::traits::{Erasures, Keys, Put, Removal, Sessions};
 
 #[async_trait]
 impl Keys for PostgresStore {
     async fn add_key(&self, key: ApiKey, hash: TokenHash) -> Result<()> {
-        let sql = "INSERT INTO api_keys (id, hash, owner, role, created_at, position) VALUES ($1, $2, $3, $4, $5, $6)";
-        let add = async |db: Db| {
-            let position = counters::add(&db, counters::POSITION, 1).await?;
-            db.run(sql, &[&key.id, &&hash[..], &key.owner, &key.role.name(), &key.created_at.as_second(), &position])
-                .await
-        };
-        self.write(add).await.map(drop)
+        let sql = format!(
+            "INSERT INTO api_keys (id, hash, owner, role, created_at, position)
+            SELECT $1, $2, $3, $4, $5, {NOW_MICROS} WHERE {{gate}}"
+        );
+        self.run(&sql, values![key.id, hash.to_vec(), key.owner, key.role.name(), key.created_at.as_second()]).await
     }
 
     async fn key(&self, hash: TokenHash) -> Result<Option<ApiKey>> {
@@ -33,25 +31,25 @@ impl Keys for PostgresStore {
     }
 
     async fn remove_key(&self, id: String) -> Result<Removal> {
-        Ok(Removal::removed_if(self.run("DELETE FROM api_keys WHERE id = $1", &[&id]).await? > 0))
+        Ok(Removal::removed_if(self.put("DELETE FROM api_keys WHERE id = $1", values![id]).await? == Put::Stored))
     }
 }
 
 #[async_trait]
 impl Sessions for PostgresStore {
     async fn add_session(&self, hash: TokenHash, session: Session, now: i64, kept: i64) -> Result<()> {
-        let (key, email) = match &session.identity {
-            Identity::Key(key) => (&key[..], ""),
-            Identity::Email(email) => (&[][..], email.as_str()),
+        let (key, email) = match session.identity {
+            Identity::Key(key) => (key.to_vec(), String::new()),
+            Identity::Email(email) => (Vec::new(), email),
         };
-        let add = async |db: Db| {
-            let sql = "DELETE FROM sessions WHERE expires_at <= $1 OR hash IN
-                (SELECT hash FROM sessions WHERE key = $2 AND email = $3 ORDER BY expires_at DESC OFFSET $4)";
-            db.run(sql, &[&now, &key, &email, &(kept - 1)]).await?;
-            let sql = "INSERT INTO sessions (hash, key, email, is_link, expires_at) VALUES ($1, $2, $3, $4, $5)";
-            db.run(sql, &[&&hash[..], &key, &email, &i64::from(session.is_link), &session.expires_at]).await
-        };
-        self.write(add).await.map(drop)
+        let make_room = "DELETE FROM sessions WHERE (expires_at <= $1 OR hash IN
+            (SELECT hash FROM sessions WHERE key = $2 AND email = $3 ORDER BY expires_at DESC OFFSET $4))";
+        let add = "INSERT INTO sessions (hash, key, email, is_link, expires_at) SELECT $1, $2, $3, $4, $5 WHERE {gate}";
+        let outcome = self.commit(|transaction| {
+            transaction.run(make_room, values![now, key.clone(), email.clone(), kept - 1]);
+            transaction.run(add, values![hash.to_vec(), key, email, i64::from(session.is_link), session.expires_at])
+        });
+        outcome.await.map(drop)
     }
 
     async fn session(&self, hash: TokenHash) -> Result<Option<Session>> {
@@ -59,15 +57,16 @@ impl Sessions for PostgresStore {
     }
 
     async fn take_session(&self, hash: TokenHash) -> Result<Option<Session>> {
-        let sql = format!("DELETE FROM sessions WHERE hash = $1 RETURNING {SESSION_COLUMNS}");
-        Ok(self.write(async |db: Db| select(&db, &sql, &[&&hash[..]], rows::session).await).await?.pop())
+        let Some(session) = self.session(hash).await? else { return Ok(None) };
+        let outcome = self.put("DELETE FROM sessions WHERE hash = $1", values![hash.to_vec()]).await?;
+        Ok((outcome == Put::Stored).then_some(session))
     }
 }
 
 #[async_trait]
 impl Erasures for PostgresStore {
     async fn begin_erasure(&self, owner: String) -> Result<()> {
-        self.run("INSERT INTO erasures VALUES ($1) ON CONFLICT DO NOTHING", &[&owner]).await.map(drop)
+        self.run("INSERT INTO erasures SELECT $1 WHERE {gate} ON CONFLICT DO NOTHING", values![owner]).await
     }
 
     async fn erasures(&self) -> Result<Vec<String>> {
@@ -75,21 +74,21 @@ impl Erasures for PostgresStore {
     }
 
     async fn remove_access(&self, owner: String) -> Result<()> {
-        let remove = async |db: Db| {
-            let keys = db.all::<Vec<u8>>("DELETE FROM api_keys WHERE owner = $1 RETURNING hash", &[&owner]).await?;
-            db.run("DELETE FROM sessions WHERE email = $1 OR key = ANY($2::BYTEA[])", &[&owner, &keys]).await?;
-            outbox::remove_owner(&db, &owner).await
-        };
-        self.write(remove).await
+        let sessions = "DELETE FROM sessions WHERE (email = $1 OR key IN (SELECT hash FROM api_keys WHERE owner = $1))";
+        let keys = "DELETE FROM api_keys WHERE owner = $1";
+        self.commit(|both| both.run(sessions, values![owner.clone()]).run(keys, values![owner.clone()])).await?;
+        self.remove_messages_and_webhooks(&owner).await
     }
 
     async fn end_erasure(&self, owner: String) -> Result<()> {
-        let end = async |db: Db| {
+        // An unnumbered commit may still add to the owner's sums, and holds the owner's targets.
+        self.writer.numberer.number_all().await?;
+        let outcome = self.commit(|transaction| {
             for table in ["idempotency_keys", "imported_clicks", "erasures"] {
-                db.run(&format!("DELETE FROM {table} WHERE owner = $1"), &[&owner]).await?;
+                transaction.run(&format!("DELETE FROM {table} WHERE owner = $1"), values![owner.clone()]);
             }
-            Ok(())
-        };
-        self.write(end).await
+            transaction
+        });
+        outcome.await.map(drop)
     }
 }

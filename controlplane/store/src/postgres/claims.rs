@@ -3,37 +3,109 @@
 use std::collections::{HashMap, HashSet};
 
 use carom_engines::Result;
-use carom_engines::postgres::Db;
+use carom_engines::postgres::{Db, NOW_MICROS, Value};
 use carom_link::{Alias, KeyBuf};
-use carom_model::claims::{Claim, Draft, Holders, prefixes};
+use carom_model::claims::{Claim, ClaimName, Draft, Holders, prefixes};
+use carom_model::history::Event;
 use carom_model::link::{Link, LinkId};
+use carom_model::list::{Index, Scan};
 use futures_util::future::try_join_all;
 
 use super::labels::Label;
+use super::reads::ids_with_label;
 use super::{labels, links, select};
-use crate::sql::{distinct, rows};
+use crate::shared::{Replies, Shards, Survey};
+use crate::sql::rows::{self, Columns, Decode};
+use crate::sql::{damaged, distinct, holders_among};
+use crate::traits::{Insertion, KeyedReply};
 
 /// Hardly any label is on more than one link. All are asked for together, unless they have this many links on average.
 const LINKS_PER_LABEL: usize = 4;
 /// The most links of one label that are read at a time, when there are more.
 const STEP_LINKS: usize = 256;
 
-pub async fn holders(db: Db, drafts: &[Draft]) -> Result<Vec<Link>> {
-    let candidates = candidates(&db, &drafts.iter().collect::<Vec<_>>()).await?;
-    Ok(among(&Holders::new(drafts, &candidates), drafts))
+/// The rows of `idempotency_keys` that have the owners `$1` and the keys `$2`.
+const SAVED: &str = "idempotency_keys AS saved JOIN (SELECT unnest($1) AS owner, unnest($2) AS key) AS asked
+    ON saved.owner = asked.owner AND saved.key = asked.key";
+
+/// The first column of the survey's rows, which says what the other three are.
+const CLOCK_AND_WEBHOOKS: i64 = 0;
+const NAME_TURN_AND_LINK: i64 = 1;
+const LINK_WITH_KEY: i64 = 2;
+const LINK_WITH_LABEL: i64 = 3;
+const SAVED_REPLY: i64 = 4;
+
+pub async fn holders(db: Db, shards: Shards, drafts: &[Draft]) -> Result<Vec<Link>> {
+    let names: Vec<_> = drafts.iter().flat_map(target_name).collect();
+    let Survey { candidates, .. } = look_for(&db, shards, &drafts.iter().collect::<Vec<_>>(), &names, &[]).await?;
+    Ok(holders_among(&Holders::new(drafts, &candidates), drafts, Link::clone))
 }
 
-/// Returns one link for each claim that is held.
-pub fn among(candidates: &Holders<'_>, drafts: &[Draft]) -> Vec<Link> {
-    distinct(drafts.iter().flat_map(|draft| candidates.of(draft)).cloned().collect())
+pub async fn survey(db: Db, shards: Shards, insertions: &[Insertion], names: &[ClaimName]) -> Result<Survey> {
+    let drafts: Vec<_> = insertions.iter().flat_map(|insertion| insertion.drafts.iter()).collect();
+    let keyed: Vec<_> = insertions.iter().filter_map(|insertion| insertion.reply.as_ref()).collect();
+    look_for(&db, shards, &drafts, names, &keyed).await
 }
 
-/// Returns links that may be in the drafts' way, oldest first. Each claim that is held has a holder among them.
-pub async fn candidates(db: &Db, drafts: &[&Draft]) -> Result<Vec<Link>> {
-    let (keys, searches) = places_to_look(drafts);
-    let (mut found, labelled) = tokio::try_join!(links::by_folded(db, &keys), by_labels(db, searches))?;
-    found.extend(labelled);
-    Ok(distinct(found))
+fn target_name(draft: &Draft) -> Option<ClaimName> {
+    draft.claims.contains(&Claim::Target).then(|| Claim::Target.names(&draft.link).pop())?
+}
+
+/// One statement looks everywhere, and returns only numbers. Most often it finds nothing, and there is no more to read.
+async fn look_for(
+    db: &Db,
+    shards: Shards,
+    drafts: &[&Draft],
+    names: &[ClaimName],
+    keyed: &[&KeyedReply],
+) -> Result<Survey> {
+    let ((keys, searches), names) = (places_to_look(drafts), names.iter().map(|name| name.0).collect::<Vec<_>>());
+    let labels: Vec<&[u8]> = searches.iter().map(|search| &search.label[..]).collect();
+    let (owners, reply_keys): (Vec<_>, Vec<_>) = keyed.iter().map(|reply| (&reply.owner, &reply.key)).unzip();
+    let (most_labelled, created) = (labels.len() * LINKS_PER_LABEL, Event::Created.to_json());
+    let mut values: Vec<&dyn Value> = vec![&names, &keys, &labels, &created];
+    let mut sql = format!(
+        "SELECT {CLOCK_AND_WEBHOOKS}::INT8, {NOW_MICROS},
+            EXISTS (SELECT 1 FROM webhooks WHERE disabled = 0 AND strpos(events, $4) > 0)::INT::INT8, 0::INT8
+        UNION ALL SELECT {NAME_TURN_AND_LINK}, name, max(turn), max(link_id) FROM claims WHERE name = ANY($1) GROUP BY name
+        UNION ALL SELECT {LINK_WITH_KEY}, id, 0, 0 FROM links WHERE folded = ANY($2)
+        UNION ALL (SELECT {LINK_WITH_LABEL}, link_id, 0, 0 FROM labels WHERE label = ANY($3) LIMIT {most_labelled})"
+    );
+    if !keyed.is_empty() {
+        sql +=
+            &format!(" UNION ALL SELECT {SAVED_REPLY}, 0, 0, 0 FROM {}", SAVED.replace("$1", "$5").replace("$2", "$6"));
+        values.extend([&owners as &dyn Value, &reply_keys]);
+    }
+    let targets: HashSet<_> = drafts.iter().filter_map(|draft| target_name(draft)).collect();
+    let (mut state, mut turns, mut ids, mut labelled, mut has_replies) = (None, HashMap::new(), Vec::new(), 0, false);
+    for row in db.rows(&sql, &values).await? {
+        match [row.number(0)?, row.number(1)?, row.number(2)?, row.number(3)?] {
+            [CLOCK_AND_WEBHOOKS, now_micros, webhooks, _] => state = Some((now_micros, webhooks > 0)),
+            [NAME_TURN_AND_LINK, name, turn, link] => {
+                turns.insert(ClaimName(name), turn);
+                ids.extend(targets.contains(&ClaimName(name)).then_some(LinkId(link)));
+            }
+            [kind @ (LINK_WITH_KEY | LINK_WITH_LABEL), stored, ..] => {
+                labelled += usize::from(kind == LINK_WITH_LABEL);
+                ids.push(Shards::id_of(stored));
+            }
+            _ => has_replies = true,
+        }
+    }
+    let (now_micros, has_webhooks) = state.ok_or_else(damaged)?;
+    let replies =
+        async { if has_replies { saved_replies(db, &owners, &reply_keys).await } else { Ok(Replies::new()) } };
+    let (mut found, replies) = tokio::try_join!(links::by_ids(db, &ids), replies)?;
+    if labelled == most_labelled {
+        found.extend(search_in_steps(db, shards, searches).await?);
+    }
+    Ok(Survey { now_micros, turns, candidates: distinct(found), replies, has_webhooks })
+}
+
+async fn saved_replies(db: &Db, owners: &[&String], keys: &[&String]) -> Result<Replies> {
+    let sql = format!("SELECT fingerprint, reply, saved.owner, saved.key FROM {SAVED}");
+    let decode: Decode<_> = |row| Ok(((row.string(2)?, row.string(3)?), rows::saved_reply(row)?));
+    Ok(select(db, &sql, &[&owners, &keys], decode).await?.into_iter().collect())
 }
 
 /// Looks among the links with one label for the oldest that holds a claim.
@@ -71,23 +143,12 @@ fn places_to_look<'a>(drafts: &[&'a Draft]) -> (Vec<Vec<u8>>, Vec<LabelSearch<'a
     (keys.into_iter().collect(), searches.into_values().collect())
 }
 
-async fn by_labels(db: &Db, searches: Vec<LabelSearch<'_>>) -> Result<Vec<Link>> {
-    if searches.is_empty() {
-        return Ok(Vec::new());
-    }
-    let labels: Vec<&[u8]> = searches.iter().map(|search| &search.label[..]).collect();
-    let (sql, most) =
-        ("SELECT link_id FROM labels WHERE label = ANY($1::BYTEA[]) LIMIT $2", labels.len() * LINKS_PER_LABEL);
-    let ids = select(db, sql, &[&labels, &(most as i64)], rows::link_id).await?;
-    if ids.len() < most { links::by_ids(db, &ids).await } else { search_in_steps(db, searches).await }
-}
-
 /// One target may have a million links, and one owner any number of look-alikes. So each label is read only as far as
 /// its first holder.
-async fn search_in_steps(db: &Db, mut searches: Vec<LabelSearch<'_>>) -> Result<Vec<Link>> {
+async fn search_in_steps(db: &Db, shards: Shards, mut searches: Vec<LabelSearch<'_>>) -> Result<Vec<Link>> {
     let (mut holders, mut limit) = (Vec::new(), 1);
     while !searches.is_empty() {
-        let reads: Vec<_> = searches.iter().map(|search| next_ids(db, search, limit)).collect();
+        let reads: Vec<_> = searches.iter().map(|search| next_ids(db, shards, search, limit)).collect();
         let pages = try_join_all(reads).await?;
         let read = distinct(links::by_ids(db, &pages.concat()).await?);
         let mut unfinished = Vec::new();
@@ -103,7 +164,6 @@ async fn search_in_steps(db: &Db, mut searches: Vec<LabelSearch<'_>>) -> Result<
     Ok(holders)
 }
 
-async fn next_ids(db: &Db, search: &LabelSearch<'_>, limit: usize) -> Result<Vec<LinkId>> {
-    let sql = "SELECT link_id FROM labels WHERE label = $1 AND link_id > $2 ORDER BY link_id LIMIT $3";
-    select(db, sql, &[&search.label, &search.after.0, &(limit as i64)], rows::link_id).await
+async fn next_ids(db: &Db, shards: Shards, search: &LabelSearch<'_>, limit: usize) -> Result<Vec<LinkId>> {
+    ids_with_label(db, shards, &search.label, &Scan::oldest(Index::All, search.after, limit)).await
 }

@@ -4,12 +4,12 @@
 //! the request that the peer has acknowledged.
 
 use async_trait::async_trait;
-use carom_engines::Result;
-use carom_engines::postgres::Db;
+use carom_engines::postgres::{Column, Transaction};
+use carom_engines::{Result, values};
 use carom_model::codes::Ledger;
 use carom_model::time::DAY_SECONDS;
 
-use super::{PostgresStore, counters, only};
+use super::{PostgresStore, counters};
 use crate::sql::{damaged, rows};
 use crate::traits::{CatchUpNumber, JobLeases, Ledgers, Notes, Peers, Put};
 
@@ -19,15 +19,16 @@ const STOPPED_PEER_MS: i64 = DAY_SECONDS * 1000;
 #[async_trait]
 impl Ledgers for PostgresStore {
     async fn ledger(&self, region: u8) -> Result<Ledger> {
-        self.database.quick(async |db: Db| ledger(&db, region).await).await
+        let sql = format!("{} WHERE region = $1", rows::LEDGERS);
+        self.one(&sql, &[&i64::from(region)], rows::ledger).await?.ok_or_else(damaged)
     }
 
     async fn swap_ledger(&self, region: u8, old: Ledger, new: Ledger) -> Result<Put> {
-        let swap = async |db: Db| {
-            let is_unchanged = ledger(&db, region).await? == old;
-            if is_unchanged { save_ledger(&db, region, new).await.map(|()| Put::Stored) } else { Ok(Put::Rejected) }
-        };
-        self.write(swap).await
+        let sql = "UPDATE id_ledgers SET next = $2, allowance = $3, at_ms = $4
+            WHERE region = $1 AND next = $5 AND allowance = $6 AND at_ms = $7";
+        let [next, allowance, old_next, old_allowance] =
+            [new.next, new.allowance, old.next, old.allowance].map(u64::cast_signed);
+        self.put(sql, values![i64::from(region), next, allowance, new.at_ms, old_next, old_allowance, old.at_ms]).await
     }
 }
 
@@ -38,45 +39,43 @@ impl Notes for PostgresStore {
     }
 
     async fn save_note(&self, name: &str, value: &str) -> Result<()> {
-        let sql = "INSERT INTO notes VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = $2";
-        self.run_unlocked(sql, &[&name, &value]).await.map(drop)
+        let sql = "INSERT INTO notes SELECT $1, $2 WHERE {gate} ON CONFLICT (name) DO UPDATE SET value = $2";
+        self.run(sql, values![name.to_owned(), value.to_owned()]).await
     }
 }
 
 #[async_trait]
 impl JobLeases for PostgresStore {
     async fn take_job(&self, job: &str, holder: u64, now_ms: i64, until_ms: i64) -> Result<Put> {
-        let sql = "INSERT INTO jobs VALUES ($1, $2, $3) ON CONFLICT (name) DO UPDATE SET holder = $2, until_ms = $3
+        let sql = "INSERT INTO jobs SELECT $1, $2, $3 WHERE {gate} ON CONFLICT (name) DO UPDATE SET holder = $2, until_ms = $3
             WHERE jobs.holder = $2 OR jobs.until_ms <= $4";
-        Ok(Put::stored_if(self.run_unlocked(sql, &[&job, &holder.cast_signed(), &until_ms, &now_ms]).await? > 0))
+        self.put(sql, values![job.to_owned(), holder.cast_signed(), until_ms, now_ms]).await
     }
 
     async fn release_job(&self, job: &str, holder: u64) -> Result<()> {
         let sql = "DELETE FROM jobs WHERE name = $1 AND holder = $2";
-        self.run_unlocked(sql, &[&job, &holder.cast_signed()]).await.map(drop)
+        self.run(sql, values![job.to_owned(), holder.cast_signed()]).await
     }
 }
 
 #[async_trait]
 impl Peers for PostgresStore {
     async fn request_catch_up(&self) -> Result<CatchUpNumber> {
-        // If the statement is repeated, a number is skipped, which does no harm.
-        let count = async |db: Db| counters::add(&db, counters::CATCH_UPS, 1).await;
-        self.database.write_row(count).await.map(CatchUpNumber)
+        self.count_on(counters::CATCH_UPS).await.map(CatchUpNumber)
     }
 
     async fn last_catch_up(&self) -> Result<CatchUpNumber> {
-        self.database.quick(async |db: Db| counters::read(&db, counters::CATCH_UPS).await).await.map(CatchUpNumber)
+        self.count(counters::CATCH_UPS).await.map(CatchUpNumber)
     }
 
     async fn acknowledge(&self, peer: u64, caught_up: CatchUpNumber, until_ms: i64) -> Result<()> {
         let (name, sql) = (format!("peer {peer}"), "UPDATE jobs SET holder = $2, until_ms = $3 WHERE name = $1");
-        if self.run_unlocked(sql, &[&name, &caught_up.0, &until_ms]).await? == 0 {
+        if self.put(sql, values![name.clone(), caught_up.0, until_ms]).await? == Put::Rejected {
             // Each peer that starts clears away those that stopped long ago.
             let sql = "DELETE FROM jobs WHERE name LIKE 'peer %' AND until_ms < $1";
-            self.run_unlocked(sql, &[&until_ms.saturating_sub(STOPPED_PEER_MS)]).await?;
-            let sql = "INSERT INTO jobs VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
-            self.run_unlocked(sql, &[&name, &caught_up.0, &until_ms]).await?;
+            self.run(sql, values![until_ms.saturating_sub(STOPPED_PEER_MS)]).await?;
+            let sql = "INSERT INTO jobs SELECT $1, $2, $3 WHERE {gate} ON CONFLICT DO NOTHING";
+            self.run(sql, values![name, caught_up.0, until_ms]).await?;
         }
         Ok(())
     }
@@ -87,12 +86,15 @@ impl Peers for PostgresStore {
     }
 }
 
-pub async fn ledger(db: &Db, region: u8) -> Result<Ledger> {
-    only(db, &format!("{} WHERE region = $1", rows::LEDGERS), &[&i64::from(region)], rows::ledger).await
-}
-
-pub async fn save_ledger(db: &Db, region: u8, ledger: Ledger) -> Result<()> {
-    let sql = "INSERT INTO id_ledgers VALUES ($1, $2, $3, $4) ON CONFLICT (region) DO UPDATE SET next = $2, allowance = $3, at_ms = $4";
-    let (next, allowance) = (ledger.next.cast_signed(), ledger.allowance.cast_signed());
-    db.run(sql, &[&i64::from(region), &next, &allowance, &ledger.at_ms]).await.map(drop)
+/// Takes the ledgers in the order of their regions. Ids that have been leased since they were read stay used.
+pub fn save_ledgers<'a>(transaction: &'a mut Transaction, ledgers: &[Ledger]) -> &'a mut Transaction {
+    let columns = [
+        Column::Numbers((0..ledgers.len() as i64).collect()),
+        Column::numbers(ledgers, |ledger| ledger.next.cast_signed()),
+        Column::numbers(ledgers, |ledger| ledger.allowance.cast_signed()),
+        Column::numbers(ledgers, |ledger| ledger.at_ms),
+    ];
+    let rest = "ON CONFLICT (region) DO UPDATE
+        SET next = greatest(id_ledgers.next, excluded.next), allowance = excluded.allowance, at_ms = excluded.at_ms";
+    transaction.insert("id_ledgers", columns, rest)
 }

@@ -1,26 +1,29 @@
-//! Numbers that rise in the order of the commits, which those of a database's sequence do not.
+//! Counters for the few things that need small numbers and are seldom made.
 
-use carom_engines::Result;
-use carom_engines::postgres::Db;
+use carom_engines::{Result, values};
 
-use crate::sql::damaged;
+use super::PostgresStore;
+use crate::traits::Put;
 
-pub const LINKS: &str = "links";
 pub const DOMAINS: &str = "domains";
-pub const MESSAGES: &str = "messages";
 pub const COMPLAINTS: &str = "complaints";
-/// Keeps keys, webhooks and the site's items in the order in which they were made.
-pub const POSITION: &str = "position";
-pub const WORD_BLOCKS: &str = "word_blocks";
-/// The requests that all peers catch up. It alone is written without the write lock.
+/// The requests that all peers catch up.
 pub const CATCH_UPS: &str = "catch_ups";
 
-pub async fn read(db: &Db, name: &str) -> Result<i64> {
-    Ok(db.one("SELECT value FROM counters WHERE name = $1", &[&name]).await?.unwrap_or(0))
-}
+impl PostgresStore {
+    pub(super) async fn count(&self, name: &str) -> Result<i64> {
+        Ok(self.one("SELECT value FROM counters WHERE name = $1", &[&name], |row| row.number(0)).await?.unwrap_or(0))
+    }
 
-/// Returns its new value.
-pub async fn add(db: &Db, name: &str, more: i64) -> Result<i64> {
-    let sql = "INSERT INTO counters VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = counters.value + excluded.value RETURNING value";
-    db.one(sql, &[&name, &more]).await?.ok_or_else(damaged)
+    /// Returns a number that nobody else gets. Each try that fails means that another caller has got one.
+    pub(super) async fn count_on(&self, name: &'static str) -> Result<i64> {
+        let sql = "INSERT INTO counters SELECT $1, $2 WHERE {gate}
+            ON CONFLICT (name) DO UPDATE SET value = excluded.value WHERE counters.value < excluded.value";
+        loop {
+            let next = self.count(name).await? + 1;
+            if self.put(sql, values![name, next]).await? == Put::Stored {
+                return Ok(next);
+            }
+        }
+    }
 }

@@ -3,15 +3,18 @@
 //! They are stored. The first byte tells their kinds apart.
 
 use carom_link::looks;
-use carom_model::link::{Link, Source};
+use carom_model::link::{Link, LinkId, Source};
 use carom_model::list::Index;
+
+use crate::shared::Shards;
 
 pub type Label = Vec<u8>;
 
-pub fn of(link: &Link) -> Vec<Label> {
+pub fn of(link: &Link, id: LinkId) -> Vec<Label> {
     let mut labels: Vec<_> = Index::all_with(link).filter_map(|index| of_index(&index)).collect();
     labels.extend(reuse(link));
-    labels.extend(link.behaviour.expires_at.filter(|_| !link.url.is_empty()).map(expiry));
+    let expires_at = link.behaviour.expires_at.filter(|_| !link.url.is_empty());
+    labels.extend(expires_at.map(|second| expiry(Shards::shard_of(id), second)));
     // A generated code that looks like an alias is found by spelling it out.
     if link.ignore_case || link.source == Source::Import {
         labels.extend(shapes(link));
@@ -34,13 +37,16 @@ pub fn of_index(index: &Index) -> Option<Label> {
     })
 }
 
+/// A link that has claimed its target is found through that claim, and is stored without this label.
 pub fn reuse(link: &Link) -> Option<Label> {
     link.reuse_hash().map(|hash| [b"=", &hash.to_be_bytes()[..]].concat())
 }
 
-/// These labels sort by their time.
-pub fn expiry(second: i64) -> Label {
-    [b"e", &(second ^ i64::MIN).to_be_bytes()[..]].concat()
+/// Within a shard, these labels sort by their time.
+pub fn expiry(shard: u8, second: i64) -> Label {
+    let mut label = if shard == 0 { vec![b'e'] } else { vec![b'E', shard] };
+    label.extend((second ^ i64::MIN).to_be_bytes());
+    label
 }
 
 pub fn shapes(link: &Link) -> impl Iterator<Item = Label> {

@@ -1,4 +1,6 @@
 //! The store that many control planes share, in PostgreSQL or CockroachDB.
+//!
+//! Every write is one statement, so no lock is ever held while the database waits for a control plane.
 
 mod access;
 mod claims;
@@ -6,34 +8,54 @@ mod complaints;
 mod coordination;
 pub(crate) mod counters;
 mod feed;
+mod files;
 mod labels;
 pub(crate) mod links;
+mod log;
 mod outbox;
 pub(crate) mod reads;
+mod spans;
+mod words;
 mod writes;
 
+use std::sync::atomic::AtomicI64;
 use std::sync::{Arc, Weak};
 
-use carom_engines::postgres::{Db, Part, Postgres, Values};
-use carom_engines::random::random_id;
-use carom_engines::{Address, Result};
+use carom_engines::postgres::{Db, Outcome, Part, Postgres, Product, Transaction, Value, Values};
+use carom_engines::random::{random_id, random_u64};
+use carom_engines::{Address, Result, values};
 use carom_model::codes::{Ledger, REGIONS};
-use carom_model::limits::{HEAD_POLL, WRITE_QUEUE};
+use carom_model::limits::HEAD_POLL;
 use jiff::Timestamp;
-use tokio::sync::{mpsc, watch};
 use tokio_postgres::Row;
 
-use crate::sql::rows::{self, Columns, Decode};
+use crate::shared::{Ids, Numberer, SHARDS, Shards, Writer};
+use crate::sql::rows::{Columns, Decode};
 use crate::sql::{damaged, new_installation};
-use crate::traits::{Installation, Store};
+use crate::traits::{Installation, Put, Store};
 
-const PART: Part =
-    Part { name: "store", migrations: &[include_str!("1-initial.sql"), include_str!("2-stamps-visits-webhooks.sql")] };
+pub(crate) const PART: Part = Part {
+    name: "store",
+    migrations: &[
+        include_str!("1-initial.sql"),
+        include_str!("2-stamps-visits-webhooks.sql"),
+        include_str!("3-writes-without-turns.sql"),
+    ],
+};
 
 pub struct PostgresStore {
     pub(crate) database: Arc<Postgres>,
-    insertions: mpsc::Sender<writes::Waiting>,
-    hints: watch::Sender<()>,
+    pub(crate) shards: Shards,
+    writer: Writer<PostgresTables>,
+}
+
+/// What the writer's tasks need of the store.
+struct PostgresTables {
+    database: Arc<Postgres>,
+    shards: Shards,
+    message_ids: Ids,
+    /// The second before which this process last dropped the granted visits.
+    grants_dropped_before: AtomicI64,
 }
 
 impl Store for PostgresStore {}
@@ -42,29 +64,38 @@ impl PostgresStore {
     /// Opens the store at `address`, or makes one there. A new store leases ids from `now` on.
     pub async fn open(address: &Address, now: Timestamp) -> Result<Self> {
         let database = Arc::new(Postgres::open(address, &PART).await?);
-        let ((insertions, queue), hints) = (mpsc::channel(WRITE_QUEUE), watch::Sender::new(()));
-        tokio::spawn(writes::insert_in_groups(database.clone(), queue, hints.clone()));
-        tokio::spawn(watch_the_head(Arc::downgrade(&database), hints.clone()));
-        let store = Self { database, insertions, hints };
-        if store.one(rows::INSTALLATION, &[], rows::installation).await?.is_none() {
-            store.write(|db| initialise(db, now)).await?;
+        let sql = "SELECT (SELECT coalesce(max(id), 0) FROM links) FROM store_state";
+        let highest_id = database.quick(async |db: Db| db.one::<i64>(sql, &[]).await).await?;
+        if highest_id.is_none() {
+            initialise(&database, now).await?;
         }
-        Ok(store)
+        // PostgreSQL has no ranges to spread over, but its rows may have come from CockroachDB.
+        let is_spread =
+            database.product == Product::CockroachDb || highest_id.is_some_and(|id| id != Shards::value_of(id));
+        let shards = Shards(if is_spread { SHARDS } else { 1 });
+        let (message_ids, grants_dropped_before) = (Ids::new(shards), AtomicI64::new(0));
+        let tables = PostgresTables { database: database.clone(), shards, message_ids, grants_dropped_before };
+        let writer = Writer::start(Arc::new(tables), Arc::new(Ids::new(shards)), random_u64());
+        tokio::spawn(watch_the_head(Arc::downgrade(&writer.numberer)));
+        Ok(Self { database, shards, writer })
     }
 
-    /// Runs a transaction under the write lock.
-    async fn write<T, F: Future<Output = Result<T>>>(&self, work: impl Fn(Db) -> F) -> Result<T> {
-        self.database.write(work).await.inspect(|_| self.hints.send_replace(()))
+    fn tables(&self) -> &PostgresTables {
+        &self.writer.numberer.tables
     }
 
-    /// Commits one statement under the write lock, and returns the number of rows that it changed.
-    async fn run(&self, sql: &str, values: &Values<'_>) -> Result<u64> {
-        self.write(|db| async move { db.run(sql, values).await }).await
+    pub(crate) async fn commit(&self, build: impl FnOnce(&mut Transaction) -> &mut Transaction) -> Result<Put> {
+        commit(&self.database, build).await
     }
 
-    /// The same without the write lock, for a statement that does no harm when it is repeated.
-    async fn run_unlocked(&self, sql: &str, values: &Values<'_>) -> Result<u64> {
-        self.database.write_row(|db| async move { db.run(sql, values).await }).await
+    /// Commits one statement of the kind that [`Transaction::run`] takes.
+    async fn run(&self, sql: &str, values: Vec<Box<dyn Value + Send>>) -> Result<()> {
+        self.commit(|transaction| transaction.run(sql, values)).await.map(drop)
+    }
+
+    /// The same for a statement that changes one row, unless its condition fails.
+    async fn put(&self, sql: &str, values: Vec<Box<dyn Value + Send>>) -> Result<Put> {
+        self.commit(|transaction| transaction.run(sql, values).expect(1)).await
     }
 
     /// Runs one query on a connection for look-ups.
@@ -83,30 +114,34 @@ impl PostgresStore {
     }
 }
 
-/// Turns other processes' changes into hints. CockroachDB has no `LISTEN`, and one small read serves all of this
-/// process's edges.
-async fn watch_the_head(database: Weak<Postgres>, hints: watch::Sender<()>) {
+/// Turns other processes' changes into hints. CockroachDB has no `LISTEN`, nor does that work through a pooler. One small
+/// read serves all of this process's edges.
+async fn watch_the_head(numberer: Weak<Numberer<PostgresTables>>) {
     let mut seen = None;
-    while let Some(database) = database.upgrade() {
-        if hints.receiver_count() > 0
-            && let Ok(log) = database.quick(async |db: Db| feed::state(&db).await).await
+    while let Some(numberer) = numberer.upgrade() {
+        if numberer.hints.receiver_count() > 0
+            && let Ok(log) = numberer.tables.database.quick(async |db: Db| log::state(&db).await).await
             && seen.replace(log.head) != Some(log.head)
         {
-            hints.send_replace(());
+            numberer.hints.send_replace(());
         }
         tokio::time::sleep(HEAD_POLL).await;
     }
 }
 
-async fn initialise(db: Db, now: Timestamp) -> Result<()> {
+/// It does nothing if another process has been quicker.
+async fn initialise(database: &Postgres, now: Timestamp) -> Result<()> {
     let Installation { origin, code_key } = new_installation();
-    let sql = "INSERT INTO installation (id, origin, code_key, epoch) VALUES (1, $1, $2, $3) ON CONFLICT DO NOTHING";
-    if db.run(sql, &[&origin.cast_signed(), &&code_key[..], &random_id().cast_signed()]).await? == 1 {
-        for region in 0..REGIONS {
-            coordination::save_ledger(&db, region, Ledger::new(now.as_millisecond())).await?;
-        }
-    }
-    Ok(())
+    let sql = "INSERT INTO store_state (id, origin, code_key, epoch) SELECT 1, $1, $2, $3 WHERE {gate} ON CONFLICT DO NOTHING";
+    let values = values![origin.cast_signed(), code_key.to_vec(), random_id().cast_signed()];
+    let ledgers = [Ledger::new(now.as_millisecond()); REGIONS as usize];
+    commit(database, |all| coordination::save_ledgers(all.run(sql, values).expect(1), &ledgers)).await.map(drop)
+}
+
+async fn commit(database: &Postgres, build: impl FnOnce(&mut Transaction) -> &mut Transaction) -> Result<Put> {
+    let mut transaction = database.transaction();
+    build(&mut transaction);
+    Ok(Put::stored_if(database.commit(&transaction).await? == Outcome::Committed))
 }
 
 async fn select<T>(db: &Db, sql: &str, values: &Values<'_>, decode: Decode<T>) -> Result<Vec<T>> {

@@ -6,8 +6,8 @@ use std::collections::{HashMap, HashSet};
 
 use carom_engines::EngineError;
 use carom_engines::random::{random_id, random_u64};
-use carom_link::DomainId;
 use carom_model::change::Change;
+use carom_model::claims::{Draft, Holders};
 use carom_model::link::Link;
 use carom_model::outbox::Notice;
 use carom_model::visits::remembered_since;
@@ -43,12 +43,22 @@ pub fn distinct(mut links: Vec<Link>) -> Vec<Link> {
     links
 }
 
+/// Returns one link for each claim of the drafts that is held, as `copy` makes it.
+pub fn holders_among(candidates: &Holders<'_>, drafts: &[Draft], copy: impl Fn(&Link) -> Link) -> Vec<Link> {
+    distinct(drafts.iter().flat_map(|draft| candidates.of(draft)).map(copy).collect())
+}
+
 /// What to add to one row of the table `imported_clicks`.
-pub struct ClickSum<'a> {
+#[derive(Clone, prost::Message)]
+pub struct ClickSum {
     /// The empty tag stands for all links.
-    pub tag: &'a str,
-    pub owner: &'a str,
-    pub domain: DomainId,
+    #[prost(string, tag = "1")]
+    pub tag: String,
+    #[prost(string, tag = "2")]
+    pub owner: String,
+    #[prost(uint32, tag = "3")]
+    pub domain: u32,
+    #[prost(sint64, tag = "4")]
     pub clicks: i64,
 }
 
@@ -56,7 +66,7 @@ pub struct ClickSum<'a> {
 pub fn click_sums<'a>(
     removed: impl IntoIterator<Item = &'a Link>,
     added: impl IntoIterator<Item = &'a Link>,
-) -> Vec<ClickSum<'a>> {
+) -> Vec<ClickSum> {
     let mut sums: HashMap<_, i64> = HashMap::new();
     let signed = removed.into_iter().map(|link| (link, -1)).chain(added.into_iter().map(|link| (link, 1)));
     for (link, sign) in signed.filter(|(link, _)| link.imported_clicks > 0 && !link.is_erased()) {
@@ -66,7 +76,14 @@ pub fn click_sums<'a>(
         }
     }
     let changed = sums.into_iter().filter(|&(_, clicks)| clicks != 0);
-    changed.map(|((tag, owner, domain), clicks)| ClickSum { tag, owner, domain, clicks }).collect()
+    changed
+        .map(|((tag, owner, domain), clicks)| ClickSum {
+            tag: tag.into(),
+            owner: owner.into(),
+            domain: domain.0,
+            clicks,
+        })
+        .collect()
 }
 
 /// Returns the second before which granted visits are dropped. `None` if no change grants one.
@@ -115,7 +132,7 @@ impl<'a> Batch<'a> {
         notices
     }
 
-    pub fn click_sums(&self) -> Vec<ClickSum<'_>> {
+    pub fn click_sums(&self) -> Vec<ClickSum> {
         click_sums(self.updates.iter().map(|update| &update.before), self.updates.iter().map(|update| &update.after))
     }
 }

@@ -52,11 +52,6 @@ pub fn link_id(row: &dyn Columns) -> Result<LinkId> {
     row.number(0).map(LinkId)
 }
 
-/// Reads `link_id, version` of `stale_words`.
-pub fn edited_link(row: &dyn Columns) -> Result<(LinkId, u64)> {
-    Ok((link_id(row)?, row.unsigned(1)?))
-}
-
 pub fn revision(row: &dyn Columns) -> Result<Revision> {
     json(row, 0)
 }
@@ -66,16 +61,12 @@ pub fn saved_reply(row: &dyn Columns) -> Result<SavedReply> {
     Ok(SavedReply { fingerprint: array(row, 0)?, results: row.string(1)? })
 }
 
-pub const INSTALLATION: &str = "SELECT origin, code_key FROM installation";
-
+/// Reads `origin, code_key`.
 pub fn installation(row: &dyn Columns) -> Result<Installation> {
     Ok(Installation { origin: row.unsigned(0)?, code_key: array(row, 1)? })
 }
 
-pub const LOG: &str =
-    "SELECT epoch, head, trimmed, site, coalesce((SELECT stamp FROM changes ORDER BY sequence DESC LIMIT 1), 0)
-    FROM installation";
-
+/// Reads `epoch, head, trimmed, site`, and the stamp of the head.
 pub fn log(row: &dyn Columns) -> Result<Log> {
     let sequence = |column| row.unsigned(column).map(Sequence);
     let head = Position { epoch: row.unsigned(0)?, sequence: sequence(1)?, stamp: row.unsigned(4)? };
@@ -94,7 +85,7 @@ pub fn entry(row: &dyn Columns) -> Result<Entry> {
     })
 }
 
-/// Reads a row of [`ENTRIES`] too. Only the last entry of a commit has a stamp.
+/// Reads a row of [`ENTRIES`] in the embedded store. Only the last entry of a commit has a stamp.
 pub fn stamp(row: &dyn Columns) -> Result<Option<(Sequence, u64)>> {
     Ok(Some((Sequence(row.unsigned(0)?), row.unsigned(5)?)).filter(|&(_, stamp)| stamp != 0))
 }

@@ -14,9 +14,8 @@ use super::statements::Statements;
 use super::{links, read_installation, reuse};
 use crate::sql::{distinct, rows};
 
-/// Returns one link for each claim that is held. It needs the writer's connection, and writes only to its memory.
+/// Returns one link for each claim that is held. It follows a [`reuse::catch_up`] on the writer's connection.
 pub fn holders(codes: &Codes<'_>, drafts: &[Draft]) -> Result<Vec<Link>> {
-    reuse::catch_up(codes.db)?;
     let mut holders = Vec::new();
     for (draft, may_be_taken) in drafts.iter().zip(codes.sieve(drafts)?) {
         for &claim in draft.claims.iter().filter(|&&claim| claim != Claim::Code || may_be_taken) {

@@ -46,8 +46,13 @@ impl ChangeLog for SqliteStore {
         Ok(progress)
     }
 
-    async fn leave_epoch(&self, epoch: u64, rewound_at_ms: Option<i64>) -> Result<()> {
-        self.database.write(move |db| leave_epoch(db, epoch, rewound_at_ms)).await
+    async fn leave_epoch(&self, epoch: u64, head_below: Sequence, rewound_at_ms: Option<i64>) -> Result<Put> {
+        let leave = move |db: &Connection| {
+            let head = state(db)?.head;
+            let holds = head.epoch == epoch && head.sequence < head_below;
+            if holds { leave_epoch(db, rewound_at_ms).map(|()| Put::Stored) } else { Ok(Put::Rejected) }
+        };
+        self.database.write(leave).await
     }
 }
 
@@ -119,15 +124,17 @@ pub fn save_edge(db: &Connection, edge: &KnownEdge) -> Result<()> {
     db.run(sql, (&report.name, report.encode_to_vec(), epoch.cast_signed(), seen_at_ms, current_at_ms)).map(drop)
 }
 
-pub fn leave_epoch(db: &Connection, epoch: u64, rewound_at_ms: Option<i64>) -> Result<()> {
-    let has_left =
-        db.run("UPDATE installation SET epoch = ? WHERE epoch = ?", [random_id(), epoch].map(u64::cast_signed))? == 1;
-    let Some(now_ms) = rewound_at_ms.filter(|_| has_left) else { return Ok(()) };
+pub fn leave_epoch(db: &Connection, rewound_at_ms: Option<i64>) -> Result<()> {
+    db.run("UPDATE installation SET epoch = ?", [random_id().cast_signed()])?;
+    let Some(now_ms) = rewound_at_ms else { return Ok(()) };
     (0..REGIONS).try_for_each(|region| save_ledger(db, region, ledger(db, region)?.after_restore(now_ms)))
 }
 
 pub fn state(db: &Connection) -> Result<Log> {
-    db.only(rows::LOG, (), rows::log)
+    let sql =
+        "SELECT epoch, head, trimmed, site, coalesce((SELECT stamp FROM changes ORDER BY sequence DESC LIMIT 1), 0)
+        FROM installation";
+    db.only(sql, (), rows::log)
 }
 
 /// Returns the new head.

@@ -13,6 +13,7 @@ mod statements;
 mod writes;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use carom_engines::Result;
 use carom_engines::random::random_id;
@@ -25,6 +26,7 @@ use rusqlite::{Connection, Params};
 
 use self::coordination::{Coordination, ledger, save_ledger};
 use self::statements::Statements;
+use crate::groups::InsertionQueue;
 use crate::sql::new_installation;
 use crate::sql::rows::{self, Decode};
 use crate::traits::{Installation, Store};
@@ -43,10 +45,9 @@ pub const SQLITE_SCHEMA: Schema = Schema {
 };
 
 pub struct SqliteStore {
-    database: Database,
+    database: Arc<Database>,
     pub(crate) file: PathBuf,
-    /// How many entries of the index for reuse may wait in the writer's memory.
-    waiting_hashes: i64,
+    insertions: InsertionQueue,
     coordination: Mutex<Coordination>,
 }
 
@@ -58,14 +59,17 @@ impl SqliteStore {
         Self::with_waiting_hashes(directory, now, WAITING_HASHES).await
     }
 
+    /// `waiting_hashes` is how many entries of the index for reuse may wait in the writer's memory.
     pub(crate) async fn with_waiting_hashes(directory: &Path, now: Timestamp, waiting_hashes: i64) -> Result<Self> {
-        let database = Database::open(&SQLITE_SCHEMA, directory)?;
+        let database = Arc::new(Database::open(&SQLITE_SCHEMA, directory)?);
         // It reads first, so that a server on a full disk still starts and feeds its edges.
         if database.quick.read(read_installation).await.is_err() {
             database.write(move |db| initialise(db, now)).await?;
         }
         let file = directory.join(SQLITE_SCHEMA.file_name);
-        Ok(Self { database, file, waiting_hashes, coordination: Mutex::default() })
+        let (insertions, groups) = InsertionQueue::new();
+        tokio::spawn(writes::commit_in_groups(database.clone(), groups, waiting_hashes));
+        Ok(Self { database, file, insertions, coordination: Mutex::default() })
     }
 
     /// Whether `directory` has a store that has been written to. It makes no store, and migrates none.
@@ -107,7 +111,7 @@ impl SqliteStore {
 }
 
 fn read_installation(db: &Connection) -> Result<Installation> {
-    db.only(rows::INSTALLATION, (), rows::installation)
+    db.only("SELECT origin, code_key FROM installation", (), rows::installation)
 }
 
 fn initialise(db: &Connection, now: Timestamp) -> Result<()> {
@@ -128,7 +132,7 @@ pub fn prepare_restored(path: &Path, replaced: &Path, now_ms: i64) -> Result<()>
     let origin = read_installation(&db)?.origin;
     let replaced =
         open_reader(replaced).ok().filter(|old| read_installation(old).is_ok_and(|old| old.origin == origin));
-    feed::leave_epoch(&db, feed::state(&db)?.head.epoch, Some(now_ms))?;
+    feed::leave_epoch(&db, Some(now_ms))?;
     for region in 0..REGIONS {
         let mut restored = ledger(&db, region)?;
         let used = replaced.as_ref().and_then(|old| ledger(old, region).ok());

@@ -9,14 +9,14 @@ use carom_link::DomainId;
 use carom_model::claims::Draft;
 use carom_model::history::Revision;
 use carom_model::link::{Link, LinkId};
-use carom_model::list::words::{Blobs, Search, StaleBlock, first_in_block};
+use carom_model::list::words::{Blobs, BlockBounds, Search, StaleBlock};
 use carom_model::list::{BlockIndex, Filter, Index, Indexes, Scan};
 use futures_util::FutureExt;
 use rusqlite::{Connection, params_from_iter};
 
 use super::claims::Codes;
 use super::statements::{Statements, number, text};
-use super::{SqliteStore, claims, links};
+use super::{SqliteStore, claims, links, reuse};
 use crate::sql::order;
 use crate::sql::rows::{self, Columns, Decode};
 use crate::traits::{LinkReads, WordIndex};
@@ -46,7 +46,9 @@ impl LinkReads for SqliteStore {
 
     async fn holders(&self, drafts: Arc<Vec<Draft>>) -> Result<Vec<Link>> {
         // Only the writer's connection has the newest part of the index for reuse.
-        self.database.write(move |db| claims::holders(&Codes::of(db)?, &drafts)).await
+        self.database
+            .write(move |db| reuse::catch_up(db).and_then(|()| claims::holders(&Codes::of(db)?, &drafts)))
+            .await
     }
 
     async fn history(&self, link: LinkId, before_version: u64, limit: u32) -> Result<Vec<Revision>> {
@@ -137,14 +139,18 @@ impl Indexes for SqliteIndexes<'_> {
         links::by_ids(self.0, &kept)
     }
 
-    async fn indexed_blocks(&self) -> Result<i64> {
-        indexed_blocks(self.0)
+    async fn indexed_below(&self) -> Result<LinkId> {
+        Ok(next_block(self.0)?.first)
     }
 
-    async fn block_index(&self, block: i64, starts: &[&str]) -> Result<BlockIndex> {
+    async fn block_around(&self, id: LinkId) -> Result<BlockBounds> {
+        Ok(BlockBounds::dense_around(id))
+    }
+
+    async fn block_index(&self, block: BlockBounds, starts: &[&str]) -> Result<BlockIndex> {
         let (sql, mut blobs) = ("SELECT words FROM link_words WHERE block = ? AND start = ?", Blobs::new());
         for &start in starts {
-            let blob = self.0.one(sql, (block, start), |row| Ok(row.bytes(0)?.to_vec()))?;
+            let blob = self.0.one(sql, (block.number, start), |row| Ok(row.bytes(0)?.to_vec()))?;
             blobs.extend(blob.map(|blob| (start.to_owned(), blob)));
         }
         Ok(BlockIndex { blobs, edited: edited(self.0, block)?.into_iter().map(|(id, _)| id).collect() })
@@ -155,37 +161,41 @@ impl Indexes for SqliteIndexes<'_> {
 impl WordIndex for SqliteStore {
     async fn stale_block(&self) -> Result<Option<StaleBlock>> {
         let read = |db: &Connection| {
-            let indexed = indexed_blocks(db)?;
+            let next = next_block(db)?;
             let last_id = db.only("SELECT coalesce(max(id), 0) FROM links", (), rows::link_id)?;
             // The choice is random, so that a block which is edited all the time does not keep the others waiting.
             let sql = "SELECT link_id FROM stale_words WHERE link_id < ? ORDER BY random() LIMIT 1";
-            let any_edited = db.one(sql, [first_in_block(indexed).0], rows::link_id)?;
-            let Some(number) = StaleBlock::next_number(indexed, last_id, any_edited) else { return Ok(None) };
-            Ok(Some(StaleBlock { number, is_new: number == indexed, edited: edited(db, number)? }))
+            let any_edited = db.one(sql, [next.first.0], rows::link_id)?;
+            let stale = if last_id >= next.end { Some(next) } else { any_edited.map(BlockBounds::dense_around) };
+            stale
+                .map(|bounds| Ok(StaleBlock { bounds, is_new: bounds == next, edited: edited(db, bounds)? }))
+                .transpose()
         };
         self.database.slow.read(read).await
     }
 
     async fn save_block(&self, block: StaleBlock, blobs: Blobs) -> Result<()> {
         let save = move |db: &Connection| {
-            db.run("DELETE FROM link_words WHERE block = ?", [block.number])?;
+            let number = block.bounds.number;
+            db.run("DELETE FROM link_words WHERE block = ?", [number])?;
             for (start, words) in &blobs {
-                db.run("INSERT INTO link_words (block, start, words) VALUES (?, ?, ?)", (block.number, start, words))?;
+                db.run("INSERT INTO link_words (block, start, words) VALUES (?, ?, ?)", (number, start, words))?;
             }
             for (id, version) in &block.edited {
                 db.run("DELETE FROM stale_words WHERE link_id = ? AND version = ?", [id.0, version.cast_signed()])?;
             }
-            db.run("UPDATE installation SET word_blocks = ?1 + 1 WHERE word_blocks = ?1", [block.number]).map(drop)
+            db.run("UPDATE installation SET word_blocks = ?1 + 1 WHERE word_blocks = ?1", [number]).map(drop)
         };
         self.database.write(save).await
     }
 }
 
-fn indexed_blocks(db: &Connection) -> Result<i64> {
-    db.only("SELECT word_blocks FROM installation", (), |row| row.number(0))
+/// The first block that has no index.
+fn next_block(db: &Connection) -> Result<BlockBounds> {
+    db.only("SELECT word_blocks FROM installation", (), |row| row.number(0).map(BlockBounds::dense))
 }
 
-fn edited(db: &Connection, block: i64) -> Result<Vec<(LinkId, u64)>> {
+fn edited(db: &Connection, block: BlockBounds) -> Result<Vec<(LinkId, u64)>> {
     let sql = "SELECT link_id, version FROM stale_words WHERE link_id >= ? AND link_id < ?";
-    db.all(sql, [first_in_block(block).0, first_in_block(block + 1).0], rows::edited_link)
+    db.all(sql, [block.first.0, block.end.0], |row| Ok((rows::link_id(row)?, row.unsigned(1)?)))
 }

@@ -9,8 +9,8 @@ use rusqlite::{Connection, Params, Row, params_from_iter};
 use crate::sql::damaged;
 use crate::sql::rows::{Columns, Decode};
 
-/// The rows of one `INSERT`. Each statement opens every index of its table anew, so few large ones are faster.
-const ROWS_AT_ONCE: usize = 50;
+/// The rows that one `INSERT` may have. Each statement opens every index of its table anew, so few large ones are faster.
+const ROWS_AT_ONCE: [usize; 3] = [50, 6, 1];
 
 pub trait Statements {
     /// Returns the number of rows that it changed.
@@ -40,9 +40,11 @@ impl Statements for Connection {
         self.prepare_cached(sql)?.query_and_then(values, |row| decode(row))?.next().transpose()
     }
 
-    fn insert<const COLUMNS: usize>(&self, place: &str, rows: &[[Cell<'_>; COLUMNS]]) -> Result<()> {
-        let (many, rest) = rows.split_at(rows.len() - rows.len() % ROWS_AT_ONCE);
-        for (rows, at_once) in [(many, ROWS_AT_ONCE), (rest, 1)].into_iter().filter(|part| !part.0.is_empty()) {
+    fn insert<const COLUMNS: usize>(&self, place: &str, mut rest: &[[Cell<'_>; COLUMNS]]) -> Result<()> {
+        for at_once in ROWS_AT_ONCE {
+            let Some(rows) = rest.split_off(..rest.len() - rest.len() % at_once).filter(|rows| !rows.is_empty()) else {
+                continue;
+            };
             let marks = format!(",(?{})", ",?".repeat(COLUMNS - 1)).repeat(at_once);
             // With OR FAIL, SQLite keeps no journal of the statement's own. An error undoes the whole transaction anyway.
             let mut statement = self.prepare_cached(&format!("INSERT OR FAIL INTO {place} VALUES {}", &marks[1..]))?;

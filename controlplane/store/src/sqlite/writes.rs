@@ -1,8 +1,13 @@
 //! The transactions that make and change links. Each also adds to the change log and to the webhooks' queues.
 
+use std::collections::HashSet;
+use std::sync::Arc;
+
 use async_trait::async_trait;
+use carom_engines::sqlite::Database;
 use carom_engines::{Progress, Result};
 use carom_model::change::{Change, History};
+use carom_model::claims::Holders;
 use carom_model::history::Event;
 use carom_model::outbox::Notice;
 use rusqlite::Connection;
@@ -12,14 +17,14 @@ use super::claims::Codes;
 use super::reads::granted_visits;
 use super::statements::Statements;
 use super::{SqliteStore, claims, feed, links, outbox, reuse};
+use crate::groups::Groups;
 use crate::sql::{Batch, ClickSum, FORGOTTEN_REPLIES, Update, click_sums, forgets_grants_before, rows};
 use crate::traits::{Inserted, Insertion, KeyedReply, LinkWrites, Updated};
 
 #[async_trait]
 impl LinkWrites for SqliteStore {
     async fn insert(&self, insertion: Insertion) -> Result<Inserted> {
-        let waiting_hashes = self.waiting_hashes;
-        self.database.write(move |db| insert(db, &insertion, waiting_hashes)).await
+        self.insertions.insert(insertion).await
     }
 
     async fn update(&self, changes: Vec<Change>) -> Result<Updated> {
@@ -33,32 +38,77 @@ impl LinkWrites for SqliteStore {
     }
 }
 
-fn insert(db: &Connection, insertion: &Insertion, waiting_hashes: i64) -> Result<Inserted> {
-    let &Insertion { ref drafts, ref reply, notifies, at } = insertion;
+/// Commits what comes through the queue, until its sender is dropped.
+pub async fn commit_in_groups(database: Arc<Database>, mut groups: Groups, waiting_hashes: i64) {
+    while let Some(group) = groups.next().await {
+        group.answer(|insertions| database.write(move |db| insert_all(db, &insertions, waiting_hashes))).await;
+    }
+}
+
+/// The insertions are written together, unless one meets an earlier one. Then all before it are written first.
+fn insert_all(db: &Connection, mut insertions: &[Insertion], waiting_hashes: i64) -> Result<Vec<Inserted>> {
+    let (codes, mut outcomes) = (Codes::of(db)?, Vec::with_capacity(insertions.len()));
+    while !insertions.is_empty() {
+        let (independent, rest) = insertions.split_at(count_independent(insertions));
+        reuse::catch_up(db)?;
+        let mut stored = Vec::new();
+        for insertion in independent {
+            let outcome = decide(db, &codes, insertion)?;
+            stored.extend((outcome == Inserted::Stored).then_some(insertion));
+            outcomes.push(outcome);
+        }
+        if !stored.is_empty() {
+            reuse::sweep(db, waiting_hashes)?;
+            store(db, &codes, &stored)?;
+        }
+        insertions = rest;
+    }
+    Ok(outcomes)
+}
+
+/// Counts the first insertions, up to one that an earlier one may be in the way of.
+fn count_independent(insertions: &[Insertion]) -> usize {
+    if insertions.len() == 1 {
+        return 1;
+    }
+    let mut holders = Holders::new(insertions.iter().flat_map(|insertion| insertion.drafts.iter()), []);
+    let mut keys = HashSet::new();
+    let meets_earlier = |insertion| {
+        let Insertion { drafts, reply, .. }: &Insertion = insertion;
+        let is_held = drafts.iter().any(|draft| holders.conflict(draft).is_some());
+        holders.extend(drafts.iter().map(|draft| &draft.link));
+        is_held || reply.as_ref().is_some_and(|reply| !keys.insert((&reply.owner, &reply.key)))
+    };
+    insertions.iter().position(meets_earlier).unwrap_or(insertions.len())
+}
+
+fn decide(db: &Connection, codes: &Codes<'_>, Insertion { drafts, reply, .. }: &Insertion) -> Result<Inserted> {
     if let Some(KeyedReply { owner, key, .. }) = reply {
         let sql = "SELECT fingerprint, reply FROM idempotency_keys WHERE owner = ? AND key = ?";
         if let Some(saved) = db.one(sql, (owner, key), rows::saved_reply)? {
             return Ok(Inserted::KeyUsed(saved));
         }
     }
-    let codes = Codes::of(db)?;
-    let holders = claims::holders(&codes, drafts)?;
-    if !holders.is_empty() {
-        return Ok(Inserted::Held(holders));
+    let holders = claims::holders(codes, drafts)?;
+    Ok(if holders.is_empty() { Inserted::Stored } else { Inserted::Held(holders) })
+}
+
+fn store(db: &Connection, codes: &Codes<'_>, insertions: &[&Insertion]) -> Result<()> {
+    let (mut made, mut notices) = (Vec::new(), Vec::new());
+    for &&Insertion { ref drafts, ref reply, notifies, at } in insertions {
+        let links = drafts.iter().map(|draft| &draft.link);
+        made.extend(links.clone());
+        notices.extend(links.filter(|_| notifies).map(|link| Notice { event: Event::Created, link, at }));
+        if let Some(KeyedReply { owner, key, to_save: Some(saved) }) = reply {
+            let sql =
+                "INSERT INTO idempotency_keys (owner, key, fingerprint, created_at, reply) VALUES (?, ?, ?, ?, ?)";
+            db.run(sql, (owner, key, saved.fingerprint, at.as_second(), &saved.results))?;
+        }
     }
-    reuse::sweep(db, waiting_hashes)?;
-    let made: Vec<_> = drafts.iter().map(|draft| &draft.link).collect();
-    claims::insert(&codes, &made)?;
+    claims::insert(codes, &made)?;
     add_clicks(db, click_sums([], made.iter().copied()))?;
     feed::append(db, &made)?;
-    if notifies {
-        outbox::notify(db, &made.iter().map(|link| Notice { event: Event::Created, link, at }).collect::<Vec<_>>())?;
-    }
-    if let Some(KeyedReply { owner, key, to_save: Some(saved) }) = reply {
-        let sql = "INSERT INTO idempotency_keys (owner, key, fingerprint, created_at, reply) VALUES (?, ?, ?, ?, ?)";
-        db.run(sql, (owner, key, saved.fingerprint, at.as_second(), &saved.results))?;
-    }
-    Ok(Inserted::Stored)
+    outbox::notify(db, &notices)
 }
 
 fn update(db: &Connection, changes: &[Change]) -> Result<Updated> {
@@ -71,7 +121,9 @@ fn update(db: &Connection, changes: &[Change]) -> Result<Updated> {
     batch.updates.iter().try_for_each(|update| write(db, update))?;
     add_clicks(db, batch.click_sums())?;
     outbox::notify(db, &batch.notices())?;
-    Ok(Updated { head: feed::append(db, &batch.new_versions())?, outcomes: batch.outcomes })
+    let new_versions = batch.new_versions();
+    let head = (!new_versions.is_empty()).then(|| feed::append(db, &new_versions)).transpose()?;
+    Ok(Updated { head, outcomes: batch.outcomes })
 }
 
 /// Writes the link, and the rows that belong to it alone.
@@ -109,7 +161,7 @@ fn write(db: &Connection, update: &Update<'_>) -> Result<()> {
     Ok(())
 }
 
-fn add_clicks(db: &Connection, sums: Vec<ClickSum<'_>>) -> Result<()> {
+fn add_clicks(db: &Connection, sums: Vec<ClickSum>) -> Result<()> {
     let sql = "INSERT INTO imported_clicks VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET clicks = clicks + ?4";
-    sums.iter().try_for_each(|sum| db.run(sql, (sum.tag, sum.owner, sum.domain.0, sum.clicks)).map(drop))
+    sums.iter().try_for_each(|sum| db.run(sql, (&sum.tag, &sum.owner, sum.domain, sum.clicks)).map(drop))
 }
