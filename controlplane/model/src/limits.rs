@@ -268,6 +268,9 @@ pub const WEBHOOK_RETRY_SECONDS: [i64; 9] = [5, 300, 1800, 7200, 18_000, 36_000,
 /// Changes that one transaction trims, so that creates never wait long behind it.
 pub const TRIM_STEP: u64 = 5000;
 
+/// Entries that leave the embedded index for reuse together. Each alone would rewrite a page of its own.
+pub const RETIRED_HASHES: i64 = 25_000;
+
 /// The readers that a control plane has in a shared database, for the store and again for the stats. Writers and probes have their own.
 pub const SHARED_CONNECTIONS: usize = 8;
 
@@ -287,8 +290,15 @@ pub const UNNUMBERED_BYTES: usize = 4 << 20;
 pub const ENGINE_CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 pub const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// How often a control plane looks for the changes that others have made.
+/// How often a control plane looks for the changes that others have made, and a receipt for the confirmations that went to
+/// them. Right after a change they look sooner, and then less and less often.
 pub const HEAD_POLL: Duration = Duration::from_millis(25);
+pub const QUICK_POLL: Duration = Duration::from_millis(2);
+
+/// The pause before the next such look, when the last change was this long ago.
+pub fn poll_pause(since_change: Duration) -> Duration {
+    (since_change / 10).clamp(QUICK_POLL, HEAD_POLL)
+}
 
 /// How long a job stays with a control plane that has gone silent. Its lease is renewed after a quarter of that.
 pub const JOB_LEASE: Duration = Duration::from_secs(8);

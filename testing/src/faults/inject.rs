@@ -17,6 +17,9 @@ use crate::{Relay, RequestFault};
 /// The most faults that are under way, or waiting for their victim, at one time.
 const OVERLAP: usize = 4;
 
+/// The faults wait for the writes to keep up. On a slow machine, they would otherwise meet nothing but each other.
+const WRITES_PER_FAULT: usize = 5;
+
 /// For this long, a relay fails one request in three. Failing only the next one would seldom reach a commit.
 const FAILING_REQUESTS: Duration = Duration::from_millis(120);
 
@@ -72,7 +75,7 @@ pub fn run(cluster: &Cluster, ledger: &Ledger, rng: &mut Rng, count: usize) {
         Database::Postgres => (400, 1),
         Database::Cockroach => (800, 3),
     };
-    let deadline = Instant::now() + Duration::from_secs(120 + 2 * count as u64);
+    let deadline = Instant::now() + Duration::from_secs(240 + 3 * count as u64);
     std::thread::scope(|scope| {
         let mut under_way = Vec::<ScopedJoinHandle<'_, ()>>::new();
         for round in 0.. {
@@ -82,10 +85,13 @@ pub fn run(cluster: &Cluster, ledger: &Ledger, rng: &mut Rng, count: usize) {
                 loop {
                     assert!(Instant::now() < deadline, "{count} faults take too long");
                     under_way.retain(|fault| !fault.is_finished());
-                    let struck = ledger.report().total_faults();
+                    let (struck, writes) = {
+                        let report = ledger.report();
+                        (report.total_faults(), report.acknowledged_writes)
+                    };
                     if struck >= count {
                         return;
-                    } else if under_way.len() < OVERLAP.min(count - struck) {
+                    } else if under_way.len() < OVERLAP.min(count - struck) && writes >= WRITES_PER_FAULT * struck {
                         break;
                     }
                     sleep(Duration::from_millis(10));

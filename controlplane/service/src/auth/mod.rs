@@ -39,6 +39,8 @@ pub struct Auth {
     pub(crate) sessions: SessionTokens,
     pub oidc: Option<Oidc>,
     cache: Mutex<KeyCache>,
+    /// One of these is held while a key is read from the store, so that the requests which wait for it share that read.
+    key_reads: [tokio::sync::Mutex<()>; 32],
     failed_sign_ins: Rate<IpAddr>,
     /// These go on working while another client at their address is locked out.
     signed_in: Mutex<HashSet<(IpAddr, TokenHash)>>,
@@ -68,6 +70,7 @@ impl Auth {
             sessions,
             oidc,
             cache: Mutex::new(KeyCache { keys: HashMap::new(), valid_from: Instant::now() }),
+            key_reads: Default::default(),
             failed_sign_ins: Rate::per_minute(failures_per_minute),
             signed_in: Mutex::default(),
             writes: Mutex::default(),
@@ -112,7 +115,11 @@ impl Auth {
 
     /// `None` for the admin key, which is not stored, and for a key that is unknown.
     pub(crate) async fn stored_key(&self, hash: TokenHash) -> Result<Option<ApiKey>> {
-        let asked_at = Instant::now();
+        if let Some(key) = self.cache.lock().trusted(&hash) {
+            return Ok(Some(key));
+        }
+        let reading = self.key_reads[usize::from(hash[0]) % self.key_reads.len()].lock();
+        let (_reading, asked_at) = (tokio::time::timeout(KEY_CACHE_TTL / 2, reading).await, Instant::now());
         if let Some(key) = self.cache.lock().trusted(&hash) {
             return Ok(Some(key));
         }

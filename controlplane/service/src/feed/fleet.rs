@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use carom_engines::Clock;
 use carom_model::feed::{ChangesQuery, KnownEdge, Membership, Position, is_edge_name};
-use carom_model::limits::{EDGE_SILENCE, EDGES, RECEIPT_TIMEOUT};
+use carom_model::limits::{EDGE_SILENCE, EDGES, HEAD_POLL, QUICK_POLL, RECEIPT_TIMEOUT, poll_pause};
 use carom_model::refusal::Refusal;
 use carom_store::{ChangeLog, Edges, Put, Removal};
 use carom_wire::{Commit, EdgeReport, Sequence};
@@ -19,9 +19,6 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::Result;
 use crate::metrics::Metrics;
-
-/// How often a receipt that hears nothing looks in the store, for confirmations that went to another process.
-const STORE_POLL: Duration = Duration::from_millis(25);
 
 /// Other processes learn only through the store what an edge has told this one.
 pub struct FleetSettings {
@@ -277,7 +274,9 @@ impl Fleet {
 
     /// Waits until every known edge has confirmed `position`, or for [`RECEIPT_TIMEOUT`].
     pub async fn receipt(&self, position: Position) -> Result<Receipt> {
-        let (deadline, mut next_poll) = (Instant::now() + RECEIPT_TIMEOUT, Instant::now() + STORE_POLL);
+        let began = Instant::now();
+        // No edge confirms sooner than this, and those of this process need no look in the store.
+        let (deadline, mut next_poll) = (began + RECEIPT_TIMEOUT, began + 3 * QUICK_POLL);
         let mut confirmations = self.confirmations.subscribe();
         self.wanted.send_modify(|wanted| *wanted = position.sequence.max(*wanted));
         let mut pending = self.store.edges().await?;
@@ -295,7 +294,7 @@ impl Fleet {
                 let edges =
                     timeout_at(deadline, self.store.edges()).await.ok().and_then(Result::ok).unwrap_or_default();
                 stored = edges.into_iter().map(|edge| (edge.report.name.clone(), edge)).collect();
-                next_poll = Instant::now() + STORE_POLL;
+                next_poll = Instant::now() + poll_pause(began.elapsed());
             }
         }
         let pending: Vec<_> = pending.into_iter().map(|edge| edge.report.name).collect();
@@ -337,7 +336,7 @@ impl Fleet {
         let mut commits: HashSet<_> = commits.chain([position.commit()]).collect();
         if commits.len() > 1 {
             let query = ChangesQuery { commits: commits.iter().copied().collect(), ..ChangesQuery::default() };
-            let log = timeout_at(deadline + STORE_POLL, self.log.changes(query)).await.ok().and_then(Result::ok);
+            let log = timeout_at(deadline + HEAD_POLL, self.log.changes(query)).await.ok().and_then(Result::ok);
             let log = log.filter(|log| log.membership(position.commit()) != Membership::Lost);
             let is_kept = |commit: Commit| log.as_ref().is_some_and(|log| log.membership(commit) == Membership::Kept);
             commits.retain(|&commit| commit == position.commit() || is_kept(commit));

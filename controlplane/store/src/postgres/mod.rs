@@ -25,8 +25,9 @@ use carom_engines::postgres::{Db, Outcome, Part, Postgres, Product, Transaction,
 use carom_engines::random::{random_id, random_u64};
 use carom_engines::{Address, Result, values};
 use carom_model::codes::{Ledger, REGIONS};
-use carom_model::limits::HEAD_POLL;
+use carom_model::limits::poll_pause;
 use jiff::Timestamp;
+use tokio::time::Instant;
 use tokio_postgres::Row;
 
 use crate::shared::{Ids, Numberer, SHARDS, Shards, Writer};
@@ -117,15 +118,16 @@ impl PostgresStore {
 /// Turns other processes' changes into hints. CockroachDB has no `LISTEN`, nor does that work through a pooler. One small
 /// read serves all of this process's edges.
 async fn watch_the_head(numberer: Weak<Numberer<PostgresTables>>) {
-    let mut seen = None;
+    let (mut seen, mut moved_at) = (None, Instant::now());
     while let Some(numberer) = numberer.upgrade() {
         if numberer.hints.receiver_count() > 0
             && let Ok(log) = numberer.tables.database.quick(async |db: Db| log::state(&db).await).await
             && seen.replace(log.head) != Some(log.head)
         {
             numberer.hints.send_replace(());
+            moved_at = Instant::now();
         }
-        tokio::time::sleep(HEAD_POLL).await;
+        tokio::time::sleep(poll_pause(moved_at.elapsed())).await;
     }
 }
 

@@ -140,6 +140,6 @@ impl<'a> Batch<'a> {
 impl Update<'_> {
     /// Whether the count of visits is all that has to be written to the link's row.
     pub fn only_spends_visits(&self) -> bool {
-        self.after == Link { visits: self.after.visits, ..self.before.clone() }
+        !self.change.is_new_version() && self.after == Link { visits: self.after.visits, ..self.before.clone() }
     }
 }

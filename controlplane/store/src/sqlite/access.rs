@@ -86,6 +86,7 @@ impl Erasures for SqliteStore {
             "DELETE FROM imported_clicks WHERE owner = ?",
             "DELETE FROM erasures WHERE owner = ?",
         ];
+        self.database.write(|db| super::reuse::drop_retired(db, 0)).await?;
         self.run_each(statements, owner).await?;
         self.database.empty_log().await
     }

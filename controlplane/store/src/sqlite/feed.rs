@@ -41,6 +41,7 @@ impl ChangeLog for SqliteStore {
         let progress = self.database.write(move |db| trim(db, through)).await?;
         if progress == Progress::Done {
             // What has been dropped may be the last copy of an erased target.
+            self.database.write(|db| super::reuse::drop_retired(db, 0)).await?;
             self.database.empty_log().await?;
         }
         Ok(progress)

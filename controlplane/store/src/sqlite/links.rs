@@ -1,5 +1,7 @@
 //! Reads and writes rows of `links`.
 
+use std::sync::LazyLock;
+
 use carom_engines::Result;
 use carom_link::{Behaviour, Code, DomainId, RedirectStatus, fold};
 use carom_model::link::{Link, LinkId, Source};
@@ -87,8 +89,8 @@ pub fn insert(db: &Connection, links: &[&Link], serial_of: impl Fn(&Link) -> Opt
 pub fn overwrite(db: &Connection, before: &Link, after: &Link) -> Result<()> {
     // SQLite rewrites each index that has a column which is named, even if its value stays.
     let (mut sql, mut changed) = (String::from("UPDATE links SET version = version"), Vec::new());
-    for (column, (old, new)) in changeable!().split(", ").zip(values(before, None).into_iter().zip(values(after, None)))
-    {
+    static NAMES: LazyLock<Vec<&str>> = LazyLock::new(|| changeable!().split(", ").collect());
+    for (&column, (old, new)) in NAMES.iter().zip(values(before, None).into_iter().zip(values(after, None))) {
         if old != new {
             sql.extend([", ", column, " = ?"]);
             changed.push(new);

@@ -41,7 +41,11 @@ pub const SQLITE_SCHEMA: Schema = Schema {
         CREATE TEMP TABLE waiting (hash INTEGER, link_id INTEGER, PRIMARY KEY (hash, link_id)) WITHOUT ROWID;
         CREATE TEMP TABLE sweep AS SELECT 0 AS seen, 0 AS seen_at_lap, 0 AS size, -9223372036854775808 AS hash;",
     niceness: 0,
-    migrations: &[include_str!("1-initial.sql"), include_str!("2-stamps-visits-webhooks.sql")],
+    migrations: &[
+        include_str!("1-initial.sql"),
+        include_str!("2-stamps-visits-webhooks.sql"),
+        include_str!("3-retired-hashes.sql"),
+    ],
 };
 
 pub struct SqliteStore {

@@ -3,6 +3,8 @@
 //! Its keys are random, so each would dirty a page of its own. New ones therefore wait in the table `waiting`, in the
 //! writer's memory, and a sweep goes round the keys and moves neighbours to disk together. The one row of `sweep` says
 //! how far that has got. What was waiting at a crash is read from `links` again.
+//!
+//! For the same reason, an entry whose link is no longer plain is only *retired* at first. A look-up checks the link anyway.
 
 use carom_engines::Result;
 use carom_model::link::Link;
@@ -49,12 +51,22 @@ pub fn change(db: &Connection, before: &Link, after: &Link) -> Result<()> {
         if db.run("DELETE FROM waiting WHERE hash = ? AND link_id = ?", [hash, id])? > 0 {
             db.run("UPDATE sweep SET size = size - 1", ())?;
         }
-        db.run("DELETE FROM link_reuse WHERE hash = ? AND link_id = ?", [hash, id])?;
+        db.run("INSERT INTO retired_hashes VALUES (?, ?)", [hash, id])?;
     }
     if let Some(hash) = new.filter(|_| old != new) {
         db.run("INSERT OR IGNORE INTO link_reuse VALUES (?, ?)", [hash, id])?;
     }
     Ok(())
+}
+
+/// Deletes the retired entries, if there are more than `kept`. A link may have become plain again meanwhile.
+pub fn drop_retired(db: &Connection, kept: i64) -> Result<()> {
+    if db.only("SELECT coalesce(max(rowid), 0) FROM retired_hashes", (), |row| row.number(0))? <= kept {
+        return Ok(());
+    }
+    let sql = "DELETE FROM link_reuse WHERE (hash, link_id) IN
+        (SELECT hash, link_id FROM retired_hashes CROSS JOIN links ON id = link_id WHERE reuse_hash IS NOT hash)";
+    db.run(sql, ()).and_then(|_| db.run("DELETE FROM retired_hashes", ())).map(drop)
 }
 
 /// Returns the oldest link that has the same domain, owner, target and hash as `link`.

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use carom_engines::sqlite::Database;
-use carom_engines::{Progress, Result};
+use carom_engines::{EngineError, Progress, Result};
 use carom_model::change::{Change, History};
 use carom_model::claims::Holders;
 use carom_model::history::Event;
+use carom_model::limits::RETIRED_HASHES;
 use carom_model::outbox::Notice;
 use rusqlite::Connection;
-use serde_json::json;
 
 use super::claims::Codes;
 use super::reads::granted_visits;
@@ -119,6 +119,7 @@ fn update(db: &Connection, changes: &[Change]) -> Result<Updated> {
     let ids: Vec<_> = changes.iter().map(|change| change.old.id).collect();
     let batch = Batch::new(changes, links::by_ids(db, &ids)?, &granted.collect::<Result<Vec<_>>>()?);
     batch.updates.iter().try_for_each(|update| write(db, update))?;
+    reuse::drop_retired(db, RETIRED_HASHES)?;
     add_clicks(db, batch.click_sums())?;
     outbox::notify(db, &batch.notices())?;
     let new_versions = batch.new_versions();
@@ -142,7 +143,10 @@ fn write(db: &Connection, update: &Update<'_>) -> Result<()> {
     match &change.history {
         History::Keep => {}
         History::Add { revision, drops_through } => {
-            db.run("INSERT INTO link_history VALUES (?, ?, ?)", (id, version, json!(revision).to_string()))?;
+            db.run(
+                "INSERT INTO link_history VALUES (?, ?, ?)",
+                (id, version, serde_json::to_string(revision).map_err(EngineError::failed)?),
+            )?;
             if *drops_through > 0 {
                 db.run(
                     "DELETE FROM link_history WHERE link_id = ? AND version <= ?",
