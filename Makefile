@@ -15,10 +15,10 @@ test:
 	@scripts/install-packages build test
 	cargo test --workspace $(CARGO_FLAGS) $(ARGS)
 
-# The tests that need PostgreSQL, CockroachDB, etcd, a Kafka broker, ClickHouse and MinIO.
+# The tests that need PostgreSQL, CockroachDB, etcd, a Kafka broker, ClickHouse, ZooKeeper, Flink and MinIO.
 test-cluster:
 	@scripts/install-packages build test engines
-	@scripts/install-engines conda tansu chdb
+	@scripts/install-engines conda tansu chdb flink
 	cargo test --workspace $(CARGO_FLAGS) $(ARGS) -- --ignored
 
 cluster:

@@ -2,17 +2,20 @@
 
 use std::sync::atomic::AtomicBool;
 
-use carom_engines::Result;
+use carom_engines::objects::Objects;
+use carom_engines::{EngineError, Result};
 use carom_service::abuse::{BlocklistFiles, BlocklistWatcher, BurstDetector, Rescreener};
 use carom_service::archive::Sweeper;
 use carom_service::certificates::Certificates;
-use carom_service::clicks::TopicConsumer;
+use carom_service::clicks::{ClickExport, ExportTarget, TopicConsumer};
 use carom_service::links::WordIndexer;
 use carom_service::screening::Budget;
 use carom_service::webhooks::{Dialer, Purger, Sender};
+use carom_stats::Topic;
 use carom_web::Capabilities;
 
 use crate::engines::OpenEngines;
+use crate::settings::ClickExportTarget;
 use crate::wiring::Wiring;
 
 impl Wiring {
@@ -20,6 +23,9 @@ impl Wiring {
     pub async fn start_jobs(&mut self, capabilities: &Capabilities, blocklist_files: BlocklistFiles) -> Result<()> {
         self.send_webhooks(capabilities).await?;
         self.watch_for_abuse(capabilities, blocklist_files);
+        self.export_clicks(capabilities)?;
+        // A store that takes no writes does not stop the start.
+        let _ = capabilities.click_reports.note_start().await;
         let Self { settings, engines: OpenEngines { store, stats, topic, etcd_health, .. }, jobs, .. } = self;
         let Capabilities { site, feed, eraser, publisher, sink, fleet, metrics, .. } = capabilities;
         site.start(jobs);
@@ -28,7 +34,9 @@ impl Wiring {
         WordIndexer { index: store.clone(), links: store.clone(), publisher: publisher.clone() }.start(jobs);
         sink.tend_stats(settings.retention, jobs);
         if let Some(topic) = topic.clone() {
-            TopicConsumer { topic, sink: sink.clone(), notes: store.clone() }.start(jobs);
+            let (sink, id) = (sink.clone(), eraser.catch_up.id);
+            TopicConsumer { topic, sink, id, peers: store.clone(), records: store.clone(), notes: store.clone() }
+                .start(jobs);
         }
         if let Some(idle) = settings.archive_after {
             Sweeper { archive: feed.archive.clone(), stats: stats.clone(), notes: store.clone(), idle }.start(jobs);
@@ -39,6 +47,28 @@ impl Wiring {
         if let Some(acme) = settings.acme.take() {
             let (site, fleet, metrics) = (site.clone(), fleet.clone(), metrics.clone());
             Certificates { store: store.clone(), notes: store.clone(), site, fleet, metrics }.start(acme, jobs);
+        }
+        Ok(())
+    }
+
+    fn export_clicks(&self, capabilities: &Capabilities) -> Result<()> {
+        for target in &self.settings.click_exports {
+            let (name, target) = match target {
+                ClickExportTarget::Folder(path) => {
+                    let made =
+                        std::fs::create_dir_all(path).and_then(|()| path.canonicalize()).map_err(EngineError::other);
+                    (made.as_ref().unwrap_or(path).display().to_string(), made.map(ExportTarget::Folder))
+                }
+                ClickExportTarget::Objects(url) => {
+                    (url.to_string(), Objects::new(url).map(Box::new).map(ExportTarget::Objects))
+                }
+                ClickExportTarget::Topic(url) => {
+                    (url.to_string(), Topic::new(url).map(Box::new).map(ExportTarget::Topic))
+                }
+            };
+            let target = target.map_err(|error| EngineError::at(format!("--click-export {name}"), error))?;
+            let (format, log) = (self.settings.click_export_format, capabilities.click_log.clone());
+            ClickExport { name, target, format, log, records: self.engines.store.clone() }.start(&self.jobs);
         }
         Ok(())
     }

@@ -1,25 +1,28 @@
 //! Backs up a control plane's data while it runs, and restores it while it does not.
 //!
-//! A backup is a tar file: `backup.json`, the two databases and the secrets. The manifest has a checksum of each.
+//! A backup is a tar file: `backup.json`, the two databases, the files of clicks and the secrets. The manifest has a checksum of each.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use carom_engines::sqlite::open_reader;
 use carom_engines::{Clock, EngineError};
 use carom_model::time::timestamp;
-use carom_stats::SQLITE_SCHEMA as STATS;
+use carom_stats::{CLICKS_FOLDER, SQLITE_SCHEMA as STATS, forget_oldest_files, listed_files};
 use carom_store::SQLITE_SCHEMA as STORE;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::layout::{STATS_ELSEWHERE, STORE_ELSEWHERE, Secret, control_directory};
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const MANIFEST: &str = "backup.json";
+
+/// How many of the newest files of clicks are held open while the stats are copied. A running server soon replaces those.
+const HELD_FILES: usize = 64;
 
 #[derive(Serialize, Deserialize)]
 struct Manifest {
@@ -113,32 +116,74 @@ struct Gathered {
 fn gather(data_dir: &Path, staging: &Path) -> Result<Gathered, BackupError> {
     let source = control_directory(data_dir);
     let created_at = timestamp(Clock::system().second());
-    // `VACUUM INTO` is one read transaction, so writers do not wait for it.
-    let copy = |name: &str| -> Result<_, EngineError> {
-        Ok(open_reader(&source.join(name))?.execute("VACUUM INTO ?", [staging.join(name).to_string_lossy()])?)
-    };
-    copy(STORE.file_name)?;
+    copy_database(&source, staging, STORE.file_name)?;
     let stats = staging.join(STATS.file_name);
     let mut stats_fault = None;
     if STATS_ELSEWHERE.path(&source).exists() {
         fs::copy(STATS_ELSEWHERE.path(&source), STATS_ELSEWHERE.path(staging))?;
         STATS.open(&stats)?;
-    } else if let Err(error) = copy(STATS.file_name) {
+    } else if let Err(error) = copy_stats(&source, staging).or_else(|_| copy_stats(&source, staging)) {
         stats_fault = Some(format!("{}: {error}", source.join(STATS.file_name).display()));
-        let _ = fs::remove_file(&stats);
+        discard_stats(staging);
         STATS.open(&stats)?;
     }
     for secret in Secret::ALL.into_iter().filter(|secret| secret.path(data_dir).exists()) {
         secret.write(staging, &secret.read(data_dir)?)?;
     }
     let mut files = BTreeMap::new();
-    for entry in fs::read_dir(staging)? {
-        let entry = entry?;
-        files.insert(entry.file_name().to_string_lossy().into_owned(), checksum(&entry.path())?);
+    for entry in fs::read_dir(staging)?.chain(fs::read_dir(staging.join(CLICKS_FOLDER)).into_iter().flatten()) {
+        let path = entry?.path();
+        if let Some(name) = path.strip_prefix(staging).ok().filter(|_| path.is_file()) {
+            files.insert(name.to_string_lossy().into_owned(), checksum(&path)?);
+        }
     }
     let manifest = Manifest { version: VERSION, created_at, files };
     fs::write(staging.join(MANIFEST), serde_json::to_vec_pretty(&manifest).map_err(io::Error::from)?)?;
     Ok(Gathered { manifest, stats_fault })
+}
+
+/// `VACUUM INTO` is one read transaction, so writers do not wait for it.
+fn copy_database(source: &Path, staging: &Path, name: &str) -> Result<usize, EngineError> {
+    Ok(open_reader(&source.join(name))?.execute("VACUUM INTO ?", [staging.join(name).to_string_lossy()])?)
+}
+
+/// Copies the database of the stats, and the files of clicks that the copy lists.
+fn copy_stats(source: &Path, staging: &Path) -> Result<(), BackupError> {
+    discard_stats(staging);
+    let open = |name: &str| File::open(source.join(CLICKS_FOLDER).join(name));
+    // Stats of the first version list no files.
+    let listed = listed_files(&open_reader(&source.join(STATS.file_name))?).unwrap_or_default();
+    let newest = listed.into_iter().rev().take(HELD_FILES);
+    let mut held: BTreeMap<_, _> =
+        newest.filter_map(|name| Some((open(&name).ok()?, name))).map(|(file, name)| (name, file)).collect();
+    copy_database(source, staging, STATS.file_name)?;
+    let (copy, mut expired) = (STATS.open(&staging.join(STATS.file_name))?, 0);
+    for (place, name) in listed_files(&copy)?.iter().enumerate() {
+        match held.remove(name).map_or_else(|| open(name), Ok) {
+            Ok(mut file) => _ = io::copy(&mut file, &mut create(staging, &format!("{CLICKS_FOLDER}/{name}"))?)?,
+            // The oldest have run out of their retention meanwhile.
+            Err(error) if error.kind() == io::ErrorKind::NotFound && place == expired && !held.is_empty() => {
+                expired += 1
+            }
+            Err(error) => return Err(EngineError::at(name, error).into()),
+        }
+    }
+    Ok(forget_oldest_files(&copy, expired)?)
+}
+
+fn discard_stats(staging: &Path) {
+    let _ = (fs::remove_file(staging.join(STATS.file_name)), fs::remove_dir_all(staging.join(CLICKS_FOLDER)));
+}
+
+fn create(directory: &Path, name: &str) -> io::Result<File> {
+    let path = directory.join(name);
+    fs::create_dir_all(path.with_file_name(""))?;
+    File::options().write(true).create(true).truncate(true).mode(0o600).open(path)
+}
+
+fn is_file_of_clicks(name: &str) -> bool {
+    let stem = name.strip_prefix(CLICKS_FOLDER).and_then(|rest| rest.strip_prefix('/')?.strip_suffix(".parquet"));
+    stem.is_some_and(|stem| stem.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-'))
 }
 
 fn pack<W: Write>(manifest: &Manifest, staging: &Path, output: W) -> io::Result<W> {
@@ -183,20 +228,24 @@ fn unpack(input: impl Read, directory: &Path) -> Result<Manifest, BackupError> {
     let mut archive = tar::Archive::new(input);
     let mut entries = archive.entries()?;
     let first = entries.next().and_then(Result::ok).filter(|entry| *entry.path_bytes() == *MANIFEST.as_bytes());
-    let manifest: serde_json::Value = serde_json::from_reader(first.ok_or(BackupError::NotABackup)?.take(1 << 20))
+    let manifest: serde_json::Value = serde_json::from_reader(first.ok_or(BackupError::NotABackup)?.take(32 << 20))
         .map_err(|_| BackupError::Damaged(MANIFEST.into()))?;
     if let Some(version) = manifest["version"].as_u64().filter(|&version| version > VERSION.into()) {
         return Err(BackupError::Newer(version));
     }
     let manifest: Manifest = serde_json::from_value(manifest).map_err(|_| BackupError::Damaged(MANIFEST.into()))?;
 
-    // Files are written under our own names, never under one from the archive.
+    // Files are written only under names that Carom itself gives.
     let databases = [STORE.file_name, STATS.file_name];
-    let known = || databases.into_iter().chain(Secret::ALL.map(Secret::file_name)).chain([STATS_ELSEWHERE.file_name]);
+    let known = || {
+        let fixed = databases.into_iter().chain(Secret::ALL.map(Secret::file_name)).chain([STATS_ELSEWHERE.file_name]);
+        fixed
+            .map(|name| name as &str)
+            .chain(manifest.files.keys().map(String::as_str).filter(|name| is_file_of_clicks(name)))
+    };
     for mut entry in entries.map_while(Result::ok) {
         if let Some(name) = known().find(|name| *entry.path_bytes() == *name.as_bytes()) {
-            let mut file = File::create(directory.join(name))?;
-            file.set_permissions(fs::Permissions::from_mode(0o600))?;
+            let mut file = create(directory, name)?;
             io::copy(&mut entry, &mut file)?;
             file.sync_all()?;
         }

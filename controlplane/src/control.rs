@@ -60,7 +60,8 @@ impl Control {
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&directory);
         made.map_err(|error| EngineError::at(directory.display(), error))?;
 
-        let engines = OpenEngines::open(&settings.engines, &directory, &clock).await?;
+        let engines =
+            OpenEngines::open(&settings.engines, settings.retention.rows.keeps_any(), &directory, &clock).await?;
         let fleet_settings = if settings.engines.store.is_some() {
             let token = hash_token(settings.edge_token.as_bytes());
             let noted =

@@ -7,10 +7,9 @@ use std::sync::Arc;
 
 use carom_engines::objects::Objects;
 use carom_engines::postgres::Standby;
-use carom_engines::{Address, Clock, EngineError, Health, Result, SharedFiles};
+use carom_engines::{Address, Clock, EngineError, Health, Records, Result, SharedFiles};
 use carom_model::limits::ENGINE_CONNECT_TIMEOUT;
-use carom_service::clicks::NotedPartitions;
-use carom_stats::{ClickHouseStats, PostgresStats, SqliteStats, Stats, Topic, Unavailable};
+use carom_stats::{ClickHouseStats, PostgresStats, SqliteStats, Staging, Stats, Topic, Unavailable};
 use carom_store::{EtcdLedgers, Installation, Ledgers, PostgresStore, SqliteStore, Store};
 
 use crate::layout::{Marker, STATS_ELSEWHERE, STORE_ELSEWHERE};
@@ -34,7 +33,7 @@ pub struct OpenEngines {
 }
 
 impl OpenEngines {
-    pub async fn open(engines: &Engines, directory: &Path, clock: &Clock) -> Result<Self> {
+    pub async fn open(engines: &Engines, keeps_rows: bool, directory: &Path, clock: &Clock) -> Result<Self> {
         let file = directory.join(carom_store::SQLITE_SCHEMA.file_name).display().to_string();
         let store_name = engines.store.as_ref().map_or(file.clone(), |address| format!("--store {address}"));
         let in_store = |error| EngineError::at(&store_name, error);
@@ -58,10 +57,8 @@ impl OpenEngines {
         })?;
         let objects = open_optional("--object-store", &engines.object_store, Objects::new)?;
         Ok(Self {
-            stats: open_stats(engines, directory).await?,
-            topic: open_optional("--kafka", &engines.kafka, |address| {
-                Topic::new(address, Arc::new(NotedPartitions(store.clone())))
-            })?,
+            stats: open_stats(engines, directory, store.clone(), Staging::new(keeps_rows, clock.millisecond())).await?,
+            topic: open_optional("--kafka", &engines.kafka, Topic::new)?,
             shared_files: objects.clone().map(|objects| objects as Arc<dyn SharedFiles>).or(store_files),
             objects,
             etcd_health: etcd.as_ref().map(|etcd| etcd.health.clone()),
@@ -99,7 +96,12 @@ async fn open_shared_store(address: &Address, directory: &Path, clock: &Clock) -
 }
 
 /// Stats that do not work stop no start, since links matter more, and clicks can wait. Stats of a newer version do.
-async fn open_stats(engines: &Engines, directory: &Path) -> Result<Arc<dyn Stats>> {
+async fn open_stats(
+    engines: &Engines,
+    directory: &Path,
+    records: Arc<dyn Records>,
+    staging: Staging,
+) -> Result<Arc<dyn Stats>> {
     let file = directory.join(carom_stats::SQLITE_SCHEMA.file_name);
     if let Some(address) = &engines.clickhouse {
         if SqliteStats::holds_clicks(directory) && STATS_ELSEWHERE.read(directory).is_none() {
@@ -107,8 +109,8 @@ async fn open_stats(engines: &Engines, directory: &Path) -> Result<Arc<dyn Stats
             return Err(EngineError::other(problem));
         }
         let failed = |error| EngineError::at(format!("--clickhouse {address}"), error);
-        let stats = ClickHouseStats::new(address).map_err(failed)?;
-        match tokio::time::timeout(ENGINE_CONNECT_TIMEOUT, stats.last_commit()).await {
+        let stats = ClickHouseStats::new(address, records).map_err(failed)?;
+        match tokio::time::timeout(ENGINE_CONNECT_TIMEOUT, stats.prepare()).await {
             Ok(Err(error @ EngineError::Newer { .. })) => return Err(failed(error)),
             Ok(Err(error)) => tracing::error!("{}; clicks wait until it works", failed(error)),
             Ok(Ok(_)) => _ = STATS_ELSEWHERE.write(directory, address),
@@ -118,10 +120,10 @@ async fn open_stats(engines: &Engines, directory: &Path) -> Result<Arc<dyn Stats
     }
     refuse_if_elsewhere(STATS_ELSEWHERE, directory, "stats", "--clickhouse")?;
     if let Some(address) = &engines.store {
-        let stats = PostgresStats::open(address).await;
+        let stats = PostgresStats::open(address, staging).await;
         return Ok(Arc::new(stats.map_err(|error| EngineError::at(format!("--store {address}"), error))?));
     }
-    match SqliteStats::open(directory) {
+    match SqliteStats::open(directory, staging) {
         Ok(stats) => Ok(Arc::new(stats)),
         Err(error @ EngineError::Newer { .. }) => Err(EngineError::at(file.display(), error)),
         Err(error) => {

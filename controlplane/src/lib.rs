@@ -17,19 +17,20 @@ mod wiring;
 
 pub use carom_engines::{Address, Form};
 pub use carom_formats::blocklist::Blocklist;
+pub use carom_formats::clicks::{ClickFormat, ClickWriter};
 pub use carom_formats::{DateOrder, ImportError, ImportEvent, ImportOptions, ImportTally};
 pub use carom_model::feed::is_edge_name;
 pub use carom_model::link::Status;
 pub use carom_service::auth::OidcSettings;
 pub use carom_service::certificates::{AcmeSettings, ExternalAccount};
 pub use carom_service::webhooks::PurgeZone;
-pub use carom_stats::Retention;
-pub use carom_web::{HandedOver, HttpServer, Monitored, Tls};
+pub use carom_stats::{Retention, RowRetention};
+pub use carom_web::{ClickList, HandedOver, HttpServer, Monitored, Tls};
 
 pub use self::backup::{BackupError, Restored, backup, backup_to, restore, restore_from};
 pub use self::control::{Control, StartError};
 pub use self::layout::Secret;
 pub use self::migrate::{Migrated, MigrationError, migrate, prepare_restored};
-pub use self::settings::{AbuseSettings, Engines, Settings, WebhookSettings};
+pub use self::settings::{AbuseSettings, ClickExportTarget, Engines, Settings, WebhookSettings};
 #[allow(deprecated)]
 pub use self::standalone::{Shelf, SnapshotMirror, build_snapshot, try_import};

@@ -4,13 +4,16 @@
 
 use std::fmt::Display;
 use std::path::Path;
+use std::sync::Arc;
 
-use carom_engines::{Address, Clock, EngineError};
+use carom_engines::{Address, Clock, EngineError, Records};
 use carom_link::DomainId;
 use carom_model::limits::SCAN_LINKS;
 use carom_model::link::LinkId;
 use carom_model::list::{Index, Scan};
-use carom_stats::{ClickHouseStats, PostgresStats, SharedStats, SqliteStats, Stats, compare_domain, compare_totals};
+use carom_stats::{
+    ClickHouseStats, PostgresStats, SharedStats, SqliteStats, Staging, Stats, compare_domain, compare_totals,
+};
 use carom_store::{ChangeLog, LinkReads, PostgresStore, SiteItems, SqliteStore, compare_stores, copy_store};
 use carom_wire::Sequence;
 
@@ -43,11 +46,11 @@ pub async fn migrate(data_dir: &Path, engines: &Engines, report: &dyn Fn(&str)) 
         return refuse(format!("the stats are kept in {place} already"));
     }
 
-    let source = SqliteStore::open(&directory, clock.now()).await.map_err(at(store_file.display()))?;
+    let source = Arc::new(SqliteStore::open(&directory, clock.now()).await.map_err(at(store_file.display()))?);
     let (mut migrated, mut target) = (Migrated { links: 0, clicks: 0 }, None);
     if let Some(address) = &engines.store {
         let copy = async {
-            let store = target.insert(PostgresStore::open(address, clock.now()).await?);
+            let store = target.insert(Arc::new(PostgresStore::open(address, clock.now()).await?));
             copy_store(&source, store, &|links| report(&format!("Copied {links} links"))).await?;
             report("Comparing the links");
             compare_stores(&source, store).await
@@ -56,11 +59,13 @@ pub async fn migrate(data_dir: &Path, engines: &Engines, report: &dyn Fn(&str)) 
     }
     if let Some(address) = engines.clickhouse.as_ref().or(engines.store.as_ref()).filter(|_| stats_place.is_none()) {
         let stats_file = directory.join(carom_stats::SQLITE_SCHEMA.file_name);
-        let stats = SqliteStats::open(&directory).map_err(at(stats_file.display()))?;
+        let staging = Staging::new(true, clock.millisecond());
+        let records = target.clone().map_or(source.clone() as Arc<dyn Records>, |target| target);
+        let stats = SqliteStats::open(&directory, staging).map_err(at(stats_file.display()))?;
         let copy = async {
             let shared: Box<dyn SharedStats> = match &engines.clickhouse {
-                Some(address) => Box::new(ClickHouseStats::new(address)?),
-                None => Box::new(PostgresStats::open(address).await?),
+                Some(address) => Box::new(ClickHouseStats::new(address, records)?),
+                None => Box::new(PostgresStats::open(address, staging).await?),
             };
             report("Copying the stats");
             stats.copy_to(&*shared, clock.millisecond()).await?;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use carom_engines::Address;
+use carom_formats::clicks::ClickFormat;
 use carom_service::auth::OidcSettings;
 use carom_service::certificates::AcmeSettings;
 use carom_service::webhooks::PurgeZone;
@@ -21,6 +22,8 @@ pub struct Settings {
     pub snapshot_min_changes: u64,
     pub snapshot_interval: Duration,
     pub retention: Retention,
+    pub click_exports: Vec<ClickExportTarget>,
+    pub click_export_format: ClickFormat,
     pub acme: Option<AcmeSettings>,
     /// The host at which the dashboard is public. It cannot also become a domain of short links.
     pub admin_host: Option<String>,
@@ -44,6 +47,13 @@ pub struct Engines {
     pub kafka: Option<Address>,
     pub clickhouse: Option<Address>,
     pub object_store: Option<Address>,
+}
+
+#[derive(Clone)]
+pub enum ClickExportTarget {
+    Folder(PathBuf),
+    Objects(Address),
+    Topic(Address),
 }
 
 /// A limit or a threshold of zero is turned off.

@@ -13,7 +13,7 @@ use carom_service::abuse::{self, Blocker};
 use carom_service::archive::Archive;
 use carom_service::auth::{Auth, Oidc, SessionTokens};
 use carom_service::catch_up::CatchUp;
-use carom_service::clicks::{self, DeliveryAccounts, LiveStreams, LogLoader, Sink, SinkParts};
+use carom_service::clicks::{self, ClickLog, DeliveryAccounts, LiveStreams, LogLoader, Presenter, Sink, SinkParts};
 use carom_service::codes::Allocator;
 use carom_service::domains::DomainAdmin;
 use carom_service::feed::{
@@ -60,7 +60,7 @@ impl Wiring {
         let allocator = Arc::new(Allocator::new(ledgers, key, settings.region, words, metrics.clone(), clock.clone()));
         let archive = Arc::new(Archive::new(engines.objects.clone(), store.clone(), metrics.clone(), clock.clone()));
         let fleet = Arc::new(Fleet::new(store.clone(), store.clone(), fleet_settings, metrics.clone(), clock.clone()));
-        let (auth, sink, publisher) = (self.auth(), self.start_sink(&site)?, self.start_publisher(&archive));
+        let (auth, sink, publisher) = (self.auth(), self.start_sink(&site, &archive)?, self.start_publisher(&archive));
         let catch_up = Arc::new(CatchUp {
             peers: store.clone(),
             id: random_id(),
@@ -79,6 +79,12 @@ impl Wiring {
             stats: stats.clone(),
             archive: archive.clone(),
             site: site.clone(),
+        });
+        let click_log = Arc::new(ClickLog {
+            links: reader.clone(),
+            presenter: sink.presenter(),
+            retention: settings.retention.rows,
+            clock: clock.clone(),
         });
         let abuse_reports = Arc::new(abuse::Reports::new(store.clone(), store.clone(), clock.clone()));
         let domains = Arc::new(DomainAdmin {
@@ -171,7 +177,12 @@ impl Wiring {
                 stop: jobs.stop.clone(),
             }),
             exporter: Arc::new(Exporter { reader: reader.clone(), clock: clock.clone() }),
-            click_reports: Arc::new(clicks::Reports { links: reader.clone() }),
+            click_reports: Arc::new(clicks::Reports {
+                links: reader.clone(),
+                log: click_log.clone(),
+                notes: store.clone(),
+            }),
+            click_log,
             live_streams: Arc::new(LiveStreams { sink: sink.clone(), auth }),
             log_loader: Arc::new(LogLoader { sink: sink.clone(), visitor_key: VisitorKey::new(&settings.edge_token) }),
             delivery_accounts: Arc::new(DeliveryAccounts { stats: stats.clone(), fleet: fleet.clone() }),
@@ -211,7 +222,7 @@ impl Wiring {
         Arc::new(Auth::new(store.clone(), sessions, oidc, settings.abuse.failed_sign_ins))
     }
 
-    fn start_sink(&self, site: &Arc<Site>) -> Result<Arc<Sink>> {
+    fn start_sink(&self, site: &Arc<Site>, archive: &Arc<Archive>) -> Result<Arc<Sink>> {
         let OpenEngines { store, stats, topic, .. } = &self.engines;
         let parts = SinkParts {
             log: store.clone(),
@@ -219,6 +230,7 @@ impl Wiring {
             outbox: store.clone(),
             stats: stats.clone(),
             topic: topic.clone(),
+            presenter: Arc::new(Presenter { links: store.clone(), archive: archive.clone(), site: site.clone() }),
             site: site.clone(),
             metrics: self.metrics.clone(),
             clock: self.jobs.clock.clone(),

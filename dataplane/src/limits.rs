@@ -173,9 +173,10 @@ pub const LIMITED_ADDRESSES: usize = 64 * 1024;
 /// A core's ring buffer of clicks. It holds some 40,000 browser clicks, or 60 ms at the highest rate measured.
 pub const CLICK_RING_BYTES: usize = 8 << 20;
 
-/// What a click keeps of a user agent and of a referrer.
+/// What a click keeps of a user agent, a referrer and a query.
 pub const AGENT_BYTES: usize = 512;
 pub const REFERRER_BYTES: usize = 255;
+pub const QUERY_BYTES: usize = 2048;
 
 /// What is kept of a path that got 404, and how many such paths one batch lists. The rest are only counted.
 pub const UNKNOWN_PATH_BYTES: usize = 128;

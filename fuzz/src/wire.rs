@@ -82,6 +82,8 @@ pub fn click_batch() -> ClickBatch {
         prefetch: false,
         bot_address: false,
         destination: 0,
+        query: Some(0),
+        version: 1,
     });
     batch
 }

@@ -77,6 +77,14 @@ impl KeyBuf {
         Self(bytes)
     }
 
+    /// The key that has these [`parts`](Key::parts). `code` is not folded again.
+    pub fn from_parts(domain: DomainId, code: &[u8], ignore_case: bool) -> Self {
+        let mut bytes = Vec::with_capacity(code.len() + 1);
+        write_key(&mut bytes, domain, &[], ignore_case);
+        bytes.extend_from_slice(code);
+        Self(bytes)
+    }
+
     pub fn as_key(&self) -> Key<'_> {
         Key(&self.0)
     }

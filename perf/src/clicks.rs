@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::Options;
 use crate::carom::{Control, Http};
-use crate::links::Links;
+use crate::links::{Links, bytes_in};
 use crate::process::{Server, wait_for};
 use crate::processors::Processors;
 use crate::report::{print_table, spread};
@@ -218,6 +218,7 @@ impl Rig<'_> {
     }
 
     fn stats_bytes(&self) -> Result<f64> {
-        Ok(std::fs::metadata(self.scratch.join("control/control/stats.db"))?.len() as f64)
+        let folder = self.scratch.join("control/control");
+        Ok(std::fs::metadata(folder.join("stats.db"))?.len() as f64 + bytes_in(&folder.join("clicks")).unwrap_or(0.0))
     }
 }

@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 use crate::Options;
 use crate::carom::Control;
 use crate::creates::{CONNECTIONS, Creates};
-use crate::links::Links;
-use crate::load::{self, Shape};
+use crate::links::{Links, bytes_in};
+use crate::load::{self, Shape, Visits};
 use crate::process::{Server, cpu_seconds, wait_for};
 use crate::report::{median, milliseconds, print_table, spread};
 use crate::traffic::{BATCH_CLICKS, Traffic, now_ms};
@@ -117,9 +117,8 @@ pub fn run_clickhouse(options: &Options) -> Result<()> {
         anyhow::Ok(reply.into_body().read_to_string()?.trim().parse::<f64>()?)
     };
     let waiting = || {
-        ask(
-            "SELECT count() FROM clicks WHERE day = 0 AND turn > (SELECT sum(total) FROM days WHERE scope = '') AND weight > 0",
-        )
+        ask("SELECT count() FROM clicks WHERE day = 0 AND weight > 0 \
+            AND turn > (SELECT max(visitParamExtractUInt(about, 'through')) FROM rolls)")
     };
     let cpu = || [control.server.cpu_seconds(), cpu_seconds(clickhouse.pid())];
     let mut fleet: Vec<_> = (1..=SENDERS).map(|seed| Traffic::new(links.clone(), seed)).collect();
@@ -156,7 +155,7 @@ pub fn run_clickhouse(options: &Options) -> Result<()> {
     };
     let mut row = Vec::from([0, 1].map(|part| spread(rounds.iter().map(|round| round.0[part]), 0)));
     row.extend([0, 1, 2].map(|part| format!("{:.1}", median(rounds.iter().map(|round| round.1[part])))));
-    row.extend([bytes("'clicks'")?, bytes("'days', 'visitors'")?].map(|bytes| format!("{:.1}", bytes / total as f64)));
+    row.extend([bytes("'clicks'")?, bytes("'sums', 'sketches'")?].map(|bytes| format!("{:.1}", bytes / total as f64)));
     row.push(format!("{report_ms:.0}"));
     let headings = [
         "Clicks/s inserted",
@@ -169,10 +168,31 @@ pub fn run_clickhouse(options: &Options) -> Result<()> {
         "All stats, ms",
     ];
     print_table(&format!("Clicks into ClickHouse, all on {} cores", cores()?), &headings, &[row]);
-    Ok(())
+    one_edge(options, &links, &control, &scratch.join("edge"))
 }
 
-fn bytes_in(directory: &Path) -> Result<f64> {
-    let listed = Command::new("du").arg("-sb").arg(directory).output()?;
-    Ok(String::from_utf8(listed.stdout)?.split('\t').next().unwrap_or_default().parse()?)
+/// Loads one edge at full speed, to see whether its clicks are counted as quickly as it serves them.
+fn one_edge(options: &Options, links: &Arc<Links>, control: &Control, data: &Path) -> Result<()> {
+    let command = control.edge_command(data, "perf", options.port + 1, options.port + 2);
+    let _edge = Server::start(&command, &options.directory.join("edge.log"))?;
+    control.await_edge(control.head()?)?;
+    let mut rows = Vec::new();
+    for (name, depth) in [("Keep-alive", 1), ("Pipelined", 16)] {
+        let duration = Duration::from_secs(3 * options.seconds);
+        let shape = Shape { ports: vec![options.port + 1], connections: 256, depth, duration, ..Shape::default() };
+        let mut rounds = Vec::new();
+        for round in 0..options.rounds.min(3) {
+            let before = control.clicks_counted()?;
+            let outcome = load::run(&shape, Visits::new(links.clone(), round, None), &load::NEVER)?;
+            let (counted, ended) = (control.clicks_counted()? - before, Instant::now());
+            control.await_clicks(before + outcome.replies)?;
+            let [served, counted] = [outcome.replies, counted].map(|clicks| clicks as f64 / outcome.seconds);
+            rounds.push([served, counted, ended.elapsed().as_secs_f64()]);
+        }
+        let column = |place: usize, decimals: usize| spread(rounds.iter().map(|round| round[place]), decimals);
+        rows.push(vec![name.into(), column(0, 0), column(1, 0), column(2, 1)]);
+    }
+    let headings = ["Load", "Redirects/s", "Clicks/s counted meanwhile", "Until the last is counted, s"];
+    print_table("One edge into ClickHouse", &headings, &rows);
+    Ok(())
 }

@@ -107,3 +107,8 @@ fn create(options: &Options, data: &Path, count: usize) -> Result<String> {
     control.call("POST", "/v1/snapshots", &Value::Null)?;
     Ok(table)
 }
+
+pub fn bytes_in(directory: &Path) -> Result<f64> {
+    let listed = std::process::Command::new("du").arg("-sb").arg(directory).output()?;
+    Ok(String::from_utf8(listed.stdout)?.split('\t').next().unwrap_or_default().parse()?)
+}

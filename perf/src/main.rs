@@ -28,6 +28,7 @@ mod processors;
 mod protocols;
 mod redirects;
 mod report;
+mod rows;
 mod soak;
 mod standings;
 mod stock;
@@ -44,7 +45,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 #[derive(Parser)]
 struct Options {
     /// What to measure
-    #[arg(default_values = ["stock", "first-visits", "redirects", "protocols", "plot", "huge", "creates", "bulk", "fleet", "followers", "blocklist", "clicks", "stats", "import", "large", "postgres", "distance", "faults", "clickhouse"])]
+    #[arg(default_values = ["stock", "first-visits", "redirects", "protocols", "plot", "huge", "creates", "bulk", "fleet", "followers", "blocklist", "clicks", "stats", "rows", "import", "large", "postgres", "distance", "faults", "clickhouse"])]
     runs: Vec<Run>,
     /// A release build of Carom
     #[arg(long, default_value = "target/release/carom")]
@@ -57,6 +58,9 @@ struct Options {
     /// The many links of `huge`, which needs 310 bytes of disk and 200 of memory for each
     #[arg(long, default_value_t = 100_000_000)]
     huge_links: u64,
+    /// The clicks of `rows`, each of which needs 20 bytes of disk
+    #[arg(long, default_value_t = 100_000_000)]
+    rows: u64,
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..=100))]
     rounds: u32,
     /// The length of one round for one server
@@ -122,6 +126,7 @@ enum Run {
     Blocklist,
     Clicks,
     Stats,
+    Rows,
     Import,
     Large,
     Postgres,
@@ -163,6 +168,7 @@ fn main() -> Result<()> {
             Run::Blocklist => blocklist::run(&options)?,
             Run::Clicks => clicks::run(&options)?,
             Run::Stats => clicks::run_reports(&options)?,
+            Run::Rows => rows::run(&options)?,
             Run::Import => large::run_imports(&options)?,
             Run::Large => large::run_store(&options)?,
             Run::Postgres => engines::run_postgres(&options)?,

@@ -70,6 +70,8 @@ impl Traffic {
                 prefetch: false,
                 bot_address: false,
                 destination: 0,
+                query: None,
+                version: 1,
             };
             batch.push(&click);
         }

@@ -1,4 +1,4 @@
-//! `carom clicks ingest`.
+//! `carom clicks`, and the loading of logs.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use super::api::{Api, Connection};
+use super::click_export::ClickExport;
 use super::output::{print_json, text};
 use crate::data_dir::DataDir;
 use crate::plural::count;
@@ -20,6 +21,8 @@ const LINE_BYTES: u64 = 64 << 10;
 
 #[derive(clap::Subcommand)]
 pub enum Clicks {
+    /// Write single clicks as JSON Lines, CSV or Parquet, in the order in which they were counted
+    Export(Box<ClickExport>),
     /// Load the --click-log files of edges without a control plane, or Cloudflare's or CloudFront's logs. A click counts once, however often it is loaded
     Ingest {
         /// In any order. - is standard input
@@ -40,7 +43,10 @@ struct Totals {
 
 impl Clicks {
     pub fn run(self, data_dir: &DataDir) -> Result<()> {
-        let Self::Ingest { files, connection } = self;
+        let (files, connection) = match self {
+            Self::Export(export) => return export.run(data_dir),
+            Self::Ingest { files, connection } => (files, connection),
+        };
         let (api, mut totals) = (connection.open(data_dir)?, Totals::default());
         for file in &files {
             totals.ingest(&api, file).with_context(|| format!("{} (it is safe to run this again)", file.display()))?;

@@ -68,13 +68,20 @@ pub struct Which {
 impl Which {
     /// Returns the API's path for `action` on this link. It ends in `?` or `&`, so that a parameter can be appended.
     pub fn path(&self, action: &str) -> String {
-        let pasted = url::Url::parse(&self.code).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let (code, domain) = match &pasted {
-            Some(url) => (percent_encoding::percent_decode_str(&url.path()[1..]).decode_utf8_lossy(), url.host_str()),
-            None => (self.code.as_str().into(), self.domain.as_deref()),
-        };
-        let query = domain.map(|domain| format!("domain={}&", encoded(domain))).unwrap_or_default();
+        let (code, domain) = self.parts();
+        let query = domain.map(|domain| format!("domain={}&", encoded(&domain))).unwrap_or_default();
         format!("/v1/links/{}{action}?{query}", encoded(&code))
+    }
+
+    /// The code and the domain.
+    pub fn parts(&self) -> (String, Option<String>) {
+        match url::Url::parse(&self.code).ok().filter(|url| matches!(url.scheme(), "http" | "https")) {
+            Some(url) => (
+                percent_encoding::percent_decode_str(&url.path()[1..]).decode_utf8_lossy().into(),
+                url.host_str().map(String::from),
+            ),
+            None => (self.code.clone(), self.domain.clone()),
+        }
     }
 }
 
@@ -128,6 +135,9 @@ enum Action {
         /// The file's width in pixels
         #[arg(long, default_value_t = 512, value_name = "PIXELS")]
         size: u32,
+        /// Mark its address, so that the stats tell scans from other clicks
+        #[arg(long)]
+        track: bool,
     },
 }
 
@@ -159,8 +169,12 @@ impl Links {
             Action::List(list) => return list.run(&api, as_json),
             Action::Get(which) => return print_record(&api.get(&which.path(""))?, as_json),
             Action::History(which) => return print_history(api.get(&which.path("/history"))?, as_json),
-            Action::Qr { which, output: Some(output), size } => return qr::save(&api, &which, &output, size),
-            Action::Qr { which, output: None, .. } => return qr::draw(&text(&api.get(&which.path(""))?["short_url"])),
+            Action::Qr { which, output: Some(output), size, track } => {
+                return qr::save(&api, &which, &output, size, track);
+            }
+            Action::Qr { which, output: None, track, .. } => {
+                return qr::draw(&(text(&api.get(&which.path(""))?["short_url"]) + if track { "?qr" } else { "" }));
+            }
             Action::Edit { which, url, fields } => {
                 ("Changed", Method::PATCH, which.path(""), fields.added_to(json!({ "url": url }))?)
             }

@@ -2,11 +2,13 @@
 
 mod abuse;
 mod api;
+mod click_export;
 mod clicks;
 mod dashboard;
 mod domains;
 mod export;
 mod fields;
+mod filters;
 mod fleet;
 pub mod import;
 mod keys;

@@ -22,12 +22,16 @@ pub fn draw(text: &str) -> Result<()> {
     span().step_by(2).try_for_each(|y| print_line(format_args!("\x1b[38;5;16;48;5;231m{}\x1b[0m", line(y))))
 }
 
-pub fn save(api: &Api, which: &Which, output: &Path, size: u32) -> Result<()> {
+pub fn save(api: &Api, which: &Which, output: &Path, size: u32, track: bool) -> Result<()> {
     let format = output.extension().unwrap_or_default().to_string_lossy().to_lowercase();
     if !matches!(format.as_str(), "svg" | "png") {
         bail!(UsageError("--output must end in .svg or .png".into()));
     }
     let mut picture = Vec::new();
-    std::io::copy(&mut api.download(&format!("{}format={format}&size={size}", which.path("/qr")))?, &mut picture)?;
+    let track = if track { "&track=true" } else { "" };
+    std::io::copy(
+        &mut api.download(&format!("{}format={format}&size={size}{track}", which.path("/qr")))?,
+        &mut picture,
+    )?;
     std::fs::write(output, picture).with_context(|| format!("cannot write {}", output.display()))
 }

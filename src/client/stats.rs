@@ -3,11 +3,11 @@
 use std::io::Read;
 
 use anyhow::Result;
-use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::Value;
 
-use super::api::{Connection, encoded};
+use super::api::{Connection, query_of};
+use super::filters::Filters;
 use super::links::Which;
 use super::output::{print_json, print_line, print_table, text};
 use crate::data_dir::DataDir;
@@ -21,23 +21,9 @@ const BAR_COLUMNS: u64 = 20;
 pub struct Stats {
     /// A link's code, or its whole short address [default: all your links]
     code: Option<String>,
-    /// A date or an RFC 3339 time, or how long ago, like 7d [default: the first click]
-    #[arg(long, value_name = "TIME")]
-    from: Option<String>,
-    /// A date, which is included, or an RFC 3339 time, or how long ago [default: now]
-    #[arg(long, value_name = "TIME")]
-    to: Option<String>,
-    #[arg(long, default_value = "day", value_parser = ["minute", "hour", "day"])]
+    /// The step of the chart
+    #[arg(long, default_value = "day", value_parser = ["minute", "hour", "day", "week", "month"])]
     interval: String,
-    /// The zone in which days are cut, like Asia/Kolkata [default: this machine's]
-    #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
-    tz: Option<String>,
-    /// Only links with this tag
-    #[arg(long, conflicts_with = "code")]
-    tag: Option<String>,
-    /// Only this owner's links
-    #[arg(long, conflicts_with = "code")]
-    owner: Option<String>,
     /// The code's domain; without a code, only the links of this domain
     #[arg(long)]
     domain: Option<String>,
@@ -48,19 +34,21 @@ pub struct Stats {
     #[arg(long, conflicts_with = "json")]
     csv: bool,
     #[command(flatten)]
+    filters: Filters,
+    #[command(flatten)]
     connection: Connection,
 }
 
 impl Stats {
     pub fn run(self, data_dir: &DataDir) -> Result<()> {
         let api = self.connection.open(data_dir)?;
-        let zone = self.tz.clone().unwrap_or_else(|| TimeZone::system().iana_name().unwrap_or("UTC").to_owned());
+        let zone = self.filters.zone();
         if self.csv {
             let mut csv = String::new();
-            api.download(&(self.path(&zone) + "&format=csv"))?.read_to_string(&mut csv)?;
+            api.download(&(self.path() + "&format=csv"))?.read_to_string(&mut csv)?;
             return print_line(format_args!("{}", csv.trim_end_matches('\n')));
         }
-        let stats = api.get(&self.path(&zone))?;
+        let stats = api.get(&self.path())?;
         if self.connection.json {
             return print_json(&stats);
         } else if self.unknown {
@@ -75,6 +63,9 @@ impl Stats {
                 print_line(format_args!("{name:7} {}", stats[name]))?;
             }
         }
+        if let Some(from) = stats["from"].as_str().filter(|_| self.filters.narrows_clicks()) {
+            print_line(format_args!("from    {from}"))?;
+        }
         if count(&stats["clicks"]) == 0 {
             if count(&stats["bots"]) > 0 {
                 eprintln!("Scripts such as curl count as bots. Open the link in a browser to see a click.");
@@ -86,32 +77,25 @@ impl Stats {
         for name in ["links", "destinations", "countries", "referrers", "devices", "browsers", "systems"] {
             breakdown(name, items(&stats[name]), count(&stats["clicks"])).iter().try_for_each(print_line)?;
         }
+        // Most links have no QR code and no campaign.
+        for name in ["via", "utm_sources", "utm_mediums", "utm_campaigns"] {
+            if items(&stats[name]).iter().any(|share| share["name"] != if name == "via" { "link" } else { "none" }) {
+                breakdown(name, items(&stats[name]), count(&stats["clicks"])).iter().try_for_each(print_line)?;
+            }
+        }
         Ok(())
     }
 
-    fn path(&self, zone: &str) -> String {
-        let mut path = match &self.code {
+    fn path(&self) -> String {
+        let path = match &self.code {
             Some(code) => Which { code: code.clone(), domain: self.domain.clone() }.path("/stats"),
             None => if self.unknown { "/v1/stats/unknown?" } else { "/v1/stats?" }.to_owned(),
         };
-        let time = |text: &Option<String>| {
-            let ago = text
-                .as_deref()
-                .and_then(|text| Timestamp::now().checked_sub(humantime::parse_duration(text).ok()?).ok());
-            ago.map(|time| time.to_string()).or(text.clone())
-        };
-        let given = [
-            time(&self.from),
-            time(&self.to),
-            self.tag.clone(),
-            self.owner.clone(),
-            self.domain.clone().filter(|_| self.code.is_none()),
+        let own = [
+            ("interval", Some(self.interval.clone())),
+            ("domain", self.domain.clone().filter(|_| self.code.is_none())),
         ];
-        path += &format!("interval={}&tz={}", self.interval, encoded(zone));
-        for (name, value) in ["from", "to", "tag", "owner", "domain"].into_iter().zip(given) {
-            path.extend(value.map(|value| format!("&{name}={}", encoded(&value))));
-        }
-        path
+        path + &query_of(self.filters.parameters().into_iter().chain(own))
     }
 }
 
@@ -142,7 +126,10 @@ fn chart(series: &[Value], interval: &str, zone: &str, clock: &TimeZone) -> Vec<
     }
     let start = |point: Option<&Value>| {
         let time = point.and_then(|point| point["start"].as_str()?.parse().ok()).unwrap_or_default();
-        clock.to_datetime(time).strftime(if interval == "day" { "%Y-%m-%d" } else { "%Y-%m-%d %H:%M" }).to_string()
+        clock
+            .to_datetime(time)
+            .strftime(if !matches!(interval, "minute" | "hour") { "%Y-%m-%d" } else { "%Y-%m-%d %H:%M" })
+            .to_string()
     };
     let span = if series.len() == 1 {
         start(series.first())

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, TcpListener};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use carom_controlplane::{Control, HttpServer, Monitored, Retention, Secret};
+use carom_controlplane::{Control, HttpServer, Monitored, Secret};
 use carom_dataplane::{Drain, Edge, Listeners, Predecessor};
 use tokio::task::spawn_blocking;
 use url::Url;
@@ -155,6 +155,8 @@ impl Planes {
             None => secret.establish(directory).with_context(|| secret.path(directory).display().to_string()),
         };
         let visitors = self.addresses.visitors.map_or(DEFAULT_LISTEN, reachable);
+        let engines = control.engines.engines()?;
+        let retention = control.retention.retention(&engines);
         let settings = carom_controlplane::Settings {
             data_dir: directory.to_owned(),
             base_url: control.base_url.map_or_else(|| Url::parse(&format!("http://{visitors}")), Ok)?,
@@ -164,18 +166,15 @@ impl Planes {
             snapshot_budget_bytes: control.snapshot_budget,
             snapshot_min_changes: control.snapshot_after,
             snapshot_interval: control.snapshot_interval,
-            retention: Retention {
-                minutes: control.retention.keep_minutes.0,
-                hours: control.retention.keep_hours.0,
-                days: control.retention.keep_days.0,
-                expired_targets: control.retention.keep_expired.0,
-            },
+            retention,
+            click_exports: control.engines.click_exports(&engines, retention)?,
+            click_export_format: control.engines.click_export_format(),
             acme,
             admin_host,
             abuse: control.abuse.settings()?,
             webhooks: control.webhooks.settings()?,
             oidc: control.oidc.settings()?,
-            engines: control.engines.engines()?,
+            engines,
             region: options.region,
             archive_after: control.engines.archive_after,
             has_predecessor: Box::new(move || predecessor.is_serving()),

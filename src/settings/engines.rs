@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use carom_controlplane::{Address, Engines, Form};
+use carom_controlplane::{Address, ClickExportTarget, ClickFormat, Engines, Form, Retention};
 use clap::Args;
 
 use super::{UsageError, values};
@@ -41,6 +41,14 @@ pub struct EngineOptions {
     /// Move links to --object-store when nobody has clicked them for this long [default: never]
     #[arg(long, env = "CAROM_ARCHIVE_AFTER", value_name = "DURATION", value_parser = values::duration)]
     pub archive_after: Option<Duration>,
+
+    /// Copy each click into files in a folder or at s3://bucket/folder, or as JSON into kafka://host/topic. It may be repeated
+    #[arg(long, env = "CAROM_CLICK_EXPORT", value_name = "DIR|URL", hide_env_values = true)]
+    click_export: Vec<String>,
+
+    /// The format of those files
+    #[arg(long, env = "CAROM_CLICK_EXPORT_FORMAT", default_value = "parquet", value_name = "FORMAT", value_parser = ["parquet", "jsonl"])]
+    click_export_format: String,
 }
 
 impl StorageOptions {
@@ -64,6 +72,33 @@ impl EngineOptions {
             object_store: address("--object-store", &Form::OBJECTS, &self.object_store)?,
             ..self.storage.engines()?
         })
+    }
+
+    pub fn click_export_format(&self) -> ClickFormat {
+        ClickFormat::named(&self.click_export_format).unwrap_or_default()
+    }
+
+    pub fn click_exports(&self, engines: &Engines, retention: Retention) -> Result<Vec<ClickExportTarget>, UsageError> {
+        let target = |text: &String| {
+            let is_the_edges_topic =
+                |url: &Address| engines.kafka.as_ref().is_some_and(|theirs| theirs.path_or("carom-clicks") == url.path);
+            match text.split_once("://").map(|(scheme, _)| scheme) {
+                _ if !retention.rows.keeps_any() => {
+                    Err("it reads the rows that --keep-clicks or --clicks-size has turned off".into())
+                }
+                None => Ok(ClickExportTarget::Folder(text.into())),
+                Some("s3") => {
+                    Form::OBJECTS.parse(text).map(ClickExportTarget::Objects).map_err(|cause| cause.to_string())
+                }
+                Some("kafka" | "kafkas") => match Form::KAFKA.parse(text).map_err(|cause| cause.to_string())? {
+                    url if url.path.is_empty() || is_the_edges_topic(&url) => Err("name a topic of its own".into()),
+                    url => Ok(ClickExportTarget::Topic(url)),
+                },
+                Some(_) => Err(String::from("write a folder, s3://bucket/folder or kafka://host:9092/topic")),
+            }
+        };
+        let targets = self.click_export.iter().filter(|text| !text.is_empty()).map(target);
+        targets.collect::<Result<_, _>>().map_err(|cause| UsageError(format!("--click-export: {cause}")))
     }
 }
 

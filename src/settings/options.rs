@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use carom_controlplane::{Engines, Retention, RowRetention};
 use clap::builder::BoolishValueParser;
 use clap::{Args, ValueEnum, value_parser};
 use ipnet::IpNet;
@@ -130,6 +131,8 @@ pub enum Http3 {
     Off,
 }
 
+const DEFAULT_CLICKS_BYTES: u64 = 10 << 30;
+
 #[derive(Args)]
 #[command(next_help_heading = "Retention")]
 pub struct RetentionOptions {
@@ -145,9 +148,30 @@ pub struct RetentionOptions {
     #[arg(long, env = "CAROM_KEEP_DAYS", default_value = "forever", value_name = "DURATION", value_parser = values::retention)]
     pub keep_days: Limit,
 
+    /// How long each click keeps a row, which filters and the click log read. 0 keeps none
+    #[arg(long, env = "CAROM_KEEP_CLICKS", default_value = "90d", value_name = "DURATION", value_parser = values::retention_or_zero)]
+    pub keep_clicks: Limit,
+
+    /// The most disk that those rows may take. The oldest go first [default: 10GiB, and no limit in ClickHouse]
+    #[arg(long, env = "CAROM_CLICKS_SIZE", value_name = "SIZE", value_parser = values::size_or_zero)]
+    pub clicks_size: Option<u64>,
+
     /// How long an expired link keeps its target. After that, only its code stays
     #[arg(long, env = "CAROM_KEEP_EXPIRED", default_value = "forever", value_name = "DURATION", value_parser = values::retention)]
     pub keep_expired: Limit,
+}
+
+impl RetentionOptions {
+    pub fn retention(&self, engines: &Engines) -> Retention {
+        let size_bytes = self.clicks_size.or(engines.clickhouse.is_none().then_some(DEFAULT_CLICKS_BYTES));
+        Retention {
+            minutes: self.keep_minutes.0,
+            hours: self.keep_hours.0,
+            days: self.keep_days.0,
+            expired_targets: self.keep_expired.0,
+            rows: RowRetention { period: self.keep_clicks.0, size_bytes },
+        }
+    }
 }
 
 #[derive(Args)]

@@ -30,6 +30,20 @@ pub fn retention(text: &str) -> Result<Limit, &'static str> {
     }
 }
 
+pub fn retention_or_zero(text: &str) -> Result<Limit, &'static str> {
+    let is_zero = text == "0" || humantime::parse_duration(text) == Ok(Duration::ZERO);
+    if is_zero {
+        Ok(Limit(Some(Duration::ZERO)))
+    } else {
+        retention(text).map_err(|_| "write a duration like 90d, 0, or forever")
+    }
+}
+
+pub fn size_or_zero(text: &str) -> Result<u64, &'static str> {
+    let size = text.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
+    size.filter(|&bytes| bytes == 0 || bytes >= 1 << 10).ok_or("write a size of at least 1KiB, like 10GiB, or 0")
+}
+
 /// Parses `--shared-cache`. A purge can fail, so the upper bound limits how long a revoked link lives on in a CDN.
 pub fn shared_cache(text: &str) -> Result<Duration, &'static str> {
     duration(text).ok().filter(|kept| (1..=600).contains(&kept.as_secs())).ok_or("write a duration from 1s to 10m")

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod clickhouse;
 pub mod faults;
 mod proxy;
 mod relay;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
+pub use self::clickhouse::ClickHouseCluster;
 pub use self::proxy::{Fault, FaultyProxy};
 pub use self::relay::{Relay, RequestFault};
 

@@ -24,6 +24,11 @@ fn a_link_is_made_edited_watched_found_and_revoked_in_a_browser() {
 }
 
 #[test]
+fn stats_are_filtered_compared_and_kept_current_in_a_browser() {
+    drive("stats", &Carom::serve("--trusted-proxies 127.0.0.1 --country-header CF-IPCountry"), "");
+}
+
+#[test]
 fn a_dropped_file_is_imported_and_the_admins_pages_do_their_work() {
     drive("admin", &Carom::serve(""), "");
 }

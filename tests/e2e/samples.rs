@@ -61,6 +61,9 @@ fn an_old_data_directory_goes_on_where_it_stopped() {
         copy(&sample.join("data/control"), &control.path("data/control"));
         control.start();
         assert_stored(&control, sample);
+        let filtered = control.read("/v1/links/menu/stats?referrer=news.example");
+        let has_rows = sample.join("data/control/clicks").exists();
+        assert_eq!((&filtered["clicks"], filtered["from"].is_string()), (&json!(u8::from(has_rows)), !has_rows));
         control.api("POST /v1/links", json!({ "url": "https://example.com/generated" })).json(200);
         control.stop();
 

@@ -4,9 +4,6 @@ use std::fs;
 
 use crate::support::*;
 
-const PHONE: &str = "User-Agent: Mozilla/5.0 (iPhone; CPU iPhone OS 18_1 like Mac OS X) AppleWebKit/605.1.15 \
-    (KHTML, like Gecko) Mobile/15E148 Instagram 358.0";
-
 fn click(edge: &Carom, code: &str, fields: &[&str]) {
     assert_eq!(request(edge.address(), &format!("GET /{code}"), fields, "").unwrap().status, 302);
 }
@@ -103,7 +100,7 @@ fn an_owner_a_tag_and_everyone_have_their_own_sums_and_top_links() {
         ("?tz=Mars/Olympus", "tz: must be a zone"),
         ("?from=yesterday", "from: must be a date"),
         ("?from=2026-02-02&to=2026-02-01", "to: must be later"),
-        ("?interval=week", "interval"),
+        ("?interval=year", "interval"),
         ("?limit=0", "limit"),
     ] {
         ask(KEY, query).problem(422, words);
@@ -116,13 +113,9 @@ fn late_clicks_land_in_the_days_and_hours_of_the_callers_zone() {
     control.alias("a");
     // Midnight in Kolkata is at 18:30 UTC, and Berlin's 29 March 2026 runs from 23:00 to 22:00 UTC.
     let times = ["03-28T18:29:59", "03-28T18:30:00", "03-28T23:00:00", "03-29T21:59:59", "03-29T22:00:00"];
-    let line = |(number, time)| {
-        let click = json!({ "version": 1, "boot": "1", "number": number, "time": format!("2026-{time}Z"), "domain": 0,
-            "code": "a", "ignore_case": true, "visitor": "1", "user_agent": &BROWSER[12..], "referrer": "", "prefetch": false });
-        format!("{click}\n")
-    };
-    fs::write(control.path("log.jsonl"), (1..).zip(times).map(line).collect::<String>()).unwrap();
-    control.cli(&["clicks", "ingest", "log.jsonl"]).expect(0);
+    control.ingest(
+        (1..).zip(times).map(|(number, time)| logged_click(number, "a", format!("2026-{time}Z").parse().unwrap())),
+    );
     // Choosing a hot set empties the inbox, so the second pass reads the roll-ups.
     for options in ["", "--snapshot-budget 1KiB"] {
         if !options.is_empty() {

@@ -37,4 +37,7 @@ pub struct LoggedClick<'a> {
     /// As in a [`Click`](crate::Click).
     #[serde(default)]
     pub destination: u16,
+    /// The visit's [`campaign_parameters`](crate::campaign_parameters), joined with `&`.
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    pub query: Cow<'a, str>,
 }

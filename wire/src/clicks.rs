@@ -25,7 +25,7 @@ pub struct ClickBatch {
     /// The edge has stopped cleanly, and this is the last batch of its boot.
     #[prost(bool, tag = "3")]
     pub last: bool,
-    /// The distinct user agents and referrer hosts, which the columns refer to by position.
+    /// The distinct user agents, referrer hosts and queries, which the columns refer to by position.
     #[prost(bytes = "vec", repeated, tag = "4")]
     pub texts: Vec<Vec<u8>>,
     #[prost(int64, tag = "5")]
@@ -52,6 +52,12 @@ pub struct ClickBatch {
     /// zero.
     #[prost(uint64, tag = "13")]
     pub served: u64,
+    /// One more than a position in `texts`, or zero. It ends with the last click that has a query.
+    #[prost(uint32, repeated, tag = "14")]
+    queries: Vec<u32>,
+    /// Older edges leave this empty.
+    #[prost(uint32, repeated, tag = "15")]
+    versions: Vec<u32>,
 }
 
 /// How often one path got 404 during a batch.
@@ -93,6 +99,10 @@ pub struct Click<'a> {
     pub bot_address: bool,
     /// Zero for the link's own target; otherwise the [`carom_link::destination_number`] of a rule or a split.
     pub destination: u16,
+    /// The position in [`ClickBatch::texts`] of the visit's [`campaign_parameters`](crate::campaign_parameters).
+    pub query: Option<u32>,
+    /// The version of the link that was served, or zero if that is unknown.
+    pub version: u32,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -125,6 +135,7 @@ impl ClickBatch {
             agents: like(&self.agents),
             referrers: like(&self.referrers),
             details: like(&self.details),
+            versions: like(&self.versions),
             ..Self::default()
         }
     }
@@ -149,6 +160,11 @@ impl ClickBatch {
         }
         varint::write_bytes(&mut self.keys, click.key.as_bytes());
         self.offsets_ms.push(click.time_ms - self.base_ms);
+        if let Some(query) = click.query {
+            self.queries.resize(self.len(), 0);
+            self.queries.push(query + 1);
+        }
+        self.versions.push(click.version);
         self.visitors.push(click.visitor);
         self.agents.push(click.agent);
         self.referrers.push(click.referrer);
@@ -173,6 +189,11 @@ impl ClickBatch {
                 prefetch: details >> 16 & 1 == 1,
                 bot_address: details >> 17 & 1 == 1,
                 destination: (details >> 24) as u16,
+                query: match self.queries.get(row).and_then(|query| query.checked_sub(1)) {
+                    Some(at) if at as usize >= self.texts.len() => return None,
+                    query => query,
+                },
+                version: self.versions.get(row).copied().unwrap_or(0),
             })
         };
         (0..self.len()).map(move |row| read(row).ok_or(MalformedBatch))
@@ -195,11 +216,13 @@ mod tests {
         prefetch: true,
         bot_address: true,
         destination: 300,
+        query: None,
+        version: 7,
     };
 
     #[test]
     fn clicks_come_back_as_they_were_pushed() {
-        let earlier = Click { time_ms: CLICK.time_ms - 5, country: [0; 2], prefetch: false, destination: 0, ..CLICK };
+        let earlier = Click { time_ms: CLICK.time_ms - 5, country: [0; 2], prefetch: false, query: Some(0), ..CLICK };
         let mut batch = ClickBatch { texts: vec![b"curl".to_vec(), Vec::new()], ..ClickBatch::default() };
         batch.push(&CLICK);
         batch.push(&earlier);

@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod campaign;
 mod click_log;
 mod clicks;
 mod feed;
@@ -15,6 +16,7 @@ mod tickets;
 mod visit_check;
 mod visitor;
 
+pub use campaign::{QR_PARAMETER, UTM_PARAMETERS, campaign_parameters};
 pub use click_log::{CLICK_LOG_VERSION, LoggedClick};
 pub use clicks::{BatchId, Click, ClickBatch, ClickDelivery, MalformedBatch, UnknownCode};
 pub use feed::{

@@ -90,7 +90,7 @@ impl Form {
     pub const CLICKHOUSE: Self = Self {
         example: "http://user:password@host:8123/carom",
         schemes: &[("http", Some(8123)), ("https", Some(8443))],
-        options: &["sslrootcert", "sslcert", "sslkey"],
+        options: &["cluster", "sslrootcert", "sslcert", "sslkey"],
         ignored: &[],
     };
     pub const OBJECTS: Self = Self {

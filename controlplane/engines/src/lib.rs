@@ -15,6 +15,7 @@ pub mod objects;
 mod pool;
 pub mod postgres;
 pub mod random;
+mod records;
 pub mod sqlite;
 
 pub use self::address::{Address, Form};
@@ -22,6 +23,7 @@ pub use self::clock::Clock;
 pub use self::error::{Cause, EngineError, Result};
 pub use self::files::SharedFiles;
 pub use self::health::{HEALTH_TIMEOUT, Health};
+pub use self::records::{RecordKey, Records, Swap};
 
 /// What one step of a long piece of work returns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,6 +11,7 @@
 #![forbid(unsafe_code)]
 
 pub mod blocklist;
+pub mod clicks;
 pub mod convert;
 mod events;
 pub mod export;

@@ -65,6 +65,21 @@ impl Revision {
         Self { version: 1, at, by, event: Event::Created, changes: Map::new() }
     }
 
+    pub fn is_before(&self, time: Timestamp) -> bool {
+        self.at < time
+    }
+
+    /// The link's own target before this revision, if that has changed it.
+    pub fn replaced_url(&self) -> Option<&str> {
+        self.changes.get("url")?["from"].as_str()
+    }
+
+    /// Every address that this revision has replaced: the link's own, and those of its rules and its split.
+    pub fn replaced_urls(&self) -> impl Iterator<Item = &str> {
+        let routes = ["rules", "split"].into_iter().filter_map(|name| self.changes.get(name)?["from"].as_array());
+        self.replaced_url().into_iter().chain(routes.flatten().filter_map(|route| route["url"].as_str()))
+    }
+
     pub(crate) fn between(old: &Link, new: &Link, by: &str, now: i64) -> Self {
         let (before, after) = (old.settings(), new.settings());
         let differs = |name: &str, value: &Value| {

@@ -7,6 +7,7 @@
 pub mod access;
 pub mod change;
 pub mod claims;
+pub mod click;
 pub mod codes;
 pub mod complaints;
 pub mod domains;
@@ -20,6 +21,7 @@ pub mod link;
 pub mod list;
 pub mod log_window;
 pub mod outbox;
+pub mod referrers;
 pub mod refusal;
 pub mod reserved_words;
 pub mod routing;

@@ -159,6 +159,36 @@ pub const INBOX_AGE: Duration = Duration::from_secs(60);
 
 /// What one roll-up keeps, and a reply may list, of each dimension. A report over a year merges 365 times as many.
 pub const KEPT_VALUES: usize = 250;
+
+/// What a click keeps of each of its `utm_*` values.
+pub const UTM_CHARS: usize = 100;
+
+/// The rows of clicks that one Parquet file holds at most, in the data directory and in a shared database. Writing one
+/// takes about 100 bytes of memory for each.
+pub const FILE_ROWS: u64 = 1_000_000;
+pub const SHARED_FILE_ROWS: u64 = 100_000;
+
+/// About what one row takes on disk, where that cannot be asked.
+pub const CLICK_ROW_BYTES: u64 = 20;
+
+/// How long new rows wait before they go into a file, unless they fill one sooner.
+pub const STAGED_ROWS_AGE: Duration = Duration::from_secs(10);
+
+/// The distinct links and referrers that a filtered question counts before it forgets the rare ones.
+pub const COUNTED_VALUES: usize = 400_000;
+
+/// The clicks on one page of the click log, and the time after which a page ends although it is not full.
+pub const DEFAULT_PAGE_CLICKS: usize = 100;
+pub const PAGE_CLICKS: usize = 10_000;
+pub const CLICK_SEARCH_TIME: Duration = Duration::from_secs(5);
+
+/// The clicks that one step of an export takes, the size of their destinations, and the pause after a step that took all.
+pub const EXPORTED_CLICKS: usize = 100_000;
+pub const EXPORTED_BYTES: usize = 32 << 20;
+pub const EXPORT_PAUSE: Duration = Duration::from_secs(10);
+
+/// The runs of missing batches that are remembered for one start of an edge, so that they count if they still arrive.
+pub const BATCH_GAPS: usize = 256;
 pub const DEFAULT_LISTED_VALUES: usize = 100;
 
 /// What one batch may say about unknown codes.
@@ -342,6 +372,18 @@ pub const TOTALS_TIMEOUT: Duration = Duration::from_secs(5);
 pub const ROLL_AGE: Duration = Duration::from_secs(60);
 pub const ROLL_CLICKS: u64 = 5_000_000;
 pub const ROLL_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// How long an insert of clicks into a cluster waits for a second replica.
+pub const COPY_WAIT: Duration = Duration::from_secs(3);
+
+/// An insert that has not ended after this long no longer counts. Until then, the click log stops before it.
+pub const ABANDONED_INSERT: Duration = Duration::from_secs(30);
+
+/// The runs of failed inserts whose rows stay hidden, in case they arrive late.
+pub const ABORTED_RUNS: usize = 1000;
+
+/// How long the click log and the roll-ups wait for clicks that ClickHouse had acknowledged, and now lacks.
+pub const MISSING_COMMITS_WAIT: Duration = Duration::from_secs(3600);
 
 /// Connections that read one SQLite file: for look-ups, and for scans and reports, which must not hold those up.
 pub const QUICK_READERS: usize = 4;

@@ -16,6 +16,9 @@ pub enum Refusal {
     Forbidden(String),
     #[error("{0}")]
     NotFound(&'static str),
+    /// What was asked for is no longer kept.
+    #[error("{0}")]
+    Gone(&'static str),
     /// The request is well formed, and something that is stored stands in its way.
     #[error("{0}")]
     Conflict(String),

@@ -32,11 +32,12 @@ impl Jobs {
     }
 
     /// Runs `step` on `subject` again and again: at once while it has more to do, and otherwise after `pause`.
-    pub(crate) fn repeat<T, F>(&self, name: &'static str, pause: Duration, subject: T, step: fn(T) -> F)
+    pub(crate) fn repeat<T, F>(&self, name: impl Into<String>, pause: Duration, subject: T, step: fn(T) -> F)
     where
         T: Clone + Send + 'static,
         F: Future<Output = Result<Progress>> + Send + 'static,
     {
+        let name = name.into();
         self.spawn(async move {
             // `Some` while the steps fail.
             let mut retry_pauses = None;
@@ -61,33 +62,34 @@ impl Jobs {
     }
 
     /// Like [`repeat`](Self::repeat), in only one of the control planes that share a store.
-    pub(crate) fn repeat_alone<T, F>(&self, name: &'static str, pause: Duration, subject: T, step: fn(T) -> F)
+    pub(crate) fn repeat_alone<T, F>(&self, name: impl Into<String>, pause: Duration, subject: T, step: fn(T) -> F)
     where
         T: Clone + Send + 'static,
         F: Future<Output = Result<Progress>> + Send + 'static,
     {
-        self.repeat(name, pause, (self.lease(name), subject, step), |(lease, subject, step)| async move {
+        let name = name.into();
+        self.repeat(name.clone(), pause, (self.lease(name), subject, step), |(lease, subject, step)| async move {
             lease.until_held().await;
             step(subject).await
         });
     }
 
     /// Asks for the job until the control plane stops, and then frees it.
-    pub fn lease(&self, job: &'static str) -> Lease {
-        let (Self { leases, clock, stop }, holder) = (self.clone(), random_id());
+    pub fn lease(&self, job: impl Into<String>) -> Lease {
+        let (Self { leases, clock, stop }, holder, job) = (self.clone(), random_id(), job.into());
         let lease = Lease { held_until_ms: watch::Sender::new(0), clock: clock.clone() };
         let held_until_ms = lease.held_until_ms.clone();
         tokio::spawn(async move {
             while !stop.is_cancelled() {
                 let now_ms = clock.millisecond();
                 let until_ms = now_ms + JOB_LEASE.as_millis() as i64;
-                if let Ok(outcome) = leases.take_job(job, holder, now_ms, until_ms).await {
+                if let Ok(outcome) = leases.take_job(&job, holder, now_ms, until_ms).await {
                     held_until_ms.send_replace(if outcome == Put::Stored { until_ms } else { 0 });
                 }
                 stop.run_until_cancelled(sleep(JOB_LEASE / 4)).await;
             }
             if held_until_ms.send_replace(0) > 0 {
-                let _ = leases.release_job(job, holder).await;
+                let _ = leases.release_job(&job, holder).await;
             }
         });
         lease

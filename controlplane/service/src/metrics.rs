@@ -33,6 +33,7 @@ pub struct Metrics {
     pub leases: IntCounter,
     pub lease_errors: IntCounter,
     pub topic_lag: IntGauge,
+    pub topic_partitions: IntGauge,
     pub links_archived: IntCounter,
     pub links_recalled: IntCounter,
 }
@@ -78,7 +79,11 @@ impl Default for Metrics {
             ids_unleased: gauge("allocator_ids_unleased", "Ids that the region has left."),
             leases: counter("allocator_leases_total", "Blocks of ids leased."),
             lease_errors: counter("allocator_lease_errors_total", "Attempts to lease that failed."),
-            topic_lag: gauge("kafka_lag_batches", "Batches in the topic that the consumer has yet to count."),
+            topic_lag: gauge(
+                "kafka_lag_batches",
+                "Batches in this control plane's partitions that it has yet to count.",
+            ),
+            topic_partitions: gauge("kafka_partitions", "Partitions of the topic that this control plane reads."),
             links_archived: counter("links_archived_total", "Links moved to the archive."),
             links_recalled: counter("links_recalled_total", "Links brought back from the archive."),
             registry,

@@ -1,7 +1,7 @@
 //! Makes each click count once, however often it is delivered.
 //!
-//! A *boot* is one start of an edge. Its batches arrive in order, so the number of the last one that was counted, its
-//! *watermark*, tells which are new. The clicks of a log arrive in any order, so the ranges of their numbers are kept.
+//! A *boot* is one start of an edge. Its batches mostly arrive in order, so the highest number that was counted, its
+//! *watermark*, and the few *gaps* below that tell which are new. The clicks of a log arrive in any order, so the ranges of their numbers are kept.
 //! Shared stats store both as named *checkpoints*, in the commit that stores the clicks: one for each boot, and one for
 //! each page of a log's numbers. The embedded stats have a table for each.
 
@@ -10,13 +10,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use carom_engines::Result;
-use carom_wire::{BatchId, UnknownCode};
+use carom_model::click::ClickId;
+use carom_model::limits::BATCH_GAPS;
+use carom_wire::{BatchId, ClickBatch, UnknownCode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::enrich::{EnrichedBatch, EnrichedClick};
 use crate::rollup::KeptFrom;
+use crate::rows::Rows;
 
 /// How many consecutive numbers of a log share a checkpoint. It is part of the stored names, so it never changes.
 pub const PAGE_NUMBERS: u64 = 1 << 16;
@@ -40,13 +43,6 @@ pub enum BatchOutcome {
     Repeated,
 }
 
-impl BatchOutcome {
-    /// Picks the batches that were counted. `outcomes` has one item for each batch.
-    pub fn counted<'a>(outcomes: &[Self], batches: &'a [EnrichedBatch]) -> Vec<&'a EnrichedBatch> {
-        batches.iter().zip(outcomes).filter(|(_, outcome)| **outcome == Self::Counted).map(|(batch, _)| batch).collect()
-    }
-}
-
 /// Clicks of a log that have consecutive numbers.
 pub struct LogSegment<Clicks = EnrichedBatch> {
     pub boot: u64,
@@ -66,6 +62,31 @@ pub struct Boot {
     pub dropped: u64,
     pub ended_cleanly: bool,
     pub delivered_at_ms: i64,
+    /// The numbers below the watermark that have not arrived. They have been lost, or overtaken in a Kafka topic that has
+    /// got more partitions.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gaps: Vec<Range<u64>>,
+}
+
+impl Boot {
+    /// Notes a batch that follows the watermark.
+    fn advance(&mut self, batch: &ClickBatch) {
+        self.gaps.extend(Some(self.watermark + 1..batch.id.number).filter(|gap| !gap.is_empty()));
+        self.gaps.drain(..self.gaps.len().saturating_sub(BATCH_GAPS));
+        (self.watermark, self.ended_cleanly) = (batch.id.number, batch.last);
+        self.counted += batch.len() as u64;
+        self.dropped = batch.dropped.max(batch.served.saturating_sub(self.counted));
+    }
+
+    /// Notes a batch that was overtaken. Returns false if it is in no gap.
+    fn fill_gap(&mut self, batch: &ClickBatch) -> bool {
+        let (number, clicks) = (batch.id.number, batch.len() as u64);
+        let Some(place) = self.gaps.iter().position(|gap| gap.contains(&number)) else { return false };
+        let rest = [self.gaps[place].start..number, number + 1..self.gaps[place].end];
+        self.gaps.splice(place..=place, rest.into_iter().filter(|gap| !gap.is_empty()));
+        (self.counted, self.dropped) = (self.counted + clicks, self.dropped.saturating_sub(clicks).max(batch.dropped));
+        true
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -100,6 +121,15 @@ impl Checkpoint {
 
 fn boot_name(edge: &str, boot: u64) -> String {
     format!("{boot:x} {:.64}", edge.escape_default().to_string())
+}
+
+/// The boot of the log that has a checkpoint of this name. `None` if that is not a page of a log's numbers.
+pub fn log_of(checkpoint: &str) -> Option<u64> {
+    u64::from_str_radix(checkpoint.split_once('/')?.0, 16).ok()
+}
+
+pub fn is_cdn(boot: u64) -> bool {
+    (1..=LAST_CDN_BOOT.cast_unsigned()).contains(&boot)
 }
 
 /// Splits the numbers into pages, and returns each page's name with its part of them.
@@ -158,8 +188,7 @@ impl History for Checkpoints {
     }
 
     fn cover(&mut self, boot: u64, numbers: Range<u64>) -> Result<Vec<Range<u64>>> {
-        let is_cdn = (1..=LAST_CDN_BOOT.cast_unsigned()).contains(&boot);
-        let (kind, age) = if is_cdn { (CDN, boot.cast_signed()) } else { (LOG, 0) };
+        let (kind, age) = if is_cdn(boot) { (CDN, boot.cast_signed()) } else { (LOG, 0) };
         let mut old = Vec::new();
         for (name, part) in pages(boot, numbers) {
             let mut ranges: Vec<(u64, u64)> = Checkpoint::read(self.known.get(&name));
@@ -184,7 +213,7 @@ pub enum Input {
 /// The part of an [`Input`] that is new.
 #[derive(Default)]
 pub struct Unseen<'a> {
-    outcomes: Vec<BatchOutcome>,
+    pub outcomes: Vec<BatchOutcome>,
     pub clicks: Vec<EnrichedClick<'a>>,
     pub unknown_codes: Vec<UnknownCode>,
 }
@@ -193,12 +222,13 @@ pub struct Unseen<'a> {
 pub struct Applied {
     /// One for each batch.
     pub outcomes: Vec<BatchOutcome>,
-    pub clicks: u64,
+    /// One for each click, whether or not they are kept.
+    pub rows: Rows,
 }
 
-impl From<Unseen<'_>> for Applied {
-    fn from(unseen: Unseen<'_>) -> Self {
-        Self { outcomes: unseen.outcomes, clicks: unseen.clicks.len() as u64 }
+impl Unseen<'_> {
+    pub fn numbered(self, first: ClickId) -> Applied {
+        Applied { rows: Rows::new(&self.clicks, first), outcomes: self.outcomes }
     }
 }
 
@@ -229,23 +259,23 @@ impl<'a> Unseen<'a> {
     fn add_batch(&mut self, enriched: &'a EnrichedBatch, history: &mut impl History, now_ms: i64) -> Result<()> {
         let batch = &enriched.batch;
         let old = history.boot(&batch.id)?;
-        if old.as_ref().is_some_and(|old| old.watermark >= batch.id.number) {
+        let follows = old.as_ref().is_none_or(|old| old.watermark < batch.id.number);
+        let mut boot = Boot {
+            edge: batch.id.edge.clone(),
+            boot: batch.id.boot,
+            delivered_at_ms: now_ms,
+            ..old.unwrap_or_default()
+        };
+        if follows {
+            boot.advance(batch);
+        } else if !boot.fill_gap(batch) {
             self.outcomes.push(BatchOutcome::Repeated);
             return Ok(());
         }
         self.outcomes.push(BatchOutcome::Counted);
         self.clicks.extend(enriched.clicks().flatten());
         self.unknown_codes.extend(enriched.unknown_codes());
-        let counted = old.map_or(0, |old| old.counted) + batch.len() as u64;
-        history.save_boot(&Boot {
-            edge: batch.id.edge.clone(),
-            boot: batch.id.boot,
-            watermark: batch.id.number,
-            counted,
-            dropped: batch.dropped.max(batch.served.saturating_sub(counted)),
-            ended_cleanly: batch.last,
-            delivered_at_ms: now_ms,
-        })
+        history.save_boot(&boot)
     }
 
     fn add_segment(&mut self, segment: &'a LogSegment, history: &mut impl History) -> Result<()> {

@@ -2,29 +2,42 @@
 
 use std::sync::Arc;
 
-use carom_link::{Agent, DomainId, Key};
+use carom_link::{Agent, DomainId, Key, destination_number};
+use carom_model::click::{Campaign, Destinations};
 use carom_model::limits::{FUTURE_CLICKS, KNOWN_AGENTS, UNKNOWN_PATH_BYTES, UNKNOWN_PATHS};
-use carom_model::link::Link;
+use carom_model::referrers::site_of;
 use carom_wire::{ClickBatch, MalformedBatch, UnknownCode};
 use hashbrown::HashMap;
 
 use crate::question::OwnerId;
+use crate::selection::is_host;
 
-/// The owner, domain and tags that a link's clicks count towards.
+/// What a link's clicks count towards.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Attribution {
     pub owner: OwnerId,
     pub domain: DomainId,
     pub tags: Vec<String>,
+    /// That of the address which the click went to.
+    pub campaign: Campaign,
+    /// The [`destination_number`] of the link's own target, or zero if the link had never been edited.
+    pub own_target: u16,
 }
 
 impl Attribution {
-    /// Returns `None` for a link whose owner has been erased.
-    pub fn of(link: &Link) -> Option<Self> {
+    /// For a click with this [`version`](carom_wire::Click::version) and destination. Returns `None` for a link whose
+    /// owner has been erased.
+    pub fn of(known: &Destinations, version: u32, destination: u16) -> Option<Self> {
+        let link = &known.link;
+        let version = if version == 0 { link.version } else { version.into() };
+        let target = known.target_of_version(version);
+        let address = if destination == 0 { target } else { known.numbered(destination).unwrap_or_default() };
         (!link.is_erased()).then(|| Self {
             owner: OwnerId::of(&link.owner),
             domain: link.domain,
             tags: link.tags.clone(),
+            campaign: Campaign::of_url(address),
+            own_target: if version > 1 { destination_number(target) } else { 0 },
         })
     }
 }
@@ -39,9 +52,19 @@ pub struct EnrichedClick<'a> {
     /// Its `is_bot` is also set for a prefetch, and for an address in `--bot-ranges`.
     pub agent: Agent,
     pub country: [u8; 2],
-    /// A host, or nothing.
+    /// A site, or nothing.
     pub referrer: &'a str,
     pub destination: u16,
+    pub is_qr: bool,
+    /// As in [`Campaign::utm`].
+    pub utm: [&'a str; 3],
+}
+
+impl EnrichedClick<'_> {
+    #[inline]
+    pub fn is_marked(&self) -> bool {
+        self.is_qr || self.utm.iter().any(|value| !value.is_empty())
+    }
 }
 
 pub struct EnrichedBatch {
@@ -51,6 +74,8 @@ pub struct EnrichedBatch {
     /// These two have an item for each of the batch's texts, which is set if a click uses the text in that role.
     agents: Vec<Option<Agent>>,
     referrers: Vec<Option<String>>,
+    /// By the position of a query among the texts.
+    campaigns: HashMap<u32, Campaign>,
     latest_ms: i64,
 }
 
@@ -63,12 +88,24 @@ impl EnrichedBatch {
         now_ms: i64,
     ) -> Result<Self, MalformedBatch> {
         let (mut agents, mut referrers) = (vec![None; batch.texts.len()], vec![None; batch.texts.len()]);
+        let mut campaigns = HashMap::new();
         for click in batch.clicks() {
-            let (agent, referrer) = click.map(|click| (click.agent as usize, click.referrer as usize))?;
+            let (agent, referrer, query) =
+                click.map(|click| (click.agent as usize, click.referrer as usize, click.query))?;
+            if let Some(query) = query.filter(|&query| !batch.texts[query as usize].is_empty()) {
+                campaigns.entry(query).or_insert_with(|| Campaign::of_query(&batch.texts[query as usize]));
+            }
             agents[agent].get_or_insert_with(|| known.classify(&batch.texts[agent]));
             referrers[referrer].get_or_insert_with(|| host_name(&batch.texts[referrer]));
         }
-        Ok(Self { batch, attributions, agents, referrers, latest_ms: now_ms + FUTURE_CLICKS.as_millis() as i64 })
+        Ok(Self {
+            batch,
+            attributions,
+            agents,
+            referrers,
+            campaigns,
+            latest_ms: now_ms + FUTURE_CLICKS.as_millis() as i64,
+        })
     }
 
     /// Yields one item for each click, which is `None` if its link is unknown or erased.
@@ -77,12 +114,20 @@ impl EnrichedBatch {
             let click = click.ok()?;
             let mut agent = self.agents[click.agent as usize]?;
             agent.is_bot |= click.prefetch || click.bot_address;
+            let (attribution, of_visit) =
+                (attribution.as_ref()?, click.query.and_then(|query| self.campaigns.get(&query)));
+            let utm = |place: usize| {
+                let given = of_visit.map(|campaign| &campaign.utm[place]).filter(|value| !value.is_empty());
+                given.unwrap_or(&attribution.campaign.utm[place]).as_str()
+            };
             Some(EnrichedClick {
                 key: click.key,
-                attribution: attribution.as_ref()?,
+                attribution,
+                is_qr: of_visit.is_some_and(|campaign| campaign.is_qr),
+                utm: [utm(0), utm(1), utm(2)],
                 time_ms: self.clamp_time(click.time_ms),
                 visitor: click.visitor,
-                destination: click.destination,
+                destination: if click.destination == 0 { attribution.own_target } else { click.destination },
                 agent,
                 country: if click.country.iter().all(u8::is_ascii_uppercase) { click.country } else { [0; 2] },
                 referrer: self.referrers[click.referrer as usize].as_deref()?,
@@ -127,6 +172,5 @@ impl AgentCache {
 /// which reports use as names of their own.
 fn host_name(text: &[u8]) -> String {
     let host = String::from_utf8_lossy(text).trim_end_matches('.').to_ascii_lowercase();
-    let is_host = host.len() <= 253 && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
-    if is_host && !matches!(host.as_str(), "direct" | "other") { host } else { String::new() }
+    if is_host(&host) && !matches!(host.as_str(), "direct" | "other") { site_of(&host).into() } else { String::new() }
 }

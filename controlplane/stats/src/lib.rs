@@ -2,7 +2,8 @@
 //!
 //! The edges' batches wait in a [`DeliveryQueue`], perhaps after passing through a Kafka [`Topic`]. Click logs are read by
 //! [`logs`]. Either way the clicks become an [`EnrichedBatch`], which a [`Stats`] counts exactly once. It answers a
-//! [`Question`] with a [`Report`], which a [`Calendar`] cuts into a series.
+//! [`Question`] with a [`Report`], which a [`Calendar`] cuts into a series. It also keeps a row for each click,
+//! from which it answers for a [`Selection`].
 
 #![forbid(unsafe_code)]
 
@@ -16,6 +17,8 @@ mod postgres;
 mod question;
 mod queue;
 mod rollup;
+mod rows;
+mod selection;
 mod series;
 mod sqlite;
 #[cfg(test)]
@@ -24,15 +27,15 @@ mod traits;
 
 pub use self::clickhouse::ClickHouseStats;
 pub use self::compare::{compare_domain, compare_totals};
-pub use self::dedup::{BatchOutcome, Boot, LogSegment};
+pub use self::dedup::{Applied, BatchOutcome, Boot, Input, LogSegment};
 pub use self::enrich::{AgentCache, Attribution, EnrichedBatch, EnrichedClick};
-pub use self::kafka::{Fetched, PartitionCounts, Topic};
+pub use self::kafka::{Fetched, KeyedRecord, Topic};
 pub use self::postgres::PostgresStats;
-pub use self::question::{
-    Dimension, LAST_MINUTE, OwnerId, Question, Report, StatsKey, Subject, country_name, referrer_name, top,
-};
+pub use self::question::{Dimension, LAST_MINUTE, OwnerId, Question, Report, StatsKey, Subject, top};
 pub use self::queue::{Delivery, DeliveryQueue, DeliverySender};
-pub use self::rollup::{DAY_MS, Retention};
+pub use self::rollup::{DAY_MS, MINUTE_MS, Retention, RowRetention};
+pub use self::rows::{ClickPage, Matcher, PageQuery, Row, Rows, Staging, Text};
+pub use self::selection::{Filter, Selection};
 pub use self::series::{Bucket, Calendar, Interval};
-pub use self::sqlite::{SQLITE_SCHEMA, SqliteStats};
+pub use self::sqlite::{CLICKS_FOLDER, SQLITE_SCHEMA, SqliteStats, forget_oldest_files, listed_files};
 pub use self::traits::{SharedStats, Stats, Unavailable};

@@ -24,6 +24,8 @@ pub struct Report {
     /// The range of the question, widened to whole buckets where the finer ones are no longer kept.
     pub minutes: Range<i64>,
     pub minutes_kept_from: i64,
+    /// In a filtered report, the time from which every click has its row. It leaves earlier clicks out.
+    pub rows_from_ms: i64,
     pub clicks: u64,
     pub bots: u64,
     pub uniques: u64,
@@ -35,7 +37,7 @@ pub struct Report {
 }
 
 /// A hash of an owner's name. The stats never hold the name itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct OwnerId(pub(crate) u64);
 
 impl OwnerId {
@@ -106,16 +108,28 @@ pub enum Dimension {
     Link = 6,
     /// The start of a path. Only [`Subject::UnknownCodes`] has this dimension.
     Path = 7,
-    /// Two bytes of a [`carom_link::destination_number`]. Clicks that went to a link's own target have none.
+    /// Two bytes of a [`carom_link::destination_number`]. Clicks that went to a link's first target have none.
     Destination = 8,
+    /// A one for a QR code. For any other click, nothing or a zero.
+    Via = 9,
+    /// Text, or nothing.
+    UtmSource = 10,
+    UtmMedium = 11,
+    UtmCampaign = 12,
 }
 
 impl Dimension {
-    pub(crate) fn numbered(number: u8) -> Option<Self> {
+    /// In the order of their numbers.
+    pub(crate) const ALL: [Self; 12] = {
         use Dimension::*;
-        [Country, Referrer, Device, Browser, System, Link, Path, Destination]
-            .into_iter()
-            .find(|&known| known as u8 == number)
+        [Country, Referrer, Device, Browser, System, Link, Path, Destination, Via, UtmSource, UtmMedium, UtmCampaign]
+    };
+
+    /// Those whose values come from a query.
+    pub(crate) const MARKS: [Self; 4] = [Self::Via, Self::UtmSource, Self::UtmMedium, Self::UtmCampaign];
+
+    pub(crate) fn numbered(number: u8) -> Option<Self> {
+        Self::ALL.get(usize::from(number).checked_sub(1)?).copied()
     }
 }
 
@@ -126,14 +140,4 @@ pub fn top(report: &Report, dimension: Dimension, limit: usize) -> Vec<(&[u8], u
     values.sort_unstable_by_key(|&(value, clicks)| (Reverse(clicks), value));
     values.truncate(limit);
     values
-}
-
-/// How a value of [`Dimension::Country`] is shown.
-pub fn country_name(value: &[u8]) -> String {
-    if value.contains(&0) { "unknown".into() } else { String::from_utf8_lossy(value).into() }
-}
-
-/// How a value of [`Dimension::Referrer`] is shown.
-pub fn referrer_name(value: &[u8]) -> String {
-    if value.is_empty() { "direct".into() } else { String::from_utf8_lossy(value).into() }
 }

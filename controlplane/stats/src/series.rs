@@ -1,10 +1,11 @@
-//! Cuts time into the minutes, hours or days of a time zone. Times are minutes from 1970.
+//! Cuts time into the minutes, hours, days, weeks or months of a time zone. Times are minutes from 1970.
 
 use std::ops::Range;
 
 use carom_model::limits::SERIES_POINTS;
 use carom_model::refusal::Refusal;
 use carom_model::time::timestamp;
+use jiff::ToSpan;
 use jiff::tz::TimeZone;
 use serde::Deserialize;
 use utoipa::ToSchema;
@@ -18,6 +19,9 @@ pub enum Interval {
     Hour,
     #[default]
     Day,
+    /// From Monday.
+    Week,
+    Month,
 }
 
 pub struct Calendar {
@@ -25,7 +29,7 @@ pub struct Calendar {
     pub zone: TimeZone,
 }
 
-/// One minute, hour or day of a series.
+/// One step of a series.
 pub struct Bucket {
     pub start_minute: i64,
     pub clicks: u64,
@@ -71,9 +75,14 @@ impl Calendar {
         match self.interval {
             Interval::Minute => minute,
             Interval::Hour => minute - (minute + i64::from(self.zone.to_offset(time).seconds() / 60)).rem_euclid(60),
-            Interval::Day => {
-                let midnight = time.to_zoned_datetime(self.zone.clone()).start_of_day();
-                midnight.map_or(minute, |midnight| midnight.timestamp().as_second().div_euclid(60))
+            Interval::Day | Interval::Week | Interval::Month => {
+                let day = self.zone.to_datetime(time).date();
+                let first = match self.interval {
+                    Interval::Week => day.saturating_sub(i64::from(day.weekday().to_monday_zero_offset()).days()),
+                    Interval::Month => day.first_of_month(),
+                    _ => day,
+                };
+                self.zone.to_timestamp(first.into()).map_or(minute, |midnight| midnight.as_second().div_euclid(60))
             }
         }
     }
@@ -84,6 +93,8 @@ impl Calendar {
             Interval::Minute => 1,
             Interval::Hour => 60,
             Interval::Day => 26 * 60,
+            Interval::Week => 8 * 1440,
+            Interval::Month => 32 * 1440,
         };
         (1..=3).map(|steps| self.start_of(start + steps * step)).find(|&next| next > start).unwrap_or(start + step)
     }
@@ -96,7 +107,13 @@ mod tests {
     fn lengths(zone: &str, interval: Interval, from: &str, count: usize) -> Vec<i64> {
         let calendar = Calendar { interval, zone: TimeZone::get(zone).unwrap() };
         let from = from.parse::<jiff::Timestamp>().unwrap().as_second() / 60;
-        calendar.starts(from..from + 6000).unwrap().windows(2).take(count).map(|pair| pair[1] - pair[0]).collect()
+        calendar
+            .starts(from..from + if count > 4 { 200_000 } else { 6000 })
+            .unwrap()
+            .windows(2)
+            .take(count)
+            .map(|pair| pair[1] - pair[0])
+            .collect()
     }
 
     #[test]
@@ -107,5 +124,8 @@ mod tests {
         assert_eq!(lengths("America/Santiago", Interval::Day, "2025-09-06T12:00Z", 3), [1440, 1380, 1440]);
         assert_eq!(lengths("Europe/Berlin", Interval::Hour, "2026-10-25T00:00Z", 3), [60, 60, 60]);
         assert_eq!(lengths("Australia/Lord_Howe", Interval::Hour, "2026-04-04T13:00Z", 4), [60, 30, 60, 60]);
+        let days = |lengths: Vec<i64>| lengths.iter().map(|minutes| *minutes as f64 / 1440.0).collect::<Vec<_>>();
+        assert_eq!(lengths("Europe/Berlin", Interval::Week, "2026-03-22T22:59Z", 5)[..3], [10_080, 10_020, 10_080]);
+        assert_eq!(days(lengths("UTC", Interval::Month, "2028-01-31T12:00Z", 5))[..3], [31.0, 29.0, 31.0]);
     }
 }

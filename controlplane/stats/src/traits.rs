@@ -1,32 +1,23 @@
 //! What every engine of the stats offers.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use carom_engines::{EngineError, Progress, Result};
+use carom_model::click::ClickId;
 use tokio::sync::mpsc;
 
-use crate::dedup::{Applied, BatchOutcome, Boot, Checkpoint, Input, LogSegment};
-use crate::enrich::EnrichedBatch;
+use crate::dedup::{Applied, Boot, Checkpoint, Input};
 use crate::question::{LinkTotal, OwnerId, Question, Report, StatsKey};
 use crate::rollup::entries::Total;
 use crate::rollup::{AggregateRow, Retention};
+use crate::rows::{ClickPage, Gone, PageQuery, Rows};
+use crate::selection::Selection;
 
 #[async_trait]
 pub trait Stats: Send + Sync {
     /// Counts what is new of the input, and records in the same commit that it has been counted.
     async fn count(&self, input: Input, now_ms: i64) -> Result<Applied>;
-
-    /// Counts the edges' batches, and returns one outcome for each.
-    async fn apply(&self, batches: Arc<[EnrichedBatch]>, now_ms: i64) -> Result<Vec<BatchOutcome>> {
-        Ok(self.count(Input::Batches(batches), now_ms).await?.outcomes)
-    }
-
-    /// Counts the numbered clicks of a log, and returns how many of them were new.
-    async fn apply_log(&self, segments: Vec<LogSegment>, now_ms: i64) -> Result<u64> {
-        Ok(self.count(Input::Segments(segments), now_ms).await?.clicks)
-    }
 
     /// How long small deliveries should gather between two commits. See [`DeliveryQueue`](crate::DeliveryQueue).
     fn linger(&self) -> Duration {
@@ -47,6 +38,12 @@ pub trait Stats: Send + Sync {
     }
 
     async fn report(&self, question: Question) -> Result<Report>;
+
+    /// Sums the rows that the selection takes. The report's range is left for the caller to fill in.
+    async fn filtered_report(&self, selection: &Selection, by_minute: bool) -> Result<Report>;
+
+    /// A page of the click log. `None` if clicks that follow the query's cursor have lost their rows.
+    async fn clicks(&self, selection: &Selection, query: PageQuery) -> Result<Option<ClickPage>>;
 
     /// Sends pages of links' keys, those with the most recent clicks first, until there are no more or nobody listens.
     async fn rank(&self, now_ms: i64, pages: mpsc::Sender<Vec<Vec<u8>>>) -> Result<()>;
@@ -75,6 +72,12 @@ pub enum Import<'a> {
     Aggregates(&'a [AggregateRow]),
     Totals(&'a [Total]),
     Checkpoints(&'a [Checkpoint]),
+    /// Their ids follow those of the rows before them.
+    Rows(&'a Rows),
+    Log {
+        head: ClickId,
+        gone: Gone,
+    },
 }
 
 /// Stands in for stats that cannot be opened, since that is no reason to stop links and revocations.
@@ -91,6 +94,14 @@ impl Stats for Unavailable {
     }
 
     async fn report(&self, _: Question) -> Result<Report> {
+        Err(self.0.clone())
+    }
+
+    async fn filtered_report(&self, _: &Selection, _: bool) -> Result<Report> {
+        Err(self.0.clone())
+    }
+
+    async fn clicks(&self, _: &Selection, _: PageQuery) -> Result<Option<ClickPage>> {
         Err(self.0.clone())
     }
 

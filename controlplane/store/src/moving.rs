@@ -23,7 +23,7 @@ const STEP_ROWS: usize = 1000;
 
 /// The tables that are copied as they are. Each has its name, its columns in PostgreSQL, and what is selected for them
 /// from SQLite if that differs.
-const TABLES: [(&str, &str, &str); 16] = [
+const TABLES: [(&str, &str, &str); 17] = [
     ("link_words", "block, start, words", "block, CAST(start AS BLOB), words"),
     ("stale_words", "link_id, version", ""),
     ("imported_clicks", "tag, owner, domain, clicks", ""),
@@ -33,6 +33,7 @@ const TABLES: [(&str, &str, &str); 16] = [
     ("idempotency_keys", "owner, key, fingerprint, created_at, reply", ""),
     ("erasures", "owner", ""),
     ("notes", "name, value", ""),
+    ("records", "list, name, value", ""),
     ("id_ledgers", "region, next, allowance, at_ms", ""),
     ("api_keys", "id, hash, owner, role, created_at, position", "id, hash, owner, role, created_at, rowid"),
     ("link_history", "link_id, version, revision", ""),

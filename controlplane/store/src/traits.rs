@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use carom_engines::{Progress, Result};
+use carom_engines::{Progress, Records, Result};
 use carom_link::DomainId;
 use carom_model::access::{ApiKey, Session, TokenHash};
 use carom_model::change::Change;
@@ -41,6 +41,7 @@ pub trait Store:
     + JobLeases
     + Peers
     + Notes
+    + Records
 {
 }
 
@@ -307,6 +308,10 @@ pub trait Peers: Send + Sync {
     async fn acknowledge(&self, peer: u64, caught_up: CatchUpNumber, until_ms: i64) -> Result<()>;
     /// The peers that count as running at `now_ms`, and have not acknowledged `request`.
     async fn peers_behind(&self, request: CatchUpNumber, now_ms: i64) -> Result<Vec<u64>>;
+
+    async fn running_peers(&self, now_ms: i64) -> Result<Vec<u64>> {
+        self.peers_behind(CatchUpNumber(i64::MAX), now_ms).await
+    }
 }
 
 /// Small named texts, in which jobs keep how far they have got.

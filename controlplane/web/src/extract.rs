@@ -98,11 +98,13 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        let pairs = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
-        serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(pairs))
-            .map(Self)
-            .map_err(|error| field_problem(error.path(), "query", &error.inner().to_string()))
+        parse_query(parts.uri.query().unwrap_or_default()).map(Self)
     }
+}
+
+pub fn parse_query<T: DeserializeOwned>(query: &str) -> Result<T> {
+    serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(form_urlencoded::parse(query.as_bytes())))
+        .map_err(|error| field_problem(error.path(), "query", &error.inner().to_string()))
 }
 
 /// An empty parameter counts as one that is left out.

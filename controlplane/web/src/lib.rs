@@ -15,6 +15,7 @@ mod router;
 mod server;
 mod state;
 
+pub use self::api::click_log::ClickList;
 pub use self::authenticator::Authenticator;
 pub use self::edges::edge_router;
 pub use self::ops::Monitored;

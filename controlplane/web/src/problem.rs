@@ -81,6 +81,7 @@ impl From<Refusal> for Problem {
             Refusal::Unauthenticated(_) => (StatusCode::UNAUTHORIZED, None),
             Refusal::Forbidden(_) => (StatusCode::FORBIDDEN, None),
             Refusal::NotFound(_) => (StatusCode::NOT_FOUND, None),
+            Refusal::Gone(_) => (StatusCode::GONE, None),
             Refusal::Conflict(_) => (StatusCode::CONFLICT, None),
             Refusal::Outdated { .. } => (StatusCode::PRECONDITION_FAILED, None),
             Refusal::TooOften { seconds, .. } => (StatusCode::TOO_MANY_REQUESTS, Some(seconds)),

@@ -53,6 +53,7 @@ capabilities! {
     importer: Arc<imports::Importer>,
     exporter: Arc<imports::Exporter>,
     click_reports: Arc<clicks::Reports>,
+    click_log: Arc<clicks::ClickLog>,
     live_streams: Arc<clicks::LiveStreams>,
     log_loader: Arc<clicks::LogLoader>,
     delivery_accounts: Arc<clicks::DeliveryAccounts>,

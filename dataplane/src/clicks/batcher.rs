@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
 
-use carom_wire::{BatchId, Click, ClickBatch, UnknownCode, VisitorKey, referrer_host};
+use carom_wire::{BatchId, Click, ClickBatch, UnknownCode, VisitorKey, campaign_parameters, referrer_host};
 use hashbrown::{HashMap, HashTable};
 
 use super::ring::RawClick;
@@ -19,7 +19,7 @@ pub struct Batcher {
     batch: ClickBatch,
     size_bytes: usize,
     sealed_clicks: u64,
-    /// An index of the batch's user agents and referrers: the hash of each, and its position in the batch.
+    /// An index of the batch's texts: the hash of each, and its position in the batch.
     positions: HashTable<(u64, u32)>,
     /// For each path that got 404: the time of its first request, and the number of requests.
     unknown: HashMap<Vec<u8>, (i64, u64)>,
@@ -88,7 +88,9 @@ impl Batcher {
             country: if click.country == UNKNOWN_COUNTRY { self.country_of(address) } else { click.country },
             prefetch: click.prefetch,
             bot_address: self.bot_ranges.contains(address),
-            destination: click.destination,
+            destination: click.served.destination,
+            query: if click.query.is_empty() { None } else { self.position_of_campaign(click.query) },
+            version: click.served.version,
         };
         self.size_bytes += click.key.as_bytes().len() + CLICK_BYTES;
         self.batch.push(&click);
@@ -108,6 +110,11 @@ impl Batcher {
     #[inline]
     fn country_of(&self, address: IpAddr) -> [u8; 2] {
         self.countries.as_ref().map_or(UNKNOWN_COUNTRY, |countries| countries.of_and_remember(address))
+    }
+
+    fn position_of_campaign(&mut self, query: &[u8]) -> Option<u32> {
+        let kept = campaign_parameters(query).collect::<Vec<_>>().join(&b'&');
+        (!kept.is_empty()).then(|| self.position_of(&kept, self.hasher.hash(&kept)))
     }
 
     fn add_unknown(&mut self, path: &[u8], time_ms: i64) {
@@ -147,7 +154,8 @@ mod tests {
             country: UNKNOWN_COUNTRY,
             prefetch: false,
             is_unknown: false,
-            destination: 0,
+            query: b"email=ann@example.com&utm_source=mail",
+            served: Default::default(),
         };
         let batch_with = |secret| {
             let mut batcher = Batcher::new("edge", 1, secret, Arc::default(), Ranges::default());
@@ -158,7 +166,7 @@ mod tests {
         };
         let visitors = |batch: &ClickBatch| batch.clicks().map(|click| click.unwrap().visitor).collect::<Vec<_>>();
         let batch = batch_with("one");
-        assert_eq!(batch.texts, [&b"curl"[..], b"news.example", b""]);
+        assert_eq!(batch.texts, [&b"curl"[..], b"news.example", b"utm_source=mail", b""]);
         assert!(!batch.encode_to_vec().windows(4).any(|bytes| bytes == [7; 4]));
         let seen = visitors(&batch);
         assert!(seen[0] == seen[1] && seen[1] != seen[2]);

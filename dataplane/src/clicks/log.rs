@@ -55,6 +55,7 @@ impl ClickLog {
                 country: str::from_utf8(&click.country).unwrap_or_default().trim_matches('\0').to_owned().into(),
                 bot_address: click.bot_address,
                 destination: click.destination,
+                query: click.query.map(text).unwrap_or_default(),
             };
             serde_json::to_writer(&mut lines, &line)?;
             lines.push(b'\n');

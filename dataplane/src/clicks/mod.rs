@@ -14,7 +14,7 @@ mod tally;
 
 pub use batcher::Batcher;
 pub use log::ClickLog;
-pub use ring::{HeldClicks, RingReader, RingWriter, ring};
+pub use ring::{HeldClicks, RingReader, RingWriter, Served, ring};
 pub use sender::Sender;
 pub use shipper::{BatchOutput, Shipper};
 #[cfg(feature = "fuzz")]

@@ -5,13 +5,13 @@ use ringbuf::traits::{Consumer, Observer, Producer, Split};
 use ringbuf::{HeapCons, HeapProd, HeapRb};
 
 use crate::client::Country;
-use crate::limits::{AGENT_BYTES, CLICK_RING_BYTES, REFERRER_BYTES, UNKNOWN_PATH_BYTES};
+use crate::limits::{AGENT_BYTES, CLICK_RING_BYTES, QUERY_BYTES, REFERRER_BYTES, UNKNOWN_PATH_BYTES};
 use crate::metrics::CoreMetrics;
 use crate::request::Request;
 
-/// The fixed part of a record: time (8 bytes), address (16), three lengths (2 each), country (2), flags (1) and
-/// destination (2). The key, the user agent and the referrer follow it.
-const FIXED_BYTES: usize = 35;
+/// The fixed part of a record: time (8 bytes), address (16), three lengths (2 each), country (2), flags (1),
+/// destination (2), version (4) and one more length (2). The key, the user agent, the referrer and the query follow it.
+const FIXED_BYTES: usize = 41;
 const FLAGS_AT: usize = 32;
 
 const PREFETCH: u8 = 1;
@@ -37,6 +37,13 @@ pub struct RingReader {
     buffer: Box<[u8]>,
 }
 
+/// Which of a link's addresses a redirect went to. The fields are those of a [`carom_wire::Click`].
+#[derive(Clone, Copy, Default)]
+pub struct Served {
+    pub destination: u16,
+    pub version: u32,
+}
+
 pub struct RawClick<'a> {
     pub time_ms: i64,
     /// IPv4 is mapped into IPv6.
@@ -44,8 +51,9 @@ pub struct RawClick<'a> {
     pub key: Key<'a>,
     pub agent: &'a [u8],
     pub referrer: &'a [u8],
+    pub query: &'a [u8],
     pub country: Country,
-    pub destination: u16,
+    pub served: Served,
     pub prefetch: bool,
     /// The record is of a 404 and not of a click, and `key` holds the path that was asked for.
     pub is_unknown: bool,
@@ -64,8 +72,8 @@ pub fn ring() -> (RingWriter, RingReader) {
 
 impl RingWriter {
     #[inline]
-    pub fn push(&mut self, key: Key<'_>, destination: u16, request: &Request<'_>, time_ms: i64, metrics: &CoreMetrics) {
-        self.write(key.as_bytes(), request, time_ms, request.prefetch.into(), destination);
+    pub fn push(&mut self, key: Key<'_>, served: Served, request: &Request<'_>, time_ms: i64, metrics: &CoreMetrics) {
+        self.write(key.as_bytes(), request, time_ms, request.prefetch.into(), served);
         self.push_record(metrics);
     }
 
@@ -95,15 +103,22 @@ impl RingWriter {
     pub fn push_unknown(&mut self, request: &Request<'_>, time_ms: i64, metrics: &CoreMetrics) {
         if self.producer.vacant_len() > CLICK_RING_BYTES / 2 {
             let path = &request.path[..request.path.len().min(UNKNOWN_PATH_BYTES)];
-            self.write(path, &Request { user_agent: &[], referrer: &[], ..*request }, time_ms, UNKNOWN, 0);
+            self.write(
+                path,
+                &Request { user_agent: &[], referrer: &[], query: &[], ..*request },
+                time_ms,
+                UNKNOWN,
+                Served::default(),
+            );
             self.push_record(metrics);
         }
     }
 
     #[inline]
-    fn write(&mut self, key: &[u8], request: &Request<'_>, time_ms: i64, flags: u8, destination: u16) {
+    fn write(&mut self, key: &[u8], request: &Request<'_>, time_ms: i64, flags: u8, served: Served) {
         let agent = &request.user_agent[..request.user_agent.len().min(AGENT_BYTES)];
         let referrer = &request.referrer[..request.referrer.len().min(REFERRER_BYTES)];
+        let query = &request.query[..request.query.len().min(QUERY_BYTES)];
         let mut fixed = [0; FIXED_BYTES];
         fixed[..8].copy_from_slice(&time_ms.to_le_bytes());
         fixed[8..24].copy_from_slice(&carom_wire::as_ipv6(request.client).octets());
@@ -112,12 +127,17 @@ impl RingWriter {
         fixed[28..30].copy_from_slice(&(referrer.len() as u16).to_le_bytes());
         fixed[30..32].copy_from_slice(&request.country);
         fixed[FLAGS_AT] = flags;
-        fixed[33..].copy_from_slice(&destination.to_le_bytes());
+        fixed[33..35].copy_from_slice(&served.destination.to_le_bytes());
+        fixed[35..39].copy_from_slice(&served.version.to_le_bytes());
+        fixed[39..].copy_from_slice(&(query.len() as u16).to_le_bytes());
 
         self.record.clear();
         self.record.extend_from_slice(&fixed);
         for text in [key, agent, referrer] {
             self.record.extend_from_slice(text);
+        }
+        if !query.is_empty() {
+            self.record.extend_from_slice(query);
         }
     }
 }
@@ -146,8 +166,12 @@ fn parse(bytes: &[u8]) -> Option<(RawClick<'_>, &[u8])> {
         key: Key::from_bytes(text(24)?),
         agent: text(26)?,
         referrer: text(28)?,
+        query: text(39)?,
         country: [fixed[30], fixed[31]],
-        destination: u16::from_le_bytes([fixed[33], fixed[34]]),
+        served: Served {
+            destination: u16::from_le_bytes([fixed[33], fixed[34]]),
+            version: u32::from_le_bytes(*fixed[35..].first_chunk()?),
+        },
         prefetch: fixed[FLAGS_AT] & PREFETCH != 0,
         is_unknown: fixed[FLAGS_AT] & UNKNOWN != 0,
     };

@@ -96,6 +96,7 @@ impl Visit<'_> {
                 0
             },
             destination: chosen.map_or(0, |(number, _)| number),
+            version: record.version() as u32,
         })
     }
 

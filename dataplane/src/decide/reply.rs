@@ -11,6 +11,8 @@ pub enum Reply {
         /// How long a shared cache, such as a CDN, may keep it.
         shared_seconds: u32,
         destination: u16,
+        /// Of the link. It tells which target the link had.
+        version: u32,
     },
     /// A 302 to [`Decider::text`](super::Decider::text) that is not a click, such as the redirect of a domain's root.
     Fallback,

@@ -15,7 +15,7 @@ use carom_wire::VisitCheck;
 
 pub use self::progress::{Next, Progress};
 pub use self::wait::Wait;
-use crate::clicks::{HeldClicks, RingWriter};
+use crate::clicks::{HeldClicks, RingWriter, Served};
 use crate::clock::Now;
 use crate::decide::{Decider, Decision, EdgeView, Fetched, Need, Page, Reply};
 use crate::feed::Misses;
@@ -126,9 +126,15 @@ impl Responder {
             Decision::Need(need) => return self.prepare_check(need, request),
         };
         match reply {
-            Reply::Redirect { destination, .. } if request.method != Method::Head => {
+            Reply::Redirect { destination, version, .. } if request.method != Method::Head => {
                 if let Some(clicks) = &mut self.clicks {
-                    clicks.push(self.decider.key(), destination, request, now.unix_ms, &self.metrics);
+                    clicks.push(
+                        self.decider.key(),
+                        Served { destination, version },
+                        request,
+                        now.unix_ms,
+                        &self.metrics,
+                    );
                 }
             }
             Reply::Page(Page::NotFound)

@@ -1,9 +1,11 @@
 //! Starts Carom, and talks to it as its users do.
 
+mod clicks;
 mod http;
 pub mod http2;
 #[cfg(feature = "http3")]
 pub mod http3;
+pub mod kafka;
 mod process;
 mod receiver;
 mod tls;
@@ -13,6 +15,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 pub use carom_testing::{Engine, Relay};
+pub use clicks::{PHONE, logged_click};
 pub use http::{BROWSER, Client, Reply, get, request};
 pub use process::{BINARY, Carom, KEY, Output, TOKEN, carom, command, free_port};
 pub use receiver::{Call, Receiver};
@@ -81,12 +84,16 @@ pub fn tool(program: &str, arguments: &[&str]) -> std::process::Command {
     command
 }
 
-/// Runs a script with the packages that `make test` has installed.
-#[cfg(feature = "http3")]
-pub fn python(script: &str) -> std::process::Command {
+/// Where `make test` has installed something.
+pub fn installed(name: &str) -> String {
     let cache = std::env::var("XDG_CACHE_HOME").unwrap_or(format!("{}/.cache", std::env::var("HOME").unwrap()));
+    format!("{cache}/carom/{name}")
+}
+
+/// Runs a script with the packages that `make test` has installed.
+pub fn python(script: &str) -> std::process::Command {
     let mut command = tool("python3", &["-c", script]);
-    command.env("PYTHONPATH", format!("{cache}/carom/python"));
+    command.env("PYTHONPATH", installed("python"));
     command
 }
 

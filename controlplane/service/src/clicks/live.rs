@@ -1,16 +1,12 @@
 //! Streams clicks as they are counted. The sink only leaves a sample in a bounded channel, and never waits for a stream.
 
+use std::hash::Hash;
 use std::sync::Arc;
 
-use carom_link::{Browser, Device, System};
-use carom_model::access::Caller;
+use carom_model::click::Click;
 use carom_model::limits::{KEY_CACHE_TTL, LIVE_BACKLOG, LIVE_EVENTS, LIVE_PERIOD, LIVE_STREAMS};
-use carom_model::link::Link;
-use carom_model::refusal::Refusal;
-use carom_model::time::timestamp;
-use carom_stats::{EnrichedBatch, EnrichedClick, OwnerId, country_name, referrer_name};
+use carom_stats::{Matcher, Rows, Selection, Text};
 use hashbrown::HashMap;
-use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::broadcast::error::RecvError;
@@ -20,106 +16,73 @@ use tokio_util::sync::CancellationToken;
 use utoipa::ToSchema;
 
 use super::Sink;
-use super::reports::owner_in_view;
 use crate::auth::{Auth, Credentials};
 
 /// The `data` of a `click` event.
 #[derive(Clone, Serialize, ToSchema)]
 pub struct LiveClick {
-    #[serde(skip)]
-    key: Vec<u8>,
-    code: String,
-    domain: String,
-    #[schema(value_type = String, format = DateTime)]
-    time: Timestamp,
-    bot: bool,
-    country: String,
-    referrer: String,
-    device: &'static str,
-    browser: &'static str,
-    system: &'static str,
+    #[serde(flatten)]
+    pub click: Click,
     /// How many clicks this one stands for. Above 1, the stream is sampled.
-    weight: u64,
+    pub weight: u64,
 }
 
-impl LiveClick {
-    /// The code and the domain stay empty until [`Sink::with_addresses`] has looked them up.
-    pub(super) fn new(click: &EnrichedClick<'_>, weight: u64) -> Self {
-        Self {
-            key: click.key.as_bytes().to_vec(),
-            code: String::new(),
-            domain: String::new(),
-            time: timestamp(click.time_ms / 1000),
-            bot: click.agent.is_bot,
-            country: country_name(&click.country),
-            referrer: referrer_name(click.referrer.as_bytes()),
-            device: Device::name_of(click.agent.device as u8),
-            browser: Browser::name_of(click.agent.browser as u8),
-            system: System::name_of(click.agent.system as u8),
-            weight,
+/// Some rows, each with the number of clicks that it stands for.
+#[derive(Default)]
+struct Sample {
+    rows: Rows,
+    weights: Vec<u64>,
+}
+
+impl Sample {
+    /// Takes rows, each with its owner and its weight, and keeps at most [`LIVE_EVENTS`] of them.
+    fn of(clicks: Vec<(&Rows, &carom_stats::Row, u64)>) -> Self {
+        let mut sample = Self::default();
+        for chunk in chunks(clicks, |&(all, row, _)| (row.domain, all.text(row, Text::Code))) {
+            sample.rows.push_from(chunk[0].0, chunk[0].1);
+            sample.weights.push(chunk.iter().map(|click| click.2).sum());
+        }
+        sample
+    }
+}
+
+/// Splits the clicks into at most [`LIVE_EVENTS`] chunks. A chunk has one link's only, unless there are too many links.
+fn chunks<T: Clone, K: Eq + Hash>(clicks: Vec<T>, link: impl Fn(&T) -> K) -> Vec<Vec<T>> {
+    let split = |clicks: &[T], most: usize| {
+        clicks.chunks(clicks.len().div_ceil(most).max(1)).map(<[T]>::to_vec).collect::<Vec<_>>()
+    };
+    let mut by_link: HashMap<K, Vec<T>> = HashMap::new();
+    for click in &clicks {
+        by_link.entry(link(click)).or_default().push(click.clone());
+        if by_link.len() > LIVE_EVENTS || clicks.len() <= LIVE_EVENTS {
+            return split(&clicks, LIVE_EVENTS);
         }
     }
+    by_link.values().flat_map(|own| split(own, LIVE_EVENTS / by_link.len())).collect()
 }
 
-impl Sink {
-    /// Fills in each click's code and domain, and leaves out those whose link is unknown.
-    pub(super) async fn with_addresses(&self, clicks: Vec<LiveClick>) -> carom_engines::Result<Vec<LiveClick>> {
-        let links = self.parts.links.by_keys(clicks.iter().map(|click| click.key.clone()).collect()).await?;
-        let domains = self.parts.site.domains();
-        let fill_in = |(click, link): (LiveClick, Option<Link>)| {
-            link.map(|link| LiveClick { code: link.code.to_string(), domain: domains.host_of(link.domain), ..click })
-        };
-        Ok(clicks.into_iter().zip(links).filter_map(fill_in).collect())
-    }
-}
-
-/// Returns the clicks of each of those owners that has any. [`OwnerId::EVERYONE`] has them all.
-pub fn clicks_of_owners<'a>(
-    owners: impl Iterator<Item = OwnerId>,
-    batches: &[&'a EnrichedBatch],
-) -> HashMap<OwnerId, Vec<EnrichedClick<'a>>> {
-    let mut found: HashMap<_, _> = owners.map(|owner| (owner, Vec::new())).collect();
-    if found.is_empty() {
-        return found;
-    }
-    for click in batches.iter().flat_map(|&batch| batch.clicks()).flatten() {
-        for owner in [click.attribution.owner, OwnerId::EVERYONE] {
-            found.get_mut(&owner).into_iter().for_each(|clicks| clicks.push(click));
-        }
-    }
-    found.retain(|_, clicks| !clicks.is_empty());
-    found
-}
-
-/// Splits the clicks into at most [`LIVE_EVENTS`] chunks. The first click of each is shown in place of them all.
-fn sampled<T>(clicks: &[T]) -> impl Iterator<Item = &[T]> {
-    clicks.chunks(clicks.len().div_ceil(LIVE_EVENTS).max(1))
-}
-
-type Sample = Arc<[LiveClick]>;
-
-/// The open streams, with one channel for each owner whose clicks are followed.
+/// The open streams.
 #[derive(Default)]
 pub struct Subscribers {
-    channels: Mutex<HashMap<OwnerId, Sender<Sample>>>,
+    channels: Mutex<Vec<(Matcher, Sender<Arc<Sample>>)>>,
     /// Ends every stream.
     pub closed: CancellationToken,
 }
 
 impl Subscribers {
-    pub fn publish(&self, batch: &EnrichedBatch) {
-        let mut channels = self.channels.lock();
-        channels.retain(|_, channel| channel.receiver_count() > 0);
-        for (owner, clicks) in clicks_of_owners(channels.keys().copied(), &[batch]) {
-            let sample = sampled(&clicks).map(|chunk| LiveClick::new(&chunk[0], chunk.len() as u64)).collect();
-            let _ = channels[&owner].send(sample);
+    pub fn publish(&self, all: &Rows) {
+        for (matcher, channel) in self.channels.lock().iter().filter(|(_, channel)| channel.receiver_count() > 0) {
+            let clicks: Vec<_> = matcher.matches(all).map(|row| (all, row, 1)).collect();
+            if !clicks.is_empty() {
+                let _ = channel.send(Arc::new(Sample::of(clicks)));
+            }
         }
     }
 
-    fn subscribe(&self, owner: OwnerId) -> Option<Receiver<Sample>> {
-        let mut channels = self.channels.lock();
-        let has_room = channels.values().map(Sender::receiver_count).sum::<usize>() < LIVE_STREAMS;
-        has_room.then(|| channels.entry(owner).or_insert_with(|| broadcast::channel(LIVE_BACKLOG).0).subscribe())
+    fn subscribe(&self, selection: &Selection) -> Option<Receiver<Arc<Sample>>> {
+        let (mut channels, (sender, receiver)) = (self.channels.lock(), broadcast::channel(LIVE_BACKLOG));
+        channels.retain(|(_, channel)| channel.receiver_count() > 0);
+        (channels.len() < LIVE_STREAMS).then(|| channels.push((Matcher::new(selection), sender))).map(|()| receiver)
     }
 }
 
@@ -129,15 +92,10 @@ pub struct LiveStreams {
 }
 
 impl LiveStreams {
-    /// Follows the named owner's clicks, or else all that the caller sees. Returns `None` if [`LIVE_STREAMS`] are open.
-    pub fn open(
-        self: &Arc<Self>,
-        caller: &Caller,
-        credentials: Credentials,
-        owner: Option<&str>,
-    ) -> Result<Option<LiveStream>, Refusal> {
-        let samples = self.sink.subscribers.subscribe(owner_in_view(caller, owner)?);
-        Ok(samples.map(|samples| LiveStream { streams: self.clone(), credentials, samples, due: Instant::now() }))
+    /// Returns `None` if [`LIVE_STREAMS`] are open.
+    pub fn open(self: &Arc<Self>, credentials: Credentials, selection: &Selection) -> Option<LiveStream> {
+        let samples = self.sink.subscribers.subscribe(selection)?;
+        Some(LiveStream { streams: self.clone(), credentials, samples, due: Instant::now() })
     }
 }
 
@@ -145,7 +103,7 @@ pub struct LiveStream {
     streams: Arc<LiveStreams>,
     /// They are checked again for each period, so that the stream ends soon after its key is deleted.
     credentials: Credentials,
-    samples: Receiver<Sample>,
+    samples: Receiver<Arc<Sample>>,
     /// When the next period may begin.
     due: Instant,
 }
@@ -158,26 +116,39 @@ impl LiveStream {
     }
 
     async fn gather(&mut self) -> Option<Vec<LiveClick>> {
-        let mut clicks = Vec::new();
-        match timeout(KEY_CACHE_TTL, self.samples.recv()).await {
-            Ok(Ok(sample)) => clicks.extend_from_slice(&sample),
+        let mut samples = match timeout(KEY_CACHE_TTL, self.samples.recv()).await {
+            Ok(Ok(sample)) => vec![sample],
             Ok(Err(RecvError::Closed)) => return None,
-            Ok(Err(RecvError::Lagged(_))) | Err(_) => {}
-        }
+            Ok(Err(RecvError::Lagged(_))) | Err(_) => Vec::new(),
+        };
         sleep_until(self.due).await;
         self.due = Instant::now() + LIVE_PERIOD;
-        for _ in 0..self.samples.len() {
-            clicks.extend(self.samples.try_recv().iter().flat_map(|sample| sample.iter().cloned()));
-        }
+        samples.extend((0..self.samples.len()).filter_map(|_| self.samples.try_recv().ok()));
         self.streams.auth.identify(&self.credentials).await.ok()?;
-        if clicks.is_empty() {
-            return Some(clicks);
-        }
-        let first_of = |chunk: &[LiveClick]| LiveClick {
-            weight: chunk.iter().map(|click| click.weight).sum(),
-            ..chunk[0].clone()
-        };
-        let clicks = sampled(&clicks).map(first_of).collect();
-        self.streams.sink.with_addresses(clicks).await.ok()
+        let weighted = samples
+            .iter()
+            .flat_map(|one| one.rows.rows.iter().zip(&one.weights).map(|(row, &weight)| (&one.rows, row, weight)));
+        let Sample { rows, weights } = Sample::of(weighted.collect());
+        let clicks = self.streams.sink.parts.presenter.present(&rows, &rows.rows).await.ok()?;
+        Some(
+            clicks
+                .into_iter()
+                .zip(weights)
+                .filter_map(|(click, weight)| Some(LiveClick { click: click?, weight }))
+                .collect(),
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quiet_link_stands_for_its_own_clicks_only_and_a_sample_stays_small() {
+        let found = chunks((0..1000).map(|n| if n % 400 == 0 { "quiet" } else { "busy" }).collect(), |link| *link);
+        assert!(found.len() <= LIVE_EVENTS && found.concat().len() == 1000);
+        assert_eq!(found.iter().filter(|chunk| chunk[0] == "quiet").map(Vec::len).sum::<usize>(), 3);
+        assert_eq!(chunks((0..1000).collect(), |link| *link).len(), LIVE_EVENTS);
     }
 }

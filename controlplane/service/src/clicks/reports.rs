@@ -4,18 +4,29 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use carom_model::access::Caller;
+use carom_model::click::Destinations;
 use carom_model::link::Link;
-use carom_model::refusal::Refusal;
-use carom_stats::{Boot, Calendar, Dimension, Interval, OwnerId, Question, Report, Stats, StatsKey, Subject, top};
+use carom_model::time::timestamp;
+use carom_stats::{
+    Boot, Calendar, Dimension, Interval, MINUTE_MS, OwnerId, Question, Report, Selection, Stats, StatsKey, Subject, top,
+};
+use carom_store::Notes;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::presenter::destinations;
+use super::{ClickLog, Narrowing};
 use crate::Result;
 use crate::feed::{Fleet, Standing};
 use crate::links::{CountedLink, LinkReader};
 
+/// The note with the second from which a click on an edited link records the target that it went to.
+const TARGETS_TOLD_APART: &str = "targets told apart since";
+
 pub struct Reports {
     pub links: Arc<LinkReader>,
+    pub log: Arc<ClickLog>,
+    pub notes: Arc<dyn Notes>,
 }
 
 /// The time that a report is about, and how it is cut into a series.
@@ -25,17 +36,12 @@ pub struct Period {
     pub calendar: Calendar,
 }
 
-/// Narrows the links that the caller sees down to one owner, domain or tag.
-pub struct Group<'a> {
-    pub owner: Option<&'a str>,
-    pub domain: Option<&'a str>,
-    pub tag: Option<&'a str>,
-}
-
 pub struct LinkReport {
-    /// With its target, even if that is archived.
-    pub link: Link,
     pub report: Report,
+    pub imported_clicks: u64,
+    pub destinations: Destinations,
+    /// Where the clicks went that have no value in [`Dimension::Destination`].
+    pub first_target: String,
 }
 
 pub struct GroupReport {
@@ -46,48 +52,76 @@ pub struct GroupReport {
 }
 
 impl Reports {
-    pub async fn of_link(
-        &self,
-        caller: &Caller,
-        domain: Option<&str>,
-        code: &str,
-        period: &Period,
-    ) -> Result<LinkReport> {
-        let mut link = self.links.visible(caller, domain, code).await?;
+    /// Notes when the stats began to tell a link's successive targets apart, unless that has been noted.
+    pub async fn note_start(&self) -> Result<()> {
+        if self.notes.note(TARGETS_TOLD_APART).await?.is_none() {
+            self.notes.save_json_note(TARGETS_TOLD_APART, &self.log.clock.second()).await?;
+        }
+        Ok(())
+    }
+
+    /// The narrowing names a link.
+    pub async fn of_link(&self, caller: &Caller, narrowing: Narrowing<'_>, period: &Period) -> Result<LinkReport> {
+        let mut link = self.links.visible(caller, narrowing.domain, narrowing.code.unwrap_or_default()).await?;
         self.links.archive.read(vec![&mut link]).await?;
-        Ok(LinkReport { report: self.ask(vec![Subject::Link(StatsKey::of(&link))], period).await?, link })
+        let key = StatsKey::of(&link);
+        let selection =
+            Selection { link: Some(link.key()), filters: narrowing.filters, ..Selection::all_of(key.owner) };
+        let imported_clicks = if selection.filters.is_empty() { link.imported_clicks } else { 0 };
+        let report = self.ask(vec![Subject::Link(key)], selection, period).await?;
+        let since: i64 = if link.version > 1 { self.notes.json_note(TARGETS_TOLD_APART).await? } else { 0 };
+        let destinations = destinations(&*self.links.store, link).await?;
+        let first_target = destinations.target_at(timestamp(since)).into();
+        Ok(LinkReport { report, imported_clicks, destinations, first_target })
     }
 
     /// Lists at most `limit` of the group's links.
     pub async fn of_group(
         &self,
         caller: &Caller,
-        group: Group<'_>,
+        narrowing: Narrowing<'_>,
         period: &Period,
         limit: usize,
     ) -> Result<GroupReport> {
-        let (owner, tag) = (owner_in_view(caller, group.owner)?, group.tag.map(String::from));
-        let domains = match group.domain {
-            Some(name) => vec![self.links.site.domains().id_of(Some(name))?],
-            None => self.links.site.domains().ids(),
-        };
+        let owner_name = caller.owner_filter(narrowing.owner).map(String::from);
+        let selection = self.log.select(caller, narrowing).await?;
+        let (owner, tag) = (selection.owner, selection.tag.clone());
+        let domains = selection.domain.map_or_else(|| self.links.site.domains().ids(), |domain| vec![domain]);
         let subjects = domains.iter().map(|&domain| Subject::Group { owner, domain, tag: tag.clone() }).collect();
-        let report = self.ask(subjects, period).await?;
-        let top_links = self.top_links(caller, &report, limit).await?;
-        let owner = caller.owner_filter(group.owner).map(String::from);
-        let imported_clicks = self.links.store.imported_clicks(owner, domains, tag).await?;
-        Ok(GroupReport { report, imported_clicks, top_links })
+        let imported_clicks = match selection.filters[..] {
+            [] => self.links.store.imported_clicks(owner_name, domains, tag).await?,
+            _ => 0,
+        };
+        let report = self.ask(subjects, selection, period).await?;
+        Ok(GroupReport { top_links: self.top_links(caller, &report, limit).await?, report, imported_clicks })
     }
 
     /// The report covers all domains, since edges do not record a 404's. `domain` is only checked.
     pub async fn of_unknown_codes(&self, domain: Option<&str>, period: &Period) -> Result<Report> {
         self.links.site.domains().id_of(domain)?;
-        self.ask(vec![Subject::UnknownCodes], period).await
+        self.ask(vec![Subject::UnknownCodes], Selection::all_of(OwnerId::EVERYONE), period).await
     }
 
-    async fn ask(&self, subjects: Vec<Subject>, period: &Period) -> Result<Report> {
-        let by_minute = period.calendar.interval == Interval::Minute;
-        Ok(self.links.stats.report(Question { subjects, minutes: period.minutes.clone(), by_minute }).await?)
+    /// The roll-ups of the subjects answer, unless the selection of the same clicks has a filter.
+    async fn ask(&self, subjects: Vec<Subject>, selection: Selection, period: &Period) -> Result<Report> {
+        let (stats, by_minute) = (&self.links.stats, period.calendar.interval == Interval::Minute);
+        let Range { start, end } = period.minutes.clone();
+        if selection.filters.is_empty() {
+            return Ok(stats.report(Question { subjects, minutes: start..end, by_minute }).await?);
+        }
+        let kept_from_ms = self.log.kept_from_ms()?;
+        let times_ms = kept_from_ms.max(start * MINUTE_MS)..end * MINUTE_MS;
+        let report = stats.filtered_report(&Selection { times_ms, ..selection }, by_minute).await?;
+        // The range stays as it was asked for, unless that has clicks without rows.
+        let rows_from_ms = report.rows_from_ms.max(kept_from_ms);
+        let without_rows = start..end.min((rows_from_ms + MINUTE_MS - 1) / MINUTE_MS);
+        let is_whole = without_rows.is_empty() || {
+            let earlier = stats.report(Question { subjects, minutes: without_rows, by_minute: false }).await?;
+            earlier.clicks + earlier.bots == 0
+        };
+        let (start, rows_from_ms) =
+            if is_whole { (start, 0) } else { (end.min(rows_from_ms / MINUTE_MS), rows_from_ms) };
+        Ok(Report { minutes: start..end, rows_from_ms, ..report })
     }
 
     async fn top_links(&self, caller: &Caller, report: &Report, limit: usize) -> Result<Vec<CountedLink>> {
@@ -99,15 +133,6 @@ impl Reports {
             link.filter(|link| !link.is_erased() && caller.sees(&link.owner)).map(|link| CountedLink { link, clicks })
         };
         Ok(links.into_iter().zip(counts).filter_map(if_visible).collect())
-    }
-}
-
-/// Returns whose clicks a request is about: those of the owner that it names, or else all that the caller sees.
-pub fn owner_in_view(caller: &Caller, named: Option<&str>) -> Result<OwnerId, Refusal> {
-    match caller.owner_filter(named) {
-        Some(owner) if caller.sees(owner) => Ok(OwnerId::of(owner)),
-        Some(_) => Err(Refusal::forbidden("owner: only an admin key sees another owner's stats")),
-        None => Ok(OwnerId::EVERYONE),
     }
 }
 

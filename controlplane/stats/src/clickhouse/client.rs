@@ -1,29 +1,31 @@
-//! Statements over ClickHouse's HTTP interface. Rows travel in its RowBinary format.
+//! Statements over ClickHouse's HTTP interface, on whichever of its servers answers.
 
 use std::fmt::Write;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
 use carom_engines::random::random_u64;
 use carom_engines::{Address, Cause, EngineError, Health, Result, http};
-use carom_link::varint;
 use carom_model::limits::{
-    CLICKHOUSE_QUERIES, CLICKHOUSE_REPLY_BYTES, ENGINE_CONNECT_TIMEOUT, QUEUE_TIMEOUT, STATEMENT_TIMEOUT,
+    CLICKHOUSE_QUERIES, CLICKHOUSE_REPLY_BYTES, COPY_WAIT, ENGINE_CONNECT_TIMEOUT, QUEUE_TIMEOUT, STATEMENT_TIMEOUT,
 };
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore};
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 use ureq::http::request::Builder;
 use ureq::http::{Request, Response, header};
 
-use crate::rollup::damaged;
+use super::rowbinary::{Reader, Writer};
+use super::schema;
 
-/// Each takes the schema one version on, and does no harm when it is repeated. One that has been released never changes.
-const MIGRATIONS: [&str; 1] = [include_str!("1-initial.sql")];
+type Settings<'a> = &'a [(&'a str, &'a str)];
 
 /// An insert is atomic if it makes one block, so the first two settings keep it from being cut into several. The last one
 /// holds a reply back until its statement has ended, so that an error comes with its own status.
-const SETTINGS: [(&str, &str); 6] = [
+const SETTINGS: Settings<'_> = &[
     ("min_insert_block_size_rows", "1000000000"),
     ("min_insert_block_size_bytes", "100000000000"),
     ("max_query_size", "16000000"),
@@ -32,163 +34,246 @@ const SETTINGS: [(&str, &str); 6] = [
     ("wait_end_of_query", "1"),
 ];
 
-/// Versions before [`NEWER_FROM`] do not know these settings, and always behave in this way.
-const NEWER_SETTINGS: [(&str, &str); 2] = [("max_insert_threads", "1"), ("async_insert", "0")];
+/// Versions before [`NEWER_FROM`] do not know these settings, and always behave in this way. ClickHouse Cloud has other
+/// defaults.
+const NEWER_SETTINGS: Settings<'_> = &[("max_insert_threads", "1"), ("async_insert", "0")];
 const NEWER_FROM: u64 = 22;
+
+/// Statements that follow each other on one server read the same replicas, and pass over those that lag.
+const CLUSTER_SETTINGS: Settings<'_> =
+    &[("load_balancing", "in_order"), ("max_replica_delay_for_distributed_queries", "5")];
+
+/// How long a server that has failed is passed over, and how long a replica that was absent is not looked for.
+const AVOIDED_FOR: Duration = Duration::from_secs(10);
+
+/// The pause between two looks for a second copy of an insert.
+const COPY_POLL: Duration = Duration::from_millis(20);
 
 /// As errors name it.
 const CLICKHOUSE: &str = "ClickHouse";
 
-/// How a reply begins if a statement with the same `query_id` is running.
-const ALREADY_RUNNING: &[u8] = b"Code: 216";
-
 pub struct Client {
-    agent: ureq::Agent,
     address: Address,
-    /// The server's major version. The first statement sets it, and makes the tables, so that Carom can start while the
-    /// server is down.
-    version: OnceCell<u64>,
+    pub cluster: Option<String>,
+    servers: Vec<Server>,
+    /// Inserts take the servers in turn, which spreads them over the shards.
+    next_server: AtomicUsize,
+    /// Whether the server has version [`NEWER_FROM`] or later. The first statement sets it, and makes the tables, so that
+    /// Carom can start while the server is down.
+    is_newer: OnceCell<bool>,
     permits: Semaphore,
-    health: Health,
 }
 
+pub struct Server {
+    agent: ureq::Agent,
+    url: String,
+    credentials: [Option<String>; 2],
+    health: Health,
+    avoided_until: Mutex<Instant>,
+    /// The query for its last insert that no other server had in time, and when that was.
+    uncopied: Mutex<Option<(Instant, String)>>,
+}
+
+/// Statements that go to one server.
+#[derive(Clone, Copy)]
+pub struct Session<'a> {
+    pub client: &'a Client,
+    pub server: &'a Server,
+}
+
+#[derive(Clone, Copy)]
 pub struct Statement<'a> {
     pub sql: &'a str,
     /// Goes with the statement, which can read it under the name `sent`.
     pub sent: Option<&'a Writer>,
     pub timeout: Duration,
+    pub settings: Settings<'a>,
 }
 
 impl<'a> Statement<'a> {
     pub fn new(sql: &'a str) -> Self {
-        Self { sql, sent: None, timeout: STATEMENT_TIMEOUT }
+        Self { sql, sent: None, timeout: STATEMENT_TIMEOUT, settings: &[] }
     }
-}
-
-/// The server runs only one statement with a given `query_id` at a time, and refuses the others. That serves as a lock.
-#[derive(Clone, Copy)]
-pub enum Lock {
-    Commit,
-    RollUp,
-}
-
-impl Lock {
-    /// Control planes of different versions must agree on these names, so they never change.
-    fn name(self) -> &'static str {
-        match self {
-            Self::Commit => "turn",
-            Self::RollUp => "roll",
-        }
-    }
-}
-
-#[derive(PartialEq)]
-pub enum Locked {
-    Ran,
-    /// Another statement holds the lock, so this one has not run.
-    Busy,
 }
 
 impl Client {
     pub fn new(address: &Address) -> Result<Self> {
-        if address.hosts.len() > 1 {
-            return Err(EngineError::other("give one server, as the tables are not replicated"));
-        } else if !address.path.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+        let is_plain = |name: &str, more: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || more.contains(c));
+        let cluster = address.option("cluster").map(String::from);
+        if address.hosts.len() > 1 && cluster.is_none() {
+            return Err(EngineError::other("several servers need ?cluster=NAME, so that their tables are replicated"));
+        } else if !is_plain(&address.path, "_") {
             return Err(EngineError::other("the database's name may hold letters, digits and '_'"));
+        } else if cluster.as_ref().is_some_and(|name| name.is_empty() || !is_plain(name, "_-.")) {
+            return Err(EngineError::other("the cluster's name may hold letters, digits, '_', '-' and '.'"));
         }
-        let (agent, url) = (address.agent()?, format!("{}://{}/ping", address.scheme, address.hosts[0]));
+        let agent = address.agent()?;
+        Ok(Self {
+            servers: address.hosts.iter().map(|host| Server::new(agent.clone(), address, host)).collect(),
+            address: address.clone(),
+            cluster,
+            next_server: AtomicUsize::new(random_u64() as u16 as usize),
+            is_newer: OnceCell::new(),
+            permits: Semaphore::new(CLICKHOUSE_QUERIES),
+        })
+    }
+
+    pub fn database(&self) -> &str {
+        self.address.path_or("carom")
+    }
+
+    /// The table that takes the inserts and deletions for this one.
+    pub fn local(&self, table: &str) -> String {
+        if self.cluster.is_some() { format!("{table}_shard") } else { table.into() }
+    }
+
+    pub fn on_cluster(&self) -> String {
+        self.cluster.as_ref().map(|name| format!(" ON CLUSTER '{name}'")).unwrap_or_default()
+    }
+
+    /// On a cluster, work that has failed may succeed on another server, or once a replica is known to be gone.
+    pub fn attempts(&self) -> usize {
+        if self.cluster.is_some() { self.servers.len() + 1 } else { 1 }
+    }
+
+    /// With the next server that has not failed lately.
+    pub fn session(&self) -> Session<'_> {
+        let (first, now) = (self.next_server.fetch_add(1, Relaxed), Instant::now());
+        let in_turn = (0..self.servers.len()).map(|step| &self.servers[(first + step) % self.servers.len()]);
+        let server = in_turn.min_by_key(|server| now.max(*server.avoided_until.lock())).unwrap_or(&self.servers[0]);
+        Session { client: self, server }
+    }
+
+    /// Runs work that may be repeated.
+    pub async fn retried<'a, T, F: Future<Output = Result<T>>>(&'a self, work: impl Fn(Session<'a>) -> F) -> Result<T> {
+        for _ in 1..self.attempts() {
+            if let Ok(value) = work(self.session()).await {
+                return Ok(value);
+            }
+        }
+        work(self.session()).await
+    }
+}
+
+impl Session<'_> {
+    pub async fn select(self, sql: &str) -> Result<Reader> {
+        self.select_within(sql, STATEMENT_TIMEOUT).await
+    }
+
+    pub async fn select_within(self, sql: &str, timeout: Duration) -> Result<Reader> {
+        let sql = &format!("{sql} FORMAT RowBinary");
+        read(self.send(Statement { timeout, ..Statement::new(sql) }).await?)
+    }
+
+    pub async fn has_any(self, table: &str, condition: &str) -> Result<bool> {
+        Ok(self.select(&format!("SELECT 1 FROM {table} WHERE {condition} LIMIT 1")).await?.has_more())
+    }
+
+    /// Starts a change of the table, which each server makes in its own time. `verb` is `ALTER` or `TRUNCATE`.
+    pub async fn change(self, verb: &str, table: &str, rest: &str) -> Result<()> {
+        let client = self.client;
+        let sql =
+            &format!("{verb} TABLE `{}`.{}{} {rest}", client.database(), client.local(table), client.on_cluster());
+        let waits = verb == "TRUNCATE" || client.cluster.is_none();
+        let settings: Settings<'_> = if waits { &[] } else { &[("distributed_ddl_task_timeout", "0")] };
+        read(self.send(Statement { settings, ..Statement::new(sql) }).await?).map(drop)
+    }
+
+    pub async fn insert(self, table: &str, rows: &Writer) -> Result<()> {
+        // One thread keeps the rows in their order.
+        let source = Statement { sent: Some(rows), ..Statement::new("SELECT * FROM sent SETTINGS max_threads = 1") };
+        if rows.bytes.is_empty() { Ok(()) } else { self.insert_from(table, source).await }
+    }
+
+    /// Inserts into this server's shard.
+    pub async fn insert_from(self, table: &str, source: Statement<'_>) -> Result<()> {
+        let sql = &format!("INSERT INTO {} {}", self.client.local(table), source.sql);
+        read(self.send(Statement { sql, ..source }).await?).map(drop)
+    }
+
+    /// Waits until another server has a row that this one has just got, unless its shard has no other replica at present.
+    ///
+    /// `insert_quorum` would do this too, but older versions never delete from the last part that was inserted with it.
+    pub async fn await_copy(self, table: &str, row: &str) {
+        let (sql, began) = (format!("SELECT 1 FROM {} WHERE {row} LIMIT 1", self.client.local(table)), Instant::now());
+        let uncopied = self.server.uncopied.lock().clone();
+        let has_replica = match uncopied {
+            _ if self.client.servers.len() == 1 => return,
+            Some((since, _)) if since.elapsed() < AVOIDED_FOR => return,
+            Some((_, earlier)) => self.is_found_elsewhere(&earlier).await,
+            None => true,
+        };
+        while has_replica && began.elapsed() < COPY_WAIT {
+            sleep(COPY_POLL).await;
+            if self.is_found_elsewhere(&sql).await {
+                *self.server.uncopied.lock() = None;
+                return;
+            }
+        }
+        *self.server.uncopied.lock() = Some((Instant::now(), sql));
+    }
+
+    async fn is_found_elsewhere(self, sql: &str) -> bool {
+        let others = self.client.servers.iter().filter(|server| !std::ptr::eq(*server, self.server));
+        let mut answers: FuturesUnordered<_> =
+            others.map(|server| Self { server, ..self }.select_within(sql, COPY_WAIT)).collect();
+        while let Some(answer) = answers.next().await {
+            if answer.is_ok_and(|rows| rows.has_more()) {
+                return true;
+            }
+        }
+        false
+    }
+
+    async fn send(self, statement: Statement<'_>) -> Result<Response<Bytes>> {
+        let Self { client, server } = self;
+        let prepare = async || {
+            let sql = "SELECT toUInt64(splitByChar('.', version())[1]) FORMAT RowBinary";
+            let is_newer = server.ask(sql).await?.number::<8>()? >= NEWER_FROM;
+            schema::prepare(self, is_newer).await.map(|()| is_newer)
+        };
+        let send = async {
+            let _permit = timeout(QUEUE_TIMEOUT, client.permits.acquire()).await.map_err(|_| overloaded())?;
+            let is_newer = timeout(statement.timeout, client.is_newer.get_or_try_init(prepare)).await;
+            let newer = if *is_newer.map_err(|_| failed("it does not answer"))?? { NEWER_SETTINGS } else { &[] };
+            let cluster = if client.cluster.is_some() { CLUSTER_SETTINGS } else { &[] };
+            let settings = &[&[("database", client.database())], newer, cluster, statement.settings].concat();
+            server.post(Statement { settings, ..statement }).await
+        };
+        let outcome = server.health.guard(send).await;
+        if let Err(EngineError::Down { .. }) = outcome {
+            *server.avoided_until.lock() = Instant::now() + AVOIDED_FOR;
+        }
+        outcome
+    }
+}
+
+impl Server {
+    fn new(agent: ureq::Agent, address: &Address, host: &str) -> Self {
+        let url = format!("{}://{host}", address.scheme);
+        let ping_url = format!("{url}/ping");
         let health = Health::new(CLICKHOUSE, Arc::new(agent.clone()), move |agent| {
-            let ping = Request::get(&url);
+            let ping = Request::get(&ping_url);
             async move {
                 let reply = exchange(&agent, ping, Vec::new(), ENGINE_CONNECT_TIMEOUT).await;
                 reply.map(drop).map_err(|error| EngineError::down(CLICKHOUSE, error))
             }
         });
-        let permits = Semaphore::new(CLICKHOUSE_QUERIES);
-        Ok(Self { agent, health, address: address.clone(), version: OnceCell::new(), permits })
+        let (credentials, now) = ([address.user.clone(), address.password.clone()], Instant::now());
+        Self { agent, url, credentials, health, avoided_until: now.into(), uncopied: None.into() }
     }
 
-    fn database(&self) -> &str {
-        self.address.path_or("carom")
+    /// For a statement that needs no table to be ready.
+    pub async fn ask(&self, sql: &str) -> Result<Reader> {
+        read(self.post(Statement::new(sql)).await?)
     }
 
-    pub async fn select(&self, sql: &str) -> Result<Reader> {
-        self.select_within(sql, STATEMENT_TIMEOUT).await
-    }
-
-    pub async fn select_within(&self, sql: &str, timeout: Duration) -> Result<Reader> {
-        let sql = &format!("{sql} FORMAT RowBinary");
-        read(self.send(Statement { sql, sent: None, timeout }, None).await?)
-    }
-
-    pub async fn run(&self, sql: &str) -> Result<()> {
-        read(self.send(Statement::new(sql), None).await?).map(drop)
-    }
-
-    pub async fn insert(&self, table: &str, rows: &Writer) -> Result<()> {
-        if rows.bytes.is_empty() {
-            return Ok(());
-        }
-        let sql = &format!("INSERT INTO {table} SELECT * FROM sent");
-        read(self.send(Statement { sent: Some(rows), ..Statement::new(sql) }, None).await?).map(drop)
-    }
-
-    pub async fn run_locked(&self, lock: Lock, statement: Statement<'_>) -> Result<Locked> {
-        let reply = self.send(statement, Some(lock)).await?;
-        let is_busy = !reply.status().is_success() && reply.body().starts_with(ALREADY_RUNNING);
-        if is_busy { Ok(Locked::Busy) } else { read(reply).map(|_| Locked::Ran) }
-    }
-
-    async fn send(&self, statement: Statement<'_>, lock: Option<Lock>) -> Result<Response<Bytes>> {
-        let send = async {
-            let _permit = timeout(QUEUE_TIMEOUT, self.permits.acquire()).await.map_err(|_| overloaded())?;
-            let version = timeout(statement.timeout, self.version.get_or_try_init(|| self.prepare())).await;
-            let is_newer = *version.map_err(|_| failed("it does not answer"))?? >= NEWER_FROM;
-            let query_id = lock.map(|lock| format!("carom-{}-{}", self.database(), lock.name()));
-            let mut parameters = vec![("database", self.database())];
-            parameters.extend(query_id.as_deref().map(|id| ("query_id", id)));
-            parameters.extend(NEWER_SETTINGS.into_iter().filter(|_| is_newer));
-            self.post(statement, &parameters).await
-        };
-        self.health.guard(send).await
-    }
-
-    /// Makes the database, brings its tables up to date, and returns the server's major version.
-    async fn prepare(&self) -> Result<u64> {
-        let run = async |sql: String, database: Option<&str>| {
-            let parameter = database.map(|name| ("database", name));
-            read(self.post(Statement::new(&sql), parameter.as_slice()).await?)
-        };
-        let (name, here) = (self.database(), Some(self.database()));
-        let sql = format!(
-            "SELECT toUInt64(splitByChar('.', version())[1]), count() FROM system.databases WHERE name = '{name}' FORMAT RowBinary"
-        );
-        let mut reply = run(sql, None).await?;
-        let server_version = reply.number::<8>()?;
-        if reply.number::<8>()? == 0 {
-            run(format!("CREATE DATABASE IF NOT EXISTS `{name}`"), None).await?;
-        }
-        run("CREATE TABLE IF NOT EXISTS versions (version UInt64) ENGINE = MergeTree ORDER BY version".into(), here)
-            .await?;
-        let found =
-            run("SELECT max(version) FROM versions FORMAT RowBinary".into(), here).await?.number::<8>()? as usize;
-        if found > MIGRATIONS.len() {
-            return Err(EngineError::Newer { found, known: MIGRATIONS.len() });
-        }
-        let is_newer = server_version >= NEWER_FROM;
-        let synced = if is_newer { " SETTINGS fsync_after_insert = 1, fsync_part_directory = 1" } else { "" };
-        for (version, migration) in (1..).zip(MIGRATIONS).skip(found) {
-            for statement in migration.split_terminator(";\n") {
-                run(format!("{statement}{synced}"), here).await?;
-            }
-            run(format!("INSERT INTO versions SELECT toUInt64({version})"), here).await?;
-        }
-        Ok(server_version)
-    }
-
-    async fn post(&self, statement: Statement<'_>, parameters: &[(&str, &str)]) -> Result<Response<Bytes>> {
-        let (mut request, mut parameters) = (Request::builder().method("POST"), [&SETTINGS, parameters].concat());
-        for (name, value) in [("x-clickhouse-user", &self.address.user), ("x-clickhouse-key", &self.address.password)] {
+    async fn post(&self, statement: Statement<'_>) -> Result<Response<Bytes>> {
+        let is_overridden = |name: &str| statement.settings.iter().any(|own| own.0 == name);
+        let usual = SETTINGS.iter().filter(|(name, _)| !is_overridden(name));
+        let (mut request, mut parameters) =
+            (Request::builder().method("POST"), Vec::from_iter(usual.chain(statement.settings).copied()));
+        for (name, value) in ["x-clickhouse-user", "x-clickhouse-key"].into_iter().zip(&self.credentials) {
             request = value.iter().fold(request, |request, value| request.header(name, value));
         }
         let mut body = statement.sql.as_bytes().to_vec();
@@ -201,7 +286,7 @@ impl Client {
             body = [head.as_bytes(), bytes, format!("\r\n--{boundary}--\r\n").as_bytes()].concat();
         }
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(parameters).finish();
-        let request = request.uri(format!("{}://{}/?{query}", self.address.scheme, self.address.hosts[0]));
+        let request = request.uri(format!("{}/?{query}", self.url));
         exchange(&self.agent, request, body, statement.timeout).await.map_err(|error| match error {
             ureq::Error::Io(_) | ureq::Error::HostNotFound | ureq::Error::ConnectionFailed => {
                 EngineError::down(CLICKHOUSE, error)
@@ -246,54 +331,7 @@ pub fn quoted(bytes: &[u8]) -> String {
     text + "'"
 }
 
-/// Writes rows as RowBinary.
-pub struct Writer {
-    /// The name and the type of each column.
-    columns: &'static str,
-    pub bytes: Vec<u8>,
-}
-
-impl Writer {
-    pub fn new(columns: &'static str) -> Self {
-        Self { columns, bytes: Vec::new() }
-    }
-
-    pub fn number<const BYTES: usize>(&mut self, number: u64) -> &mut Self {
-        self.bytes.extend_from_slice(&number.to_le_bytes()[..BYTES]);
-        self
-    }
-
-    pub fn text(&mut self, text: impl AsRef<[u8]>) -> &mut Self {
-        varint::write_bytes(&mut self.bytes, text.as_ref());
-        self
-    }
-
-    pub fn texts(&mut self, texts: &[String]) -> &mut Self {
-        varint::write(&mut self.bytes, texts.len() as u64);
-        texts.iter().fold(self, |writer, text| writer.text(text))
-    }
-}
-
-/// Reads rows of RowBinary.
-pub struct Reader(Bytes);
-
-impl Reader {
-    pub fn has_more(&self) -> bool {
-        !self.0.is_empty()
-    }
-
-    pub fn number<const BYTES: usize>(&mut self) -> Result<u64> {
-        bytes::Buf::try_get_uint_le(&mut self.0, BYTES).map_err(|_| damaged())
-    }
-
-    pub fn bytes(&mut self) -> Result<Vec<u8>> {
-        let mut rest = &self.0[..];
-        let bytes = varint::read_bytes(&mut rest).ok_or_else(damaged)?.to_vec();
-        self.0 = self.0.slice(self.0.len() - rest.len()..);
-        Ok(bytes)
-    }
-
-    pub fn text(&mut self) -> Result<String> {
-        String::from_utf8(self.bytes()?).map_err(|_| damaged())
-    }
+/// Writes numbers as a list for `IN`. It is never empty, since it also has zero.
+pub fn listed(numbers: impl IntoIterator<Item = u64>) -> String {
+    format!("(0{})", numbers.into_iter().map(|number| format!(", {number}")).collect::<String>())
 }

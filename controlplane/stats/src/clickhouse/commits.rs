@@ -1,173 +1,138 @@
-//! Counts each click once, in a database without transactions, from any number of control planes.
+//! Counts each click once, from any number of control planes at the same time. `ledger.rs` says how.
 //!
-//! Clicks are inserted in numbered *commits*, whose number is in the column `turn`. A commit is one block of rows, so it
-//! is stored whole or not at all. Beside the clicks it has one row with the checkpoints that record them as counted. Its
-//! insert holds a lock, and does nothing if another process has taken the number.
-//!
-//! Each commit first copies the checkpoints of the one before into the table `marks`. So only the last commit's can be
-//! missing there.
+//! A commit is one block of rows, so a replica has all of it or none. Beside the clicks it has one row of its own, by
+//! which a reader can tell that. That row also has its checkpoints, from which a lost ledger is made anew.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::atomic::Ordering::Relaxed;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
 use carom_engines::Result;
-use carom_engines::random::random_u64;
+use carom_model::click::ClickId;
 use carom_model::limits::QUEUE_TIMEOUT;
 use carom_wire::UnknownCode;
-use tokio::sync::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use super::client::{Client, Lock, Locked, Statement, Writer, overloaded, quoted};
-use super::facts::{BOT, COMMIT, PERSON, UNKNOWN, rolled_through};
-use crate::dedup::{Applied, Checkpoint, Checkpoints, Input, Unseen};
-use crate::enrich::EnrichedClick;
+use super::ClickHouseStats;
+use super::client::{Session, overloaded};
+use super::facts::{BOT, COMMIT, COMMITS, PERSON, UNKNOWN};
+use super::ledger::{Stage, State, View};
+use super::rolls::Rolls;
+use super::rowbinary::Writer;
+use super::schema::CLICKS;
+use crate::dedup::{self, Applied, Checkpoint, Checkpoints, Input, Unseen};
 use crate::rollup::{DAY_MS, damaged};
+use crate::rows::{Row, Rows, Text};
 
-const CLICKS: &str = "turn UInt64, kind UInt8, day UInt32, time_ms UInt64, owner UInt64, link String, domain UInt32, \
-    tags Array(String), visitor UInt64, country String, referrer String, device UInt8, browser UInt8, os UInt8, \
-    destination UInt16, weight UInt64, marks String";
-const CHECKPOINTS: &str = "name String, kind UInt8, age UInt64, value String, turn UInt64";
+/// A click's id is its commit's number, and in these low bits its place in the commit, from 1.
+pub const PLACE_BITS: u32 = 24;
 
-/// The pauses after another process has won a commit's number. They stay short, so that the loser is not starved.
-const CONFLICT_PAUSES: ExponentialBuilder = ExponentialBuilder::new()
-    .with_min_delay(Duration::from_millis(5))
-    .with_max_delay(Duration::from_millis(25))
-    .with_jitter()
-    .without_max_times();
+/// A ledger is made anew from the checkpoints of this many commits.
+const RECOVERED_COMMITS: u64 = 100_000;
+const ADOPTED_AT_ONCE: usize = 5000;
 
-#[derive(Default)]
-pub struct Commits {
-    /// The last commit that this process has read. Parts of the table that are older need not be searched.
-    seen: AtomicU64,
-    /// Keeps this process's commits from competing with each other.
-    committing: Mutex<()>,
-}
-
-#[derive(Default)]
-pub struct Commit {
-    pub number: u64,
-    /// A random number, by which its writer recognises it.
-    token: u64,
-    checkpoints: Vec<Checkpoint>,
-}
-
-impl Commits {
-    /// Stores what is new of the input together with the `extra` checkpoints, and returns once ClickHouse has
-    /// acknowledged them.
-    pub async fn store(&self, client: &Client, input: &Input, extra: &[Checkpoint], now_ms: i64) -> Result<Applied> {
-        let _alone = self.committing.lock().await;
-        let (began, names) = (Instant::now(), input.names());
-        let named =
-            format!("name IN ({})", names.iter().map(|name| quoted(name.as_bytes())).collect::<Vec<_>>().join(","));
-        for pause in CONFLICT_PAUSES.build().take_while(|_| began.elapsed() < QUEUE_TIMEOUT) {
-            let last = self.last(client).await?;
-            let known = if names.is_empty() { Vec::new() } else { last.checkpoints_where(client, &named).await? };
-            let mut history = Checkpoints::new(known);
-            let unseen = input.deduplicate(&mut history, now_ms)?;
-            let checkpoints = [&history.changed(), extra].concat();
-            if checkpoints.is_empty() || last.append(client, &unseen, checkpoints, now_ms).await? == Race::Won {
-                return Ok(unseen.into());
+impl ClickHouseStats {
+    /// Stores what is new of the input, and returns once it counts.
+    pub(super) async fn commit(&self, input: &Input, now_ms: i64) -> Result<Applied> {
+        let (began, names, mut failures) = (Instant::now(), input.names(), 0);
+        while began.elapsed() < 2 * QUEUE_TIMEOUT {
+            let at_least = self.first_free_number().await?;
+            let known = self.ledger.checkpoints(&names).await?;
+            let mut history = Checkpoints::new(known.checkpoints.clone());
+            let (unseen, changed) = (input.deduplicate(&mut history, now_ms)?, history.changed());
+            if changed.is_empty() {
+                return Ok(unseen.numbered(ClickId::default()));
             }
-            sleep(pause).await;
+            let attempt @ (number, _) = self.ledger.begin(Stage::Inserting, at_least, now_ms).await?;
+            let rows = Rows::new(&unseen.clicks, ClickId(number << PLACE_BITS | 1));
+            let session = self.client.session();
+            let inserted = session.insert("clicks", &block(number, &rows, &unseen, &changed, now_ms)).await;
+            if inserted.is_ok() {
+                session.await_copy("clicks", &format!("{COMMITS} AND turn = {number}")).await;
+            }
+            if inserted.is_ok() && self.ledger.commit(attempt, rows.rows.len() as u64, known.swaps(&changed)).await? {
+                return Ok(Applied { outcomes: unseen.outcomes, rows });
+            }
+            self.ledger.abort(attempt).await?;
+            if let Err(error) = inserted {
+                // The next attempt begins only once ClickHouse has answered a question.
+                self.first_free.store(0, Relaxed);
+                failures += 1;
+                if failures == self.client.attempts() {
+                    return Err(error);
+                }
+            }
         }
         Err(overloaded())
     }
 
-    pub async fn last(&self, client: &Client) -> Result<Commit> {
-        let seen = self.seen.load(Relaxed);
-        let mut last = if seen > 0 { read(client, &format!("turn >= {seen}")).await? } else { Commit::default() };
-        // This process has just started, or the database has been restored from a backup.
-        if last.number == 0 {
-            let rolled = rolled_through(client).await?;
-            last = read(client, &format!("turn >= {rolled}")).await?;
+    /// A number above all that ClickHouse has seen, even if the ledger has been put back to an earlier time.
+    pub(super) async fn first_free_number(&self) -> Result<u64> {
+        if self.first_free.load(Relaxed) == 0 {
+            let last = self.client.retried(last_number).await?;
+            if self.ledger.view().await?.is_new() {
+                self.client.retried(|session| self.make_ledger(session, last)).await?;
+            }
+            self.first_free.store(last + 1, Relaxed);
         }
-        self.seen.store(last.number, Relaxed);
-        Ok(last)
+        Ok(self.first_free.load(Relaxed))
     }
-}
 
-#[derive(PartialEq)]
-enum Race {
-    Won,
-    /// Another process has taken the number, and no click was stored.
-    Lost,
-}
+    pub(super) async fn view(&self) -> Result<View> {
+        self.first_free_number().await?;
+        self.ledger.view().await
+    }
 
-impl Commit {
-    /// Returns the checkpoints in `marks` that meet the condition, and all those of this commit.
-    pub async fn checkpoints_where(&self, client: &Client, condition: &str) -> Result<Vec<Checkpoint>> {
-        let sql = format!(
-            "SELECT name, any(kind), argMax(age, turn), argMax(value, turn) FROM (SELECT * FROM marks WHERE {condition}) GROUP BY name"
-        );
-        let (mut rows, mut found) = (client.select(&sql).await?, HashMap::new());
+    /// Makes the ledger from what ClickHouse holds: nothing, the stats of version 1, or those of a ledger that is lost.
+    async fn make_ledger(&self, session: Session<'_>, last: u64) -> Result<()> {
+        let mut found = HashMap::new();
+        let mut rows = session
+            .select("SELECT name, any(kind), argMax(age, turn), argMax(value, turn) FROM marks GROUP BY name")
+            .await?;
         while rows.has_more() {
             let (name, kind, age) = (rows.text()?, rows.number::<1>()? as i64, rows.number::<8>()? as i64);
             found.insert(name.clone(), Checkpoint { name, kind, age, value: rows.text()? });
         }
-        found.extend(self.checkpoints.iter().map(|checkpoint| (checkpoint.name.clone(), checkpoint.clone())));
-        Ok(found.into_values().collect())
-    }
-
-    /// Tries to store the commit that follows this one.
-    async fn append(
-        &self,
-        client: &Client,
-        new: &Unseen<'_>,
-        checkpoints: Vec<Checkpoint>,
-        now_ms: i64,
-    ) -> Result<Race> {
-        let mut copied = Writer::new(CHECKPOINTS);
-        for Checkpoint { name, kind, age, value } in &self.checkpoints {
-            copied.text(name).number::<1>(*kind as u64).number::<8>(*age as u64).text(value).number::<8>(self.number);
+        let from = last.saturating_sub(RECOVERED_COMMITS);
+        let mut rows = session
+            .select(&format!("SELECT marks FROM clicks WHERE {COMMITS} AND turn > {from} ORDER BY turn"))
+            .await?;
+        while rows.has_more() {
+            let checkpoints: Vec<Checkpoint> = serde_json::from_slice(&rows.bytes()?).map_err(|_| damaged())?;
+            found.extend(checkpoints.into_iter().map(|checkpoint| (checkpoint.name.clone(), checkpoint)));
         }
-        client.insert("marks", &copied).await?;
-        let (number, token) = (self.number + 1, random_u64());
-        let (rows, count) = rows(&Self { number, token, checkpoints }, new, now_ms);
-        // The second condition rejects an upload that was cut short. One thread keeps the rows in their order.
-        let sql = &format!(
-            "INSERT INTO clicks SELECT * FROM sent WHERE (SELECT count() FROM clicks WHERE day = 0 AND owner = 0 AND turn >= {number}) = 0 \
-            AND (SELECT count() FROM sent) = {count} SETTINGS max_threads = 1"
-        );
-        let insert = Statement { sent: Some(&rows), ..Statement::new(sql) };
-        let has_run = client.run_locked(Lock::Commit, insert).await? == Locked::Ran;
-        let is_ours = has_run && read(client, &format!("turn = {number}")).await?.token == token;
-        Ok(if is_ours { Race::Won } else { Race::Lost })
+        let sql = format!("SELECT max(time_ms) FROM clicks WHERE {COMMITS} AND id = 0 AND weight > 0");
+        let mut state = State::default();
+        state.rows_from_ms = session.select(&sql).await?.number::<8>()? as i64;
+        state.kept_from = Checkpoint::read(found.remove(dedup::RETENTION).as_ref());
+        for some in Vec::from_iter(found.into_values()).chunks(ADOPTED_AT_ONCE) {
+            self.ledger.adopt(some).await?;
+        }
+        self.take_numbers_through(last).await?;
+        let view = self.ledger.view().await?;
+        if view.is_new() { self.ledger.save_state(&view, &state).await.map(drop) } else { Ok(()) }
+    }
+
+    /// Makes the rows up to that number count.
+    pub(super) async fn take_numbers_through(&self, last: u64) -> Result<()> {
+        let (number, _) = self.ledger.begin(Stage::Rolling, last + 1, 0).await?;
+        self.ledger.forget([number]).await
     }
 }
 
-/// Returns the last commit that meets the condition, or else an empty one with the number zero.
-async fn read(client: &Client, condition: &str) -> Result<Commit> {
-    let sql = format!(
-        "SELECT turn, visitor, marks FROM clicks WHERE day = 0 AND owner = 0 AND kind = {COMMIT} AND {condition} ORDER BY turn DESC LIMIT 1"
-    );
-    let mut row = client.select(&sql).await?;
-    if !row.has_more() {
-        return Ok(Commit::default());
-    }
-    Ok(Commit {
-        number: row.number::<8>()?,
-        token: row.number::<8>()?,
-        checkpoints: serde_json::from_slice(&row.bytes()?).map_err(|_| damaged())?,
-    })
+async fn last_number(session: Session<'_>) -> Result<u64> {
+    let rolled = Rolls::read(session).await?.last_number();
+    let sql = format!("SELECT max(turn) FROM clicks WHERE {COMMITS} AND turn > {rolled}");
+    Ok(session.select(&sql).await?.number::<8>()?.max(rolled))
 }
 
-/// Returns the rows of one commit, and how many they are. They are sorted as the table is, since the server would take
-/// several times as long to do that.
-fn rows(commit: &Commit, unseen: &Unseen<'_>, now_ms: i64) -> (Writer, usize) {
-    let (checkpoints, weight) = (serde_json::json!(commit.checkpoints).to_string(), unseen.clicks.len() as u64);
-    let own = Other { kind: COMMIT, time_ms: now_ms, token: commit.token, weight, checkpoints, ..Other::default() };
-    let mut others = vec![own];
-    for &UnknownCode { ref path, requests, time_ms } in &unseen.unknown_codes {
-        others.push(Other {
-            kind: UNKNOWN,
-            day: time_ms / DAY_MS,
-            time_ms,
-            path,
-            weight: requests,
-            ..Other::default()
-        });
+/// Returns the rows of one commit. They are sorted as the table is, since the server would take several times as long to
+/// do that.
+fn block(turn: u64, all: &Rows, unseen: &Unseen<'_>, checkpoints: &[Checkpoint], now_ms: i64) -> Writer {
+    let (clicks, checkpoints) = (all.rows.len() as u64, serde_json::json!(checkpoints).to_string());
+    let id = turn << PLACE_BITS | clicks;
+    let mut others = vec![Other { kind: COMMIT, time_ms: now_ms, weight: clicks, checkpoints, id, ..Other::default() }];
+    for &UnknownCode { ref path, requests: weight, time_ms } in &unseen.unknown_codes {
+        others.push(Other { kind: UNKNOWN, day: time_ms / DAY_MS, time_ms, path, weight, id, ..Other::default() });
     }
     let of_clicks =
         unseen.clicks.iter().map(|click| (click.time_ms / DAY_MS, click.attribution.owner.0, click.key.as_bytes()));
@@ -179,15 +144,38 @@ fn rows(commit: &Commit, unseen: &Unseen<'_>, now_ms: i64) -> (Writer, usize) {
     order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| a.1.cmp(b.1)));
 
     let mut out = Writer::new(CLICKS);
-    out.bytes.reserve(100 * order.len());
-    for &(.., index) in &order {
-        out.number::<8>(commit.number);
+    out.bytes.reserve(120 * order.len());
+    for &(_, link, index) in &order {
         match unseen.clicks.get(index) {
-            Some(click) => write_click(&mut out, click),
-            None => others[index - unseen.clicks.len()].write(&mut out),
+            Some(click) => {
+                write_click(&mut out, all, &all.rows[index], link, &click.attribution.tags, Some(click.visitor))
+            }
+            None => others[index - unseen.clicks.len()].write(&mut out, turn),
         }
     }
-    (out, order.len())
+    out
+}
+
+/// Returns the block for rows that come from the embedded stats, with their ids.
+pub fn moved_block(all: &Rows) -> Writer {
+    let (mut out, mut rows) = (Writer::new(CLICKS), all.rows.clone());
+    rows.sort_unstable_by_key(|row| row.id);
+    for commit in rows.chunk_by(|a, b| a.id.0 >> PLACE_BITS == b.id.0 >> PLACE_BITS) {
+        let (id, time_ms) = (commit[commit.len() - 1].id.0, commit.iter().map(|row| row.time_ms).max().unwrap_or(0));
+        let own = Other {
+            kind: COMMIT,
+            time_ms,
+            weight: commit.len() as u64,
+            checkpoints: "[]".into(),
+            id,
+            ..Other::default()
+        };
+        own.write(&mut out, id >> PLACE_BITS);
+        for row in commit {
+            write_click(&mut out, all, row, all.key(row).as_key().as_bytes(), &all.tags(row), None);
+        }
+    }
+    out
 }
 
 /// The first eight bytes as a number, which decides most comparisons without reading the keys.
@@ -195,15 +183,19 @@ fn leading_bytes(key: &[u8]) -> u64 {
     u64::from_be_bytes(std::array::from_fn(|place| key.get(place).copied().unwrap_or(0)))
 }
 
-fn write_click(out: &mut Writer, click: &EnrichedClick<'_>) {
-    let (attribution, agent, time_ms) = (click.attribution, click.agent, click.time_ms as u64);
-    out.number::<1>(if agent.is_bot { BOT } else { PERSON }).number::<4>(time_ms / DAY_MS as u64).number::<8>(time_ms);
-    out.number::<8>(attribution.owner.0).text(click.key.as_bytes());
-    out.number::<4>(attribution.domain.0.into()).texts(&attribution.tags);
-    let country = if click.country == [0; 2] { &[] } else { &click.country[..] };
-    out.number::<8>(click.visitor).text(country).text(click.referrer);
-    out.number::<1>(agent.device as u64).number::<1>(agent.browser as u64).number::<1>(agent.system as u64);
-    out.number::<2>(click.destination.into()).number::<8>(1).text("");
+/// A click that was moved here lacks the visitor's whole hash. It gets the weight zero, as its sums were moved too.
+fn write_click(out: &mut Writer, all: &Rows, row: &Row, link: &[u8], tags: &[String], visitor: Option<u64>) {
+    let time_ms = row.time_ms as u64;
+    out.number::<8>(row.id.0 >> PLACE_BITS).number::<1>(if row.is_bot { BOT } else { PERSON });
+    out.number::<4>(time_ms / DAY_MS as u64).number::<8>(time_ms).number::<8>(row.owner.0).text(link);
+    out.number::<4>(row.domain.into()).texts(tags).number::<8>(visitor.unwrap_or(row.visitor.into()));
+    out.text(all.text(row, Text::Country)).text(all.text(row, Text::Referrer));
+    out.number::<1>(row.device.into()).number::<1>(row.browser.into()).number::<1>(row.system.into());
+    out.number::<2>(row.destination.into()).number::<8>(visitor.is_some().into()).text("");
+    out.number::<8>(row.id.0).number::<1>(row.is_qr.into());
+    [Text::UtmSource, Text::UtmMedium, Text::UtmCampaign]
+        .into_iter()
+        .for_each(|text| _ = out.text(all.text(row, text)));
 }
 
 /// A row that is not a click: the commit's own, or the requests for one unknown code.
@@ -213,15 +205,17 @@ struct Other<'a> {
     day: i64,
     time_ms: i64,
     path: &'a [u8],
-    token: u64,
     weight: u64,
     checkpoints: String,
+    /// That of the commit's last click.
+    id: u64,
 }
 
 impl Other<'_> {
-    fn write(&self, out: &mut Writer) {
-        out.number::<1>(self.kind).number::<4>(self.day as u64).number::<8>(self.time_ms as u64);
+    fn write(&self, out: &mut Writer, turn: u64) {
+        out.number::<8>(turn).number::<1>(self.kind).number::<4>(self.day as u64).number::<8>(self.time_ms as u64);
         out.number::<8>(0).text(self.path).number::<4>(0).texts(&[]);
-        out.number::<8>(self.token).text("").text("").number::<5>(0).number::<8>(self.weight).text(&self.checkpoints);
+        out.number::<8>(0).text("").text("").number::<5>(0).number::<8>(self.weight).text(&self.checkpoints);
+        out.number::<8>(self.id).number::<1>(0).text("").text("").text("");
     }
 }

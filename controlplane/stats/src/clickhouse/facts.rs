@@ -1,14 +1,15 @@
-//! What is summed of the clicks. The same expressions roll them up into `days`, and answer for those that are not yet.
+//! What is summed of the clicks. The same expressions roll them up into `sums`, and answer for those that are not yet.
 //!
-//! A row of `days` has a scope, an owner, a dimension, a day, a value and its total. The sum over all owners is not
+//! A row of `sums` has a scope, an owner, a dimension, a bucket, a value and its total. The sum over all owners is not
 //! stored, so erasing an owner only deletes.
 
-use carom_engines::Result;
 use carom_model::limits::KEPT_VALUES;
 
-use super::client::{Client, quoted};
+use super::client::quoted;
 use crate::question::{Dimension, OwnerId, StatsKey, Subject};
+use crate::rollup::DAY_MS;
 use crate::rollup::scope::ScopeName;
+use crate::selection::{Filter, Selection};
 
 /// The stored values of `clicks.kind`.
 pub const PERSON: u64 = 0;
@@ -16,7 +17,10 @@ pub const BOT: u64 = 1;
 pub const UNKNOWN: u64 = 2;
 pub const COMMIT: u64 = 3;
 
-// The values of `days.dimension` beside those of `Dimension`. They are stored.
+/// The condition for the commits' own rows, in a form that uses the table's index.
+pub const COMMITS: &str = "day = 0 AND owner = 0 AND kind = 3";
+
+// The values of `sums.dimension` beside those of `Dimension`. They are stored.
 
 /// The value is the quarter of an hour within the day.
 pub const QUARTER: u8 = 0;
@@ -25,21 +29,32 @@ pub const AGENT: u8 = 16;
 pub const BOTS: u8 = 17;
 /// A link's clicks, with their kind as the value. Retention does not delete them.
 pub const LIFETIME: u8 = 18;
-/// These rows have the empty scope, and add up to the number of the last commit that has been rolled up.
+/// These rows have the empty scope, and add up to the numbers that their roll spans.
 pub const ROLLED: u8 = 19;
+/// The value has a bit for each of [`Dimension::MARKS`] in which the click has a value.
+pub const MARKED: u8 = 20;
 
-pub const ROLLED_THROUGH: &str = "SELECT sum(total) FROM days WHERE scope = ''";
-
-/// Returns the number of the last commit that has been rolled up.
-pub async fn rolled_through(client: &Client) -> Result<u64> {
-    client.select(ROLLED_THROUGH).await?.number::<8>()
-}
+/// The dimensions that may have any number of values.
+const UNBOUNDED: [Dimension; 6] = [
+    Dimension::Referrer,
+    Dimension::Link,
+    Dimension::Path,
+    Dimension::UtmSource,
+    Dimension::UtmMedium,
+    Dimension::UtmCampaign,
+];
 
 /// One dimension, with the SQL for a click's value in it, and the condition under which a click has one.
 pub struct Fact {
     pub dimension: u8,
     pub value: &'static str,
     pub only: String,
+}
+
+impl Fact {
+    pub fn is_unbounded(&self) -> bool {
+        UNBOUNDED.iter().any(|&dimension| dimension as u8 == self.dimension)
+    }
 }
 
 /// A kind of scope.
@@ -62,7 +77,7 @@ impl Level {
         }
     }
 
-    pub fn facts(self) -> Vec<Fact> {
+    pub fn facts(self, with_lifetime: bool) -> Vec<Fact> {
         let fact = |dimension, value, only| Fact { dimension, value, only };
         let (quarter, people) = ("intDiv(time_ms % 86400000, 900000)", format!("kind = {PERSON}"));
         if self == Self::UnknownCodes {
@@ -72,6 +87,7 @@ impl Level {
                 fact(Dimension::Path as u8, "link", format!("{all} AND link != ''")),
             ];
         }
+        const MARKS: &str = "qr + 2 * notEmpty(utm_source) + 4 * notEmpty(utm_medium) + 8 * notEmpty(utm_campaign)";
         let mut facts = vec![
             fact(QUARTER, quarter, people.clone()),
             fact(AGENT, "device * 65536 + browser * 256 + os", people.clone()),
@@ -79,22 +95,58 @@ impl Level {
             fact(Dimension::Country as u8, "country", people.clone()),
             fact(Dimension::Referrer as u8, "referrer", people.clone()),
             fact(Dimension::Destination as u8, "destination", format!("{people} AND destination != 0")),
+            fact(MARKED, MARKS, format!("{people} AND {MARKS} != 0")),
         ];
-        facts.push(if self == Self::Links {
-            fact(LIFETIME, "kind", format!("kind <= {BOT}"))
-        } else {
-            fact(Dimension::Link as u8, "link", people)
-        });
+        for dimension in [Dimension::UtmSource, Dimension::UtmMedium, Dimension::UtmCampaign] {
+            facts.push(fact(dimension as u8, column(dimension), format!("{people} AND {} != ''", column(dimension))));
+        }
+        if self == Self::Groups {
+            facts.push(fact(Dimension::Link as u8, "link", people));
+        } else if with_lifetime {
+            facts.push(fact(LIFETIME, "kind", format!("kind <= {BOT}")));
+        }
         facts
     }
 }
 
 /// Returns the clause that keeps only the most frequent values of the unbounded dimensions, for each distinct `keys`.
 pub fn most_frequent(keys: &str, total: &str) -> String {
-    let open = [Dimension::Referrer, Dimension::Link, Dimension::Path]
-        .map(|dimension| (dimension as u8).to_string())
-        .join(", ");
+    let open = UNBOUNDED.map(|dimension| (dimension as u8).to_string()).join(", ");
     format!("ORDER BY {total} DESC LIMIT {KEPT_VALUES} BY {keys}, dimension, if(dimension IN ({open}), '', value)")
+}
+
+/// For a dimension that can be filtered by.
+fn column(dimension: Dimension) -> &'static str {
+    match dimension {
+        Dimension::System => "os",
+        Dimension::Via => "qr",
+        _ => Dimension::FILTERS.iter().find(|filter| filter.1 == dimension).map_or("link", |filter| filter.0),
+    }
+}
+
+/// The condition for the rows that a selection takes.
+pub fn selected(Selection { owner, link, domain, tag, times_ms, is_bot, filters }: &Selection) -> String {
+    let (start, end) = (times_ms.start.max(0), times_ms.end.max(0));
+    let mut all = vec![
+        is_bot.map_or(format!("kind <= {BOT}"), |is_bot| format!("kind = {}", u8::from(is_bot))),
+        format!("day >= {} AND day <= {}", start / DAY_MS, (end / DAY_MS).min(u32::MAX.into())),
+        format!("time_ms >= {start} AND time_ms < {end}"),
+    ];
+    all.extend((*owner != OwnerId::EVERYONE).then(|| format!("owner = {}", owner.0)));
+    all.extend(link.as_ref().map(|key| format!("link = {}", quoted(key.as_key().as_bytes()))));
+    all.extend(domain.map(|domain| format!("domain = {}", domain.0)));
+    all.extend(tag.as_ref().map(|tag| format!("has(tags, {})", quoted(tag.as_bytes()))));
+    for Filter { dimension, value } in filters {
+        let value = match (dimension, &value[..]) {
+            (Dimension::Device | Dimension::Browser | Dimension::System | Dimension::Via, [number]) => {
+                number.to_string()
+            }
+            (Dimension::Country, [0, 0]) => "''".into(),
+            _ => quoted(value),
+        };
+        all.push(format!("{} = {value}", column(*dimension)));
+    }
+    all.join(" AND ")
 }
 
 pub fn scope(named: &ScopeName<'_>) -> Vec<u8> {

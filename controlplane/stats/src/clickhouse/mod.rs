@@ -1,64 +1,90 @@
-//! Stats in ClickHouse: a row for each click, and roll-ups by the day. The statements suit 18.16 and current versions.
+//! Stats in ClickHouse: a row for each click, and sums. The statements suit 18.16 and current versions, on one server,
+//! on a cluster and in ClickHouse Cloud.
 //!
-//! `commits` inserts the clicks. `roll` later sums them by the day, into the `facts` of the table `days`. `report` reads
-//! both.
+//! `commits` inserts the clicks, and the `ledger` says which inserts count. `rolling` later sums their `facts` into
+//! `rolls`. `report` reads both, and `log` the rows alone.
 
 mod client;
 mod commits;
+mod deleting;
 mod facts;
+mod ledger;
+mod log;
 mod report;
-mod roll;
+mod rolling;
+mod rolls;
+mod rowbinary;
+mod schema;
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use carom_engines::{Address, EngineError, Progress, Result};
-use carom_model::limits::{LISTED_BOOTS, RANKED_LINKS, SCAN_LINKS};
+use carom_engines::{Address, EngineError, Progress, Records, Result};
+use carom_model::limits::{LISTED_BOOTS, ROLL_AGE, SCAN_LINKS};
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 
-use self::client::{Client, Writer};
-use self::commits::{Commit, Commits};
+use self::client::Client;
+use self::commits::PLACE_BITS;
 use self::facts::{BOT, COMMIT, LIFETIME, PERSON};
+use self::ledger::Ledger;
+use self::rolling::Tending;
+use self::rolls::Rolls;
+use self::rowbinary::Writer;
 use crate::dedup::{self, Applied, Boot, Checkpoint, Input};
 use crate::question::{LinkTotal, OwnerId, Question, Report, StatsKey};
 use crate::rollup::scope::{ScopeName, subject_of};
-use crate::rollup::{DAY_MS, Extents, KeptFrom, MINUTE_MS, Retention, damaged};
+use crate::rollup::{DAY_MS, Retention, damaged};
+use crate::rows::{ClickPage, PageQuery};
+use crate::selection::Selection;
 use crate::traits::{Import, SharedStats, Stats};
 
-/// Each insert makes a part of some 40 files, which the server must merge, and every 100,000 commits begin a partition.
+/// Each insert makes a part of some 50 files, which the server must merge, and every 100,000 commits begin a partition.
 /// So while no edge is behind, deliveries gather for this long and share an insert.
 const LINGER: Duration = Duration::from_millis(250);
 
-/// The columns of the tables that an import writes.
-const CARRIED: &str = "scope String, owner UInt64, resolution UInt8, minute UInt32, total UInt64, cell String";
-const DAYS: &str = "scope String, owner UInt64, dimension UInt8, day UInt32, value String, total UInt64";
-
 pub struct ClickHouseStats {
     client: Client,
-    commits: Commits,
+    ledger: Ledger,
+    /// Zero until ClickHouse has been asked, and again after it has failed.
+    first_free: AtomicU64,
+    /// When the tending last found nothing old to roll up or drop. It looks for that less often than for new clicks.
+    tidy_at_ms: AtomicI64,
+    /// Since when ClickHouse lacks something that the ledger has.
+    missing_since: Mutex<Option<Instant>>,
 }
 
 impl ClickHouseStats {
-    /// The server is not asked anything yet.
-    pub fn new(address: &Address) -> Result<Self> {
-        Ok(Self { client: Client::new(address)?, commits: Commits::default() })
+    /// The server is not asked anything yet. `records` are those of the installation's store.
+    pub fn new(address: &Address, records: Arc<dyn Records>) -> Result<Self> {
+        let (first_free, tidy_at_ms, missing_since) = Default::default();
+        Ok(Self { client: Client::new(address)?, ledger: Ledger(records), first_free, tidy_at_ms, missing_since })
     }
 
-    /// Returns the number of the last commit. Like any first call, it makes the tables and checks their version.
-    pub async fn last_commit(&self) -> Result<u64> {
-        Ok(self.commits.last(&self.client).await?.number)
+    /// Like any first call, it makes the tables and checks their version.
+    pub async fn prepare(&self) -> Result<()> {
+        self.first_free_number().await.map(drop)
     }
 
-    async fn kept_from(&self, last: &Commit) -> Result<KeptFrom> {
-        let checkpoints = last.checkpoints_where(&self.client, &format!("name = '{}'", dedup::RETENTION)).await?;
-        Ok(Checkpoint::read(checkpoints.iter().find(|checkpoint| checkpoint.name == dedup::RETENTION)))
+    async fn change_state(&self, change: impl Fn(&mut ledger::State)) -> Result<()> {
+        loop {
+            let view = self.view().await?;
+            let mut state = view.state.clone();
+            change(&mut state);
+            if self.ledger.save_state(&view, &state).await? {
+                return Ok(());
+            }
+        }
     }
 }
 
 #[async_trait]
 impl Stats for ClickHouseStats {
     async fn count(&self, input: Input, now_ms: i64) -> Result<Applied> {
-        self.commits.store(&self.client, &input, &[], now_ms).await
+        self.commit(&input, now_ms).await
     }
 
     fn linger(&self) -> Duration {
@@ -66,22 +92,31 @@ impl Stats for ClickHouseStats {
     }
 
     async fn link_totals(&self, links: Vec<StatsKey>) -> Result<Vec<LinkTotal>> {
-        report::link_totals(&self.client, &links).await
+        if links.is_empty() {
+            return Ok(Vec::new());
+        }
+        let view = self.view().await?;
+        self.client.retried(|session| report::link_totals(session, &view, &links)).await
     }
 
     async fn report(&self, question: Question) -> Result<Report> {
-        let last = self.commits.last(&self.client).await?;
-        report::report(&self.client, &question, last.number, self.kept_from(&last).await?).await
+        let view = self.view().await?;
+        self.client.retried(|session| report::report(session, &view, &question)).await
+    }
+
+    async fn filtered_report(&self, selection: &Selection, by_minute: bool) -> Result<Report> {
+        let view = self.view().await?;
+        self.client.retried(|session| report::filtered_report(session, &view, selection, by_minute)).await
+    }
+
+    async fn clicks(&self, selection: &Selection, query: PageQuery) -> Result<Option<ClickPage>> {
+        let view = self.view().await?;
+        self.client.retried(|session| log::page(session, &view, selection, query)).await
     }
 
     async fn rank(&self, now_ms: i64, pages: mpsc::Sender<Vec<Vec<u8>>>) -> Result<()> {
-        roll::roll(&self.client, i64::MAX).await?;
-        let today = now_ms / DAY_MS;
-        let sql = format!(
-            "SELECT scope FROM days WHERE dimension = {LIFETIME} AND day + 64 > {today} GROUP BY scope
-            ORDER BY sum(total * exp2(least(0, toInt64(day) - {today}))) DESC LIMIT {RANKED_LINKS}"
-        );
-        let (mut rows, mut page) = (self.client.select(&sql).await?, Vec::new());
+        let (view, mut page) = (self.view().await?, Vec::new());
+        let mut rows = self.client.retried(|session| report::ranking(session, &view, now_ms / DAY_MS)).await?;
         while rows.has_more() {
             page.push(rows.bytes()?.split_off(1));
             if (page.len() == SCAN_LINKS || !rows.has_more()) && pages.send(std::mem::take(&mut page)).await.is_err() {
@@ -92,52 +127,62 @@ impl Stats for ClickHouseStats {
     }
 
     async fn boots(&self) -> Result<Vec<Boot>> {
-        let last = self.commits.last(&self.client).await?;
-        // Until ClickHouse merges them, a boot has a row for each commit, and several may be of one millisecond.
-        let newest =
-            format!("kind = {} ORDER BY age DESC, turn DESC LIMIT 1 BY name LIMIT {LISTED_BOOTS}", dedup::BOOT);
-        let mut checkpoints = last.checkpoints_where(&self.client, &newest).await?;
-        checkpoints.retain(|checkpoint| checkpoint.kind == dedup::BOOT);
+        self.prepare().await?;
+        let mut checkpoints = self.ledger.boots().await?;
         checkpoints.sort_by_key(|checkpoint| -checkpoint.age);
         Ok(checkpoints.iter().take(LISTED_BOOTS as usize).map(|one| Checkpoint::read(Some(one))).collect())
     }
 
     async fn tend(&self, now_ms: i64, retention: Retention) -> Result<Progress> {
-        let progress = roll::roll(&self.client, now_ms).await?;
-        let old = self.kept_from(&self.commits.last(&self.client).await?).await?;
-        let new = Extents::rolled_up(old).to_keep(now_ms / MINUTE_MS, retention);
-        if new != old {
-            self.import(Import::Checkpoints(&[Checkpoint::of_retention(new)]), now_ms).await?;
-            roll::expire(&self.client, old, new).await?;
+        let view = self.view().await?;
+        let (session, rolls) = self.client.retried(async |session| Ok((session, Rolls::read(session).await?))).await?;
+        let tending = Tending { stats: self, session, view, rolls, now_ms };
+        tending.settle(retention).await?;
+        if tending.merge().await? == Progress::More || tending.roll_days().await? == Progress::More {
+            return Ok(Progress::More);
+        } else if self.tidy_at_ms.load(Relaxed).abs_diff(now_ms) < ROLL_AGE.as_millis() as u64 {
+            return Ok(Progress::Done);
+        } else if tending.roll_fine(retention.rows).await? == Progress::More {
+            return Ok(Progress::More);
         }
-        Ok(progress)
+        self.tidy_at_ms.store(now_ms, Relaxed);
+        tending.drop_replaced_rolls().await.map(|()| Progress::Done)
     }
 
     async fn erase(&self, owner: OwnerId) -> Result<()> {
-        roll::erase(&self.client, owner).await
+        self.erase_rows(owner).await
     }
 }
 
 #[async_trait]
 impl SharedStats for ClickHouseStats {
     async fn clear(&self) -> Result<()> {
-        if self.client.select(&format!("SELECT 1 FROM clicks WHERE kind != {COMMIT} LIMIT 1")).await?.has_more() {
+        let session = self.client.session();
+        if session.has_any("clicks", &format!("kind != {COMMIT} AND weight > 0")).await?
+            || session.has_any("sums", "scope != ''").await?
+        {
             return Err(EngineError::other("ClickHouse has counted clicks already; give an empty database"));
         }
-        for table in ["clicks", "marks", "days", "visitors", "carried"] {
-            self.client.run(&format!("TRUNCATE TABLE {table}")).await?;
+        for table in schema::OWNED.into_iter().chain(["rolls", "marks"]) {
+            session.change("TRUNCATE", table, "").await?;
         }
-        Ok(())
+        self.first_free.store(0, Relaxed);
+        self.ledger.clear().await
     }
 
-    async fn import(&self, part: Import<'_>, now_ms: i64) -> Result<()> {
+    async fn import(&self, part: Import<'_>, _: i64) -> Result<()> {
+        self.prepare().await?;
         match part {
             Import::Checkpoints(all) => {
-                let no_clicks = Input::Segments(Vec::new());
-                self.commits.store(&self.client, &no_clicks, all, now_ms).await.map(drop)
+                let (retention, others): (Vec<_>, Vec<_>) =
+                    all.iter().cloned().partition(|one| one.name == dedup::RETENTION);
+                if let Some(kept) = retention.first() {
+                    self.change_state(|state| state.kept_from = Checkpoint::read(Some(kept))).await?;
+                }
+                self.ledger.adopt(&others).await
             }
             Import::Aggregates(all) => {
-                let mut rows = Writer::new(CARRIED);
+                let mut rows = Writer::new(schema::CARRIED);
                 for one in all {
                     let (owner, named) = subject_of(&one.scope).ok_or_else(damaged)?;
                     if owner != OwnerId::EVERYONE || matches!(named, ScopeName::UnknownCodes) {
@@ -145,10 +190,10 @@ impl SharedStats for ClickHouseStats {
                         rows.number::<4>(one.minute as u64).number::<8>(one.clicks).text(&one.aggregate);
                     }
                 }
-                self.client.insert("carried", &rows).await
+                self.client.session().insert("carried", &rows).await
             }
             Import::Totals(all) => {
-                let mut rows = Writer::new(DAYS);
+                let mut rows = Writer::new(schema::DAYS);
                 for total in all {
                     let (owner, named) = subject_of(&total.scope).ok_or_else(damaged)?;
                     // The clicks go to day zero, so that old ones do not put a link into the hot set. Its heat is stored
@@ -158,7 +203,12 @@ impl SharedStats for ClickHouseStats {
                         rows.number::<4>(day as u64).text(kind.to_string()).number::<8>(count as u64);
                     }
                 }
-                self.client.insert("days", &rows).await
+                self.client.session().insert("days", &rows).await
+            }
+            Import::Rows(all) => self.client.session().insert("clicks", &commits::moved_block(all)).await,
+            Import::Log { head, gone } => {
+                self.take_numbers_through(head.0 >> PLACE_BITS).await?;
+                self.change_state(|state| state.rows_from_ms = gone.before_ms).await
             }
         }
     }

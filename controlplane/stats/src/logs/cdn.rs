@@ -67,7 +67,8 @@ pub fn cloudfront(reader: &LogReader<'_>, columns: &[String], line: &str) -> Par
         let value = values.get(columns.iter().position(|column| column == name)?)?;
         Some(if *value == "-" { String::new() } else { percent_decode_str(value).decode_utf8_lossy().into_owned() })
     };
-    let request = needed(CLOUDFRONT, field, "the log")?;
+    let mut request = needed(CLOUDFRONT, field, "the log")?;
+    request[5].extend(field("cs-uri-query").map(|query| format!("?{query}")));
     let time = format!("{}T{}Z", field("date").unwrap_or_default(), request[8]).parse().ok();
     let is_cached = matches!(request[1].as_str(), "Hit" | "OriginShieldHit");
     click(reader, request, is_cached, time, [field("cs(Referer)"), field("c-country")])
@@ -95,8 +96,8 @@ fn click(
     if !is_cached || method == "HEAD" || !matches!(status.as_str(), "301" | "302" | "307" | "308") {
         return Ok(None);
     }
-    let path = target.split('?').next().unwrap_or_default().trim_start_matches('/');
-    let code = Code::parse(&percent_decode_str(path).decode_utf8_lossy())?;
+    let (path, query) = target.split_once('?').unwrap_or((&target, ""));
+    let code = Code::parse(&percent_decode_str(path.trim_start_matches('/')).decode_utf8_lossy())?;
     let address: IpAddr = address.parse().map_err(|_| LineError::Address)?;
     let time = time.filter(|time| time.as_second() < reader.now.as_second() + 86_400).ok_or(LineError::Time)?;
     let visitor = reader.visitor_key.visitor(&as_ipv6(address).octets(), xxh3_64(user_agent.as_bytes()));
@@ -117,5 +118,6 @@ fn click(
         country: country.to_ascii_uppercase().into(),
         bot_address: false,
         destination: 0,
+        query: query.to_owned().into(),
     }))
 }

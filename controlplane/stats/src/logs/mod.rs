@@ -151,7 +151,9 @@ pub fn segments(mut lines: Vec<Line>) -> Vec<LogSegment<ClickBatch>> {
         let mut clicks = ClickBatch::default();
         for Line { visitor, key, click, .. } in lines {
             let agent = clicks.texts.len() as u32;
-            clicks.texts.extend([&click.user_agent, &click.referrer].map(|text| text.as_bytes().to_vec()));
+            clicks
+                .texts
+                .extend([&click.user_agent, &click.referrer, &click.query].map(|text| text.as_bytes().to_vec()));
             clicks.push(&Click {
                 key: key.as_key(),
                 time_ms: click.time.as_millisecond(),
@@ -162,6 +164,8 @@ pub fn segments(mut lines: Vec<Line>) -> Vec<LogSegment<ClickBatch>> {
                 bot_address: click.bot_address,
                 prefetch: click.prefetch,
                 destination: click.destination,
+                query: Some(agent + 2),
+                version: 0,
             });
         }
         LogSegment { boot: lines[0].boot, first_number: lines[0].click.number, clicks }

@@ -1,14 +1,17 @@
-//! Aggregates in the shared store, for control planes that have no ClickHouse.
+//! Aggregates and rows in the shared store, for control planes that have no ClickHouse.
 //!
 //! Control planes write them in turns, which no change to a link waits for.
 
 mod aggregates;
 mod inbox;
+mod segments;
+
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use carom_engines::postgres::{Column, Db, Part, Postgres, in_one_view};
 use carom_engines::{Address, Progress, Result};
-use carom_model::limits::{CDN_MARK_DAYS, LISTED_BOOTS, RANKED_LINKS, SCAN_LINKS};
+use carom_model::limits::{CDN_MARK_DAYS, LISTED_BOOTS, RANKED_LINKS, SCAN_LINKS, SHARED_FILE_ROWS};
 use hashbrown::HashMap;
 use tokio::sync::mpsc;
 use tokio_postgres::Row;
@@ -17,33 +20,42 @@ use crate::dedup::{self, Applied, Boot, Checkpoint, Checkpoints, Input};
 use crate::question::{LinkTotal, OwnerId, Question, Report, StatsKey};
 use crate::rollup::entries::{parse, summarize};
 use crate::rollup::{DAY_MS, Extents, KeptFrom, MINUTE_MS, ReportBuilder, Resolution, Retention, SHARDS, Scope, scope};
+use crate::rows::{ClickPage, PageQuery, RowStore, Staged, Staging};
+use crate::selection::Selection;
 use crate::traits::{Import, SharedStats, Stats};
 
-const PART: Part = Part { name: "stats", migrations: &[include_str!("1-initial.sql")] };
+const PART: Part = Part { name: "stats", migrations: &[include_str!("1-initial.sql"), include_str!("2-rows.sql")] };
 const CHECKPOINTS: &str = "SELECT name, kind, age, value FROM stats_marks";
 
-pub struct PostgresStats(Postgres);
+pub struct PostgresStats {
+    database: Arc<Postgres>,
+    rows: RowStore,
+    staging: Staging,
+}
 
 impl PostgresStats {
-    pub async fn open(address: &Address) -> Result<Self> {
-        Postgres::open(address, &PART).await.map(Self)
+    pub async fn open(address: &Address, staging: Staging) -> Result<Self> {
+        let database = Arc::new(Postgres::open(address, &PART).await?);
+        Ok(Self { rows: RowStore::new(segments::Segments(database.clone()), SHARED_FILE_ROWS), database, staging })
     }
 
     async fn flush_inbox(&self) -> Result<()> {
-        for shard in self.0.quick(inbox::shards).await? {
-            self.0.in_turn(async |db: Db| inbox::fold(&db, shard as u8).await).await?;
+        for shard in self.database.quick(inbox::shards).await? {
+            self.database.in_turn(async |db: Db| inbox::fold(&db, shard as u8).await).await?;
         }
         Ok(())
     }
 }
 
-async fn count(db: Db, input: &Input, now_ms: i64) -> Result<Applied> {
+async fn count(db: Db, input: &Input, staging: Staging, now_ms: i64) -> Result<Applied> {
     let known = db.rows(&format!("{CHECKPOINTS} WHERE name = ANY($1::TEXT[])"), &[&input.names()]).await?;
     let mut history = Checkpoints::new(read_checkpoints(&known)?);
     let unseen = input.deduplicate(&mut history, now_ms)?;
     save_checkpoints(&db, &history.changed()).await?;
     inbox::append(&db, &summarize(&unseen.clicks, &unseen.unknown_codes), now_ms).await?;
-    Ok(unseen.into())
+    let applied = unseen.numbered(staging.first_id(segments::head(&db).await?));
+    let Staged { segment, head, gone } = staging.stage(&applied.rows, now_ms);
+    segments::add(&db, segment.as_ref(), head, gone).await.map(|()| applied)
 }
 
 fn read_checkpoints(rows: &[Row]) -> Result<Vec<Checkpoint>> {
@@ -115,16 +127,24 @@ async fn old_checkpoints(db: &Db) -> Result<Vec<String>> {
 #[async_trait]
 impl Stats for PostgresStats {
     async fn count(&self, input: Input, now_ms: i64) -> Result<Applied> {
-        self.0.in_turn(|db| count(db, &input, now_ms)).await
+        self.database.in_turn(|db| count(db, &input, self.staging, now_ms)).await
     }
 
     async fn link_totals(&self, links: Vec<StatsKey>) -> Result<Vec<LinkTotal>> {
         let scopes = Scope::of_links(&links);
-        self.0.quick(async |db: Db| in_one_view(&db, link_totals(&db, &scopes)).await).await
+        self.database.quick(async |db: Db| in_one_view(&db, link_totals(&db, &scopes)).await).await
     }
 
     async fn report(&self, question: Question) -> Result<Report> {
-        self.0.slow(async |db: Db| in_one_view(&db, report(&db, &question)).await).await
+        self.database.slow(async |db: Db| in_one_view(&db, report(&db, &question)).await).await
+    }
+
+    async fn filtered_report(&self, selection: &Selection, by_minute: bool) -> Result<Report> {
+        self.rows.report(selection, by_minute).await
+    }
+
+    async fn clicks(&self, selection: &Selection, query: PageQuery) -> Result<Option<ClickPage>> {
+        self.rows.page(selection, query).await
     }
 
     async fn rank(&self, now_ms: i64, pages: mpsc::Sender<Vec<Vec<u8>>>) -> Result<()> {
@@ -132,7 +152,7 @@ impl Stats for PostgresStats {
         let sql = "SELECT scope FROM stats_totals
             ORDER BY heat::FLOAT8 * power(0.5::FLOAT8, least(99, greatest(0, $1::INT8 - heat_day))::FLOAT8) DESC, heat_day DESC LIMIT $2";
         let scopes: Vec<Vec<u8>> =
-            self.0.slow(async |db: Db| db.all(sql, &[&(now_ms / DAY_MS), &RANKED_LINKS]).await).await?;
+            self.database.slow(async |db: Db| db.all(sql, &[&(now_ms / DAY_MS), &RANKED_LINKS]).await).await?;
         for page in scopes.chunks(SCAN_LINKS) {
             let _ = pages.send(page.iter().map(|scope| scope::name_in(scope).to_vec()).collect()).await;
         }
@@ -141,34 +161,39 @@ impl Stats for PostgresStats {
 
     async fn boots(&self) -> Result<Vec<Boot>> {
         let sql = format!("{CHECKPOINTS} WHERE kind = $1 ORDER BY age DESC LIMIT $2");
-        let rows = self.0.slow(async |db: Db| db.rows(&sql, &[&dedup::BOOT, &LISTED_BOOTS]).await).await?;
+        let rows = self.database.slow(async |db: Db| db.rows(&sql, &[&dedup::BOOT, &LISTED_BOOTS]).await).await?;
         Ok(read_checkpoints(&rows)?.iter().map(|checkpoint| Checkpoint::read(Some(checkpoint))).collect())
     }
 
     async fn tend(&self, now_ms: i64, retention: Retention) -> Result<Progress> {
-        let old = self.0.quick(async |db: Db| kept_from(&db).await).await?;
+        let old = self.database.quick(async |db: Db| kept_from(&db).await).await?;
         let new = Extents::rolled_up(old).to_keep(now_ms / MINUTE_MS, retention);
         if new != old {
             self.import(Import::Checkpoints(&[Checkpoint::of_retention(new)]), now_ms).await?;
         }
-        let shard = self.0.quick(|db| inbox::overdue(db, now_ms)).await?;
-        let (keys, names) =
-            self.0.slow(async |db: Db| Ok((aggregates::expired(&db, new).await?, old_checkpoints(&db).await?))).await?;
+        let shard = self.database.quick(|db| inbox::overdue(db, now_ms)).await?;
+        let (keys, names) = self
+            .database
+            .slow(async |db: Db| Ok((aggregates::expired(&db, new).await?, old_checkpoints(&db).await?)))
+            .await?;
         let is_due = shard.is_some() || !keys.is_empty() || !names.is_empty();
         let work = async |db: Db| {
             aggregates::delete(&db, &keys).await?;
             db.run("DELETE FROM stats_marks WHERE name = ANY($1::TEXT[])", &[&names]).await?;
             if let Some(shard) = shard { inbox::fold(&db, shard as u8).await } else { Ok(()) }
         };
-        if is_due { self.0.in_turn(work).await.map(|()| Progress::More) } else { Ok(Progress::Done) }
+        let of_rows = self.rows.tend(now_ms, retention.rows).await?;
+        if is_due { self.database.in_turn(work).await.map(|()| Progress::More) } else { Ok(of_rows) }
     }
 
     async fn erase(&self, owner: OwnerId) -> Result<()> {
         self.flush_inbox().await?;
         for shard in 0..SHARDS {
-            while self.0.in_turn(async |db: Db| aggregates::erase(&db, owner, shard).await).await? == Progress::More {}
+            while self.database.in_turn(async |db: Db| aggregates::erase(&db, owner, shard).await).await?
+                == Progress::More
+            {}
         }
-        Ok(())
+        self.rows.erase(owner).await
     }
 }
 
@@ -176,17 +201,26 @@ impl Stats for PostgresStats {
 impl SharedStats for PostgresStats {
     /// These stats can have counted clicks only if their store is in use, which the caller has ruled out.
     async fn clear(&self) -> Result<()> {
-        for table in ["inbox", "shards", "cells", "totals", "marks"] {
-            self.0.in_turn(async |db: Db| db.script(&format!("DELETE FROM stats_{table} WHERE true")).await).await?;
+        for table in ["inbox", "shards", "cells", "totals", "marks", "segments", "segment_bytes"] {
+            self.database
+                .in_turn(async |db: Db| db.script(&format!("DELETE FROM stats_{table} WHERE true")).await)
+                .await?;
         }
         Ok(())
     }
 
-    async fn import(&self, part: Import<'_>, _: i64) -> Result<()> {
+    async fn import(&self, part: Import<'_>, now_ms: i64) -> Result<()> {
         match part {
-            Import::Aggregates(all) => self.0.in_turn(|db| aggregates::import(db, all)).await,
-            Import::Totals(all) => self.0.in_turn(async |db: Db| aggregates::add_totals(&db, all).await).await,
-            Import::Checkpoints(all) => self.0.in_turn(async |db: Db| save_checkpoints(&db, all).await).await,
+            Import::Aggregates(all) => self.database.in_turn(|db| aggregates::import(db, all)).await,
+            Import::Totals(all) => self.database.in_turn(async |db: Db| aggregates::add_totals(&db, all).await).await,
+            Import::Checkpoints(all) => self.database.in_turn(async |db: Db| save_checkpoints(&db, all).await).await,
+            Import::Rows(all) => {
+                let (file, (head, gone)) = (RowStore::file_of(all, now_ms)?, Default::default());
+                self.database.in_turn(async |db: Db| segments::add(&db, file.as_ref(), head, gone).await).await
+            }
+            Import::Log { head, gone } => {
+                self.database.in_turn(async |db: Db| segments::add(&db, None, head, gone).await).await
+            }
         }
     }
 }

@@ -2,19 +2,23 @@
 //!
 //! Its encoding begins with three varints: the clicks, the bots and the size of the values. Each value follows behind its
 //! length, with its count. The sketch of the visitors takes the rest. A value's first byte is its dimension.
+//!
+//! Most clicks have no value in the dimensions of [`Dimension::MARKS`], and those clicks are not stored there. The empty
+//! value counts the clicks that do have one.
 
 use std::cmp::Reverse;
 
 use carom_engines::Result;
 use carom_link::varint;
 use carom_model::limits::KEPT_VALUES;
+use carom_model::referrers::site_of;
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 
 use super::damaged;
 use super::visitors::Visitors;
 use crate::enrich::EnrichedClick;
-use crate::question::Dimension;
+use crate::question::{Dimension, Report};
 
 /// The dimension with which a day's aggregate keeps its clicks by quarter of an hour, so that any zone's days can be cut.
 const QUARTER: u8 = 0;
@@ -51,6 +55,26 @@ impl Aggregate {
         if click.destination != 0 {
             self.count(Dimension::Destination, &click.destination.to_le_bytes(), 1);
         }
+        if click.is_marked() {
+            self.count_marked(Dimension::Via, click.is_qr.into());
+            let values = Dimension::MARKS[1..].iter().zip(click.utm);
+            values.for_each(|(&dimension, value)| self.count_text(dimension, value.as_bytes(), 1));
+        }
+    }
+
+    /// Counts a value as a row has it, which is empty if the click has none.
+    pub fn count_text(&mut self, dimension: Dimension, value: &[u8], clicks: u64) {
+        match (Dimension::MARKS.contains(&dimension), value) {
+            (true, []) => {}
+            (true, _) => [value, &[]].into_iter().for_each(|value| self.count(dimension, value, clicks)),
+            (false, []) if dimension == Dimension::Country => self.count(dimension, &[0; 2], clicks),
+            (false, _) => self.count(dimension, value, clicks),
+        }
+    }
+
+    /// Counts clicks that have some value in one of [`Dimension::MARKS`].
+    pub fn count_marked(&mut self, dimension: Dimension, clicks: u64) {
+        self.count_whole(&[dimension as u8], clicks);
     }
 
     #[inline]
@@ -95,7 +119,7 @@ impl Aggregate {
         merge().ok_or_else(damaged)
     }
 
-    /// Writes what [`add`](Self::add) and [`encode`](Self::encode) would for one person who went to a link's own target.
+    /// Writes what [`add`](Self::add) and [`encode`](Self::encode) would for one person with no mark and no destination.
     /// It is a shortcut for the most common case in a delivery.
     #[inline]
     pub fn encode_one(click: &EnrichedClick<'_>, out: &mut Vec<u8>) {
@@ -139,16 +163,27 @@ impl Aggregate {
 
     /// Forgets the rarest values of each dimension that has too many.
     pub fn trim(&mut self) {
-        if self.short.len() + self.long.len() <= KEPT_VALUES {
+        self.keep_most_frequent(KEPT_VALUES);
+    }
+
+    pub fn value_count(&self) -> usize {
+        self.short.len() + self.long.len()
+    }
+
+    pub fn keep_most_frequent(&mut self, most: usize) {
+        if self.value_count() <= most {
             return;
         }
-        let many_valued =
-            [Dimension::Country, Dimension::Referrer, Dimension::Link, Dimension::Path, Dimension::Destination];
-        for dimension in many_valued.map(|dimension| dimension as u8) {
-            let mut counts = Vec::new();
-            self.for_each(|value, clicks| counts.extend((value[0] == dimension).then_some(Reverse(clicks))));
-            if counts.len() > KEPT_VALUES {
-                let (kept, &mut Reverse(least), _) = counts.select_nth_unstable(KEPT_VALUES);
+        let mut counts_by_dimension: [Vec<_>; Dimension::ALL.len() + 1] = Default::default();
+        self.for_each(|value, clicks| {
+            counts_by_dimension
+                .get_mut(usize::from(value[0]))
+                .into_iter()
+                .for_each(|counts| counts.push(Reverse(clicks)))
+        });
+        for (dimension, mut counts) in (0..).zip(counts_by_dimension) {
+            if counts.len() > most {
+                let (kept, &mut Reverse(least), _) = counts.select_nth_unstable(most);
                 let mut ties = kept.iter().filter(|kept| kept.0 == least).count();
                 let mut keeps = |of: u8, clicks: u64| {
                     of != dimension
@@ -161,13 +196,33 @@ impl Aggregate {
         }
     }
 
-    pub fn values(&self) -> Vec<(Dimension, Vec<u8>, u64)> {
-        let mut values = Vec::new();
-        self.for_each(|value, clicks| {
-            let dimension = Dimension::numbered(value[0]);
-            values.extend(dimension.map(|dimension| (dimension, value[1..].to_vec(), clicks)));
+    /// Returns a report that lacks only its range and its points.
+    pub fn into_report(mut self) -> Report {
+        self.group_referrers();
+        self.trim();
+        let (mut values, mut marked) = (Vec::new(), [0; Dimension::MARKS.len()]);
+        self.for_each(|value, clicks| match Dimension::MARKS.iter().position(|&mark| [mark as u8] == value) {
+            Some(place) => marked[place] = clicks,
+            None => {
+                values.extend(Dimension::numbered(value[0]).map(|dimension| (dimension, value[1..].to_vec(), clicks)))
+            }
         });
-        values
+        values.push((Dimension::Via, vec![1], marked[0]));
+        let unmarked = |(dimension, marked)| (dimension, Vec::new(), self.clicks.saturating_sub(marked));
+        values.extend(Dimension::MARKS.into_iter().zip(marked).map(unmarked));
+        values.retain(|&(.., clicks)| clicks > 0);
+        Report { clicks: self.clicks, bots: self.bots, uniques: self.visitors.estimate(), values, ..Report::default() }
+    }
+
+    /// Earlier versions have stored each host of a site apart.
+    fn group_referrers(&mut self) {
+        let other_name = |value: &Value| {
+            let host = str::from_utf8(value.strip_prefix(&[Dimension::Referrer as u8])?).ok()?;
+            Some(site_of(host)).filter(|&site| site != host).map(String::from)
+        };
+        for (value, clicks) in self.long.extract_if(|value, _| other_name(value).is_some()).collect::<Vec<_>>() {
+            self.count(Dimension::Referrer, other_name(&value).unwrap_or_default().as_bytes(), clicks);
+        }
     }
 
     #[inline]

@@ -36,7 +36,7 @@ pub fn summarize(clicks: &[EnrichedClick<'_>], unknown_codes: &[UnknownCode]) ->
         let (minute, first @ EnrichedClick { key, attribution, .. }) = (i64::from(alike[0].0.1), alike[0].1);
         let clicks = alike.iter().filter(|(_, click)| !click.agent.is_bot).count() as u64;
         let encoded = entries.push(&Scope::of_link(attribution.owner, *key), minute, clicks, |out| {
-            if alike.len() == 1 && clicks == 1 && first.destination == 0 {
+            if alike.len() == 1 && clicks == 1 && first.destination == 0 && !first.is_marked() {
                 return Aggregate::encode_one(first, out);
             }
             let mut aggregate = Aggregate::default();

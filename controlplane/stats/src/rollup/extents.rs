@@ -11,6 +11,29 @@ pub struct Retention {
     pub days: Option<Duration>,
     /// From a link's expiry until it loses its target.
     pub expired_targets: Option<Duration>,
+    pub rows: RowRetention,
+}
+
+/// How many of the rows of single clicks are kept. `None` is no limit.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RowRetention {
+    pub period: Option<Duration>,
+    pub size_bytes: Option<u64>,
+}
+
+impl RowRetention {
+    pub fn keeps_any(self) -> bool {
+        self.period != Some(Duration::ZERO) && self.size_bytes != Some(0)
+    }
+
+    pub fn kept_from_ms(self, now_ms: i64) -> i64 {
+        self.period.map_or(0, |period| now_ms.saturating_sub(period.as_millis().try_into().unwrap_or(i64::MAX)).max(0))
+    }
+
+    /// How long rows may stay on disk past their time, so that they can be deleted many at once.
+    pub fn slack_ms(self) -> i64 {
+        self.period.map_or(0, |period| (period / 10).min(Duration::from_secs(86_400)).as_millis() as i64)
+    }
 }
 
 /// The first minute that is kept of each resolution, in the order of [`Resolution::ALL`].

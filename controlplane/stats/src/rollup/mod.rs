@@ -14,9 +14,10 @@ mod visitors;
 use carom_engines::EngineError;
 
 pub use self::aggregate::Aggregate;
-pub use self::extents::{Extent, Extents, KeptFrom, Resolution, Retention, quarter_of_day};
+pub use self::extents::{Extent, Extents, KeptFrom, Resolution, Retention, RowRetention, quarter_of_day};
 pub use self::report::ReportBuilder;
 pub use self::scope::{SHARDS, Scope};
+pub use self::visitors::Visitors;
 
 pub const MINUTE_MS: i64 = 60_000;
 pub const DAY_MS: i64 = 86_400_000;

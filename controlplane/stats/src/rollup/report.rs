@@ -56,10 +56,7 @@ impl ReportBuilder {
     }
 
     pub fn finish(self) -> Report {
-        let Self { minutes, mut sum, points, extents, .. } = self;
-        sum.trim();
-        let (uniques, values, minutes_kept_from) =
-            (sum.visitors.estimate(), sum.values(), extents[Resolution::Minute].kept_from);
-        Report { minutes, minutes_kept_from, clicks: sum.clicks, bots: sum.bots, uniques, points, values }
+        let Self { minutes, sum, points, extents, .. } = self;
+        Report { minutes, minutes_kept_from: extents[Resolution::Minute].kept_from, points, ..sum.into_report() }
     }
 }

@@ -74,7 +74,7 @@ impl Visitors {
     }
 
     #[inline]
-    fn extend(&mut self, more: impl IntoIterator<Item = u32>) {
+    pub fn extend(&mut self, more: impl IntoIterator<Item = u32>) {
         match self {
             Self::Many(registers) => more.into_iter().for_each(|entry| raise(registers, entry)),
             Self::Few(entries) => {

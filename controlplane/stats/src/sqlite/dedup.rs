@@ -6,10 +6,11 @@ use carom_engines::{Progress, Result};
 use carom_model::limits::CDN_MARK_DAYS;
 use carom_wire::BatchId;
 use rusqlite::{Connection, OptionalExtension, Row};
+use serde_json::json;
 
 use crate::dedup::{Boot, History, LAST_CDN_BOOT};
 
-const BOOT_COLUMNS: &str = "edge, boot, watermark, counted, dropped, ended_cleanly, delivered_at_ms";
+const BOOT_COLUMNS: &str = "edge, boot, watermark, counted, dropped, ended_cleanly, delivered_at_ms, gaps";
 
 impl History for &Connection {
     fn boot(&self, batch: &BatchId) -> Result<Option<Boot>> {
@@ -20,8 +21,18 @@ impl History for &Connection {
     fn save_boot(&mut self, boot: &Boot) -> Result<()> {
         let [id, watermark, counted, dropped] =
             [boot.boot, boot.watermark, boot.counted, boot.dropped].map(u64::cast_signed);
-        self.prepare_cached(&format!("REPLACE INTO boots ({BOOT_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?)"))?
-            .execute((&boot.edge, id, watermark, counted, dropped, boot.ended_cleanly, boot.delivered_at_ms))?;
+        self.prepare_cached(&format!("REPLACE INTO boots ({BOOT_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)"))?.execute(
+            (
+                &boot.edge,
+                id,
+                watermark,
+                counted,
+                dropped,
+                boot.ended_cleanly,
+                boot.delivered_at_ms,
+                json!(boot.gaps).to_string(),
+            ),
+        )?;
         Ok(())
     }
 
@@ -58,7 +69,8 @@ pub fn boots(db: &Connection, limit: i64) -> Result<Vec<Boot>> {
 }
 
 fn read_boot(row: &Row<'_>) -> rusqlite::Result<Boot> {
-    let (edge, id, watermark, counted, dropped, ended_cleanly, delivered_at_ms) = row.try_into()?;
+    let (edge, id, watermark, counted, dropped, ended_cleanly, delivered_at_ms, gaps) = row.try_into()?;
+    let gaps = serde_json::from_str(String::as_str(&gaps)).unwrap_or_default();
     let [boot, watermark, counted, dropped] = [id, watermark, counted, dropped].map(i64::cast_unsigned);
-    Ok(Boot { edge, boot, watermark, counted, dropped, ended_cleanly, delivered_at_ms })
+    Ok(Boot { edge, boot, watermark, counted, dropped, ended_cleanly, delivered_at_ms, gaps })
 }

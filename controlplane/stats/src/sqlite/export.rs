@@ -2,12 +2,14 @@
 
 use carom_engines::sqlite::open_reader;
 use carom_engines::{Progress, Result};
+use carom_model::limits::SHARED_FILE_ROWS;
 use rusqlite::Connection;
 
 use super::{SqliteStats, dedup, table};
 use crate::dedup::{Checkpoint, Checkpoints, History, PAGE_NUMBERS};
 use crate::rollup::entries::Total;
-use crate::rollup::{AggregateRow, DAY_MS, Resolution, Retention};
+use crate::rollup::{AggregateRow, DAY_MS, Resolution, Retention, damaged};
+use crate::rows::{Listing, Rows};
 use crate::traits::{Import, SharedStats, Stats};
 
 /// One part of the copy has at most this many rows, or this many bytes of aggregates.
@@ -37,7 +39,22 @@ impl SqliteStats {
         while let part @ [_, ..] = &totals.by_ref().take(PART_ROWS).collect::<rusqlite::Result<Vec<_>>>()?[..] {
             target.import(Import::Totals(part), now_ms).await?;
         }
+        self.copy_rows(target, now_ms).await?;
         copy_checkpoints(file, target, now_ms).await
+    }
+
+    async fn copy_rows(&self, target: &dyn SharedStats, now_ms: i64) -> Result<()> {
+        let Listing { segments, gone, head } = self.rows.catalog().list().await?;
+        for segment in segments.chunks(1) {
+            let mut all = self.rows.read_all(segment).await?.ok_or_else(damaged)?;
+            all.rows.sort_unstable_by_key(|row| row.id);
+            for some in all.rows.chunks(SHARED_FILE_ROWS as usize) {
+                let mut part = Rows::default();
+                some.iter().for_each(|row| part.push_from(&all, row));
+                target.import(Import::Rows(&part), now_ms).await?;
+            }
+        }
+        target.import(Import::Log { head, gone }, now_ms).await
     }
 }
 

@@ -2,28 +2,34 @@
 //!
 //! A delivery's aggregates are appended to the `inbox`, and moved from there into the `table` one shard at a time.
 //! `roll` sums minutes into quarters and days once those are over. A report reads the coarsest aggregates that fit, and
-//! the inbox. All state is in the file, so a crash, a backup or a second process needs no special handling.
+//! the inbox. The same commit stages the clicks' rows, which later go into the Parquet files that `segments` lists.
 
 mod dedup;
 mod erase;
 mod export;
 mod inbox;
 mod roll;
+mod segments;
 mod table;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use carom_engines::sqlite::{Database, Schema, open_reader};
 use carom_engines::{Progress, Result};
-use carom_model::limits::{LISTED_BOOTS, SCAN_LINKS, SINK_NICENESS};
+use carom_model::limits::{FILE_ROWS, LISTED_BOOTS, SCAN_LINKS, SINK_NICENESS};
 use hashbrown::HashMap;
 use rusqlite::{Connection, OptionalExtension};
 use tokio::sync::mpsc;
 
+use self::segments::Segments;
+pub use self::segments::{CLICKS_FOLDER, forget_oldest_files, listed_files};
 use crate::dedup::{Applied, Boot, Input};
 use crate::question::{LinkTotal, OwnerId, Question, Report, StatsKey};
 use crate::rollup::{DAY_MS, MINUTE_MS, ReportBuilder, Resolution, Retention, SHARDS, Scope, entries, scope};
+use crate::rows::{ClickPage, PageQuery, RowStore, Staged, Staging};
+use crate::selection::Selection;
 use crate::traits::Stats;
 
 pub const SQLITE_SCHEMA: Schema = Schema {
@@ -33,17 +39,23 @@ pub const SQLITE_SCHEMA: Schema = Schema {
     tuning: "PRAGMA page_size = 16384; PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 3072;
         PRAGMA secure_delete = FAST;",
     niceness: SINK_NICENESS,
-    migrations: &[include_str!("1-initial.sql")],
+    migrations: &[include_str!("1-initial.sql"), include_str!("2-rows.sql")],
 };
 
 pub struct SqliteStats {
-    database: Database,
+    database: Arc<Database>,
     path: PathBuf,
+    rows: RowStore,
+    staging: Staging,
 }
 
 impl SqliteStats {
-    pub fn open(directory: &Path) -> Result<Self> {
-        Ok(Self { database: Database::open(&SQLITE_SCHEMA, directory)?, path: directory.join(SQLITE_SCHEMA.file_name) })
+    pub fn open(directory: &Path, staging: Staging) -> Result<Self> {
+        let (database, path) =
+            (Arc::new(Database::open(&SQLITE_SCHEMA, directory)?), directory.join(SQLITE_SCHEMA.file_name));
+        let rows =
+            RowStore::new(Segments { database: database.clone(), folder: directory.join(CLICKS_FOLDER) }, FILE_ROWS);
+        Ok(Self { database, path, rows, staging })
     }
 
     /// Whether `directory` has stats that an edge has delivered to. It makes no file, and migrates none.
@@ -63,10 +75,14 @@ impl SqliteStats {
 #[async_trait]
 impl Stats for SqliteStats {
     async fn count(&self, input: Input, now_ms: i64) -> Result<Applied> {
+        let staging = self.staging;
         let count = move |mut db: &Connection| {
             let unseen = input.deduplicate(&mut db, now_ms)?;
             inbox::append(db, &entries::summarize(&unseen.clicks, &unseen.unknown_codes), now_ms)?;
-            Ok(unseen.into())
+            let applied = unseen.numbered(staging.first_id(segments::head(db)?));
+            let Staged { segment, head, gone } = staging.stage(&applied.rows, now_ms);
+            segment.iter().try_for_each(|(segment, bytes)| segments::insert(db, segment, Some(bytes)))?;
+            segments::advance(db, head, gone).map(|()| applied)
         };
         self.database.write(count).await
     }
@@ -83,6 +99,14 @@ impl Stats for SqliteStats {
 
     async fn report(&self, question: Question) -> Result<Report> {
         self.database.slow.read(move |db| report(db, &question)).await
+    }
+
+    async fn filtered_report(&self, selection: &Selection, by_minute: bool) -> Result<Report> {
+        self.rows.report(selection, by_minute).await
+    }
+
+    async fn clicks(&self, selection: &Selection, query: PageQuery) -> Result<Option<ClickPage>> {
+        self.rows.page(selection, query).await
     }
 
     async fn rank(&self, now_ms: i64, pages: mpsc::Sender<Vec<Vec<u8>>>) -> Result<()> {
@@ -113,7 +137,8 @@ impl Stats for SqliteStats {
             let (expired, forgotten) = (roll::expire(db, now, retention)?, dedup::forget_old_cdn_ranges(db)?);
             Ok(Progress::more_if([folded, rolled, expired, forgotten].contains(&Progress::More)))
         };
-        self.database.write(step).await
+        let (sums, rows) = tokio::try_join!(self.database.write(step), self.rows.tend(now_ms, retention.rows))?;
+        Ok(Progress::more_if([sums, rows].contains(&Progress::More)))
     }
 
     async fn erase(&self, owner: OwnerId) -> Result<()> {
@@ -125,6 +150,7 @@ impl Stats for SqliteStats {
         for shard in 0..SHARDS {
             self.database.write(move |db| erase::totals(db, owner, shard)).await?;
         }
+        self.rows.erase(owner).await?;
         self.database.write(erase::free_pages).await?;
         self.database.empty_log().await
     }

@@ -1,6 +1,9 @@
 //! The suite that every implementation of [`Stats`] must pass: its answers are compared with plain sums of the clicks.
 
+mod cluster;
+mod kafka;
 mod queue;
+mod rows;
 mod shared;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,6 +18,7 @@ use carom_wire::{BatchId, Click, ClickBatch};
 use tokio::sync::mpsc;
 
 use self::queue::*;
+use self::rows::*;
 use crate::BatchOutcome::{Counted, Repeated};
 use crate::*;
 
@@ -25,6 +29,25 @@ const DELIVERED_MS: i64 = 2 * START * 60_000;
 const AGENTS: [&str; 3] =
     ["Mozilla/5.0 (Windows NT 10.0) Firefox/133.0", "Mozilla/5.0 (iPhone) Safari/604.1", "curl/8.5.0"];
 
+const QUERIES: [&str; 5] =
+    ["", "", "qr", "utm_source=mail&utm_campaign=a+b", "qr=1&utm_source=poster&utm_medium=print"];
+
+fn open_embedded(directory: &std::path::Path) -> SqliteStats {
+    SqliteStats::open(directory, Staging::new(true, 1 << 20)).unwrap()
+}
+
+trait Counting: Stats {
+    async fn apply(&self, batches: Arc<[EnrichedBatch]>, now_ms: i64) -> carom_engines::Result<Vec<BatchOutcome>> {
+        Ok(self.count(Input::Batches(batches), now_ms).await?.outcomes)
+    }
+
+    async fn apply_log(&self, segments: Vec<LogSegment>, now_ms: i64) -> carom_engines::Result<usize> {
+        Ok(self.count(Input::Segments(segments), now_ms).await?.rows.rows.len())
+    }
+}
+
+impl<T: Stats + ?Sized> Counting for T {}
+
 #[derive(Clone)]
 struct Plain {
     link: usize,
@@ -32,6 +55,7 @@ struct Plain {
     visitor: u64,
     agent: usize,
     referrer: String,
+    query: &'static str,
 }
 
 fn key(link: usize) -> KeyBuf {
@@ -47,7 +71,7 @@ fn stats_key(link: usize) -> StatsKey {
 }
 
 fn click(link: usize, minute: i64) -> Plain {
-    Plain { link, minute, visitor: 1, agent: 0, referrer: String::new() }
+    Plain { link, minute, visitor: 1, agent: 0, referrer: String::new(), query: "" }
 }
 
 /// Even links have the tag `even`.
@@ -57,7 +81,7 @@ fn batch(boot: u64, number: u64, clicks: &[Plain]) -> EnrichedBatch {
     batch.texts = AGENTS.map(|agent| agent.as_bytes().to_vec()).into();
     let mut attributions = Vec::new();
     for plain in clicks {
-        batch.texts.push(plain.referrer.clone().into_bytes());
+        batch.texts.extend([plain.query.into(), plain.referrer.clone().into_bytes()]);
         batch.push(&Click {
             key: key(plain.link).as_key(),
             time_ms: plain.minute * 60_000 + 59_999,
@@ -68,9 +92,12 @@ fn batch(boot: u64, number: u64, clicks: &[Plain]) -> EnrichedBatch {
             prefetch: false,
             bot_address: false,
             destination: plain.visitor as u16 % 3 * 300,
+            query: Some(batch.texts.len() as u32 - 2),
+            version: 1,
         });
         let tags = if plain.link % 2 == 0 { vec!["even".to_owned()] } else { Vec::new() };
-        attributions.push(Some(Arc::new(Attribution { owner: owner(plain.link), domain: DomainId::DEFAULT, tags })));
+        let (owner, domain, campaign) = (owner(plain.link), DomainId::DEFAULT, Default::default());
+        attributions.push(Some(Arc::new(Attribution { owner, domain, tags, campaign, own_target: 0 })));
     }
     EnrichedBatch::new(batch, attributions, &mut Default::default(), i64::MAX / 2).unwrap()
 }
@@ -85,13 +112,13 @@ macro_rules! conformance {
             #[tokio::test]
             async fn $check() {
                 let directory = tempfile::tempdir().unwrap();
-                super::$check(super::Rig::new(std::sync::Arc::new(super::SqliteStats::open(directory.path()).unwrap()), 60)).await;
+                super::$check(super::Rig::new(std::sync::Arc::new(super::open_embedded(directory.path())), 60)).await;
             }
         )*}
 
-        async fn all_checks(engine: &Engine) {$(
+        async fn all_checks(engine: &impl shared::Place) {$(
             eprintln!(stringify!($check));
-            $check(Rig::new(shared::open(&engine.url()).await, 8)).await;
+            $check(Rig::new(shared::Installation::new(engine).open().await, 8)).await;
         )*}
     };
 }
@@ -104,6 +131,9 @@ conformance!(
     days_past_their_retention_leave_reports_but_not_the_total,
     clicks_are_kept_again_once_a_clock_that_ran_ahead_is_right,
     recent_clicks_outrank_many_old_ones,
+    a_batch_that_was_overtaken_counts_once,
+    filters_and_pages_find_exactly_their_clicks_wherever_the_rows_are,
+    old_rows_go_first_and_leave_their_sums,
     an_edge_with_a_backlog_waits_for_nothing_but_its_commits,
     small_deliveries_share_a_commit_and_go_on_as_soon_as_it_is_full,
 );
@@ -114,16 +144,20 @@ pub struct Rig {
     batches: u64,
     /// How many rounds the longest check has.
     rounds: usize,
+    delivered_ms: i64,
 }
 
 impl Rig {
     fn new(stats: Arc<dyn Stats>, rounds: usize) -> Self {
-        Self { stats, clicks: Vec::new(), batches: 0, rounds }
+        Self { stats, clicks: Vec::new(), batches: 0, rounds, delivered_ms: DELIVERED_MS }
     }
 
     async fn add(&mut self, clicks: Vec<Plain>) {
         self.batches += 1;
-        assert_eq!(self.stats.apply([batch(1, self.batches, &clicks)].into(), DELIVERED_MS).await.unwrap(), [Counted]);
+        assert_eq!(
+            self.stats.apply([batch(1, self.batches, &clicks)].into(), self.delivered_ms).await.unwrap(),
+            [Counted]
+        );
         self.clicks.extend(clicks);
     }
 
@@ -191,6 +225,7 @@ async fn every_range_has_its_exact_sums_through_late_clicks_half_done_roll_ups_r
             visitor: rng.u64(..500),
             agent: rng.usize(..3),
             referrer: format!("r{}.example", rng.u8(..20)),
+            query: QUERIES[rng.usize(..QUERIES.len())],
         });
         rig.add(clicks.collect()).await;
         rig.tend(now, retention, [0, 3, 76, 80, 1000][rng.usize(..5)]).await;
@@ -216,6 +251,17 @@ async fn a_batch_is_counted_once_however_often_it_arrives(rig: Rig) {
     let again = [of(1, 1, 0, 3), of(1, 2, 1, 5), of(1, 2, 1, 5), of(2, 1, 0, 1)];
     assert_eq!(rig.stats.apply(again.into(), DELIVERED_MS).await.unwrap(), [Repeated, Counted, Repeated, Counted]);
     assert_eq!(rig.stats.totals([0, 2, 1].map(stats_key).into()).await.unwrap(), [4, 0, 5]);
+}
+
+async fn a_batch_that_was_overtaken_counts_once(rig: Rig) {
+    let numbers = [1, 5, 3, 3, 6, 2, 4, 2, 1];
+    let outcomes =
+        rig.stats.apply(numbers[..4].iter().map(|&number| batch(1, number, &[click(0, START)])).collect(), 0).await;
+    assert_eq!(outcomes.unwrap(), [Counted, Counted, Counted, Repeated]);
+    let outcomes =
+        rig.stats.apply(numbers[4..].iter().map(|&number| batch(1, number, &[click(0, START)])).collect(), 0).await;
+    assert_eq!(outcomes.unwrap(), [Counted, Counted, Counted, Repeated, Repeated]);
+    assert_eq!(rig.stats.totals(vec![stats_key(0)]).await.unwrap(), [6]);
 }
 
 async fn an_empty_batch_announces_a_boot_and_tells_how_many_of_its_clicks_have_not_arrived(rig: Rig) {

@@ -1,6 +1,5 @@
 //! How many commits the deliveries take on their way through a [`DeliveryQueue`].
 
-use carom_engines::Form;
 use futures_util::future::try_join_all;
 use tokio::task::JoinHandle;
 
@@ -18,7 +17,9 @@ const FULL_CLICKS: usize = 10_000;
 /// Counts the deliveries. Once the sender is dropped, the task returns how many of them each commit had.
 fn start(stats: Arc<dyn Stats>) -> (DeliverySender, JoinHandle<Vec<usize>>) {
     let (sender, mut queue) = DeliveryQueue::open(ENDLESS_LINGER);
-    let attribution = Some(Arc::new(Attribution { owner: owner(0), domain: DomainId::DEFAULT, tags: Vec::new() }));
+    let (tags, campaign, own_target) = Default::default();
+    let attribution =
+        Some(Arc::new(Attribution { owner: owner(0), domain: DomainId::DEFAULT, tags, campaign, own_target }));
     let enrich = move |batch: ClickBatch| {
         let attributions = vec![attribution.clone(); batch.len()];
         EnrichedBatch::new(batch, attributions, &mut AgentCache::default(), DELIVERED_MS).unwrap()
@@ -69,9 +70,12 @@ pub async fn small_deliveries_share_a_commit_and_go_on_as_soon_as_it_is_full(rig
 #[ignore = "make test-cluster"]
 async fn clickhouse_gets_one_insert_for_each_commit_of_the_queue() {
     let engine = Engine::start("clickhouse");
-    let stats = Arc::new(ClickHouseStats::new(&Form::CLICKHOUSE.parse(&engine.url()).unwrap()).unwrap());
+    let stats = shared::Installation::new(&engine).open().await;
     small_deliveries_share_a_commit_and_go_on_as_soon_as_it_is_full(Rig::new(stats.clone(), 0)).await;
-    assert_eq!(stats.last_commit().await.unwrap(), 4);
+    let last = PageQuery { is_newest_first: true, ..PageQuery::after(None, 1) };
+    let page = stats.clicks(&Selection::all_of(OwnerId::EVERYONE), last).await.unwrap().unwrap();
+    // An id begins with its insert's number, and making the ledger takes the first.
+    assert_eq!(page.rows.rows[0].id.0 >> 24, 1 + 4);
 }
 
 #[tokio::test]

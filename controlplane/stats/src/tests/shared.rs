@@ -1,15 +1,45 @@
 //! The suite on the real engines, and what only shared stats must do.
 
 use carom_engines::Form;
+use carom_store::SqliteStore;
 use carom_wire::UnknownCode;
 use futures_util::future::join_all;
 
 use super::*;
 
-pub async fn open(url: &str) -> Arc<dyn SharedStats> {
-    match Form::STORE.parse(url) {
-        Ok(address) => Arc::new(PostgresStats::open(&address).await.unwrap()),
-        Err(_) => Arc::new(ClickHouseStats::new(&Form::CLICKHOUSE.parse(url).unwrap()).unwrap()),
+/// Where new stats can be made.
+pub trait Place {
+    fn url(&self) -> String;
+}
+
+impl Place for Engine {
+    fn url(&self) -> String {
+        self.url()
+    }
+}
+
+/// New stats, with a store for ClickHouse's ledger.
+pub struct Installation {
+    pub url: String,
+    store: tokio::sync::OnceCell<Arc<SqliteStore>>,
+}
+
+impl Installation {
+    pub fn new(place: &impl Place) -> Self {
+        Self { url: place.url(), store: Default::default() }
+    }
+
+    /// As one more control plane would.
+    pub async fn open(&self) -> Arc<dyn SharedStats> {
+        if let Ok(address) = Form::STORE.parse(&self.url) {
+            return Arc::new(PostgresStats::open(&address, Staging::new(true, 0)).await.unwrap());
+        }
+        // The folder is left behind, since the stats outlive this.
+        let open = async || {
+            Arc::new(SqliteStore::open(&tempfile::tempdir().unwrap().keep(), Default::default()).await.unwrap())
+        };
+        let store = self.store.get_or_init(open).await.clone();
+        Arc::new(ClickHouseStats::new(&Form::CLICKHOUSE.parse(&self.url).unwrap(), store).unwrap())
     }
 }
 
@@ -29,7 +59,7 @@ macro_rules! on_each_engine {
 on_each_engine!(on_postgresql: "postgres", on_cockroachdb: "cockroach", on_clickhouse: "clickhouse", on_current_clickhouse: "chdb");
 
 /// Each visitor comes in one round only.
-async fn deliver(stats: &dyn Stats, round: u64) -> (Vec<BatchOutcome>, u64) {
+async fn deliver(stats: &dyn Stats, round: u64) -> (Vec<BatchOutcome>, usize) {
     let mut rng = fastrand::Rng::with_seed(round);
     let mut clicks = |count| -> Vec<_> {
         let plain = |_| Plain {
@@ -38,6 +68,7 @@ async fn deliver(stats: &dyn Stats, round: u64) -> (Vec<BatchOutcome>, u64) {
             visitor: round * 100 + rng.u64(..100),
             agent: rng.usize(..3),
             referrer: ["", "a.example", "b.example"][rng.usize(..3)].into(),
+            query: QUERIES[rng.usize(..QUERIES.len())],
         };
         (0..count).map(plain).collect()
     };
@@ -74,12 +105,23 @@ async fn answers(stats: &dyn Stats) -> Vec<String> {
             answers.push(format!("{subject:?}: {clicks} {bots} {uniques} {values:?} {points:?}"));
         }
     }
+    let scans = Selection {
+        filters: vec![Dimension::Via.filter("via", "qr").unwrap()],
+        ..Selection::all_of(OwnerId::EVERYONE)
+    };
+    // Visitors from before and after a move to ClickHouse are told apart, and no visitor comes in both here.
+    let Report { clicks, bots, uniques, values, .. } = stats.filtered_report(&scans, false).await.unwrap();
+    answers.push(format!(
+        "{clicks} {bots} {uniques} {:?}",
+        sums(values.into_iter().map(|value| ((value.0 as u8, value.1), value.2)))
+    ));
+    answers.push(format!("{:?}", read_log(stats, &scans, 170).await));
     answers
 }
 
-async fn the_answers_are_those_of_the_embedded_stats_also_after_a_move(engine: &Engine) {
+pub async fn the_answers_are_those_of_the_embedded_stats_also_after_a_move(engine: &impl Place) {
     let directory = tempfile::tempdir().unwrap();
-    let (embedded, shared) = (SqliteStats::open(directory.path()).unwrap(), open(&engine.url()).await);
+    let (embedded, shared) = (open_embedded(directory.path()), Installation::new(engine).open().await);
     let compare = async || {
         answers(&embedded)
             .await
@@ -92,7 +134,7 @@ async fn the_answers_are_those_of_the_embedded_stats_also_after_a_move(engine: &
         embedded.copy_to(&*shared, DELIVERED_MS).await.unwrap();
     }
     compare_domain(&embedded, &*shared, DomainId::DEFAULT).await.unwrap();
-    let empty = open(&engine.url()).await;
+    let empty = Installation::new(engine).open().await;
     assert!(compare_domain(&embedded, &*empty, DomainId::DEFAULT).await.is_err());
     for round in [1, 2, 3, 2] {
         assert_eq!(deliver(&embedded, round).await, deliver(&*shared, round).await);
@@ -107,9 +149,9 @@ async fn the_answers_are_those_of_the_embedded_stats_also_after_a_move(engine: &
     compare().await;
 }
 
-async fn rivals_count_each_batch_once(engine: &Engine) {
-    let url = engine.url();
-    let rivals = [open(&url).await, open(&url).await, open(&url).await];
+pub async fn rivals_count_each_batch_once(engine: &impl Place) {
+    let installation = Installation::new(engine);
+    let rivals = [installation.open().await, installation.open().await, installation.open().await];
     let count = async |stats: &Arc<dyn SharedStats>| {
         let mut new = 0;
         for number in 1..=8 {
@@ -123,44 +165,4 @@ async fn rivals_count_each_batch_once(engine: &Engine) {
     };
     assert_eq!(join_all(rivals.iter().map(count)).await.into_iter().sum::<usize>(), 8);
     assert_eq!(rivals[0].totals(vec![stats_key(0)]).await.unwrap(), [40]);
-}
-
-#[derive(Default)]
-struct Remembered(std::sync::OnceLock<i32>);
-
-#[async_trait::async_trait]
-impl PartitionCounts for Remembered {
-    async fn partition_count(&self, _: &str) -> carom_engines::Result<Option<i32>> {
-        Ok(self.0.get().copied())
-    }
-
-    async fn save_partition_count(&self, _: &str, count: i32) -> carom_engines::Result<()> {
-        self.0.set(count).expect("it is saved only once");
-        Ok(())
-    }
-}
-
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "make test-cluster"]
-async fn the_topic_keeps_each_boots_batches_in_order_through_a_kill_of_its_broker() {
-    let mut broker = Engine::start("tansu");
-    let topic = Topic::new(&Form::KAFKA.parse(&broker.url()).unwrap(), Arc::new(Remembered::default())).unwrap();
-    let sent = |numbers: Range<u64>| {
-        numbers.flat_map(|number| [1, 2].map(|boot| batch(boot, number, &vec![click(0, START); 9000]).batch)).collect()
-    };
-    topic.produce(sent(1..9), DELIVERED_MS).await.unwrap();
-    broker.kill();
-    assert!(topic.produce(sent(9..10), DELIVERED_MS).await.is_err());
-    broker.restart();
-    topic.produce(sent(9..12), DELIVERED_MS).await.unwrap();
-    let (mut offsets, mut fetched) = (Vec::new(), Vec::new());
-    while let Fetched { batches, lag } = topic.fetch(&mut offsets).await.unwrap()
-        && (lag > 0 || !batches.is_empty())
-    {
-        fetched.extend(batches);
-    }
-    fetched.sort_by_key(|batch| batch.id.boot);
-    let mut expected: Vec<ClickBatch> = sent(1..12);
-    expected.sort_by_key(|batch| batch.id.boot);
-    assert!(fetched == expected);
 }

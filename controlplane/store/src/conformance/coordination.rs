@@ -84,3 +84,25 @@ pub async fn a_note_keeps_its_last_value(notes: Arc<dyn Notes>) {
     notes.save_json_note("name", &7).await.unwrap();
     assert_eq!(notes.json_note::<u8>("name").await.unwrap(), 7);
 }
+
+pub async fn records_are_swapped_together_and_appended_with_rising_numbers(store: Arc<dyn Store>) {
+    let key = |name: &str| RecordKey::new("list", name);
+    let swap =
+        |name, old: Option<&str>, new: &str| Swap { key: key(name), old: old.map(String::from), new: new.into() };
+    assert!(store.swap_records(vec![swap("a", None, "1"), swap("b", None, "1")]).await.unwrap());
+    for stale in [swap("b", None, "2"), swap("b", Some("0"), "2"), swap("d", Some("1"), "2")] {
+        assert!(!store.swap_records(vec![swap("a", Some("1"), "2"), swap("c", None, "2"), stale]).await.unwrap());
+    }
+    assert!(store.swap_records(vec![swap("a", Some("1"), "2"), swap("c", None, "2")]).await.unwrap());
+    let found = store.find_records(vec![key("a"), key("d"), RecordKey::new("other", "b")]).await.unwrap();
+    assert_eq!(found, [(key("a"), "2".into())].into());
+
+    for at_least in [7, 1, 20] {
+        store.append_record("list", at_least, format!("from {at_least}")).await.unwrap();
+    }
+    store.remove_records("list", Some(["a", "b", "7"].map(String::from).into())).await.unwrap();
+    let left = [("", "20"), ("8", "from 1"), ("20", "from 20"), ("c", "2")];
+    assert_eq!(store.records("list").await.unwrap(), left.map(|(name, value)| (name.into(), value.into())).into());
+    store.remove_records("list", None).await.unwrap();
+    assert!(store.records("list").await.unwrap().is_empty());
+}

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use carom_engines::postgres::Db;
-use carom_engines::{Form, Result};
+use carom_engines::{Form, RecordKey, Result, Swap};
 use carom_link::{Code, DomainId, KeyBuf};
 use carom_model::change::Change;
 use carom_model::claims::Draft;
@@ -94,6 +94,7 @@ conformance!(
     coordination::a_job_has_one_holder_until_it_expires_or_is_released,
     coordination::a_peer_is_behind_until_it_acknowledges_or_expires,
     coordination::a_note_keeps_its_last_value,
+    coordination::records_are_swapped_together_and_appended_with_rising_numbers,
     // It leaves the most rows behind, so it is the last.
     lists::a_search_finds_old_links_by_their_words_also_after_an_edit,
 );

@@ -11,7 +11,7 @@ use tokio::fs::File;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::PostgresStore;
-use crate::traits::{CatchUpNumber, Peers};
+use crate::traits::Peers;
 
 /// An upload drops the uploads that are this much older. That clears away what a crash has left half done.
 const UPLOAD_KEPT_MICROS: i64 = 3_600_000_000;
@@ -74,7 +74,6 @@ impl SharedFiles for PostgresStore {
     }
 
     async fn has_readers(&self, now_ms: i64) -> Result<bool> {
-        // Every running control plane is behind a request that is yet to be made, and one of them is this one.
-        Ok(self.peers_behind(CatchUpNumber(i64::MAX), now_ms).await?.len() > 1)
+        Ok(self.running_peers(now_ms).await?.len() > 1)
     }
 }

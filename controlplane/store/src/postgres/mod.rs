@@ -14,6 +14,7 @@ pub(crate) mod links;
 mod log;
 mod outbox;
 pub(crate) mod reads;
+mod records;
 mod spans;
 mod words;
 mod writes;
@@ -41,6 +42,7 @@ pub(crate) const PART: Part = Part {
         include_str!("1-initial.sql"),
         include_str!("2-stamps-visits-webhooks.sql"),
         include_str!("3-writes-without-turns.sql"),
+        include_str!("4-records.sql"),
     ],
 };
 

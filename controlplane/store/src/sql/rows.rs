@@ -1,6 +1,6 @@
 //! Turns rows into values, for the tables that have the same columns in both engines.
 
-use carom_engines::Result;
+use carom_engines::{RecordKey, Result};
 use carom_link::DomainId;
 use carom_model::access::{ApiKey, Identity, Role, Session};
 use carom_model::codes::Ledger;
@@ -175,4 +175,10 @@ pub fn message(row: &dyn Columns) -> Result<Message> {
         due_ms: row.number(8)?,
         attempts: row.number(9)? as usize,
     })
+}
+
+pub const RECORDS: &str = "SELECT list, name, value FROM records";
+
+pub fn record(row: &dyn Columns) -> Result<(RecordKey, String)> {
+    Ok((RecordKey::new(row.text(0)?, row.text(1)?), row.string(2)?))
 }

@@ -8,6 +8,7 @@ mod feed;
 mod links;
 mod outbox;
 pub(crate) mod reads;
+mod records;
 mod reuse;
 mod statements;
 mod writes;
@@ -45,6 +46,7 @@ pub const SQLITE_SCHEMA: Schema = Schema {
         include_str!("1-initial.sql"),
         include_str!("2-stamps-visits-webhooks.sql"),
         include_str!("3-retired-hashes.sql"),
+        include_str!("4-records.sql"),
     ],
 };
 

@@ -13,14 +13,16 @@ use carom_model::limits::{CLICK_LOG_BYTES, LIVE_STREAMS};
 use carom_model::time::timestamp;
 use carom_service::auth::Credentials;
 use carom_service::clicks::{
-    BootAccount, BootState, DeliveryAccounts, LiveClick, LiveStream, LiveStreams, LoadedLog, LogLoader,
+    BootAccount, BootState, ClickLog, DeliveryAccounts, LiveClick, LiveStream, LiveStreams, LoadedLog, LogLoader,
+    Narrowing,
 };
 use futures_util::stream::{self, StreamExt};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::extract::{Query, read_body};
+use super::stats::filters::{Filtered, Filters};
+use crate::extract::{given, read_body};
 use crate::problem::{Problem, Result};
 use crate::replies::Replies;
 
@@ -30,22 +32,31 @@ use crate::replies::Replies;
 pub struct LiveQuery {
     /// Only this owner's links. An admin otherwise sees all.
     owner: Option<String>,
+    /// Only this link's clicks.
+    code: Option<String>,
+    /// The code's domain. Without a code, only the links of this domain.
+    domain: Option<String>,
+    /// Only links with this tag.
+    tag: Option<String>,
 }
 
 /// Follow clicks as they come
 ///
 /// Server-sent events named `click`, at most 100 a second. Beyond that they are a sample, and `weight` says how many
 /// clicks each stands for. A listener that falls behind misses some.
-#[utoipa::path(get, path = "/v1/stats/live", tag = "stats", params(LiveQuery),
+#[utoipa::path(get, path = "/v1/stats/live", tag = "stats", params(LiveQuery, Filters),
     responses((status = 200, description = "The stream.", content_type = "text/event-stream", body = LiveClick)))]
 pub async fn live_clicks(
     streams: Arc<LiveStreams>,
+    log: Arc<ClickLog>,
     caller: Caller,
     credentials: Credentials,
-    Query(query): Query<LiveQuery>,
+    Filtered(query, filters): Filtered<LiveQuery>,
 ) -> Result<impl IntoResponse> {
     let full = || Problem::new(StatusCode::TOO_MANY_REQUESTS, format!("{LIVE_STREAMS} live streams are open already"));
-    let live = streams.open(&caller, credentials, query.owner.as_deref())?.ok_or_else(full)?;
+    let [code, domain, owner, tag] = [&query.code, &query.domain, &query.owner, &query.tag].map(given);
+    let selection = log.select(&caller, Narrowing { code, domain, owner, tag, filters }).await?;
+    let live = streams.open(credentials, &selection).ok_or_else(full)?;
     let clicks =
         stream::unfold(live, async |mut live: LiveStream| Some((stream::iter(live.next_clicks().await?), live)));
     let event = async |click: LiveClick| Event::default().event("click").json_data(click).ok();

@@ -1,6 +1,7 @@
 //! The routes beneath `/v1`, one file for each subject. The comment above a handler is its text in the OpenAPI document.
 
 mod abuse;
+pub mod click_log;
 mod clicks;
 pub mod domains;
 pub mod fleet;
@@ -31,7 +32,7 @@ pub fn router() -> OpenApiRouter<Services> {
         .routes(routes!(stats::all_stats))
         .routes(routes!(stats::unknown_codes))
         .routes(routes!(clicks::live_clicks))
-        .routes(routes!(clicks::ingest_clicks))
+        .routes(routes!(click_log::list_clicks, clicks::ingest_clicks))
         .routes(routes!(clicks::click_delivery))
         .routes(routes!(keys::create_key, keys::list_keys))
         .routes(routes!(keys::delete_key))

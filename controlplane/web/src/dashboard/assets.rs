@@ -23,7 +23,8 @@ const ASSETS: &[(&str, &str)] = assets![
     "main.js",
     "notices.js",
     "page.js",
-    "parts.css"
+    "parts.css",
+    "stats.css"
 ];
 
 /// Named after their content, so that a browser may keep them for ever.

@@ -41,8 +41,7 @@ fn document(Browser { authenticator, headers }: &Browser, status: StatusCode, ti
                 meta name="robots" content="noindex";
                 title { (title) " · Carom" }
                 link rel="icon" href={ (*FOLDER) "/icon.svg" };
-                link rel="stylesheet" href={ (*FOLDER) "/base.css" };
-                link rel="stylesheet" href={ (*FOLDER) "/parts.css" };
+                @for sheet in ["base", "parts", "stats"] { link rel="stylesheet" href={ (*FOLDER) "/" (sheet) ".css" }; }
                 script type="module" src={ (*FOLDER) "/main.js" } {}
             }
             body {

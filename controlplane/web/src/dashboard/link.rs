@@ -42,7 +42,7 @@ pub async fn page(viewer: &Viewer) -> Page {
             let (route, cursor) = (link.route("/history"), encoded(viewer.parameter("cursor")));
             history(viewer, viewer.get(&format!("{route}&limit={DEFAULT_PAGE_LINKS}&cursor={cursor}")).await?)
         }
-        _ => stats::report(viewer, &link.route("/stats"), Some(&link)).await?,
+        _ => stats::report(viewer, Some(&link)).await,
     };
     let content = html! {
         div #summary data-region { (summary(viewer, &link)) }

@@ -54,8 +54,8 @@ impl Link {
     pub fn qr_code(&self) -> Markup {
         html! {
             figure.qr {
-                img src=(self.route("/qr")) alt="QR code" width="132" height="132";
-                figcaption { @for format in ["svg", "png"] { a href={ (self.route("/qr")) "&format=" (format) } download={ (self.code) "." (format) } { (format.to_uppercase()) } } }
+                img src={ (self.route("/qr")) "&track=true" } alt="QR code" width="132" height="132";
+                figcaption { @for format in ["svg", "png"] { a href={ (self.route("/qr")) "&track=true&format=" (format) } download={ (self.code) "." (format) } { (format.to_uppercase()) } } }
             }
         }
     }

@@ -3,7 +3,6 @@
 
 mod abuse;
 mod assets;
-mod chart;
 mod editor;
 mod fleet;
 mod layout;

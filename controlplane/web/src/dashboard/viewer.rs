@@ -87,9 +87,14 @@ impl Viewer {
 
     /// The address of this page, from its first result and with one parameter changed.
     pub fn here_with(&self, name: &str, value: &str) -> String {
+        self.here_with_all(&[(name, value)])
+    }
+
+    pub fn here_with_all(&self, changed: &[(&str, &str)]) -> String {
+        let is_dropped =
+            |name: &str| ["cursor", "made", "in"].contains(&name) || changed.iter().any(|pair| pair.0 == name);
         let pairs = self.query.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        let kept = pairs.filter(|pair| ![name, "cursor", "made", "in"].contains(&pair.0));
-        address(self.uri.path(), kept.chain([(name, value)]))
+        address(self.uri.path(), pairs.filter(|pair| !is_dropped(pair.0)).chain(changed.iter().copied()))
     }
 
     /// Asks the API, as the viewer.

@@ -93,10 +93,10 @@ impl JsonList {
         self.buffer.write(&serde_json::to_vec(&item).map_err(Problem::unavailable)?).await
     }
 
-    /// Ends the list, and the object with one more field if that is given.
-    pub async fn end(mut self, last_field: Option<(&str, serde_json::Value)>) -> Result<Response> {
-        let last_field = last_field.map(|(name, value)| format!(",\"{name}\":{value}")).unwrap_or_default();
-        self.buffer.write(format!("]{last_field}}}").as_bytes()).await?;
+    /// Ends the list, and the object with these further fields.
+    pub async fn end(mut self, more: impl IntoIterator<Item = (&str, serde_json::Value)>) -> Result<Response> {
+        let more: String = more.into_iter().map(|(name, value)| format!(",\"{name}\":{value}")).collect();
+        self.buffer.write(format!("]{more}}}").as_bytes()).await?;
         let Buffered { body, size_bytes } = self.buffer.finish().await?;
         let fields = [
             (header::CONTENT_TYPE, HeaderValue::from_static("application/json")),

@@ -27,6 +27,8 @@ pub struct QrQuery {
     /// The width in pixels, 512 unless given. A PNG's is rounded down to whole modules.
     #[param(minimum = 64, maximum = 2048)]
     size: Option<i32>,
+    /// Draws the address with `?qr`, so that the stats tell its scans from other clicks.
+    track: Option<bool>,
     domain: Option<String>,
 }
 
@@ -48,7 +50,10 @@ pub async fn link_qr(
 ) -> Result<Response> {
     let size = in_range("size", query.size.unwrap_or(512), 64..=2048)?;
     let link = reader.visible(&caller, query.domain.as_deref(), &code).await?;
-    let url = reader.site.domains().short_url(link.domain, link.code.as_str());
+    let mut url = reader.site.domains().short_url(link.domain, link.code.as_str());
+    if query.track == Some(true) {
+        url.extend(["?", carom_wire::QR_PARAMETER]);
+    }
     let too_long = |_| Problem::invalid("code", "is too long for a QR code");
     let code = QrCode::encode_text(&url, QrCodeEcc::Medium).map_err(too_long)?;
     Ok(match query.format.unwrap_or(Picture::Svg) {

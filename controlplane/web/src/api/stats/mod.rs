@@ -1,5 +1,6 @@
 //! The routes that answer questions about clicks, and the parameters that they share.
 
+pub mod filters;
 pub mod view;
 
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use axum::response::Response;
 use carom_engines::Clock;
 use carom_model::access::Caller;
 use carom_model::limits::{DEFAULT_LISTED_VALUES, KEPT_VALUES};
-use carom_service::clicks::{Group, Period, Reports};
+use carom_service::clicks::{Narrowing, Period, Reports};
 use carom_service::site::Site;
 use carom_stats::{Calendar, Interval, LAST_MINUTE};
 use jiff::civil::Date;
@@ -18,39 +19,47 @@ use jiff::{Timestamp, ToSpan};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
+use self::filters::{Filtered, Filters};
 use self::view::{Format, ReportOptions, StatsView, UnknownCodes};
 use crate::extract::{PathText, Query, given, in_range};
 use crate::problem::{Problem, Result};
 
 /// A link's clicks
-#[utoipa::path(get, path = "/v1/links/{code}/stats", tag = "stats", params(("code" = String, Path), StatsQuery),
+#[utoipa::path(get, path = "/v1/links/{code}/stats", tag = "stats", params(("code" = String, Path), StatsQuery, Filters),
     responses((status = 200, description = "Its clicks within the range.", content((StatsView = "application/json"), (String = "text/csv")))))]
 pub async fn link_stats(
     reports: Arc<Reports>,
     clock: Clock,
     caller: Caller,
     PathText(code): PathText,
-    Query(query): Query<StatsQuery>,
+    Filtered(query, filters): Filtered<StatsQuery>,
 ) -> Result<Response> {
     let options = query.unfiltered()?.check(clock.now())?;
-    let report = reports.of_link(&caller, query.domain.as_deref(), &code, &options.period).await?;
+    let link = Narrowing { code: Some(&code), domain: query.domain.as_deref(), filters, ..Narrowing::default() };
+    let report = reports.of_link(&caller, link, &options.period).await?;
     Ok(StatsView::of_link(&report, &options)?.respond(&options))
 }
 
 /// The clicks of many links
 ///
 /// Of all the links that the key sees, or of one owner, tag or domain.
-#[utoipa::path(get, path = "/v1/stats", tag = "stats", params(StatsQuery),
+#[utoipa::path(get, path = "/v1/stats", tag = "stats", params(StatsQuery, Filters),
     responses((status = 200, description = "Their clicks within the range.", content((StatsView = "application/json"), (String = "text/csv")))))]
 pub async fn all_stats(
     site: Arc<Site>,
     reports: Arc<Reports>,
     clock: Clock,
     caller: Caller,
-    Query(query): Query<StatsQuery>,
+    Filtered(query, filters): Filtered<StatsQuery>,
 ) -> Result<Response> {
     let options = query.check(clock.now())?;
-    let group = Group { owner: given(&query.owner), domain: given(&query.domain), tag: given(&query.tag) };
+    let group = Narrowing {
+        code: None,
+        owner: given(&query.owner),
+        domain: given(&query.domain),
+        tag: given(&query.tag),
+        filters,
+    };
     let report = reports.of_group(&caller, group, &options.period, options.limit).await?;
     Ok(StatsView::of_group(report, &site.domains(), &options)?.respond(&options))
 }
@@ -79,7 +88,7 @@ pub struct StatsQuery {
     from: Option<String>,
     /// An RFC 3339 time (exclusive), or a date in `tz` (inclusive). Without it, until now.
     to: Option<String>,
-    /// The step of the series: `day` unless given.
+    /// The step of the series: `day` unless given. A week begins on Monday.
     #[param(inline)]
     interval: Option<Interval>,
     /// The zone in which hours and days are cut, like `Asia/Kolkata` or `+05:30`: UTC unless given.
@@ -98,12 +107,7 @@ pub struct StatsQuery {
 
 impl StatsQuery {
     fn check(&self, now: Timestamp) -> Result<ReportOptions> {
-        let zone = given(&self.tz).map_or(Ok(TimeZone::UTC), |text| parse_zone(text, now))?;
-        let from = given(&self.from).map(|text| parse_second("from", text, &zone, 0)).transpose()?;
-        let to = given(&self.to).map(|text| parse_second("to", text, &zone, 1)).transpose()?;
-        if from.zip(to).is_some_and(|(from, to)| to <= from) {
-            return Err(Problem::invalid("to", "must be later than from"));
-        }
+        let Seconds { from, to, zone } = Seconds::parse([&self.from, &self.to, &self.tz], now)?;
         let limit = in_range("limit", self.limit.unwrap_or(DEFAULT_LISTED_VALUES), 1..=KEPT_VALUES)?;
         let minute = |second: i64| (second / 60).clamp(0, LAST_MINUTE);
         let period = Period {
@@ -119,6 +123,25 @@ impl StatsQuery {
             Some((field, _)) => Err(Problem::invalid(field, "is only for /v1/stats")),
             None => Ok(self),
         }
+    }
+}
+
+/// A range of time, as Unix seconds.
+pub struct Seconds {
+    pub from: Option<i64>,
+    pub to: Option<i64>,
+    zone: TimeZone,
+}
+
+impl Seconds {
+    pub fn parse([from, to, tz]: [&Option<String>; 3], now: Timestamp) -> Result<Self> {
+        let zone = given(tz).map_or(Ok(TimeZone::UTC), |text| parse_zone(text, now))?;
+        let from = given(from).map(|text| parse_second("from", text, &zone, 0)).transpose()?;
+        let to = given(to).map(|text| parse_second("to", text, &zone, 1)).transpose()?;
+        if from.zip(to).is_some_and(|(from, to)| to <= from) {
+            return Err(Problem::invalid("to", "must be later than from"));
+        }
+        Ok(Self { from, to, zone })
     }
 }
 

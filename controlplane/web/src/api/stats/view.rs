@@ -6,20 +6,18 @@ use axum::Json;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use carom_formats::spreadsheet;
-use carom_link::{Browser, Device, System, destination_number};
 use carom_model::domains::Domains;
-use carom_model::link::Link;
 use carom_model::refusal::Refusal;
 use carom_model::time::timestamp;
 use carom_service::clicks::{GroupReport, LinkReport, Period};
 use carom_service::links::CountedLink;
-use carom_stats::{Bucket, Dimension, LAST_MINUTE, Report, country_name, referrer_name, top};
+use carom_stats::{Bucket, Dimension, LAST_MINUTE, Report, top};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 /// Stands for all the values that are not listed.
-const OTHER: &str = "other";
+pub const OTHER: &str = "other";
 
 #[derive(Clone, Copy, Default, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -49,7 +47,8 @@ pub struct StatsView {
     pub uniques: u64,
     /// Clicks from before an import, which have no time. A link's own `clicks` includes them.
     pub imported_clicks: u64,
-    /// The range that was summed, if one was given. It is wider where the finer roll-ups are no longer kept.
+    /// The range that was summed, if one was given. It is wider where the finer roll-ups are no longer kept. With a
+    /// filter, it begins later if earlier clicks have no rows.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub from: Option<Timestamp>,
     #[schema(value_type = Option<String>, format = DateTime)]
@@ -57,12 +56,18 @@ pub struct StatsView {
     pub series: Vec<Point>,
     /// ISO 3166-1 codes, and `unknown`.
     pub countries: Vec<Share>,
-    /// Hosts, and `direct`.
+    /// Sites, and `direct`.
     pub referrers: Vec<Share>,
     pub devices: Vec<Share>,
     pub browsers: Vec<Share>,
     pub systems: Vec<Share>,
-    /// Where a link with rules or a split has sent its visitors. Addresses that it no longer has are `other`.
+    /// `qr` for visits whose query has `qr`, and `link` for the others.
+    pub via: Vec<Share>,
+    /// These three come from a visit's query, or else from that of its destination. A click without a value is `none`.
+    pub utm_sources: Vec<Share>,
+    pub utm_mediums: Vec<Share>,
+    pub utm_campaigns: Vec<Share>,
+    /// Where a link with rules, a split or an edited target has sent its visitors.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub destinations: Option<Vec<Share>>,
     /// The most clicked links. Only `/v1/stats` has them.
@@ -96,9 +101,12 @@ pub struct TopLink {
 }
 
 impl StatsView {
-    pub fn of_link(LinkReport { link, report }: &LinkReport, options: &ReportOptions) -> Result<Self, Refusal> {
-        let destinations = destinations(link, report);
-        Ok(Self { imported_clicks: link.imported_clicks, destinations, ..Self::new(report, options)? })
+    pub fn of_link(link: &LinkReport, options: &ReportOptions) -> Result<Self, Refusal> {
+        Ok(Self {
+            imported_clicks: link.imported_clicks,
+            destinations: destinations(link),
+            ..Self::new(&link.report, options)?
+        })
     }
 
     pub fn of_group(group: GroupReport, domains: &Domains, options: &ReportOptions) -> Result<Self, Refusal> {
@@ -117,23 +125,25 @@ impl StatsView {
     fn new(report: &Report, options: &ReportOptions) -> Result<Self, Refusal> {
         let series = options.period.calendar.series(report, options.now.as_second() / 60)?;
         let point = |Bucket { start_minute, clicks }| Point { start: timestamp(start_minute * 60), clicks };
-        let shares = |dimension, name: &dyn Fn(&[u8]) -> String| shares(report, dimension, options.limit, name);
-        let numbered = |name_of: fn(u8) -> &'static str| {
-            move |value: &[u8]| name_of(value.first().copied().unwrap_or(0)).to_owned()
-        };
+        let shares = |dimension| shares(report, dimension, options.limit);
+        let from_second = (report.minutes.start * 60).max(report.rows_from_ms / 1000);
         Ok(Self {
             clicks: report.clicks,
             bots: report.bots,
             uniques: report.uniques.min(report.clicks),
             imported_clicks: 0,
-            from: (report.minutes.start > 0).then(|| timestamp(report.minutes.start * 60)),
+            from: (from_second > 0).then(|| timestamp(from_second)),
             to: (report.minutes.end < LAST_MINUTE).then(|| timestamp(report.minutes.end * 60)),
             series: series.into_iter().map(point).collect(),
-            countries: shares(Dimension::Country, &country_name),
-            referrers: shares(Dimension::Referrer, &referrer_name),
-            devices: shares(Dimension::Device, &numbered(Device::name_of)),
-            browsers: shares(Dimension::Browser, &numbered(Browser::name_of)),
-            systems: shares(Dimension::System, &numbered(System::name_of)),
+            countries: shares(Dimension::Country),
+            referrers: shares(Dimension::Referrer),
+            devices: shares(Dimension::Device),
+            browsers: shares(Dimension::Browser),
+            systems: shares(Dimension::System),
+            via: shares(Dimension::Via),
+            utm_sources: shares(Dimension::UtmSource),
+            utm_mediums: shares(Dimension::UtmMedium),
+            utm_campaigns: shares(Dimension::UtmCampaign),
             destinations: None,
             links: None,
         })
@@ -158,6 +168,10 @@ impl StatsView {
             ("device", self.devices),
             ("browser", self.browsers),
             ("system", self.systems),
+            ("via", self.via),
+            ("utm_source", self.utm_sources),
+            ("utm_medium", self.utm_mediums),
+            ("utm_campaign", self.utm_campaigns),
             ("destination", self.destinations.unwrap_or_default()),
         ] {
             rows.extend(shares.into_iter().map(|share| (section, share.name, share.clicks)));
@@ -198,21 +212,24 @@ impl UnknownCodes {
 }
 
 /// Returns the most frequent values of a dimension, and then the rest of the clicks as [`OTHER`].
-fn shares(report: &Report, dimension: Dimension, limit: usize, name: &dyn Fn(&[u8]) -> String) -> Vec<Share> {
-    let listed = top(report, dimension, limit);
+fn shares(report: &Report, dimension: Dimension, limit: usize) -> Vec<Share> {
+    let mut listed = top(report, dimension, limit);
+    // A campaign may have that name itself.
+    listed.retain(|(value, _)| *value != OTHER.as_bytes());
     let rest = report.clicks.saturating_sub(listed.iter().map(|value| value.1).sum());
-    let listed = listed.into_iter().map(|(value, clicks)| Share { name: name(value), clicks });
+    let listed = listed.into_iter().map(|(value, clicks)| Share { name: dimension.name_of(value), clicks });
     listed.chain((rest > 0).then(|| Share { name: OTHER.into(), clicks: rest })).collect()
 }
 
 /// Returns `None` if the link has only ever led to one address.
-fn destinations(link: &Link, report: &Report) -> Option<Vec<Share>> {
+fn destinations(LinkReport { report, destinations, first_target, .. }: &LinkReport) -> Option<Vec<Share>> {
     let routed = top(report, Dimension::Destination, usize::MAX);
     let unrouted = report.clicks.saturating_sub(routed.iter().map(|value| value.1).sum());
-    let mut clicks = BTreeMap::from([(link.url.as_str(), unrouted)]);
-    clicks.extend(link.routing.urls().filter(|url| *url != link.url).map(|url| (url, 0)));
-    for &(number, count) in &routed {
-        let url = link.urls().find(|url| destination_number(url).to_le_bytes() == number);
+    let named = routed.iter().map(|&(number, count)| {
+        (number.try_into().ok().and_then(|number| destinations.numbered(u16::from_le_bytes(number))), count)
+    });
+    let mut clicks: BTreeMap<_, _> = destinations.link.urls().map(|url| (url, 0)).collect();
+    for (url, count) in named.chain([(Some(first_target.as_str()), unrouted)]).filter(|&(_, count)| count > 0) {
         *clicks.entry(url.unwrap_or(OTHER)).or_default() += count;
     }
     let mut shares: Vec<_> = clicks.into_iter().map(|(name, clicks)| Share { name: name.into(), clicks }).collect();

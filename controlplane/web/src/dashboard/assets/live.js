@@ -1,26 +1,25 @@
 // Shows clicks as they happen, and keeps the figures above them current.
 
-import { countryName, make } from "./dom.js";
+import { all, countryName, make } from "./dom.js";
 import { refreshQuietly } from "./page.js";
 
-/** @typedef {{ code: string, domain: string, time: string, bot: boolean, country: string, referrer: string, browser: string, weight: number }} Click */
+/** @typedef {{ code: string, time: string, bot: boolean, country: string, referrer: string, browser: string, weight: number }} Click */
 
 const SHOWN_CLICKS = 12;
 const REFRESH_MS = 2000;
 
 /** @param {HTMLElement} section */
 export function follow(section) {
-  const { code, domain } = section.dataset;
   const list = section.querySelector("ol");
   /** @type {EventSource | undefined} */
   let source;
+  let address = "";
   let isStale = false;
 
   /** @param {MessageEvent<string>} event */
   function show(event) {
     /** @type {Click} */
     const click = JSON.parse(event.data);
-    if (code && (click.code !== code || click.domain !== domain)) return;
     const from = [click.bot ? "A bot" : click.browser, countryName(click.country), click.referrer].filter(
       (part) => part !== "unknown",
     );
@@ -31,20 +30,29 @@ export function follow(section) {
     isStale = true;
   }
 
-  // A browser has only six connections for all its tabs.
+  // A browser has only six connections for all its tabs, and does not connect again after an error such as 502.
   function listenIfVisible() {
+    const wanted = all("[data-stream]")[0]?.dataset.stream ?? address;
+    if (!document.hidden && wanted === address && source && source.readyState !== EventSource.CLOSED) return;
     source?.close();
     section.classList.remove("on");
+    if (wanted !== address) list?.replaceChildren();
+    address = wanted;
     if (document.hidden) return;
-    source = new EventSource("/v1/stats/live");
+    source = new EventSource(address);
     source.addEventListener("click", show);
-    source.onopen = source.onerror = (event) => section.classList.toggle("on", event.type === "open");
+    source.onerror = () => section.classList.remove("on");
+    source.onopen = () => {
+      section.classList.add("on");
+      // Clicks may have come while nobody listened.
+      refreshQuietly();
+    };
   }
 
   document.addEventListener("visibilitychange", listenIfVisible);
   listenIfVisible();
   setInterval(() => {
-    if (isStale) refreshQuietly();
-    isStale = false;
+    listenIfVisible();
+    if (isStale) isStale = !refreshQuietly();
   }, REFRESH_MS);
 }

@@ -59,6 +59,9 @@ on("keydown", "body", (_, event) => {
   }
 });
 
+// What was shown may be out of date when someone comes back through the history.
+addEventListener("pageshow", (event) => event.persisted && all("#results[data-region]").length > 0 && refreshQuietly());
+
 decorate();
 all("[data-live]").forEach(follow);
 /** @type {HTMLFormElement[]} */ (all("[data-importer]")).forEach(attach);

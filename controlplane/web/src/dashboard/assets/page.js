@@ -4,8 +4,10 @@ import { all, countryName } from "./dom.js";
 
 let latest = 0;
 
-export function decorate() {
-  for (const element of all("[data-country]")) element.textContent = countryName(element.title);
+/** @param {ParentNode} within */
+export function decorate(within = document) {
+  for (const element of all("[data-country]", within))
+    element.textContent = countryName(element.dataset.country ?? "") + (element.dataset.after ?? "");
 }
 
 /**
@@ -20,6 +22,7 @@ export async function refresh(address = location.href) {
   );
   if (text === null || turn !== latest) return text !== null;
   const fresh = new DOMParser().parseFromString(text, "text/html");
+  decorate(fresh);
   history.replaceState(null, "", address);
   if (fresh.getElementById("sign-in") && !document.getElementById("sign-in")) location.reload();
 
@@ -32,13 +35,14 @@ export async function refresh(address = location.href) {
   for (const { id, isOpen } of folds) document.getElementById(id)?.toggleAttribute("open", isOpen);
   if (focused && !focused.isConnected)
     (document.getElementById(focused.id) ?? all("main")[0])?.focus({ preventScroll: true });
-  decorate();
   return true;
 }
 
-/** Refreshes unless that would get in someone's way. */
+/** Refreshes unless that would get in someone's way, and returns whether it does. */
 export function refreshQuietly() {
-  if (!document.hidden && all("dialog, [aria-busy]").length === 0) refresh();
+  const isFree = !document.hidden && all("dialog, [aria-busy]").length === 0;
+  if (isFree) refresh();
+  return isFree;
 }
 
 /** @param {HTMLFormElement} form */

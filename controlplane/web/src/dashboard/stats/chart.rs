@@ -5,26 +5,31 @@ use std::error::Error;
 use maud::{Markup, PreEscaped, html};
 use plotters::prelude::*;
 
-use super::Viewer;
-use super::widgets::grouped;
 use crate::api::stats::view::Point;
+use crate::dashboard::Viewer;
+use crate::dashboard::widgets::grouped;
 
 /// Draws the chart twice, for a wide screen and for a narrow one. The labels of one that is scaled down cannot be read.
-pub fn bars(viewer: &Viewer, series: &[Point], interval: &str) -> Markup {
-    let [wide, narrow] =
-        [(1000, 260), (380, 210)].map(|size| PreEscaped(draw(viewer, series, interval, size).unwrap_or_default()));
+/// `before` is drawn as a line.
+pub fn bars(viewer: &Viewer, series: &[Point], before: &[Point], interval: &str) -> Markup {
+    let [wide, narrow] = [(1000, 260), (380, 210)]
+        .map(|size| PreEscaped(draw(viewer, series, before, interval, size).unwrap_or_default()));
     html! { div.chart role="img" aria-label={ "Clicks per " (interval) } { div.for-wide { (wide) } div.for-narrow { (narrow) } } }
 }
 
-fn draw(viewer: &Viewer, series: &[Point], interval: &str, size: (u32, u32)) -> Result<String, Box<dyn Error>> {
-    let steps = series.len().div_ceil(size.0 as usize / 6).max(1);
-    let bars: Vec<_> = series
-        .chunks(steps)
-        .map(|points| Point { start: points[0].start, clicks: points.iter().map(|point| point.clicks).sum() })
-        .collect();
-    let (highest, places) = (bars.iter().map(|bar| bar.clicks).max().unwrap_or(0).max(4), bars.len().max(7) as f64);
+fn draw(
+    viewer: &Viewer,
+    bars: &[Point],
+    before: &[Point],
+    interval: &str,
+    size: (u32, u32),
+) -> Result<String, Box<dyn Error>> {
+    let (highest, places) =
+        (bars.iter().chain(before).map(|bar| bar.clicks).max().unwrap_or(0).max(4), bars.len().max(7) as f64);
     let (tick, whole) = match interval {
-        "day" if series.len() > 366 => ("%b %Y", "%a %-d %b %Y"),
+        "month" => ("%b %Y", "%B %Y"),
+        "week" => ("%-d %b", "week from %-d %b %Y"),
+        "hour" if bars.len() > 49 => ("%-d %b", "%a %-d %b, %H:%M"),
         "day" => ("%-d %b", "%a %-d %b %Y"),
         _ => ("%H:%M", "%a %-d %b, %H:%M"),
     };
@@ -52,17 +57,19 @@ fn draw(viewer: &Viewer, series: &[Point], interval: &str, size: (u32, u32)) -> 
             .y_labels(5)
             .x_labels(size.0 as usize / 90 + 1);
         mesh.x_label_formatter(&name_of).y_label_formatter(&|clicks| grouped(*clicks)).draw()?;
-        let placed = || (0..).map(f64::from).zip(&bars);
+        let placed = || (0..).map(f64::from).zip(bars);
         chart.draw_series(
             placed()
                 .filter(|(_, bar)| bar.clicks > 0)
                 .map(|(x, bar)| Rectangle::new([(x - 0.38, bar.clicks), (x + 0.38, 0)], BLACK.filled())),
         )?;
         html! {
+            @let corners = placed().zip(before).map(|((x, _), point)| chart.backend_coord(&(x, point.clicks)));
+            @if !before.is_empty() { polyline.before fill="none" points={ @for (x, y) in corners { (x) "," (y) " " } } {} }
             @for (x, bar) in placed() {
                 @let [(left, bottom), (right, _)] = [x - 0.5, x + 0.5].map(|x| chart.backend_coord(&(x, 0)));
                 rect.hover x=(left) width=(right - left) height=(bottom) {
-                    title { (grouped(bar.clicks)) " · " @if steps > 1 { (steps) " " (interval) "s from " } (viewer.local(bar.start, whole)) }
+                    title { (grouped(bar.clicks)) " · " (viewer.local(bar.start, whole)) @if let Some(then) = before.get(x as usize) { " · " (grouped(then.clicks)) " before" } }
                 }
             }
         }

@@ -1,0 +1,67 @@
+//! The click log: every click that has a row, in the order in which they were counted.
+
+use std::sync::Arc;
+
+use carom_engines::Clock;
+use carom_model::access::Caller;
+use carom_model::refusal::Refusal;
+use carom_stats::{ClickPage, Filter, OwnerId, PageQuery, RowRetention, Selection};
+
+use super::Presenter;
+use crate::Result;
+use crate::links::LinkReader;
+
+/// Narrows the clicks that the caller sees down.
+#[derive(Default)]
+pub struct Narrowing<'a> {
+    pub code: Option<&'a str>,
+    pub domain: Option<&'a str>,
+    pub owner: Option<&'a str>,
+    pub tag: Option<&'a str>,
+    pub filters: Vec<Filter>,
+}
+
+pub struct ClickLog {
+    pub links: Arc<LinkReader>,
+    pub presenter: Arc<Presenter>,
+    pub retention: RowRetention,
+    pub clock: Clock,
+}
+
+impl ClickLog {
+    pub async fn select(&self, caller: &Caller, narrowing: Narrowing<'_>) -> Result<Selection> {
+        let Narrowing { code, domain, owner, tag, filters } = narrowing;
+        let all = Selection { tag: tag.map(String::from), filters, ..Selection::all_of(owner_in_view(caller, owner)?) };
+        let Some(code) = code else {
+            let domain = domain.map(|name| self.links.site.domains().id_of(Some(name))).transpose()?;
+            return Ok(Selection { domain, ..all });
+        };
+        let link = self.links.visible(caller, domain, code).await?;
+        let owner = if all.owner == OwnerId::EVERYONE { OwnerId::of(&link.owner) } else { all.owner };
+        Ok(Selection { link: Some(link.key()), owner, ..all })
+    }
+
+    pub async fn page(&self, mut selection: Selection, query: PageQuery) -> Result<ClickPage> {
+        selection.times_ms.start = selection.times_ms.start.max(self.kept_from_ms()?);
+        let gone = "cursor: the clicks that follow it are no longer kept; start again without one";
+        Ok(self.links.stats.clicks(&selection, query).await?.ok_or(Refusal::Gone(gone))?)
+    }
+
+    /// Earlier rows are past their time, even if they are still on disk.
+    pub(super) fn kept_from_ms(&self) -> Result<i64, Refusal> {
+        let cause = "this server keeps no single clicks, which filters and the click log need; see --keep-clicks";
+        self.retention
+            .keeps_any()
+            .then(|| self.retention.kept_from_ms(self.clock.millisecond()))
+            .ok_or_else(|| Refusal::conflict(cause))
+    }
+}
+
+/// Returns whose clicks a request is about: those of the owner that it names, or else all that the caller sees.
+fn owner_in_view(caller: &Caller, named: Option<&str>) -> Result<OwnerId, Refusal> {
+    match caller.owner_filter(named) {
+        Some(owner) if caller.sees(owner) => Ok(OwnerId::of(owner)),
+        Some(_) => Err(Refusal::forbidden("owner: only an admin key sees another owner's stats")),
+        None => Ok(OwnerId::EVERYONE),
+    }
+}

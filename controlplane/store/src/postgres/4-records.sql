@@ -1,0 +1,1 @@
+CREATE TABLE IF NOT EXISTS records (list TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (list, name));
