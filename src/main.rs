@@ -87,6 +87,10 @@ enum Command {
     Clicks(client::Clicks),
     /// Make, list and delete API keys
     Keys(client::Keys),
+    /// Invite people to a team, change their roles, and remove them
+    People(client::People),
+    /// Show the stats of a link or a tag to people who cannot sign in
+    Shares(client::Shares),
     /// Add, list, edit and delete domains
     Domains(client::Domains),
     /// Add, list and delete webhooks
@@ -165,6 +169,8 @@ fn run(cli: Cli) -> Result<()> {
         Command::Man { output } => help::man(Cli::command(), output.as_deref()),
         Command::Clicks(command) => command.run(&data_dir),
         Command::Keys(command) => command.run(&data_dir),
+        Command::People(command) => command.run(&data_dir),
+        Command::Shares(command) => command.run(&data_dir),
         Command::Domains(command) => command.run(&data_dir),
         Command::Webhooks(command) => command.run(&data_dir),
         Command::Abuse(command) => command.run(&data_dir),

@@ -29,6 +29,7 @@ impl Wiring {
         let Self { settings, engines: OpenEngines { store, stats, topic, etcd_health, .. }, jobs, .. } = self;
         let Capabilities { site, feed, eraser, publisher, sink, fleet, metrics, .. } = capabilities;
         site.start(jobs);
+        fleet.start(jobs);
         eraser.start(settings.retention.expired_targets, jobs);
         tokio::spawn(eraser.catch_up.clone().follow(jobs.stop.clone()));
         WordIndexer { index: store.clone(), links: store.clone(), publisher: publisher.clone() }.start(jobs);
@@ -88,7 +89,8 @@ impl Wiring {
             links: store.clone(),
             site: site.clone(),
             auth: webhooks.auth.clone(),
-            dialer: Dialer::new(Some(webhooks.guard.clone()), metrics.clone(), clock.clone()),
+            dialer: webhooks.dialer.clone(),
+            deliveries: webhooks.deliveries.clone(),
             purger: purger.map_err(|error| self.engines.in_store(error))?,
         };
         sender.start(&self.jobs);

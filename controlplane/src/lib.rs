@@ -34,3 +34,5 @@ pub use self::migrate::{Migrated, MigrationError, migrate, prepare_restored};
 pub use self::settings::{AbuseSettings, ClickExportTarget, Engines, Settings, WebhookSettings};
 #[allow(deprecated)]
 pub use self::standalone::{Shelf, SnapshotMirror, build_snapshot, try_import};
+pub use carom_model::access::Role;
+pub use carom_model::people::GroupTeam;

@@ -7,11 +7,12 @@ use carom_engines::random::random_id;
 use carom_engines::{EngineError, Result};
 use carom_model::access::hash_token;
 use carom_model::domains::Domains;
-use carom_model::limits::IMPORTS;
+use carom_model::limits::{IMPORTS, WEBHOOK_TESTS};
 use carom_model::reserved_words::ReservedWords;
 use carom_service::abuse::{self, Blocker};
 use carom_service::archive::Archive;
-use carom_service::auth::{Auth, Oidc, SessionTokens};
+use carom_service::audit::AuditLog;
+use carom_service::auth::{Auth, Oidc, Roster, SessionTokens};
 use carom_service::catch_up::CatchUp;
 use carom_service::clicks::{self, ClickLog, DeliveryAccounts, LiveStreams, LogLoader, Presenter, Sink, SinkParts};
 use carom_service::codes::Allocator;
@@ -19,16 +20,19 @@ use carom_service::domains::DomainAdmin;
 use carom_service::feed::{
     Feed, Fleet, FleetSettings, Publisher, PublisherSettings, SnapshotBucket, Sources, Tail, TicketKeys,
 };
+use carom_service::hashers::Hashers;
 use carom_service::imports::{Exporter, Importer};
 use carom_service::jobs::Jobs;
 use carom_service::keys::KeyAdmin;
 use carom_service::links::{Creator, Editor, LinkReader, Passwords, VisitChecker};
 use carom_service::metrics::Metrics;
+use carom_service::passed_links::PassedLinks;
 use carom_service::privacy::Eraser;
 use carom_service::rate::{CreateLimits, Rate};
 use carom_service::screening::Screen;
 use carom_service::site::Site;
-use carom_service::webhooks::{Guard, WebhookAdmin};
+use carom_service::teams::{Invitations, Members, Shares};
+use carom_service::webhooks::{Deliveries, Dialer, Guard, WebhookAdmin};
 use carom_web::{Authenticator, Capabilities, EdgeAccess, Replies};
 use carom_wire::VisitorKey;
 use tokio::sync::{Mutex, Semaphore};
@@ -60,7 +64,9 @@ impl Wiring {
         let allocator = Arc::new(Allocator::new(ledgers, key, settings.region, words, metrics.clone(), clock.clone()));
         let archive = Arc::new(Archive::new(engines.objects.clone(), store.clone(), metrics.clone(), clock.clone()));
         let fleet = Arc::new(Fleet::new(store.clone(), store.clone(), fleet_settings, metrics.clone(), clock.clone()));
-        let (auth, sink, publisher) = (self.auth(), self.start_sink(&site, &archive)?, self.start_publisher(&archive));
+        let hashers = Arc::new(Hashers::default());
+        let (auth, sink, publisher) =
+            (self.auth(hashers.clone()), self.start_sink(&site, &archive)?, self.start_publisher(&archive));
         let catch_up = Arc::new(CatchUp {
             peers: store.clone(),
             id: random_id(),
@@ -69,7 +75,7 @@ impl Wiring {
             sink: sink.clone(),
             clock: clock.clone(),
         });
-        let passwords = Arc::new(Passwords::default());
+        let passwords = Arc::new(Passwords::new(hashers));
         let limits = Arc::new(CreateLimits {
             by_key: Rate::per_minute(abuse.creates_per_key),
             by_address: Rate::per_minute(abuse.creates_per_address),
@@ -99,7 +105,22 @@ impl Wiring {
             queue: Arc::default(),
         });
 
+        let keys =
+            Arc::new(KeyAdmin { keys: store.clone(), outbox: store.clone(), auth: auth.clone(), clock: clock.clone() });
+        let shares = Arc::new(Shares::new(store.clone(), reader.clone(), clock.clone()));
+        let members = Arc::new(Members { keys: keys.clone(), links: reader.clone(), catch_up: catch_up.clone() });
+        let passed_links = Arc::new(PassedLinks {
+            records: store.clone(),
+            links: store.clone(),
+            stats: stats.clone(),
+            clock: clock.clone(),
+        });
+        let guard = Guard::new(&settings.webhooks.allowed_ranges);
+
         Ok(Capabilities {
+            audit: auth.audit.clone(),
+            invitations: Arc::new(Invitations { auth: auth.clone(), clock: clock.clone() }),
+            members: members.clone(),
             authenticator: Arc::new(Authenticator {
                 auth: auth.clone(),
                 trusted_proxies: abuse.trusted_proxies.clone(),
@@ -122,6 +143,7 @@ impl Wiring {
                 reader: reader.clone(),
                 screen: screen.clone(),
                 passwords: passwords.clone(),
+                passed_links: passed_links.clone(),
                 fleet: fleet.clone(),
                 clock: clock.clone(),
             }),
@@ -131,17 +153,14 @@ impl Wiring {
                 reports: abuse_reports.clone(),
                 clock: clock.clone(),
             }),
-            keys: Arc::new(KeyAdmin {
-                keys: store.clone(),
-                outbox: store.clone(),
-                auth: auth.clone(),
-                clock: clock.clone(),
-            }),
             eraser: Arc::new(Eraser {
                 erasures: store.clone(),
                 keys: store.clone(),
                 links: store.clone(),
                 stats: stats.clone(),
+                members,
+                shares: shares.clone(),
+                passed_links,
                 catch_up,
                 publisher: publisher.clone(),
                 clock: clock.clone(),
@@ -150,7 +169,10 @@ impl Wiring {
             webhooks: Arc::new(WebhookAdmin {
                 outbox: store.clone(),
                 auth: auth.clone(),
-                guard: Guard::new(&settings.webhooks.allowed_ranges),
+                dialer: Arc::new(Dialer::new(Some(guard.clone()), metrics.clone(), clock.clone())),
+                guard,
+                deliveries: Arc::new(Deliveries::new(store.clone(), store.clone())),
+                tests: Rate::per_minute(WEBHOOK_TESTS),
                 clock: clock.clone(),
             }),
             blocker: Arc::new(Blocker {
@@ -166,6 +188,7 @@ impl Wiring {
                 archive: archive.clone(),
                 site: site.clone(),
                 domains: domains.clone(),
+                audit: auth.audit.clone(),
                 limits,
                 publisher: publisher.clone(),
                 fleet: fleet.clone(),
@@ -200,6 +223,8 @@ impl Wiring {
             edge_access: EdgeAccess { token: hash_token(settings.edge_token.as_bytes()), region: settings.region },
             metrics: metrics.clone(),
             clock: clock.clone(),
+            keys,
+            shares,
             site,
             reader,
             domains,
@@ -210,7 +235,7 @@ impl Wiring {
         })
     }
 
-    fn auth(&self) -> Arc<Auth> {
+    fn auth(&self, hashers: Arc<Hashers>) -> Arc<Auth> {
         let (settings, store) = (&self.settings, &self.engines.store);
         let sessions = SessionTokens {
             store: store.clone(),
@@ -218,8 +243,9 @@ impl Wiring {
             pepper: hash_token(settings.edge_token.as_bytes()),
             clock: self.jobs.clock.clone(),
         };
-        let oidc = settings.oidc.clone().map(Oidc::new);
-        Arc::new(Auth::new(store.clone(), sessions, oidc, settings.abuse.failed_sign_ins))
+        let roster = Roster::new(store.clone(), settings.oidc.clone().map(Oidc::new), self.jobs.clock.clone());
+        let audit = Arc::new(AuditLog::new(store.clone(), self.jobs.clock.clone()));
+        Arc::new(Auth::new(store.clone(), sessions, roster, audit, hashers, settings.abuse.failed_sign_ins))
     }
 
     fn start_sink(&self, site: &Arc<Site>, archive: &Arc<Archive>) -> Result<Arc<Sink>> {

@@ -144,6 +144,7 @@ impl Edge {
         let follower = Follower {
             identity,
             boot,
+            lacks_countries: self.settings.geoip.is_none() && self.settings.country_header.is_none(),
             directory: directory.clone(),
             replica: feed.replica.clone(),
             uplink: uplink.clone(),

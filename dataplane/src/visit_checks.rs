@@ -30,7 +30,7 @@ pub struct PendingCheck {
 }
 
 impl PendingCheck {
-    /// `check.id` is the token of the password form that was posted, or zero.
+    /// `check.id` is the token of the form that was posted, or zero.
     pub fn new(check: VisitCheck, address: IpAddr, user_agent: &[u8]) -> Self {
         Self { check, address, user_agent: user_agent.to_vec(), opened: Uptime::read(), verdict: OnceLock::new() }
     }

@@ -70,6 +70,11 @@ pub fn fold(text: &str) -> String {
     if text.is_ascii() { text.to_ascii_lowercase() } else { folded_chars(text).collect() }
 }
 
+/// `cafe` for `café`. Marks that other scripts spell with stay.
+pub fn without_accents(text: &str) -> String {
+    text.nfd().filter(|c| !matches!(c, '\u{300}'..='\u{36f}')).nfc().collect()
+}
+
 /// Converts to lower case, to upper case and to lower case again. That joins `ς` with `σ`, and `ẞ` with `ß` and `ss`,
 /// which lower-casing alone does not.
 pub(crate) fn folded_chars(text: &str) -> impl Iterator<Item = char> {

@@ -17,7 +17,7 @@ pub mod varint;
 
 pub use agent::{Agent, Browser, Device, System};
 pub use alias::{Alias, AliasError, looks};
-pub use code::{Code, CodeError, GENERATED_CODE_CHARS, fold};
+pub use code::{Code, CodeError, GENERATED_CODE_CHARS, fold, without_accents};
 pub use key::{DomainId, Key, KeyBuf};
 pub use pasted::trim_pasted;
 pub use path::{MAX_PREFIX_SEGMENTS, Match, Matcher, stray_query};

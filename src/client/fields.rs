@@ -97,6 +97,12 @@ impl Fields {
     }
 }
 
+/// Turns a duration into the time that is as long from now. Anything else is for the server to judge.
+pub fn expiry(text: String) -> String {
+    let time = values::duration(&text).ok().and_then(|duration| jiff::Timestamp::now().checked_add(duration).ok());
+    time.map_or(text, |time| time.to_string())
+}
+
 fn rule(text: &str) -> Result<Value, &'static str> {
     const ADVICE: &str =
         "write conditions and then an address, like 'language=es device=mobile https://example.com/es'";

@@ -5,9 +5,12 @@ use serde_json::{Value, json};
 use ureq::http::Method;
 
 use super::api::{Api, Connection, encoded};
+use super::fields::expiry;
 use super::output::{print_json, print_line, print_table, text};
 use crate::data_dir::DataDir;
 use crate::plural::count;
+
+pub const ROLES: [&str; 4] = ["admin", "manager", "member", "viewer"];
 
 #[derive(clap::Args)]
 pub struct Keys {
@@ -26,8 +29,17 @@ enum Action {
         /// Any name. Keys with the same owner share their links
         #[arg(long)]
         owner: String,
-        #[arg(long, default_value = "member", value_parser = ["admin", "member", "viewer"])]
+        #[arg(long, default_value = "member", value_parser = ROLES)]
         role: String,
+        /// Histories and the audit log call the key by this name
+        #[arg(long)]
+        label: Option<String>,
+        /// An RFC 3339 time, or how long from now, like 90d
+        #[arg(long, value_name = "TIME")]
+        expires: Option<String>,
+        /// Confine the key to its owner's links with this tag
+        #[arg(long)]
+        tag: Option<String>,
     },
     /// Delete a key. Its owner's links stay, and its webhooks hear only what that owner can still see
     Delete {
@@ -50,12 +62,21 @@ impl Keys {
                     ("ROLE", "/role"),
                     ("CREATED", "/created_at"),
                     ("WEBHOOKS", "/webhooks"),
+                    ("LABEL", "/label"),
+                    ("TAG", "/tag"),
+                    ("EXPIRES", "/expires_at"),
+                    ("LAST USED", "/last_used_at"),
                 ];
                 let nothing = "No keys but the admin key. Make one with `carom keys create --owner NAME`.";
                 print_table(&api.get("/v1/keys")?["keys"], &columns, nothing)
             }
-            Action::Create { owner, role } => {
-                let made = api.call(Method::POST, "/v1/keys", &json!({ "owner": owner, "role": role }))?.body;
+            Action::Create { owner, role, label, expires, tag } => {
+                let mut body = json!({ "owner": owner, "role": role });
+                // A server of an earlier release refuses these fields, even as nulls.
+                for (name, value) in [("label", label), ("expires_at", expires.map(expiry)), ("tag", tag)] {
+                    value.into_iter().for_each(|value| body[name] = value.into());
+                }
+                let made = api.call(Method::POST, "/v1/keys", &body)?.body;
                 eprintln!("Made key {}. It is shown only this once.", text(&made["id"]));
                 if as_json { print_json(&made) } else { print_line(text(&made["key"])) }
             }

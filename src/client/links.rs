@@ -106,6 +106,9 @@ enum Action {
         /// The new target
         #[arg(long)]
         url: Option<String>,
+        /// Pass the link to this team, with its history and its stats (admin)
+        #[arg(long)]
+        owner: Option<String>,
         #[command(flatten)]
         fields: Fields,
     },
@@ -175,8 +178,8 @@ impl Links {
             Action::Qr { which, output: None, track, .. } => {
                 return qr::draw(&(text(&api.get(&which.path(""))?["short_url"]) + if track { "?qr" } else { "" }));
             }
-            Action::Edit { which, url, fields } => {
-                ("Changed", Method::PATCH, which.path(""), fields.added_to(json!({ "url": url }))?)
+            Action::Edit { which, url, owner, fields } => {
+                ("Changed", Method::PATCH, which.path(""), fields.added_to(json!({ "url": url, "owner": owner }))?)
             }
             Action::Revoke(which) => ("Revoked", Method::DELETE, which.path(""), Value::Null),
             Action::Restore(which) => ("Restored", Method::POST, which.path("/restore"), Value::Null),

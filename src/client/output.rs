@@ -69,3 +69,11 @@ pub fn text(value: &Value) -> String {
         other => other.to_string(),
     }
 }
+
+/// Prints a reply's list with a column for each of `fields`, or the whole reply as JSON.
+pub fn print_list(reply: &Value, name: &str, fields: &[&str], as_json: bool) -> Result<()> {
+    let columns: Vec<_> =
+        fields.iter().map(|field| (field.replace('_', " ").to_uppercase(), format!("/{field}"))).collect();
+    let columns: Vec<_> = columns.iter().map(|(heading, pointer)| (heading.as_str(), pointer.as_str())).collect();
+    if as_json { print_json(reply) } else { print_table(&reply[name], &columns, &format!("No {name}.")) }
+}

@@ -1,11 +1,11 @@
 //! `carom webhooks`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use ureq::http::Method;
 
 use super::api::{Connection, encoded};
-use super::output::{print_json, print_line, print_table, text};
+use super::output::{print_json, print_line, print_list, print_table, text};
 use crate::data_dir::DataDir;
 
 #[derive(clap::Args)]
@@ -28,6 +28,10 @@ enum Action {
         #[arg(long = "event", value_name = "EVENT,...", value_delimiter = ',')]
         events: Option<Vec<String>>,
     },
+    /// List a webhook's latest calls
+    Deliveries { id: String },
+    /// Call a webhook now, with a message of the type test
+    Test { id: String },
     /// Delete a webhook, and what waits for it
     Delete { id: String },
 }
@@ -58,6 +62,15 @@ impl Webhooks {
                 let made = api.call(Method::POST, "/v1/webhooks", &json!({ "url": url, "events": events }))?.body;
                 eprintln!("Added webhook {}. Its secret is shown only this once.", text(&made["id"]));
                 if as_json { print_json(&made) } else { print_line(text(&made["secret"])) }
+            }
+            Action::Deliveries { id } => {
+                let reply = api.get(&format!("/v1/webhooks/{}/deliveries", encoded(&id)))?;
+                print_list(&reply, "deliveries", &["at", "event", "error"], as_json)
+            }
+            Action::Test { id } => {
+                let call = api.call(Method::POST, &format!("/v1/webhooks/{}/test", encoded(&id)), &Value::Null)?.body;
+                ensure!(call["error"].is_null(), "the test has failed: {}", text(&call["error"]));
+                if as_json { print_json(&call) } else { print_line("Delivered.") }
             }
             Action::Delete { id } => {
                 api.call(Method::DELETE, &format!("/v1/webhooks/{}", encoded(&id)), &Value::Null)?;

@@ -1,6 +1,6 @@
 //! The settings for signing in through OpenID Connect.
 
-use carom_controlplane::OidcSettings;
+use carom_controlplane::{GroupTeam, OidcSettings, Role};
 use clap::Args;
 use clap::builder::BoolishValueParser;
 
@@ -27,6 +27,10 @@ pub struct OidcOptions {
     #[arg(long, env = "CAROM_OIDC_MEMBERS", value_name = "WHO,...", value_delimiter = ',', value_parser = people)]
     oidc_members: Vec<String>,
 
+    /// Put those in a group of the provider's groups claim into a team, as a viewer, member, manager or admin
+    #[arg(long, env = "CAROM_OIDC_TEAM", value_name = "GROUP=OWNER:ROLE,...", value_delimiter = ',', value_parser = group_team)]
+    oidc_team: Vec<GroupTeam>,
+
     /// Accept addresses from a provider that never says whether they are verified
     #[arg(long, env = "CAROM_OIDC_TRUST_EMAILS", value_parser = BoolishValueParser::new())]
     oidc_trust_emails: bool,
@@ -49,21 +53,33 @@ fn people(text: &str) -> Result<String, &'static str> {
     }
 }
 
+fn group_team(text: &str) -> Result<GroupTeam, &'static str> {
+    let parsed = || {
+        let (rest, role) = text.rsplit_once(':')?;
+        let (group, owner) =
+            rest.rsplit_once('=').map(|(group, owner)| (group.trim().to_owned(), owner.trim().to_owned()))?;
+        let role = Role::named(&role.trim().to_ascii_lowercase())?;
+        (!group.is_empty() && !owner.is_empty()).then_some(GroupTeam { group, owner, role })
+    };
+    parsed().ok_or("write a group, a team and a role, like staff=marketing:member")
+}
+
 impl OidcOptions {
     pub fn settings(self) -> Result<Option<OidcSettings>, UsageError> {
-        let has_people = !(self.oidc_admins.is_empty() && self.oidc_members.is_empty());
+        let has_people = !(self.oidc_admins.is_empty() && self.oidc_members.is_empty() && self.oidc_team.is_empty());
         match (self.oidc_issuer, self.oidc_client_id) {
-            (Some(issuer), Some(client_id)) if has_people => Ok(Some(OidcSettings {
+            (Some(issuer), Some(client_id)) => Ok(Some(OidcSettings {
                 issuer,
                 client_id,
                 client_secret: self.oidc_client_secret,
                 admins: self.oidc_admins,
                 members: self.oidc_members,
+                teams: self.oidc_team,
                 trusts_emails: self.oidc_trust_emails,
             })),
             (None, None) if !has_people => Ok(None),
             _ => Err(UsageError(
-                "--oidc-issuer, --oidc-client-id and one of --oidc-admins and --oidc-members need each other".into(),
+                "--oidc-issuer and --oidc-client-id need each other, and the other --oidc settings need both".into(),
             )),
         }
     }

@@ -21,20 +21,21 @@ await browse(async (page) => {
     return dragged;
   });
   await page.dispatchEvent(".drop", "drop", { dataTransfer });
-  await see(page, /old.csv: line 2: .* day or the month first/);
+  await see(page, /old.csv”: line 2: .* day or the month first/);
   await page.getByLabel("Date order").selectOption("dmy");
   await see(page, "https://example.org/m");
+  await see(page, "3 Apr 2026, 00:00");
   assert.equal((await visit("menu")).status, 404);
   await press(page, "Import 1 link");
   await see(page, "The import is done");
-  assert.equal((await api("GET /v1/links/menu")).created_at, "2026-04-03T00:00:00Z");
+  assert.equal((await api("GET /v1/links/menu")).created_at, "2026-04-02T18:30:00Z");
   const [download] = await Promise.all([page.waitForEvent("download"), page.getByText("Download 1 row").click()]);
   assert.match(readFileSync(await download.path(), "utf8"), /^"line","cause","code".*\r\n"3",.*"'=x","nonsense"/);
 
   await page.goto("/domains");
   await page.getByLabel("Host").fill("go.example");
   await press(page, "Add a domain");
-  await page.getByText("go.example").click();
+  await page.locator('[id="domain-go.example"][open]').waitFor();
   await page.getByLabel("The bare domain").last().fill("example.org/home");
   await page.getByLabel("assetlinks").last().fill("[]");
   await page.getByRole("button", { name: "Save" }).last().click();
@@ -93,5 +94,5 @@ await browse(async (page) => {
   await see(page, "needs an admin key");
   await page.goto("/");
   await see(page, "No links yet");
-  assert.deepEqual(await page.locator(".side nav a").allInnerTexts(), ["Links", "Stats", "API"]);
+  assert.deepEqual(await page.locator(".side nav a").allInnerTexts(), ["Links", "Stats", "Export", "People", "API"]);
 });

@@ -25,8 +25,8 @@ await browse(async (page) => {
   await press(page, "Shorten with these");
   await page.locator("#made", { hasText: "café/menu" }).getByText("Edit and see clicks").click();
 
-  const route = "/v1/links/caf%C3%A9%2Fmenu";
-  await page.locator("[data-live].on").waitFor();
+  const route = "/v1/links/caf%C3%A9%1Fmenu";
+  await page.locator("[data-live][data-connected]").waitFor();
   await visit("café/menu", { Referer: "https://news.example/" });
   await see(page.locator(".live"), "Firefox · news.example");
   await see(page.locator(".shares"), "news.example");
@@ -34,6 +34,7 @@ await browse(async (page) => {
   assert.equal(await page.locator(".for-wide rect:not(.hover)").count(), 1);
 
   await page.getByRole("link", { name: "Edit", exact: true }).click();
+  await page.locator("#editor").waitFor();
   const typed = {
     "Leads to": "example.org/new",
     Title: "Menu",

@@ -7,11 +7,16 @@ import { api, browse, press, SERVER, see } from "./support.js";
 const { ISSUER } = process.env;
 const provider = new Provider(ISSUER, {
   clients: [{ client_id: "carom", client_secret: "a secret+", redirect_uris: [`${SERVER}/oidc/callback`] }],
-  claims: { email: ["email", "email_verified"] },
+  claims: { email: ["email", "email_verified"], groups: ["groups"] },
   pkce: { required: () => true },
   findAccount: (_, sub) => ({
     accountId: sub,
-    claims: () => ({ sub, email: sub, email_verified: !sub.startsWith("unverified") }),
+    claims: () => ({
+      sub,
+      email: sub,
+      email_verified: !sub.startsWith("unverified"),
+      groups: sub.split("@")[0].split("+"),
+    }),
   }),
 });
 // Its sample pages would load a font.
@@ -37,6 +42,12 @@ await browse(async (page) => {
   await see(page, "is verified");
   await signIn("boss@team.example");
   await page.getByRole("link", { name: "Fleet" }).waitFor();
+
+  await signIn("agency+leads+unknown@elsewhere.example");
+  await see(page, "manager in client");
+  await api("POST /v1/invitations", { owner: "guests", email: "guest@elsewhere.example", role: "viewer" });
+  await signIn("guest@elsewhere.example");
+  await see(page, "viewer in guests");
 
   const callback = page.waitForRequest(/oidc\/callback/);
   await signIn("Ann@team.example");

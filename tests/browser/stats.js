@@ -13,7 +13,8 @@ for (const [number, country] of COUNTRIES.entries()) {
 
 await browse(async (page) => {
   const clicks = (number) => page.locator(`.totals div:first-child dd:text-is("${number}")`).waitFor();
-  const shoot = (name) => process.env.SCREENSHOTS && page.screenshot({ path: `${process.env.SCREENSHOTS}/${name}.png`, fullPage: true });
+  const shoot = (name) =>
+    process.env.SCREENSHOTS && page.screenshot({ path: `${process.env.SCREENSHOTS}/${name}.png`, fullPage: true });
   await page.goto(SIGN_IN_LINK);
   await page.goto("/stats");
   await clicks(13);
@@ -70,20 +71,23 @@ await browse(async (page) => {
     }, hidden);
   await page.goto("/stats");
   await page.locator("#by-links").getByRole("link").click();
-  await page.locator("[data-live].on").waitFor();
+  await page.locator("[data-live][data-connected]").waitFor();
   await setHidden(true);
   await api("PATCH /v1/links/sale", { url: "https://example.com/new" });
   await visit("sale");
   while ((await api("GET /v1/links/sale/stats")).clicks < 14);
   await setHidden(false);
   await clicks(14);
-  assert.match(await page.locator("#by-destinations").innerText(), /old\?utm_campaign=spring\s+13\s+example.com\/new\s+1/);
+  assert.match(
+    await page.locator("#by-destinations").innerText(),
+    /old\?utm_campaign=spring\s+13\s+example.com\/new\s+1/,
+  );
   await shoot("link");
 
   // Live comes back after a proxy's error.
   await page.route("**/v1/stats/live*", (route) => route.fulfill({ status: 502 }), { times: 1 });
   await page.reload();
-  await page.locator("[data-live].on").waitFor();
+  await page.locator("[data-live][data-connected]").waitFor();
   await visit("sale");
   await see(page.locator(".live"), "/sale");
   await clicks(15);

@@ -22,7 +22,12 @@ export async function browse(work, options = {}) {
   const page = await context.newPage();
   const faults = [];
   page.on("pageerror", (error) => faults.push(error.message));
-  page.on("dialog", (dialog) => faults.push(`a dialog: ${dialog.message()}`));
+  page.warnings = 0;
+  page.on("dialog", (dialog) => {
+    if (dialog.type() === "beforeunload") page.warnings++;
+    else faults.push(`a dialog: ${dialog.message()}`);
+    return dialog.accept();
+  });
   page.on("console", (message) => /Content.Security.Policy/i.test(message.text()) && faults.push(message.text()));
   page.on("request", (request) => /^(blob:|http:\/\/127\.0\.0\.1:)/.test(request.url()) || faults.push(request.url()));
   try {

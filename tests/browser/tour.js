@@ -23,7 +23,9 @@ await visit("a", { Referer: "https://news.example/" });
 
 const pages =
   `/ /?made=a /?q=${encodeURIComponent(MARKUP)} /link?code=a /link?code=a&tab=edit /link?code=b&tab=history /link?code=none
-  /stats /stats?range=hour /stats?range=all /import /domains /webhooks /keys /abuse /fleet /reference`.split(/\s+/);
+  /stats /stats?range=hour /stats?range=all /import /export /people /audit /domains /webhooks /keys /abuse /fleet /reference`.split(
+    /\s+/,
+  );
 
 for (const [name, width, colorScheme] of [
   ["desktop", 1280, "light"],
@@ -42,7 +44,7 @@ for (const [name, width, colorScheme] of [
         overflow: document.documentElement.scrollWidth - innerWidth > 0,
         injected: document.querySelectorAll('img[src="x"]').length,
         unlabelled: [...document.querySelectorAll("input, select, textarea")].filter(
-          (input) => !input.labels.length && !input.ariaLabel,
+          (input) => input.labels?.length === 0 && !input.ariaLabel,
         ).length,
       }));
       assert.deepEqual(flaws, { overflow: false, injected: 0, unlabelled: 0 }, `${name} ${address}`);

@@ -1,5 +1,7 @@
 //! The dashboard: its sessions from outside, and its pages in Chromium, which the scripts of `tests/browser/` drive.
 
+use std::net::SocketAddr;
+
 use crate::support::*;
 
 fn printed_link(server: &Carom) -> Option<String> {
@@ -7,25 +9,37 @@ fn printed_link(server: &Carom) -> Option<String> {
 }
 
 fn drive(script: &str, server: &Carom, issuer: &str) {
-    let [api, edge] = [server.api_address(), server.address()].map(|address| format!("http://{address}"));
-    let settings = [
-        ("SERVER", api),
-        ("EDGE", edge),
-        ("KEY", KEY.into()),
-        ("SIGN_IN_LINK", printed_link(server).unwrap()),
-        ("ISSUER", issuer.into()),
-    ];
+    drive_at(server.api_address(), script, server, issuer);
+}
+
+/// The browser reaches the dashboard at `front`.
+fn drive_at(front: SocketAddr, script: &str, server: &Carom, issuer: &str) {
+    let [api, edge] = [front, server.address()].map(|address| format!("http://{address}"));
+    let link = printed_link(server).unwrap().replace(&server.api_address().to_string(), &front.to_string());
+    let settings =
+        [("SERVER", api), ("EDGE", edge), ("KEY", KEY.into()), ("SIGN_IN_LINK", link), ("ISSUER", issuer.into())];
     run_tool(tool("node", &[&format!("{}/tests/browser/{script}.js", env!("CARGO_MANIFEST_DIR"))]).envs(settings));
 }
 
 #[test]
-fn a_link_is_made_edited_watched_found_and_revoked_in_a_browser() {
-    drive("links", &Carom::serve(""), "");
+fn a_link_is_made_edited_watched_found_and_revoked_in_a_browser_behind_nginx() {
+    let server = Carom::serve("");
+    drive_at(Proxy::to(server.api_address(), "/").address, "links", &server, "");
 }
 
 #[test]
 fn stats_are_filtered_compared_and_kept_current_in_a_browser() {
     drive("stats", &Carom::serve("--trusted-proxies 127.0.0.1 --country-header CF-IPCountry"), "");
+}
+
+#[test]
+fn nothing_typed_is_lost_nothing_is_claimed_falsely_and_nothing_is_done_twice() {
+    drive("truth", &Carom::serve(""), "");
+}
+
+#[test]
+fn people_join_switch_teams_pass_a_link_on_and_share_its_stats_in_a_browser() {
+    drive("teams", &Carom::serve(""), "");
 }
 
 #[test]
@@ -48,7 +62,8 @@ fn without_its_scripts_no_form_puts_what_was_typed_into_an_address() {
 fn only_listed_people_with_verified_addresses_sign_in_through_openid_connect() {
     let issuer = format!("http://127.0.0.1:{}", free_port());
     let options = format!(
-        "--oidc-issuer {issuer} --oidc-client-id carom --oidc-admins boss@team.example --oidc-members @team.example"
+        "--oidc-issuer {issuer} --oidc-client-id carom --oidc-admins boss@team.example --oidc-members @team.example \
+        --oidc-team agency=client:viewer,leads=client:manager"
     );
     let server =
         Carom::new(&format!("serve --api-listen 127.0.0.1:0 --listen 127.0.0.1:0 --admin-key {KEY} {options}"));

@@ -221,12 +221,12 @@ fn a_bad_backup_changes_nothing_and_a_good_one_moves_a_server() {
     let good = fs::read(old.path("good")).unwrap();
     let newer = [
         &good[..512],
-        &String::from_utf8_lossy(&good[512..1024]).replace("\"version\": 1", "\"version\": 2").into_bytes(),
+        &String::from_utf8_lossy(&good[512..1024]).replace("\"version\": 2", "\"version\": 3").into_bytes(),
         &good[1024..],
     ]
     .concat();
     for (bytes, cause) in
-        [(&good[..good.len() / 2], "cut short"), (b"hello", "not a Carom backup"), (&newer, "format version 2")]
+        [(&good[..good.len() / 2], "cut short"), (b"hello", "not a Carom backup"), (&newer, "format version 3")]
     {
         fs::write(old.path("bad"), bytes).unwrap();
         old.cli(&["restore", "bad"]).expect(1).says(cause);

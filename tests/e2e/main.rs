@@ -1,6 +1,7 @@
 //! End-to-end tests of the real binary over real sockets. They are one program, so that it is linked once.
 
 mod abuse;
+mod access;
 mod acme;
 mod api;
 mod blocklists;
@@ -48,4 +49,5 @@ mod slow_links;
 mod standalone;
 mod stats;
 mod support;
+mod teams;
 mod webhooks;

@@ -1,46 +1,15 @@
 //! What stands between the planes, or between visitors and an edge: proxies, TLS and dead addresses.
 
 use std::fs;
-use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::process::{Child, Stdio};
+use std::net::TcpListener;
 
 use crate::support::*;
-
-/// nginx as a reverse proxy, with nothing set but where to.
-struct Proxy {
-    address: SocketAddr,
-    child: Child,
-    _directory: tempfile::TempDir,
-}
-
-impl Proxy {
-    fn to(upstream: SocketAddr) -> Self {
-        let (directory, address) = (tempfile::tempdir().unwrap(), SocketAddr::from(([127, 0, 0, 1], free_port())));
-        let temporary =
-            ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path .;")).concat();
-        let server = format!("server {{ listen {address}; location /carom/ {{ proxy_pass http://{upstream}/; }} }}");
-        let configuration = format!(
-            "daemon off; master_process off; pid pid; error_log stderr; events {{}} http {{ access_log off; {temporary} {server} }}"
-        );
-        fs::write(directory.path().join("nginx.conf"), configuration).unwrap();
-        let mut nginx = tool("nginx", &["-c", "nginx.conf", "-p", directory.path().to_str().unwrap()]);
-        let child = nginx.stderr(Stdio::null()).spawn().expect("nginx, which `make test` installs");
-        eventually("nginx listens", || TcpStream::connect(address).is_ok());
-        Self { address, child, _directory: directory }
-    }
-}
-
-impl Drop for Proxy {
-    fn drop(&mut self) {
-        let _ = self.child.kill().and_then(|()| self.child.wait());
-    }
-}
 
 #[test]
 fn the_feed_passes_through_nginx_and_fails_over_past_dead_and_silent_addresses() {
     let control = Carom::control("");
     control.alias("a");
-    let (proxy, silent) = (Proxy::to(control.api_address()), TcpListener::bind("127.0.0.1:0").unwrap());
+    let (proxy, silent) = (Proxy::to(control.api_address(), "/carom/"), TcpListener::bind("127.0.0.1:0").unwrap());
     let addresses = format!(
         "http://127.0.0.1:{},http://{},http://{}/carom/,http://{}",
         free_port(),

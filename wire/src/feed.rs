@@ -96,6 +96,9 @@ pub struct EdgeReport {
     pub clicks_served: u64,
     #[prost(uint64, tag = "11")]
     pub clicks_dropped: u64,
+    /// It has neither an address database nor a header that names countries.
+    #[prost(bool, tag = "12")]
+    pub lacks_countries: bool,
     /// Set while the edge is slow to catch up or to fetch a snapshot. The control plane should keep the changes after
     /// this sequence in its log.
     #[prost(uint64, optional, tag = "19")]

@@ -46,7 +46,7 @@ pub struct ImportOptions {
 impl ImportOptions {
     /// Returns the options, with `owner` trimmed, if the caller may import with them.
     pub fn authorize(mut self, caller: &Caller, members_may_import: bool) -> Result<Self, Refusal> {
-        caller.require_writer()?;
+        caller.require_writer().and(caller.require_whole_team())?;
         self.owner = self.owner.map(|owner| check_text("owner", &owner, OWNER_CHARS)).transpose()?;
         let is_for_another = self.owner.as_ref().is_some_and(|owner| *owner != caller.owner);
         if !members_may_import || self.create_domains || is_for_another {

@@ -7,5 +7,5 @@ pub const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
 /// Returns a caller whose key belongs to the owner `ann`.
 pub fn ann(role: Role) -> Caller {
-    Caller { owner: "ann".into(), role, key: [0; 32], address: [127, 0, 0, 1].into() }
+    Caller::new("ann", role, [0; 32], [127, 0, 0, 1].into())
 }

@@ -66,6 +66,13 @@ impl Change {
         Self { history: History::Clear, ..Self::in_place(old, new, now) }
     }
 
+    /// Drops a former owner who is erased. The clicks that the link had with them count as imported from then on.
+    pub fn forget_owner(old: Link, owner: &str, clicks: u64, now: Timestamp) -> Self {
+        let mut new = Link { version: old.version + 1, imported_clicks: old.imported_clicks + clicks, ..old.clone() };
+        new.provenance.former_owners.retain(|former| former != owner);
+        Self::in_place(old, new, now)
+    }
+
     /// Leaves nothing of an erased owner's link but its code, which stays taken.
     pub fn erase(old: Link, now: Timestamp) -> Self {
         let mut new = Link::new(old.code.clone(), old.ignore_case, "", String::new(), 0);

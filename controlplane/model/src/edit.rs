@@ -29,7 +29,7 @@ impl Edit {
         caller.require_writer()?;
         match self {
             Self::Set(_) if is_blocked && !caller.is_admin() => return Err(blocked()),
-            Self::Set(input) => input.edit(&mut link, domains, now)?,
+            Self::Set(input) => input.edit(&mut link, caller, domains, now)?,
             Self::Revoke => link.revoked = true,
             Self::Restore if is_blocked => return Err(blocked()),
             Self::Restore => link.revoked = false,

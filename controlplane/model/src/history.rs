@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
-use crate::link::{Link, Status};
+use crate::link::{Link, Provenance, Status};
 use crate::routing::{ArmView, RuleView};
 use crate::time::timestamp;
 
@@ -47,7 +47,7 @@ pub struct Revision {
     pub version: u64,
     #[schema(value_type = String, format = DateTime)]
     at: Timestamp,
-    /// The owner of the key that was used, or `carom` for what the server did by itself.
+    /// The person, or the key's label, or else its owner. It is `carom` for what the server did by itself.
     by: String,
     pub event: Event,
     /// For each field that changed, its `from` and `to`. Of a password, only whether there is one.
@@ -61,7 +61,9 @@ impl Revision {
 
     /// The first version. It is not stored, since the link itself says this much.
     pub fn of_creation(link: &Link) -> Self {
-        let (at, by) = (timestamp(link.created_at), link.owner.clone());
+        let Provenance { made_by, former_owners } = &link.provenance;
+        let (at, by) =
+            (timestamp(link.created_at), made_by.as_ref().or(former_owners.first()).unwrap_or(&link.owner).clone());
         Self { version: 1, at, by, event: Event::Created, changes: Map::new() }
     }
 
@@ -86,8 +88,10 @@ impl Revision {
             before[name] != *value || name == "has_password" && old.password_hash != new.password_hash
         };
         let changed = after.into_iter().filter(|(name, value)| differs(name, value));
-        let changes: Map<_, _> =
+        let mut changes: Map<_, _> =
             changed.map(|(name, to)| (name.clone(), json!({ "from": before[&name], "to": to }))).collect();
+        changes
+            .extend((old.owner != new.owner).then(|| ("owner".into(), json!({ "from": old.owner, "to": new.owner }))));
         let event = match (old.block_reason.is_some(), new.block_reason.is_some(), old.revoked, new.revoked) {
             (false, true, ..) => Event::Blocked,
             (true, false, ..) => Event::Unblocked,

@@ -6,9 +6,10 @@ use serde::Deserialize;
 use utoipa::openapi::{Object, RefOr, Schema};
 use utoipa::{PartialSchema, ToSchema};
 
+use crate::access::Caller;
 use crate::claims::Draft;
 use crate::domains::Domains;
-use crate::limits::{PASSWORD_CHARS, TAG_CHARS, TAGS, TITLE_CHARS};
+use crate::limits::{FORMER_OWNERS, OWNER_CHARS, PASSWORD_CHARS, TAG_CHARS, TAGS, TITLE_CHARS};
 use crate::link::Link;
 use crate::refusal::{Refusal, check_text, present, require};
 use crate::routing::{ArmView, RuleView, check_routing_size, check_rules, check_split, check_url};
@@ -28,6 +29,8 @@ pub struct LinkInput {
     domain: Option<String>,
     /// `false` makes a new link even if the owner has a plain one to this target.
     reuse: Option<bool>,
+    /// Passes the link to another team, with its history and its stats. It needs an admin, or a member of both.
+    owner: Option<String>,
     /// `null` removes it.
     #[serde(default, deserialize_with = "present")]
     #[schema(value_type = Option<String>, max_length = 1024)]
@@ -93,7 +96,10 @@ impl ToSchema for LinkEdit {}
 
 impl PartialSchema for NewLink {
     fn schema() -> RefOr<Schema> {
-        adapted_schema(|object| object.required.push("url".into()))
+        adapted_schema(|object| {
+            object.required.push("url".into());
+            object.properties.remove("owner");
+        })
     }
 }
 
@@ -132,28 +138,48 @@ impl LinkInput {
     }
 
     /// A new link, in `domain` unless it names another. Without an alias, its code is a placeholder for the caller to replace.
-    pub fn draft(&self, owner: &str, domain: DomainId, domains: &Domains, now: Timestamp) -> Result<Draft, Refusal> {
+    pub fn draft(
+        &self,
+        caller: &Caller,
+        domain: DomainId,
+        domains: &Domains,
+        now: Timestamp,
+    ) -> Result<Draft, Refusal> {
         require(self.url.is_some(), "url", "is missing")?;
+        require(self.owner.is_none(), "owner", "is only for an edit; a new link belongs to the owner of its key")?;
         let code = match &self.alias {
             Some(alias) => Alias::parse(alias).map_err(|error| Refusal::invalid("alias", error))?.into_code(),
             None => Code::placeholder(),
         };
         self.alias.iter().try_for_each(|_| domains.reserved_words.check_alias(code.as_str()))?;
-        let mut link = Link::new(code, self.alias.is_some(), owner, String::new(), now.as_second());
+        let mut link = Link::new(code, self.alias.is_some(), &caller.owner, String::new(), now.as_second());
+        link.provenance.made_by = caller.name.clone().filter(|name| *name != caller.owner);
         link.domain = self.domain.as_deref().map_or(Ok(domain), |name| domains.id_of(Some(name)))?;
-        self.set(&mut link, domains, now)?;
+        self.set(&mut link, domains, now).and_then(|()| caller.confine(&mut link))?;
         require(link.behaviour.expires_at.is_none_or(|at| at > now.as_second()), "expires_at", "has already passed")?;
         Ok(Draft::requested(link, self.reuse != Some(false)))
     }
 
-    pub(crate) fn edit(&self, link: &mut Link, domains: &Domains, now: Timestamp) -> Result<(), Refusal> {
+    pub(crate) fn edit(
+        &self,
+        link: &mut Link,
+        caller: &Caller,
+        domains: &Domains,
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
         let fixed = [self.alias.is_some(), self.domain.is_some(), self.reuse.is_some()];
         for (field, is_given) in ONLY_WHEN_NEW.into_iter().zip(fixed) {
             require(!is_given, field, "is only for a new link; a code and its domain never change")?;
         }
         let cause = "is needed, since the link expired so long ago that its target has been forgotten";
         require(!link.url.is_empty() || self.url.is_some(), "url", cause)?;
-        self.set(link, domains, now)
+        self.set(link, domains, now).and_then(|()| caller.confine(link))?;
+        let owner = self.owner.as_deref().map(|owner| check_text("owner", owner, OWNER_CHARS)).transpose()?;
+        let Some(owner) = owner.filter(|owner| *owner != link.owner) else { return Ok(()) };
+        caller.may_pass_links_to(&owner)?;
+        let (former, all) = (std::mem::replace(&mut link.owner, owner), &mut link.provenance.former_owners);
+        all.extend((!all.contains(&former)).then_some(former));
+        require(all.len() <= FORMER_OWNERS, "owner", format_args!("the link has had {FORMER_OWNERS} owners already"))
     }
 
     fn set_destinations(&self, link: &mut Link, domains: &Domains) -> Result<(), Refusal> {

@@ -21,6 +21,7 @@ pub mod link;
 pub mod list;
 pub mod log_window;
 pub mod outbox;
+pub mod people;
 pub mod referrers;
 pub mod refusal;
 pub mod reserved_words;

@@ -177,6 +177,9 @@ pub const STAGED_ROWS_AGE: Duration = Duration::from_secs(10);
 /// The distinct links and referrers that a filtered question counts before it forgets the rare ones.
 pub const COUNTED_VALUES: usize = 400_000;
 
+/// The threads on which one filtered question reads rows, if the machine has that many cores.
+pub const QUESTION_THREADS: usize = 4;
+
 /// The clicks on one page of the click log, and the time after which a page ends although it is not full.
 pub const DEFAULT_PAGE_CLICKS: usize = 100;
 pub const PAGE_CLICKS: usize = 10_000;
@@ -392,3 +395,35 @@ pub const SLOW_READERS: usize = 3;
 /// Messages that wait for a slow reader: of a live stream, which then skips, and of an import, which then pauses.
 pub const LIVE_BACKLOG: usize = 64;
 pub const IMPORT_BACKLOG: usize = 256;
+
+/// The password of a person's account.
+pub const ACCOUNT_PASSWORD_CHARS: std::ops::RangeInclusive<usize> = 8..=256;
+/// Wrong passwords in a minute for one email address, from wherever they come.
+pub const WRONG_ACCOUNT_PASSWORDS: u32 = 10;
+
+pub const INVITATION_TTL: Duration = Duration::from_secs(7 * 86_400);
+pub const RESET_TTL: Duration = Duration::from_secs(86_400);
+
+/// In all, and in one team. The same limits hold for open invitations, and for shares.
+pub const PEOPLE: usize = 10_000;
+pub const PEOPLE_PER_TEAM: usize = 1000;
+
+/// The keys that a team may have before its managers can make no more.
+pub const KEYS_PER_TEAM: usize = 1000;
+pub const LABEL_CHARS: usize = 128;
+/// How far a key's `last_used_at` may be behind.
+pub const KEY_USE_PRECISION: Duration = Duration::from_secs(60);
+
+/// The latest entries of the audit log, and the latest calls of a webhook, that are kept.
+pub const AUDIT_ENTRIES: u64 = 10_000;
+pub const LISTED_DELIVERIES: usize = 20;
+
+/// The links that a list counts for its total, and the newest links from which tags and owners are suggested.
+pub const COUNTED_LINKS: u32 = 10_000;
+pub const SUGGESTING_LINKS: u32 = 2000;
+
+/// The owners that a link may have had before its present one.
+pub const FORMER_OWNERS: usize = 16;
+
+/// The test messages that one owner's webhooks get in a minute.
+pub const WEBHOOK_TESTS: u32 = 10;

@@ -51,6 +51,25 @@ pub struct Link {
     pub source: Source,
     /// The clicks that it had before it was imported.
     pub imported_clicks: u64,
+    pub provenance: Provenance,
+}
+
+/// Who has had a hand in a link, beside its owner. The stores keep this as JSON.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Provenance {
+    /// The person, or the label of the key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub made_by: Option<String>,
+    /// Oldest first, each once. The stats keep a click under the owner that its link had at the time.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub former_owners: Vec<String>,
+}
+
+impl Provenance {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// How a link came to be. The numbers are stored.
@@ -128,11 +147,18 @@ impl Link {
             block_reason: None,
             source: Source::Api,
             imported_clicks: 0,
+            provenance: Provenance::default(),
         }
     }
 
     pub fn key(&self) -> KeyBuf {
         KeyBuf::new(self.domain, &self.code, self.ignore_case)
+    }
+
+    /// Every owner that it has had, each once.
+    pub fn owners(&self) -> impl Iterator<Item = &str> {
+        let others = self.provenance.former_owners.iter().filter(|former| **former != self.owner);
+        others.chain([&self.owner]).map(String::as_str)
     }
 
     /// An erased link has only its code left, which stays taken.

@@ -20,7 +20,7 @@ pub fn exact(code: &str, owner: &str) -> Link {
 }
 
 pub fn caller(owner: &str, role: Role) -> Caller {
-    Caller { owner: owner.into(), role, key: [0; 32], address: [127, 0, 0, 1].into() }
+    Caller::new(owner, role, [0; 32], [127, 0, 0, 1].into())
 }
 
 pub fn domains() -> Domains {

@@ -18,3 +18,11 @@ pub fn parse_time(field: &str, text: &str) -> Result<i64, Refusal> {
         Refusal::invalid(field, "must be an RFC 3339 time with a zone, like 2030-01-31T09:00:00Z, from 1970 to 9998")
     })
 }
+
+/// Reads the `expires_at` of something new.
+pub fn parse_expiry(text: Option<&str>, now: i64) -> Result<Option<i64>, Refusal> {
+    match text.map(|text| parse_time("expires_at", text)).transpose()? {
+        Some(at) if at <= now => Err(Refusal::invalid("expires_at", "has already passed")),
+        at => Ok(at),
+    }
+}

@@ -5,13 +5,14 @@
 
 use std::collections::HashMap;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::access::{ApiKey, Role};
 use crate::history::Event;
 
-/// [`Webhook::made_with`] for the admin key and for OpenID accounts, which are not among the stored keys.
+/// [`Webhook::made_with`] for the admin key, which is not among the stored keys.
 pub const NO_STORED_KEY: &str = "no stored key";
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,7 +21,8 @@ pub struct Webhook {
     pub owner: String,
     /// An admin made it, so messages about every owner's links are queued for it. Its [`Scope`] says which are sent.
     pub for_everyone: bool,
-    /// The id of the key that made it. Empty if that is not known.
+    /// The id of the key that made it, the email address of the person, or both with a space between. Empty if that is not
+    /// known.
     pub made_with: String,
     pub url: String,
     pub secret: String,
@@ -31,6 +33,17 @@ pub struct Webhook {
     pub queued: u64,
     pub dropped: u64,
     pub last_error: Option<String>,
+}
+
+/// One call to a webhook.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Delivery {
+    #[schema(value_type = String, format = DateTime)]
+    pub at: Timestamp,
+    /// The message's `type`.
+    pub event: String,
+    /// Why it has failed, if it has.
+    pub error: Option<String>,
 }
 
 /// Whose links a webhook hears of at present.
@@ -47,6 +60,16 @@ pub enum Scope {
 impl Webhook {
     pub fn listens_to(&self, event: Event) -> bool {
         !self.is_disabled && self.events.contains(&event)
+    }
+
+    /// The person who has made it, or whose key has.
+    pub fn maker(&self) -> Option<&str> {
+        self.made_with.split(' ').find(|word| word.contains('@'))
+    }
+
+    /// `None` if a person has made it in a session.
+    fn key_id(&self) -> Option<&str> {
+        self.made_with.split(' ').find(|word| !word.contains('@'))
     }
 
     /// `roles` are all those in which its owner can still sign in.
@@ -67,11 +90,12 @@ pub fn webhooks_of_keys(keys: &[ApiKey], hooks: &[Webhook]) -> HashMap<String, V
     let mut keys_by_owner: HashMap<&str, Vec<&ApiKey>> = HashMap::new();
     keys.iter().for_each(|key| keys_by_owner.entry(&key.owner).or_default().push(key));
     let mut found: HashMap<String, Vec<String>> = HashMap::new();
-    for hook in hooks.iter().filter(|hook| hook.made_with != NO_STORED_KEY) {
+    for hook in hooks.iter().filter(|hook| hook.key_id().is_some_and(|id| id != NO_STORED_KEY)) {
         let Some(keys) = keys_by_owner.get(hook.owner.as_str()) else { continue };
-        let has_its_key = keys.iter().any(|key| key.id == hook.made_with);
+        let has_made_it = |key: &ApiKey| Some(&key.id[..]) == hook.key_id();
+        let has_its_key = keys.iter().any(|key| has_made_it(key));
         let highest = Role::ALL.into_iter().find(|&role| keys.iter().any(|key| key.role == role));
-        let holds_it = |key: &ApiKey| if has_its_key { key.id == hook.made_with } else { Some(key.role) == highest };
+        let holds_it = |key: &ApiKey| if has_its_key { has_made_it(key) } else { Some(key.role) == highest };
         for key in keys.iter().filter(|key| holds_it(key)) {
             found.entry(key.id.clone()).or_default().push(hook.id.clone());
         }

@@ -39,7 +39,8 @@ pub struct Reports {
     complaints: Arc<dyn Complaints>,
     links: Arc<dyn LinkReads>,
     by_client: Rate<u64>,
-    /// The ids of the visit checks that have filed a report in the last minute, since an edge may send one twice.
+    /// The ids of the visit checks that have filed a report lately. An edge may send one twice, and so does a visitor
+    /// who loads the page of thanks again.
     filed: Rate<u64>,
     /// Many visitors may report one link at once. In a queue, none has to read its entry twice.
     filing: Mutex<()>,
@@ -53,7 +54,7 @@ pub struct ReportedLink {
 
 impl Reports {
     pub fn new(complaints: Arc<dyn Complaints>, links: Arc<dyn LinkReads>, clock: Clock) -> Self {
-        let (by_client, filed) = (Rate::per_minute(REPORTS_PER_MINUTE), Rate::per_minute(1));
+        let (by_client, filed) = (Rate::per_minute(REPORTS_PER_MINUTE), Rate::once_a_day());
         Self { complaints, links, by_client, filed, filing: Mutex::default(), clock }
     }
 
@@ -62,6 +63,10 @@ impl Reports {
         let complaints = self.complaints.complaints(before_id, limit).await?;
         let links = self.links.by_ids(complaints.iter().map(|complaint| complaint.link).collect()).await?;
         Ok(complaints.into_iter().zip(links).map(|(complaint, link)| ReportedLink { complaint, link }).collect())
+    }
+
+    pub async fn count(&self) -> Result<usize> {
+        Ok(self.complaints.complaints(i64::MAX, QUEUED_REPORTS as u32).await?.len())
     }
 
     pub async fn dismiss(&self, id: i64) -> Result<()> {
@@ -133,7 +138,7 @@ impl BurstDetector {
         busy.retain(|&(_, clicks)| clicks >= self.least_clicks);
         let links = self.reports.links.by_keys(busy.iter().map(|(key, _)| key.to_vec()).collect()).await?;
         for link in links.into_iter().flatten().filter(|link| link.is_blockable()) {
-            let subject = vec![Subject::Link(StatsKey::of(&link))];
+            let subject: Vec<_> = StatsKey::all_of(&link).map(Subject::Link).collect();
             let burst = ask(subject.clone(), start..end).await?;
             let referrers = top(&burst, Dimension::Referrer, FEW_REFERRERS + 1);
             let sites = referrers.into_iter().filter(|(name, _)| !name.is_empty()).take(FEW_REFERRERS);

@@ -8,6 +8,7 @@
 
 pub mod abuse;
 pub mod archive;
+pub mod audit;
 pub mod auth;
 pub mod catch_up;
 pub mod certificates;
@@ -16,16 +17,20 @@ pub mod codes;
 mod complaints;
 pub mod domains;
 pub mod feed;
+pub mod hashers;
 pub mod imports;
 pub mod jobs;
 pub mod keys;
 pub mod links;
 pub mod metrics;
 pub mod monitor;
+pub mod passed_links;
 pub mod privacy;
 pub mod rate;
 pub mod screening;
 pub mod site;
+mod stored_list;
+pub mod teams;
 pub mod webhooks;
 
 use carom_engines::EngineError;

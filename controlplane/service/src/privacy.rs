@@ -18,6 +18,8 @@ use crate::Result;
 use crate::catch_up::CatchUp;
 use crate::feed::Publisher;
 use crate::jobs::Jobs;
+use crate::passed_links::PassedLinks;
+use crate::teams::{Members, Shares};
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 
@@ -26,6 +28,9 @@ pub struct Eraser {
     pub keys: Arc<dyn Keys>,
     pub links: Arc<dyn LinkWrites>,
     pub stats: Arc<dyn Stats>,
+    pub members: Arc<Members>,
+    pub shares: Arc<Shares>,
+    pub passed_links: Arc<PassedLinks>,
     pub catch_up: Arc<CatchUp>,
     pub publisher: Arc<Publisher>,
     pub clock: Clock,
@@ -65,13 +70,15 @@ impl Eraser {
             return unknown();
         }
         let is_known = self.is_under_way(&owner).await?
+            || !self.members.memberships(&owner).await?.is_empty()
+            || self.passed_links.has_any(&owner).await?
             || !self.keys.keys(Some(owner.clone())).await?.is_empty()
             || !self.links.scan(Scan::oldest(Index::Owner(owner.clone()), LinkId::NONE, 1)).await?.is_empty();
         if is_known {
             self.erasures.begin_erasure(owner.clone()).await?;
         }
         // Someone without links or keys may still have a session or a webhook.
-        self.erasures.remove_access(owner.clone()).await?;
+        self.remove_access(&owner).await?;
         self.catch_up.auth.forget_keys();
         if !is_known {
             return unknown();
@@ -90,7 +97,7 @@ impl Eraser {
         if !self.is_under_way(owner).await? {
             return Ok(());
         }
-        self.erasures.remove_access(owner.into()).await?;
+        self.remove_access(owner).await?;
         // A control plane may make links until it has heard that the keys are gone, and may count clicks until it has
         // heard that the links are.
         self.erase_links(owner).await?;
@@ -98,10 +105,19 @@ impl Eraser {
         self.erase_links(owner).await?;
         self.catch_up.everywhere().await?;
         if self.is_under_way(owner).await? {
+            self.passed_links.keep_totals(owner).await?;
             self.stats.erase(OwnerId::of(owner)).await?;
             self.erasures.end_erasure(owner.into()).await?;
         }
         Ok(())
+    }
+
+    /// If the owner is a person's email address, that person goes too.
+    async fn remove_access(&self, owner: &str) -> Result<()> {
+        self.erasures.remove_access(owner.into()).await?;
+        self.members.dissolve(owner).await?;
+        self.catch_up.auth.audit.forget(owner).await?;
+        self.shares.remove_all_of(owner).await
     }
 
     async fn erase_links(&self, owner: &str) -> Result<()> {

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 /// Each subject has a minute's allowance, which comes back evenly. One large charge may take it below zero.
 pub struct Rate<S> {
     per_minute: f64,
+    allowance: f64,
     used: Mutex<HashMap<S, Used>>,
 }
 
@@ -34,7 +35,12 @@ impl RetryAfter {
 impl<S: Eq + Hash> Rate<S> {
     /// Zero is no limit.
     pub fn per_minute(allowance: u32) -> Self {
-        Self { per_minute: allowance.into(), used: Mutex::default() }
+        Self { per_minute: allowance.into(), allowance: allowance.into(), used: Mutex::default() }
+    }
+
+    /// An allowance of one, which comes back after a day.
+    pub fn once_a_day() -> Self {
+        Self { per_minute: 1.0 / 1440.0, allowance: 1.0, used: Mutex::default() }
     }
 
     /// Succeeds if there is room for one more, and charges nothing.
@@ -54,7 +60,7 @@ impl<S: Eq + Hash> Rate<S> {
     }
 
     fn room(&self, used: Option<&Used>) -> Result<(), RetryAfter> {
-        let over = used.map_or(0.0, |used| self.still_used(used) + 1.0 - self.per_minute);
+        let over = used.map_or(0.0, |used| self.still_used(used) + 1.0 - self.allowance);
         if over > 0.0 { Err(RetryAfter((over * 60.0 / self.per_minute).ceil() as u64)) } else { Ok(()) }
     }
 

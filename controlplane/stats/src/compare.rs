@@ -12,7 +12,7 @@ use crate::traits::Stats;
 
 /// Compares the totals of `links`, which are the page that follows the id `after`. Returns the sum of their clicks.
 pub async fn compare_totals(original: &dyn Stats, copy: &dyn Stats, links: &[Link], after: LinkId) -> Result<u64> {
-    let keys: Vec<_> = links.iter().filter(|link| !link.is_erased()).map(StatsKey::of).collect();
+    let keys: Vec<_> = links.iter().filter(|link| !link.is_erased()).flat_map(StatsKey::all_of).collect();
     let totals = original.totals(keys.clone()).await?;
     if totals != copy.totals(keys).await? {
         return Err(differs(&format!("the clicks of the links that follow number {}", after.0)));

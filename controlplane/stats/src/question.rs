@@ -58,8 +58,15 @@ pub struct StatsKey {
 }
 
 impl StatsKey {
-    pub fn of(link: &Link) -> Self {
-        Self { owner: OwnerId::of(&link.owner), key: link.key() }
+    /// One for each owner that the link has had.
+    pub fn all_of(link: &Link) -> impl Iterator<Item = Self> {
+        link.owners().map(|owner| Self { owner: OwnerId::of(owner), key: link.key() })
+    }
+
+    /// Takes an answer for each key of [`all_of`](Self::all_of), link after link, and gives one for each link.
+    pub fn combine<T>(links: &[Link], answers: Vec<T>, combine: fn(T, T) -> T) -> Vec<T> {
+        let mut answers = answers.into_iter();
+        links.iter().filter_map(|link| answers.by_ref().take(link.owners().count()).reduce(combine)).collect()
     }
 }
 

@@ -35,7 +35,11 @@ const TABLES: [(&str, &str, &str); 17] = [
     ("notes", "name, value", ""),
     ("records", "list, name, value", ""),
     ("id_ledgers", "region, next, allowance, at_ms", ""),
-    ("api_keys", "id, hash, owner, role, created_at, position", "id, hash, owner, role, created_at, rowid"),
+    (
+        "api_keys",
+        "id, hash, owner, role, created_at, terms, used_at, position",
+        "id, hash, owner, role, created_at, terms, used_at, rowid",
+    ),
     ("link_history", "link_id, version, revision", ""),
     ("complaints", "id, link_id, is_flag, count, reasons, updated_at, dismissed", ""),
     (

@@ -206,6 +206,7 @@ pub trait Keys: Send + Sync {
     async fn key(&self, hash: TokenHash) -> Result<Option<ApiKey>>;
     /// The keys of one owner, or all. Oldest first.
     async fn keys(&self, owner: Option<String>) -> Result<Vec<ApiKey>>;
+    async fn note_key_use(&self, id: String, now: i64) -> Result<()>;
     async fn remove_key(&self, id: String) -> Result<Removal>;
 }
 

@@ -4,18 +4,23 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
 
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, HeaderName, StatusCode, header};
 use carom_model::access::{Caller, TokenHash, hash_token};
-use carom_service::auth::{Auth, Credentials};
+use carom_service::auth::{Auth, Credentials, TeamChoice};
 use carom_wire::forwarded_client;
 use cookie::Cookie;
 use ipnet::IpNet;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
 
 use crate::problem::{Problem, Result};
 use crate::server::{PEER_HEADER, SECURE_HEADER};
 
 /// A page of another site can neither read this header's value nor, without CORS, send it at all.
 const CSRF_HEADER: &str = "carom-csrf";
+
+/// The team that a browser has switched to, and the one whose page a change is made from. Both are percent-encoded.
+const TEAM_COOKIE: &str = "carom-team";
+const TEAM_HEADER: &str = "carom-team";
 
 pub struct Authenticator {
     pub auth: Arc<Auth>,
@@ -36,6 +41,10 @@ pub enum Purpose {
 impl Authenticator {
     /// A request that changes something with a session's cookie must also have that session's CSRF token.
     pub(crate) async fn caller(&self, request: &Parts) -> Result<Caller> {
+        // A page that asks the API has found its viewer already. No client can set an extension.
+        if let Some(viewer) = request.extensions.get::<Caller>() {
+            return Ok(viewer.clone());
+        }
         let credentials = self.credentials(&request.headers);
         let caller = self.auth.identify(&credentials).await?;
         if credentials.key.is_none() && !request.method.is_safe() {
@@ -48,6 +57,7 @@ impl Authenticator {
         Credentials {
             key: bearer(headers),
             session: self.cookie(headers, Purpose::Session),
+            team: team_choice(headers),
             address: self.address(headers),
         }
     }
@@ -89,6 +99,20 @@ impl Authenticator {
         };
         format!("{}carom-{purpose}-{:06x}", if is_secure(headers) { "__Host-" } else { "" }, self.origin & 0xff_ffff)
     }
+}
+
+fn team_choice(headers: &HeaderMap) -> TeamChoice {
+    let decoded = |bytes: &[u8]| percent_decode(bytes).decode_utf8_lossy().into_owned();
+    match headers.get(TEAM_HEADER).filter(|team| !team.is_empty()) {
+        Some(team) => TeamChoice::Required(decoded(team.as_bytes())),
+        None => TeamChoice::Preferred(decoded(read_cookie(headers, TEAM_COOKIE).unwrap_or_default().as_bytes())),
+    }
+}
+
+/// The header that has a browser switch to this team.
+pub fn team_cookie(owner: &str) -> (HeaderName, String) {
+    let value = utf8_percent_encode(owner, NON_ALPHANUMERIC);
+    (header::SET_COOKIE, format!("{TEAM_COOKIE}={value}; Path=/; Max-Age=31536000; SameSite=Lax"))
 }
 
 /// The hash of the request's bearer token.

@@ -124,7 +124,29 @@ impl<S: Send + Sync> FromRequestParts<S> for PathText {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
-        let path = Path::from_request_parts(parts, state).await;
-        path.map(|Path(text)| Self(text)).map_err(|_| Problem::not_found("the path is not percent-encoded UTF-8"))
+        decoded_path(parts, state).await.map(with_slashes).map(Self)
     }
+}
+
+/// The two parameters of a route, decoded.
+pub struct PathTexts(pub String, pub String);
+
+impl<S: Send + Sync> FromRequestParts<S> for PathTexts {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        decoded_path(parts, state).await.map(|(first, second)| Self(with_slashes(first), with_slashes(second)))
+    }
+}
+
+/// Some proxies turn `%2F` into a slash, which splits a route's parameter in two. No name holds a control character.
+pub const SLASH_STAND_IN: &str = "\x1f";
+
+fn with_slashes(text: String) -> String {
+    text.replace(SLASH_STAND_IN, "/")
+}
+
+async fn decoded_path<T: DeserializeOwned + Send, S: Send + Sync>(parts: &mut Parts, state: &S) -> Result<T> {
+    let path = Path::from_request_parts(parts, state).await;
+    path.map(|Path(texts)| texts).map_err(|_| Problem::not_found("the path is not percent-encoded UTF-8"))
 }

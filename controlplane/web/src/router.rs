@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use axum::extract::{MatchedPath, Request, State};
-use axum::http::{HeaderValue, Method, StatusCode, Uri, header};
+use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
@@ -28,8 +28,11 @@ use crate::replies::{Replies, WhenFull};
 use crate::state::Services;
 
 /// The routes at which a `GET` may scan a database or give megabytes. An export queues for each of its pages instead.
-const COSTLY_READS: [&str; 8] = [
+const COSTLY_READS: [&str; 11] = [
     "/v1/links",
+    "/v1/tags",
+    "/v1/owners",
+    "/v1/audit",
     "/v1/links/{code}/history",
     "/v1/links/{code}/stats",
     "/v1/stats",
@@ -76,9 +79,8 @@ pub fn api_router(
     if let Some(standby) = standby {
         api = api.route_layer(middleware::from_fn_with_state(standby, wait_for_standby));
     }
-    api.clone().merge(dashboard::router(services, api)).merge(feed).fallback(async |uri: Uri| {
-        Problem::not_found(format!("there is no route {}; a '/' within a code is written %2F", uri.path()))
-    })
+    let unknown = Router::new().fallback(dashboard::no_such_route).with_state(services.clone());
+    api.clone().merge(dashboard::router(services, api)).merge(feed).merge(unknown)
 }
 
 /// Adds what every operation shares: the key, and the form of an error.

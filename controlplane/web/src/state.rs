@@ -8,7 +8,9 @@ use axum::http::request::Parts;
 use carom_engines::Clock;
 use carom_model::access::{Caller, TokenHash};
 use carom_service::auth::Credentials;
-use carom_service::{abuse, clicks, domains, feed, imports, keys, links, metrics, privacy, site, webhooks};
+use carom_service::{
+    abuse, audit, clicks, domains, feed, imports, keys, links, metrics, privacy, site, teams, webhooks,
+};
 
 use crate::authenticator::Authenticator;
 use crate::problem::{Problem, Result};
@@ -45,6 +47,10 @@ capabilities! {
     creator: Arc<links::Creator>,
     editor: Arc<links::Editor>,
     keys: Arc<keys::KeyAdmin>,
+    invitations: Arc<teams::Invitations>,
+    members: Arc<teams::Members>,
+    shares: Arc<teams::Shares>,
+    audit: Arc<audit::AuditLog>,
     eraser: Arc<privacy::Eraser>,
     domains: Arc<domains::DomainAdmin>,
     webhooks: Arc<webhooks::WebhookAdmin>,

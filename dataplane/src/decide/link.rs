@@ -72,7 +72,10 @@ impl Visit<'_> {
         let is_gated = gate != Gate::default();
         match self.how {
             Match::Whole | Match::Trimmed => {}
-            Match::Preview if is_gated => return page(Page::NoPreview),
+            Match::Preview if is_gated => {
+                pages::write_page_of_link(text, Page::NoPreview, self.key);
+                return Decision::Reply(Reply::Form(Page::NoPreview));
+            }
             Match::Preview => {
                 pages::turn_into_preview(text, self.key);
                 return Decision::Reply(Reply::Document);
@@ -117,7 +120,7 @@ impl Visit<'_> {
             None => return Some(Decision::Need(Need::Visit)),
         };
         if matches!(page, Page::PasswordForm | Page::WrongPassword) {
-            pages::write_password_form(text, page);
+            pages::write_page_of_link(text, page, self.key);
             return Some(Decision::Reply(Reply::Form(page)));
         }
         Some(Decision::Reply(Reply::Page(page)))

@@ -212,7 +212,10 @@ impl Decider {
             self.matcher.find(DomainId(domain.id), request.query, |_, _| Some(()))?;
             let page = match view.fetched.verdict.map(|about| about.verdict.ruling()) {
                 None if request.method == Method::Post => return Some(Decision::Need(Need::Report)),
-                None => Page::ReportForm,
+                None => {
+                    pages::write_page_of_link(&mut self.text, Page::ReportForm, Key::from_bytes(&[]));
+                    return Some(Decision::Reply(Reply::Form(Page::ReportForm)));
+                }
                 Some(Ruling::Granted) => Page::Reported,
                 Some(Ruling::TooManyAttempts) => Page::TooManyAttempts,
                 Some(_) => Page::Unavailable,

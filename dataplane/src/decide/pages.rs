@@ -102,7 +102,7 @@ impl Page {
             Self::ReportForm => concat!(
                 page_start!("Report this link"),
                 "<form method=post><p><label>What is wrong with it?<textarea name=reason rows=4 maxlength=500 required></textarea></label></p>",
-                "<button>Send</button></form>\n"
+                "<button>Send</button>"
             ),
             Self::Reported => page!("Thank you", "The operator of this service will see your report."),
             Self::TooManyAttempts => page!("Too many attempts", "Please wait a minute, and try again."),
@@ -136,13 +136,26 @@ impl Page {
     }
 }
 
-/// Writes a page with a password form, and ends that form with a random token.
+/// Writes a page about a link, with the way to report that link.
 ///
-/// A double click sends the form twice, and the token shows that both are one visit.
-pub fn write_password_form(text: &mut Vec<u8>, page: Page) {
+/// A form ends with a random token. A double click or a reload sends it twice, and the token shows that both are one.
+pub fn write_page_of_link(text: &mut Vec<u8>, page: Page, key: Key<'_>) {
     use std::io::Write;
     text.clear();
-    let _ = writeln!(text, "{}<input type=HIDDEN name=visit value={:x}></form>", page.html(), fastrand::u64(1..));
+    text.extend_from_slice(page.html().as_bytes());
+    if matches!(page, Page::PasswordForm | Page::WrongPassword | Page::ReportForm) {
+        let _ = write!(text, "<input type=HIDDEN name=visit value={:x}></form>", fastrand::u64(1..));
+    }
+    if page != Page::ReportForm {
+        write_report_link(text, key);
+    }
+}
+
+fn write_report_link(text: &mut Vec<u8>, key: Key<'_>) {
+    text.extend_from_slice(b"<p><small><a href=\"/.well-known/report?");
+    let code = key.parts().map_or("", |(_, code, _)| code);
+    utf8_percent_encode(code, NON_ALPHANUMERIC).for_each(|piece| text.extend_from_slice(piece.as_bytes()));
+    text.extend_from_slice(b"\">Report this link</a></small></p>\n");
 }
 
 /// Replaces the target in `text` with a page that shows it.
@@ -165,9 +178,7 @@ pub fn turn_into_preview(text: &mut Vec<u8>, key: Key<'_>) {
     write_escaped(text);
     text.extend_from_slice(b"\">");
     write_escaped(text);
-    text.extend_from_slice(b"</a></p><p><small><a href=\"/.well-known/report?");
-    let code = key.parts().map_or("", |(_, code, _)| code);
-    utf8_percent_encode(code, NON_ALPHANUMERIC).for_each(|piece| text.extend_from_slice(piece.as_bytes()));
-    text.extend_from_slice(b"\">Report this link</a></small></p>\n");
+    text.extend_from_slice(b"</a></p>");
+    write_report_link(text, key);
     text.drain(..target_bytes);
 }

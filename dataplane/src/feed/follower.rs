@@ -63,6 +63,7 @@ pub struct Follower {
     pub identity: Identity,
     /// The random id of this run of the edge, as in its click batches.
     pub boot: u64,
+    pub lacks_countries: bool,
     pub directory: PathBuf,
     pub replica: Arc<Mutex<Replica>>,
     pub uplink: Arc<Uplink>,
@@ -270,6 +271,7 @@ impl Follower {
             snapshot_complete: snapshot.is_some_and(|snapshot| snapshot.complete),
             needs_log_after: needs_log_after(state, &replica, Uptime::read()).map(|sequence| sequence.0),
             checked_at: None,
+            lacks_countries: self.lacks_countries,
             boot: self.boot,
             clicks_served: self.metrics.sum(|core| &core.clicks_served),
             clicks_dropped: self.metrics.clicks_dropped(),

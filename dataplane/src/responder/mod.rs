@@ -186,7 +186,7 @@ impl Responder {
             key: Bytes::copy_from_slice(self.decider.key().as_bytes()),
             password: field(Need::Password, "password"),
             report: field(Need::Report, "reason"),
-            id: if need == Need::Password { request.form_token().unwrap_or(0) } else { 0 },
+            id: if matches!(need, Need::Password | Need::Report) { request.form_token().unwrap_or(0) } else { 0 },
             client: 0,
         };
         let pending = || PendingCheck::new(check(), request.client, agent);

@@ -6,7 +6,9 @@ pub mod http2;
 #[cfg(feature = "http3")]
 pub mod http3;
 pub mod kafka;
+mod person;
 mod process;
+mod proxy;
 mod receiver;
 mod tls;
 mod visitor;
@@ -17,7 +19,9 @@ use std::time::{Duration, Instant};
 pub use carom_testing::{Engine, Relay};
 pub use clicks::{PHONE, logged_click};
 pub use http::{BROWSER, Client, Reply, get, request};
+pub use person::{PASSWORD, Person};
 pub use process::{BINARY, Carom, KEY, Output, TOKEN, carom, command, free_port};
+pub use proxy::Proxy;
 pub use receiver::{Call, Receiver};
 pub use serde_json::{Value, json};
 #[cfg(feature = "http3")]

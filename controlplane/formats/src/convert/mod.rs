@@ -57,6 +57,8 @@ pub struct Converter {
     pub(crate) new_codes: bool,
     /// The owner of the links whose rows name none.
     owner: String,
+    /// The person who imports, or the label of their key.
+    made_by: Option<String>,
     /// Whether a row may name another owner.
     takes_owners: bool,
     /// Whether a row may change a stored link.
@@ -77,6 +79,7 @@ impl Converter {
             ignore_case: options.ignore_case.unwrap_or(false),
             new_codes: options.new_codes,
             owner: options.owner.clone().unwrap_or(ADMIN_OWNER.into()),
+            made_by: None,
             takes_owners: options.owner.is_none(),
             updates_links: options.update,
             now,
@@ -89,7 +92,7 @@ impl Converter {
         if self.takes_owners {
             (self.owner, self.takes_owners) = (caller.owner.clone(), caller.is_admin());
         }
-        Self { targets, ..self }
+        Self { targets, made_by: caller.name.clone(), ..self }
     }
 
     /// Whether two converters with the same options agree in what a file can change.
@@ -115,6 +118,7 @@ impl Converter {
         let created_at = self.time(row, Field::CreatedAt)?.unwrap_or(0);
         let ignore_case = self.ignores_case(row)? && source == Source::Import;
         let mut link = Link { domain, source, ..Link::new(code, ignore_case, owner, String::new(), created_at) };
+        link.provenance.made_by = self.made_by.clone().filter(|name| name != owner);
         self.apply(row, &mut link)?;
         if link.max_visits.is_some() {
             // Other shorteners count every click against the limit, so here a count that cannot be read rejects the row.

@@ -428,7 +428,8 @@ fn a_snapshot_has_the_same_links_and_rejects_whether_it_takes_one_pass_or_two() 
 fn only_an_admin_adds_domains_or_imports_for_another_owner() {
     let allowed = |options: &str, members_may_import| {
         let options: ImportOptions = serde_urlencoded::from_str(options).unwrap();
-        Role::ALL.map(|role| options.clone().authorize(&ann(role), members_may_import).is_ok())
+        [Role::Admin, Role::Member, Role::Viewer]
+            .map(|role| options.clone().authorize(&ann(role), members_may_import).is_ok())
     };
     assert_eq!([allowed("", true), allowed("owner=+ann", true)], [[true, true, false]; 2]);
     let for_admins = [allowed("", false), allowed("owner=bob", true), allowed("create_domains=true", true)];

@@ -19,6 +19,8 @@ pub struct Filter {
     pub owner: Option<String>,
     pub text: Option<String>,
     pub tag: Option<String>,
+    /// A link must have all of these, too.
+    pub more_tags: Vec<String>,
     pub status: Option<Status>,
     /// The second at which `status` is judged.
     pub now: i64,
@@ -45,7 +47,7 @@ impl Filter {
         !link.is_erased()
             && self.owner.as_ref().is_none_or(|owner| *owner == link.owner)
             && self.domain.is_none_or(|domain| domain == link.domain)
-            && self.tag.as_ref().is_none_or(|tag| link.tags.contains(tag))
+            && self.tag.iter().chain(&self.more_tags).all(|tag| link.tags.contains(tag))
             && self.status.is_none_or(|status| status == link.status(self.now))
     }
 

@@ -9,7 +9,7 @@
 
 use std::collections::BTreeMap;
 
-use carom_link::{fold, varint};
+use carom_link::{fold, varint, without_accents};
 use hashbrown::HashMap;
 use percent_encoding::percent_decode_str;
 use xxhash_rust::xxh3::xxh3_64;
@@ -68,9 +68,12 @@ fn write_searchable(texts: Texts<'_>, out: &mut String) {
     let decoded = percent_decode_str(if texts[2].contains('%') { texts[2] } else { "" }).decode_utf8_lossy();
     for text in texts.into_iter().chain([&*decoded]) {
         if text.is_ascii() {
-            out.push_str(text)
+            out.push_str(text);
         } else {
-            out.push_str(&fold(text))
+            let folded = fold(text);
+            let plain = without_accents(&folded);
+            out.push_str(&folded);
+            out.extend([" ", &plain].into_iter().filter(|_| plain != folded));
         }
         out.push(' ');
     }

@@ -185,7 +185,8 @@ impl Sweeper {
         let mut links = self.archive.store.scan(Scan::oldest(Index::All, after, SCAN_LINKS)).await?;
         let (reached, idle_since_ms) = (links.last().map(|last| last.id), now_ms - self.idle.as_millis() as i64);
         links.retain(|link| link.may_be_archived() && link.created_at * 1000 < idle_since_ms);
-        let days = self.stats.last_days(links.iter().map(StatsKey::of).collect()).await?;
+        let days = self.stats.last_days(links.iter().flat_map(StatsKey::all_of).collect()).await?;
+        let days = StatsKey::combine(&links, days, Ord::max);
         let idle =
             links.into_iter().zip(days).filter(|(_, day)| day.is_none_or(|day| (day + 1) * DAY_MS <= idle_since_ms));
         self.archive.put(idle.map(|(link, _)| link).collect()).await?;

@@ -1,47 +1,63 @@
 //! Finds out who is calling, from a key or from a session of the dashboard.
 
 mod oidc;
+mod roster;
+mod sessions;
 
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use carom_engines::Clock;
-use carom_engines::random::new_token;
-use carom_model::access::{ADMIN_OWNER, ApiKey, Caller, Identity, Role, Session, TokenHash, hash_token};
-use carom_model::limits::{
-    KEY_CACHE_KEYS, KEY_CACHE_TTL, RATE_SUBJECTS, SESSION_TTL, SESSIONS_PER_IDENTITY, SIGN_IN_LINK_TTL,
-};
+use carom_model::access::{ADMIN_OWNER, ApiKey, Caller, KeyTerms, Role, TokenHash};
+use carom_model::limits::{KEY_CACHE_KEYS, KEY_CACHE_TTL, KEY_USE_PRECISION, RATE_SUBJECTS, WRONG_ACCOUNT_PASSWORDS};
+use carom_model::people::role_over;
 use carom_model::refusal::Refusal;
-use carom_store::{Keys, Notes, Sessions};
+use carom_model::webhooks::{Scope, Webhook};
+use carom_store::{Keys, Notes};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 pub use self::oidc::{Oidc, OidcAttempt, OidcSettings};
+pub use self::roster::{Member, Roster};
+pub use self::sessions::SessionTokens;
 use crate::Result;
+use crate::audit::AuditLog;
+use crate::hashers::Hashers;
 use crate::rate::Rate;
-
-const SPENT_LINK: &str = "That link has been used, or has expired. `carom dashboard` prints a new one.";
 
 /// What a request brings to show who sent it. A key goes before a session.
 #[derive(Clone)]
 pub struct Credentials {
     pub key: Option<TokenHash>,
     pub session: Option<String>,
+    pub team: TeamChoice,
     /// The client's address. For IPv6, its /64.
     pub address: IpAddr,
+}
+
+/// The team in which a person who is in several wants to act.
+#[derive(Clone)]
+pub enum TeamChoice {
+    /// Any other will do if they are not in it.
+    Preferred(String),
+    /// A change from a page of one team must not be made in another.
+    Required(String),
 }
 
 pub struct Auth {
     keys: Arc<dyn Keys>,
     pub(crate) sessions: SessionTokens,
-    pub oidc: Option<Oidc>,
+    pub roster: Roster,
+    pub audit: Arc<AuditLog>,
+    pub(crate) hashers: Arc<Hashers>,
     cache: Mutex<KeyCache>,
     /// One of these is held while a key is read from the store, so that the requests which wait for it share that read.
     key_reads: [tokio::sync::Mutex<()>; 32],
     failed_sign_ins: Rate<IpAddr>,
+    /// By email address.
+    wrong_passwords: Rate<String>,
     /// These go on working while another client at their address is locked out.
     signed_in: Mutex<HashSet<(IpAddr, TokenHash)>>,
     /// The writes whose callers have been identified, and that have not ended.
@@ -64,11 +80,21 @@ impl KeyCache {
 }
 
 impl Auth {
-    pub fn new(keys: Arc<dyn Keys>, sessions: SessionTokens, oidc: Option<Oidc>, failures_per_minute: u32) -> Self {
+    pub fn new(
+        keys: Arc<dyn Keys>,
+        sessions: SessionTokens,
+        roster: Roster,
+        audit: Arc<AuditLog>,
+        hashers: Arc<Hashers>,
+        failures_per_minute: u32,
+    ) -> Self {
         Self {
             keys,
             sessions,
-            oidc,
+            roster,
+            audit,
+            hashers,
+            wrong_passwords: Rate::per_minute(WRONG_ACCOUNT_PASSWORDS),
             cache: Mutex::new(KeyCache { keys: HashMap::new(), valid_from: Instant::now() }),
             key_reads: Default::default(),
             failed_sign_ins: Rate::per_minute(failures_per_minute),
@@ -106,11 +132,26 @@ impl Auth {
         self.cache.lock().valid_from = Instant::now();
     }
 
-    /// Every role in which the owner can still sign in: with a stored key, the admin key or an OpenID account.
-    pub(crate) async fn roles_of(&self, owner: &str) -> Result<Vec<Role>> {
-        let of_keys = self.keys.keys(Some(owner.into())).await?.into_iter().map(|key| key.role);
-        let of_account = self.oidc.as_ref().and_then(|oidc| oidc.role_of(owner));
-        Ok(of_keys.chain((owner == ADMIN_OWNER).then_some(Role::Admin)).chain(of_account).collect())
+    /// That follows from the role which its maker has now. Without a maker, it follows from the roles in which its owner
+    /// can still sign in: with a key, or as a person.
+    pub(crate) async fn scope_of(&self, webhook: &Webhook) -> Result<Scope> {
+        if let Some(maker) = webhook.maker().filter(|&maker| maker != webhook.owner) {
+            return Ok(webhook.scope(role_over(&self.roster.teams_of(maker).await?, &webhook.owner).as_slice()));
+        }
+        let (owner, keys) = (&webhook.owner, self.keys.keys(Some(webhook.owner.clone())).await?);
+        let whole_keys = keys.into_iter().filter(|key| key.terms.tag.is_none() && !self.has_expired(key));
+        let mut roles: Vec<_> =
+            whole_keys.map(|key| key.role).chain((owner == ADMIN_OWNER).then_some(Role::Admin)).collect();
+        roles.extend(self.roster.own_role(owner));
+        // People are read only if they could widen it.
+        if webhook.scope(&roles) != webhook.scope(&[Role::Admin]) {
+            roles.extend(self.roster.members(owner).await?.into_iter().map(|member| member.role));
+        }
+        Ok(webhook.scope(&roles))
+    }
+
+    fn has_expired(&self, key: &ApiKey) -> bool {
+        key.terms.expires_at.is_some_and(|at| at <= self.sessions.clock.now())
     }
 
     /// `None` for the admin key, which is not stored, and for a key that is unknown.
@@ -123,7 +164,7 @@ impl Auth {
         if let Some(key) = self.cache.lock().trusted(&hash) {
             return Ok(Some(key));
         }
-        let key = self.keys.key(hash).await?;
+        let key = self.read_key(hash).await?;
         let mut cache = self.cache.lock();
         if cache.keys.len() >= KEY_CACHE_KEYS {
             cache.keys.clear();
@@ -132,12 +173,34 @@ impl Auth {
         Ok(key)
     }
 
+    /// Returns the key with no higher role than its maker has now, and notes that it is in use.
+    async fn read_key(&self, hash: TokenHash) -> Result<Option<ApiKey>> {
+        let Some(mut key) = self.keys.key(hash).await? else { return Ok(None) };
+        if let Some(maker) = &key.terms.made_by {
+            match self.roster.teams_of(&maker.email).await?.get(&maker.owner) {
+                Some(&role) if role == Role::Admin || maker.owner == key.owner => key.role = key.role.lower(role),
+                _ => return Ok(None),
+            }
+        }
+        let now = self.sessions.clock.second();
+        let is_noted = key.last_used_at.is_some_and(|at| now - at.as_second() < KEY_USE_PRECISION.as_secs() as i64);
+        if !is_noted && !self.has_expired(&key) {
+            let (keys, id) = (self.keys.clone(), key.id.clone());
+            // No request waits for this, or fails with it.
+            tokio::spawn(async move { keys.note_key_use(id, now).await });
+        }
+        Ok(Some(key))
+    }
+
     /// `field` names where the key was given.
     async fn caller_with_key(&self, key: TokenHash, address: IpAddr, field: &str) -> Result<Caller> {
         self.allow_signing_in(address, Some(key))?;
         let Some(caller) = self.holder_of(key, address).await? else {
             self.failed_sign_ins.charge(address, 1.0);
-            return Err(Refusal::Unauthenticated(format!("{field}: this key is not known, or has been deleted")).into());
+            return Err(Refusal::Unauthenticated(format!(
+                "{field}: this key is not known, or has been deleted or has expired"
+            ))
+            .into());
         };
         let mut signed_in = self.signed_in.lock();
         if signed_in.len() >= RATE_SUBJECTS {
@@ -149,126 +212,26 @@ impl Auth {
 
     async fn holder_of(&self, key: TokenHash, address: IpAddr) -> Result<Option<Caller>> {
         if key == self.sessions.admin_key {
-            return Ok(Some(Caller { owner: ADMIN_OWNER.into(), role: Role::Admin, key, address }));
+            return Ok(Some(Caller::new(ADMIN_OWNER, Role::Admin, key, address)));
         }
-        Ok(self.stored_key(key).await?.map(|ApiKey { owner, role, .. }| Caller { owner, role, key, address }))
+        let stored = self.stored_key(key).await?.filter(|stored| !self.has_expired(stored));
+        Ok(stored.map(|ApiKey { owner, role, terms: KeyTerms { label, tag, made_by, expires_at }, .. }| Caller {
+            expires_at,
+            name: label,
+            tag,
+            member: made_by,
+            ..Caller::new(&owner, role, key, address)
+        }))
     }
 
     /// Once an address is locked out, even a right key is refused, or guessing could go on.
     fn allow_signing_in(&self, address: IpAddr, key: Option<TokenHash>) -> Result<(), Refusal> {
         match self.failed_sign_ins.check(&address) {
             Err(wait) if key.is_none_or(|key| !self.signed_in.lock().contains(&(address, key))) => {
-                Err(wait.because("too many wrong keys have come from this address"))
+                Err(wait.because("too many wrong keys or passwords have come from this address"))
             }
             _ => Ok(()),
         }
-    }
-}
-
-/// Issues and checks the tokens of sessions and of sign-in links.
-pub struct SessionTokens {
-    pub store: Arc<dyn Sessions>,
-    pub admin_key: TokenHash,
-    /// A secret that the store lacks. The admin key may be a weak one of the operator's own, so the store gets it only
-    /// mixed with this.
-    pub pepper: TokenHash,
-    pub clock: Clock,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Session,
-    SignInLink,
-}
-
-impl SessionTokens {
-    async fn issue(&self, identity: Identity, kind: Kind) -> Result<String> {
-        let (token, now, is_link) = (new_token().replace("carom_", ""), self.clock.second(), kind == Kind::SignInLink);
-        let identity = if identity == Identity::Key(self.admin_key) { self.stored_admin() } else { identity };
-        let expires_at = now + if is_link { SIGN_IN_LINK_TTL } else { SESSION_TTL }.as_secs() as i64;
-        let session = Session { identity, is_link, expires_at };
-        self.store.add_session(hash_token(token.as_bytes()), session, now, SESSIONS_PER_IDENTITY).await?;
-        Ok(token)
-    }
-
-    /// Who a stored session stands for, if it is of that kind and has not expired.
-    fn identity_of(&self, session: Option<Session>, kind: Kind) -> Option<Identity> {
-        let Session { identity, is_link, expires_at } = session?;
-        let identity = if identity == self.stored_admin() { Identity::Key(self.admin_key) } else { identity };
-        (is_link == (kind == Kind::SignInLink) && expires_at > self.clock.second()).then_some(identity)
-    }
-
-    fn stored_admin(&self) -> Identity {
-        Identity::Key(hash_token(&[self.pepper, self.admin_key].concat()))
-    }
-}
-
-/// Signing in to the dashboard and out of it. Each way to sign in returns the token of a new session.
-impl Auth {
-    /// `None` without a session that still holds.
-    pub async fn caller_in_session(&self, credentials: &Credentials) -> Result<Option<Caller>> {
-        let &Credentials { session: Some(ref token), address, .. } = credentials else { return Ok(None) };
-        let session = self.sessions.store.session(hash_token(token.as_bytes())).await?;
-        match self.sessions.identity_of(session, Kind::Session) {
-            None => Ok(None),
-            Some(Identity::Key(key)) => self.holder_of(key, address).await,
-            Some(Identity::Email(email)) => {
-                // No key can hold a line break, so this is no key's hash.
-                let key = hash_token(format!("\n{email}").as_bytes());
-                let role = self.oidc.as_ref().and_then(|oidc| oidc.role_of(&email));
-                Ok(role.map(|role| Caller { owner: email, role, key, address }))
-            }
-        }
-    }
-
-    /// The path of a link that signs in once, with the key that has this hash.
-    pub async fn sign_in_path(&self, key: TokenHash) -> Result<String> {
-        Ok(format!("/sign-in/{}", self.sessions.issue(Identity::Key(key), Kind::SignInLink).await?))
-    }
-
-    pub async fn admin_sign_in_path(&self) -> Result<String> {
-        self.sign_in_path(self.sessions.admin_key).await
-    }
-
-    pub async fn sign_in_with_key(&self, key: &str, address: IpAddr) -> Result<String> {
-        let caller = self.caller_with_key(hash_token(key.trim().as_bytes()), address, "key").await?;
-        self.sessions.issue(Identity::Key(caller.key), Kind::Session).await
-    }
-
-    pub async fn sign_in_with_link(&self, token: &str) -> Result<String> {
-        let (sessions, hash) = (&self.sessions, hash_token(token.as_bytes()));
-        let spent = || Refusal::Unauthenticated(SPENT_LINK.into());
-        // It is read first, so that guessing writes nothing.
-        sessions.identity_of(sessions.store.session(hash).await?, Kind::SignInLink).ok_or_else(spent)?;
-        let identity =
-            sessions.identity_of(sessions.store.take_session(hash).await?, Kind::SignInLink).ok_or_else(spent)?;
-        sessions.issue(identity, Kind::Session).await
-    }
-
-    /// Takes what [`Oidc::finish`] takes.
-    pub async fn sign_in_with_provider(
-        &self,
-        callback: &str,
-        cookie: &str,
-        query: &str,
-        from: IpAddr,
-    ) -> Result<String> {
-        self.allow_signing_in(from, None)?;
-        let email = self.provider()?.finish(callback, cookie, query).await;
-        let email = email.inspect_err(|_| self.failed_sign_ins.charge(from, 1.0))?;
-        self.sessions.issue(Identity::Email(email), Kind::Session).await
-    }
-
-    pub fn provider(&self) -> Result<&Oidc, Refusal> {
-        self.oidc.as_ref().ok_or(Refusal::NotFound("this server has no --oidc-issuer"))
-    }
-
-    pub async fn sign_out(&self, token: &str) -> Result<()> {
-        let (store, hash) = (&self.sessions.store, hash_token(token.as_bytes()));
-        if store.session(hash).await?.is_some() {
-            store.take_session(hash).await?;
-        }
-        Ok(())
     }
 }
 

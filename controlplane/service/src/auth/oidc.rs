@@ -11,6 +11,7 @@ use carom_engines::http;
 use carom_engines::random::new_token;
 use carom_model::access::{Role, hash_token};
 use carom_model::limits::{BODY_BYTES, OWNER_CHARS, QUEUE_TIMEOUT};
+use carom_model::people::GroupTeam;
 use carom_model::refusal::Refusal;
 use form_urlencoded::{Serializer, byte_serialize};
 use jsonwebtoken::{AlgorithmFamily, DecodingKey, Validation};
@@ -37,6 +38,7 @@ pub struct OidcSettings {
     /// Each an address, `@` and a domain, or `*`.
     pub admins: Vec<String>,
     pub members: Vec<String>,
+    pub teams: Vec<GroupTeam>,
     /// Take an address of which the provider does not say whether it is verified.
     pub trusts_emails: bool,
 }
@@ -78,10 +80,18 @@ impl Oidc {
         lists.into_iter().find_map(|(list, role)| list.iter().any(names).then_some(role))
     }
 
+    pub(super) fn group_teams(&self) -> &[GroupTeam] {
+        &self.settings.teams
+    }
+
     /// `callback` is the address to which the provider is to send the browser back.
     pub async fn start(&self, callback: &str) -> Result<OidcAttempt, Refusal> {
         Url::parse(callback).map_err(|_| Refusal::invalid("Host", "is no host"))?;
         let [state, nonce, verifier] = [(); 3].map(|()| new_token());
+        let provider = self.provider().await?;
+        // Some providers give groups only for this scope, and others refuse a scope that they do not know.
+        let asks_for_groups =
+            !self.settings.teams.is_empty() && provider.scopes_supported.iter().any(|scope| scope == "groups");
         let parameters = [
             ("response_type", "code"),
             ("client_id", &self.settings.client_id),
@@ -89,16 +99,21 @@ impl Oidc {
             ("code_challenge", &BASE64_URL_SAFE_NO_PAD.encode(hash_token(verifier.as_bytes()))),
             ("code_challenge_method", "S256"),
             ("redirect_uri", callback),
-            ("scope", "openid email"),
+            ("scope", if asks_for_groups { "openid email groups" } else { "openid email" }),
             ("nonce", &nonce),
         ];
-        let url = Url::parse_with_params(&self.provider().await?.authorization_endpoint, parameters).map_err(failed)?;
+        let url = Url::parse_with_params(&provider.authorization_endpoint, parameters).map_err(failed)?;
         Ok(OidcAttempt { url: url.into(), cookie: format!("{state}.{nonce}.{verifier}") })
     }
 
-    /// Takes the attempt's cookie and the query that the browser came back with. Returns the email address of someone
-    /// who may come in.
-    pub(super) async fn finish(&self, callback: &str, cookie: &str, query: &str) -> Result<String, Refusal> {
+    /// Takes the attempt's cookie and the query that the browser came back with. Returns a verified email address, with
+    /// those of its groups that stand for a team.
+    pub(super) async fn finish(
+        &self,
+        callback: &str,
+        cookie: &str,
+        query: &str,
+    ) -> Result<(String, Vec<String>), Refusal> {
         let given: HashMap<_, _> = form_urlencoded::parse(query.as_bytes()).into_owned().collect();
         let given = |name: &str| given.get(name).map(String::as_str);
         let parts = <[&str; 3]>::try_from(cookie.split('.').collect::<Vec<_>>()).ok();
@@ -118,10 +133,12 @@ impl Oidc {
             Err(Refusal::forbidden(format!(
                 "The provider does not say that {email} is verified. If it never does, the operator can give --oidc-trust-emails."
             )))
-        } else if self.role_of(&email).is_none() || !can_be_an_owner {
-            Err(Refusal::forbidden(format!("{email} may not sign in here. The operator can add it to --oidc-members.")))
+        } else if !can_be_an_owner || !email.contains('@') {
+            Err(failed("it gives an email address that cannot be used"))
         } else {
-            Ok(email)
+            let named = claims.groups.as_array().map_or(std::slice::from_ref(&claims.groups), Vec::as_slice);
+            let known = self.settings.teams.iter().filter(|team| named.iter().any(|group| *group == *team.group));
+            Ok((email, known.map(|team| team.group.clone()).collect()))
         }
     }
 
@@ -142,8 +159,15 @@ impl Oidc {
         let body = Serializer::new(String::new()).extend_pairs(form).finish();
         let tokens: Tokens = ask(&self.agent, request, body.into()).await?;
         let claims = provider.verify(&tokens, id, secret, nonce)?;
-        // In this flow the standard lets a provider leave the address out of the ID token.
-        if claims.email.is_some() { Ok(claims) } else { provider.user_info(&self.agent, &tokens, &claims).await }
+        // In this flow the standard lets a provider leave the address and the groups out of the ID token.
+        let lacks_groups =
+            claims.groups.is_null() && !self.settings.teams.is_empty() && provider.userinfo_endpoint.is_some();
+        if claims.email.is_some() && !lacks_groups {
+            return Ok(claims);
+        }
+        let mut user = provider.user_info(&self.agent, &tokens, &claims).await?;
+        let groups = if claims.groups.is_null() { user.groups.take() } else { claims.groups.clone() };
+        Ok(Claims { groups, ..if claims.email.is_some() { claims } else { user } })
     }
 
     async fn provider(&self) -> Result<Arc<Provider>, Refusal> {
@@ -188,6 +212,8 @@ struct Provider {
     userinfo_endpoint: Option<String>,
     jwks_uri: String,
     token_endpoint_auth_methods_supported: Option<Vec<String>>,
+    #[serde(default)]
+    scopes_supported: Vec<String>,
     #[serde(skip)]
     signing_keys: Vec<DecodingKey>,
 }
@@ -206,6 +232,9 @@ struct Claims {
     aud: Value,
     email: Option<String>,
     email_verified: Option<bool>,
+    /// A list of names, or one name.
+    #[serde(default)]
+    groups: Value,
 }
 
 impl Provider {

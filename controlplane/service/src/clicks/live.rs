@@ -124,7 +124,7 @@ impl LiveStream {
         sleep_until(self.due).await;
         self.due = Instant::now() + LIVE_PERIOD;
         samples.extend((0..self.samples.len()).filter_map(|_| self.samples.try_recv().ok()));
-        self.streams.auth.identify(&self.credentials).await.ok()?;
+        let caller = self.streams.auth.identify(&self.credentials).await.ok()?;
         let weighted = samples
             .iter()
             .flat_map(|one| one.rows.rows.iter().zip(&one.weights).map(|(row, &weight)| (&one.rows, row, weight)));
@@ -134,7 +134,9 @@ impl LiveStream {
             clicks
                 .into_iter()
                 .zip(weights)
-                .filter_map(|(click, weight)| Some(LiveClick { click: click?, weight }))
+                .filter_map(|(click, weight)| {
+                    Some(LiveClick { click: click.filter(|click| caller.sees(&click.owner))?, weight })
+                })
                 .collect(),
         )
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use carom_engines::Clock;
 use carom_model::access::Caller;
+use carom_model::link::Link;
 use carom_model::refusal::Refusal;
 use carom_stats::{ClickPage, Filter, OwnerId, PageQuery, RowRetention, Selection};
 
@@ -31,14 +32,15 @@ pub struct ClickLog {
 impl ClickLog {
     pub async fn select(&self, caller: &Caller, narrowing: Narrowing<'_>) -> Result<Selection> {
         let Narrowing { code, domain, owner, tag, filters } = narrowing;
-        let all = Selection { tag: tag.map(String::from), filters, ..Selection::all_of(owner_in_view(caller, owner)?) };
+        let all =
+            Selection { tag: caller.tag_filter(tag)?, filters, ..Selection::all_of(owner_in_view(caller, owner)?) };
         let Some(code) = code else {
             let domain = domain.map(|name| self.links.site.domains().id_of(Some(name))).transpose()?;
             return Ok(Selection { domain, ..all });
         };
         let link = self.links.visible(caller, domain, code).await?;
-        let owner = if all.owner == OwnerId::EVERYONE { OwnerId::of(&link.owner) } else { all.owner };
-        Ok(Selection { link: Some(link.key()), owner, ..all })
+        let owner = if owner.is_none_or(|named| named == link.owner) { owner_of_rows(&link) } else { all.owner };
+        Ok(Selection { link: Some(link.key()), owner, tag: tag.map(String::from), ..all })
     }
 
     pub async fn page(&self, mut selection: Selection, query: PageQuery) -> Result<ClickPage> {
@@ -55,6 +57,11 @@ impl ClickLog {
             .then(|| self.retention.kept_from_ms(self.clock.millisecond()))
             .ok_or_else(|| Refusal::conflict(cause))
     }
+}
+
+/// The rows of a link that has been passed on have several owners.
+pub(super) fn owner_of_rows(link: &Link) -> OwnerId {
+    if link.owners().count() == 1 { OwnerId::of(&link.owner) } else { OwnerId::EVERYONE }
 }
 
 /// Returns whose clicks a request is about: those of the owner that it names, or else all that the caller sees.

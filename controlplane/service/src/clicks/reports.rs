@@ -14,6 +14,7 @@ use carom_store::Notes;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::log::owner_of_rows;
 use super::presenter::destinations;
 use super::{ClickLog, Narrowing};
 use crate::Result;
@@ -64,11 +65,10 @@ impl Reports {
     pub async fn of_link(&self, caller: &Caller, narrowing: Narrowing<'_>, period: &Period) -> Result<LinkReport> {
         let mut link = self.links.visible(caller, narrowing.domain, narrowing.code.unwrap_or_default()).await?;
         self.links.archive.read(vec![&mut link]).await?;
-        let key = StatsKey::of(&link);
         let selection =
-            Selection { link: Some(link.key()), filters: narrowing.filters, ..Selection::all_of(key.owner) };
+            Selection { link: Some(link.key()), filters: narrowing.filters, ..Selection::all_of(owner_of_rows(&link)) };
         let imported_clicks = if selection.filters.is_empty() { link.imported_clicks } else { 0 };
-        let report = self.ask(vec![Subject::Link(key)], selection, period).await?;
+        let report = self.ask(StatsKey::all_of(&link).map(Subject::Link).collect(), selection, period).await?;
         let since: i64 = if link.version > 1 { self.notes.json_note(TARGETS_TOLD_APART).await? } else { 0 };
         let destinations = destinations(&*self.links.store, link).await?;
         let first_target = destinations.target_at(timestamp(since)).into();
@@ -130,7 +130,7 @@ impl Reports {
         let mut links = self.links.store.by_keys(keys).await?;
         self.links.archive.read(links.iter_mut().flatten().collect()).await?;
         let if_visible = |(link, clicks): (Option<Link>, u64)| {
-            link.filter(|link| !link.is_erased() && caller.sees(&link.owner)).map(|link| CountedLink { link, clicks })
+            link.filter(|link| caller.sees_link(link)).map(|link| CountedLink { link, clicks })
         };
         Ok(links.into_iter().zip(counts).filter_map(if_visible).collect())
     }

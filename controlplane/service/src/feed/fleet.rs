@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use carom_engines::Clock;
+use carom_engines::{Clock, Progress};
 use carom_model::feed::{ChangesQuery, KnownEdge, Membership, Position, is_edge_name};
 use carom_model::limits::{EDGE_SILENCE, EDGES, HEAD_POLL, QUICK_POLL, RECEIPT_TIMEOUT, poll_pause};
 use carom_model::refusal::Refusal;
@@ -18,7 +18,10 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use crate::Result;
+use crate::jobs::Jobs;
 use crate::metrics::Metrics;
+
+const SAVE_PROGRESS_EVERY: Duration = Duration::from_secs(1);
 
 /// Other processes learn only through the store what an edge has told this one.
 pub struct FleetSettings {
@@ -49,6 +52,8 @@ pub struct Fleet {
 struct Heard {
     edge: KnownEdge,
     saved_at_ms: i64,
+    /// It has confirmed more since then.
+    has_unsaved_progress: bool,
     /// A save is waiting, and will write whatever is newest when it runs.
     is_queued: bool,
     awaited: Option<SentHead>,
@@ -125,15 +130,39 @@ impl Fleet {
             heard.saved_at_ms = now_ms;
             tokio::spawn(self.clone().save(report.name.clone()));
         }
+        heard.has_unsaved_progress |= has_moved;
         if has_moved {
             self.confirmations.send_replace(());
         }
     }
 
+    /// Starts the job that writes down what would be missed after a restart, of an edge that is not heard again.
+    pub fn start(self: &Arc<Self>, jobs: &Jobs) {
+        jobs.repeat("saving the edges' progress", SAVE_PROGRESS_EVERY, self.clone(), |fleet| async move {
+            let (now_ms, mut names) = (fleet.clock.millisecond(), Vec::new());
+            for (name, heard) in fleet.heard.lock().iter_mut() {
+                let has_gone_silent = !heard.edge.is_connected(now_ms) && heard.edge.seen_at_ms > heard.saved_at_ms;
+                if heard.has_unsaved_progress || has_gone_silent {
+                    heard.saved_at_ms = now_ms;
+                    names.push(name.clone());
+                }
+            }
+            for name in names {
+                fleet.clone().save(name).await;
+            }
+            Ok(Progress::Done)
+        });
+    }
+
+    /// False if some edge has said that it cannot tell a visitor's country.
+    pub async fn knows_countries(&self) -> Result<bool> {
+        Ok(self.known().await?.iter().all(|edge| !edge.report.lacks_countries))
+    }
+
     async fn save(self: Arc<Self>, name: String) {
         let _registering = self.registering.lock().await;
         let edge = self.heard.lock().get_mut(&name).map(|heard| {
-            heard.is_queued = false;
+            (heard.is_queued, heard.has_unsaved_progress) = (false, false);
             heard.edge.clone()
         });
         // A failure leaves an older confirmation in the store, which is still true.
@@ -182,7 +211,7 @@ impl Fleet {
                 edge
             }
         };
-        let heard = Heard { edge, saved_at_ms: now_ms, awaited: None, is_queued: false };
+        let heard = Heard { edge, saved_at_ms: now_ms, has_unsaved_progress: false, awaited: None, is_queued: false };
         self.heard.lock().insert(report.name.clone(), heard);
         Ok(())
     }

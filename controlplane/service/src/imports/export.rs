@@ -56,7 +56,7 @@ impl Exporter {
         let filter = Filter {
             owner,
             domain: query.domain.map(|name| self.reader.site.domains().id_of(Some(&name))).transpose()?,
-            tag: query.tag.filter(|tag| !tag.is_empty()),
+            tag: caller.tag_filter(query.tag.as_deref())?,
             after_id: Some(LinkId::NONE),
             limit: PAGE_LINKS,
             limit_bytes: Some(PAGE_BYTES),

@@ -54,6 +54,9 @@ impl Importer {
         let charge = Charge { limits: &self.limits, caller, taken, used: 0 };
         let domain_ids = runtime.block_on(self.add_domains(&hosts, options.dry_run))?;
         for host in &hosts.new {
+            if !options.dry_run {
+                runtime.block_on(self.audit.note(caller, &caller.owner, "domain_added", host));
+            }
             let verb = if options.dry_run { "would become" } else { "is now" };
             let text = format!("{host} {verb} a domain. Point it at the edges.");
             emit(ImportEvent::Note { text }).map_err(ImportError::from)?;
@@ -210,7 +213,7 @@ impl Loader<'_> {
                     Ok(Update::Changed(new)) => {
                         self.list(&new)?;
                         changed_rows.push(row);
-                        changes.push(Change::revise(*holder, *new, &self.caller.owner, now));
+                        changes.push(Change::revise(*holder, *new, self.caller.author(), now));
                     }
                     Ok(update) => {
                         self.tally.unchanged += 1;

@@ -26,6 +26,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::export::{ExportCursor, ExportPage, ExportQuery, Exporter};
 use crate::archive::Archive;
+use crate::audit::AuditLog;
 use crate::codes::Allocator;
 use crate::domains::DomainAdmin;
 use crate::feed::{Fleet, Publisher};
@@ -45,6 +46,7 @@ pub struct Importer {
     pub archive: Arc<Archive>,
     pub site: Arc<Site>,
     pub domains: Arc<DomainAdmin>,
+    pub audit: Arc<AuditLog>,
     pub limits: Arc<CreateLimits>,
     pub publisher: Arc<Publisher>,
     pub fleet: Arc<Fleet>,

@@ -132,7 +132,7 @@ impl Creator {
             let draft = async {
                 let mut input = input?;
                 self.passwords.hash_into(&mut input).await?;
-                Ok(input.draft(&caller.owner, domain, &domains, self.clock.now())?)
+                Ok(input.draft(caller, domain, &domains, self.clock.now())?)
             };
             checked.push(draft.await);
             tokio::task::consume_budget().await;

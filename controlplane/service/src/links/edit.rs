@@ -16,6 +16,7 @@ use super::read::LinkReader;
 use super::visit_checks::Passwords;
 use crate::Result;
 use crate::feed::{Fleet, Receipt};
+use crate::passed_links::PassedLinks;
 use crate::screening::Screen;
 
 pub struct Editor {
@@ -23,6 +24,7 @@ pub struct Editor {
     pub reader: Arc<LinkReader>,
     pub screen: Arc<Screen>,
     pub passwords: Arc<Passwords>,
+    pub passed_links: Arc<PassedLinks>,
     pub fleet: Arc<Fleet>,
     pub clock: Clock,
 }
@@ -61,7 +63,10 @@ impl Editor {
                 // There is nothing to store, so repeating a change is how to ask for its receipt again.
                 return Ok(Edited { link: new, receipt: self.fleet.receipt_for_head().await? });
             }
-            let change = Change::revise(old, new, &caller.owner, self.clock.now());
+            if new.owner != old.owner {
+                self.passed_links.note(&old).await?;
+            }
+            let change = Change::revise(old, new, caller.author(), self.clock.now());
             let (link, updated) = (change.new.clone(), self.store.update(vec![change]).await?);
             if let Some(head) = updated.head {
                 return Ok(Edited { link, receipt: self.fleet.receipt(head).await? });

@@ -1,5 +1,6 @@
 //! Finding links: one link and its history, lists, and the index of words that a search uses.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use carom_engines::Progress;
 use carom_link::{Code, KeyBuf};
 use carom_model::access::Caller;
 use carom_model::history::Revision;
-use carom_model::limits::{RECALL_TIMEOUT, SCAN_LINKS};
+use carom_model::limits::{PAGE_BYTES, RECALL_TIMEOUT, SCAN_LINKS, SUGGESTING_LINKS};
 use carom_model::link::{Link, LinkId};
 use carom_model::list::words::Block;
 use carom_model::list::{Filter, Index, Scan};
@@ -36,13 +37,19 @@ pub struct CountedLink {
     pub clicks: u64,
 }
 
+#[derive(Default)]
+pub struct NamesInUse {
+    pub owners: BTreeSet<String>,
+    pub tags: BTreeSet<String>,
+}
+
 impl LinkReader {
     /// The link, which may be archived. Another owner's link is as unknown as one that does not exist.
     pub async fn visible(&self, caller: &Caller, domain: Option<&str>, code: &str) -> Result<Link> {
         let unknown = || Refusal::NotFound("code: there is no such link");
         let key = KeyBuf::new(self.site.domains().id_of(domain)?, &Code::parse(code).map_err(|_| unknown())?, false);
         let link = self.store.by_keys(vec![key.into_bytes()]).await?.pop().flatten();
-        Ok(link.filter(|link| !link.is_erased() && caller.sees(&link.owner)).ok_or_else(unknown)?)
+        Ok(link.filter(|link| caller.sees_link(link)).ok_or_else(unknown)?)
     }
 
     pub async fn get(&self, caller: &Caller, domain: Option<&str>, code: &str) -> Result<CountedLink> {
@@ -61,14 +68,44 @@ impl LinkReader {
 
     pub async fn counted(&self, mut links: Vec<Link>) -> Result<Vec<CountedLink>> {
         self.archive.read(links.iter_mut().collect()).await?;
-        let totals = self.stats.totals(links.iter().map(StatsKey::of).collect()).await?;
+        let totals = self.totals(&links).await?;
         Ok(links.into_iter().zip(totals).map(|(link, clicks)| CountedLink { link, clicks }).collect())
     }
 
     /// For the reply to a change, which must get through even if the archive or the stats cannot be read.
     pub async fn counted_if_possible(&self, mut link: Link) -> CountedLink {
         let _ = tokio::time::timeout(RECALL_TIMEOUT, self.archive.read(vec![&mut link])).await;
-        CountedLink { clicks: self.totals_if_possible(vec![StatsKey::of(&link)]).await.pop().unwrap_or(0), link }
+        CountedLink { clicks: self.totals(std::slice::from_ref(&link)).await.map_or(0, |totals| totals[0]), link }
+    }
+
+    async fn totals(&self, links: &[Link]) -> Result<Vec<u64>> {
+        let parts = self.stats.totals(links.iter().flat_map(StatsKey::all_of).collect()).await?;
+        Ok(StatsKey::combine(links, parts, u64::saturating_add))
+    }
+
+    /// Calls `visit` for the links of a list, up to the filter's limit, without holding them all in memory.
+    pub async fn for_each(&self, filter: Filter, mut visit: impl FnMut(Link)) -> Result<()> {
+        let mut filter = Filter { limit_bytes: Some(PAGE_BYTES), ..filter };
+        loop {
+            let links = self.list(filter.clone()).await?;
+            let may_have_more = filter.is_filled_by(&links);
+            (filter.limit, filter.before_id) = (filter.limit - links.len() as u32, links.last().map(|last| last.id));
+            links.into_iter().for_each(&mut visit);
+            if !may_have_more || filter.limit == 0 {
+                return Ok(());
+            }
+        }
+    }
+
+    /// The owners and the tags of the newest links that the caller sees.
+    pub async fn names_in_use(&self, caller: &Caller) -> Result<NamesInUse> {
+        let (owner, mut names) = (caller.owner_filter(None).map(String::from), NamesInUse::default());
+        let filter = Filter { owner, tag: caller.tag.clone(), limit: SUGGESTING_LINKS, ..Filter::default() };
+        let note = |link: Link| {
+            names.owners.insert(link.owner);
+            names.tags.extend(link.tags);
+        };
+        self.for_each(filter, note).await.map(|()| names)
     }
 
     /// Each link's clicks, or nothing if the stats cannot be read.

@@ -1,6 +1,7 @@
 //! Adding, listing and deleting webhooks.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use base64::Engine;
@@ -11,14 +12,18 @@ use carom_model::access::{ADMIN_OWNER, Caller};
 use carom_model::history::Event;
 use carom_model::limits::WEBHOOKS_PER_OWNER;
 use carom_model::refusal::Refusal;
-use carom_model::webhooks::{NO_STORED_KEY, Scope, Webhook};
+use carom_model::time::timestamp;
+use carom_model::webhooks::{Delivery, NO_STORED_KEY, Scope, Webhook};
 use carom_store::{Notes, Outbox};
+use serde_json::json;
 use url::{Host, Url};
 
-use super::call::{Guard, REFUSAL};
+use super::Deliveries;
+use super::call::{Dialer, Guard, REFUSAL};
 use super::purge::PURGE;
 use crate::Result;
 use crate::auth::{Auth, note_secret};
+use crate::rate::Rate;
 
 const URL_BYTES: usize = 2048;
 
@@ -26,6 +31,10 @@ pub struct WebhookAdmin {
     pub outbox: Arc<dyn Outbox>,
     pub auth: Arc<Auth>,
     pub guard: Guard,
+    pub dialer: Arc<Dialer>,
+    pub deliveries: Arc<Deliveries>,
+    /// By owner.
+    pub tests: Rate<String>,
     pub clock: Clock,
 }
 
@@ -37,15 +46,17 @@ pub struct ScopedWebhook {
 impl WebhookAdmin {
     /// Oldest first. A member does not see a webhook that hears of all links, even if it has the same owner.
     pub async fn list(&self, caller: &Caller) -> Result<Vec<ScopedWebhook>> {
-        caller.require_writer()?;
-        let (mut visible, mut roles) = (Vec::new(), HashMap::new());
+        caller.require_writer().and(caller.require_whole_team())?;
+        let (mut visible, mut scopes) = (Vec::new(), HashMap::new());
         for webhook in self.outbox.webhooks().await? {
             if webhook.id == PURGE || !caller.sees(&webhook.owner) {
                 continue;
-            } else if !roles.contains_key(&webhook.owner) {
-                roles.insert(webhook.owner.clone(), self.auth.roles_of(&webhook.owner).await?);
             }
-            let scope = webhook.scope(&roles[&webhook.owner]);
+            let scope =
+                match scopes.entry((webhook.owner.clone(), webhook.for_everyone, webhook.maker().map(String::from))) {
+                    Entry::Occupied(known) => *known.get(),
+                    Entry::Vacant(unknown) => *unknown.insert(self.auth.scope_of(&webhook).await?),
+                };
             visible.extend((caller.is_admin() || scope != Scope::AllLinks).then_some(ScopedWebhook { webhook, scope }));
         }
         Ok(visible)
@@ -64,12 +75,18 @@ impl WebhookAdmin {
         if events.is_empty() {
             return Err(Refusal::invalid("events", "is empty").into());
         }
+        // A session counts as the key that began it, if one did.
+        let key_id = self.auth.stored_key(caller.key).await?.map(|key| key.id);
+        let person = caller.member.as_ref().map(|member| member.email.clone());
         let webhook = Webhook {
             id: format!("{:016x}", random_u64()),
             owner: caller.owner.clone(),
             for_everyone: caller.is_admin(),
-            // A session counts as the key that began it.
-            made_with: self.auth.stored_key(caller.key).await?.map_or_else(|| NO_STORED_KEY.into(), |key| key.id),
+            made_with: key_id
+                .into_iter()
+                .chain(person)
+                .reduce(|id, email| format!("{id} {email}"))
+                .unwrap_or_else(|| NO_STORED_KEY.into()),
             url,
             secret: format!("whsec_{}", STANDARD.encode([(); 4].map(|()| random_u64().to_le_bytes()).concat())),
             events,
@@ -77,14 +94,36 @@ impl WebhookAdmin {
             ..Webhook::default()
         };
         self.outbox.add_webhook(webhook.clone()).await?;
+        self.auth.audit.note(caller, &webhook.owner, "webhook_added", described(&webhook)).await;
         Ok(ScopedWebhook { scope: webhook.scope(&[caller.role]), webhook })
     }
 
     pub async fn delete(&self, caller: &Caller, id: String) -> Result<()> {
-        if !self.list(caller).await?.iter().any(|one| one.webhook.id == id) {
-            return Err(Refusal::NotFound("id: there is no such webhook").into());
-        }
-        Ok(self.outbox.remove_webhook(id).await?)
+        let webhook = self.visible(caller, &id).await?;
+        self.outbox.remove_webhook(id).await?;
+        self.auth.audit.note(caller, &webhook.owner, "webhook_deleted", described(&webhook)).await;
+        Ok(())
+    }
+
+    /// Its latest calls, newest first.
+    pub async fn deliveries(&self, caller: &Caller, id: &str) -> Result<Vec<Delivery>> {
+        self.deliveries.of(&self.visible(caller, id).await?.id).await
+    }
+
+    /// Calls it once, at once, with a message of the type `test`.
+    pub async fn test(&self, caller: &Caller, id: &str) -> Result<Delivery> {
+        let (webhook, at) = (self.visible(caller, id).await?, timestamp(self.clock.second()));
+        self.tests.take(webhook.owner.clone(), 1.0).map_err(|wait| wait.because("too many tests have been sent"))?;
+        let body = json!({ "type": "test", "timestamp": at, "data": {} });
+        let sent = self.dialer.post_signed(&webhook, &format!("msg_test_{:016x}", random_u64()), &body).await;
+        let delivery = Delivery { at, event: "test".into(), error: sent.err().map(|failure| failure.cause) };
+        self.deliveries.note(id, vec![delivery.clone()]).await;
+        Ok(delivery)
+    }
+
+    async fn visible(&self, caller: &Caller, id: &str) -> Result<Webhook> {
+        let found = self.list(caller).await?.into_iter().map(|one| one.webhook).find(|webhook| webhook.id == id);
+        Ok(found.ok_or(Refusal::NotFound("id: there is no such webhook"))?)
     }
 
     /// The admin's webhooks outlast a replacement of the admin key. Whoever replaces a leaked one has to know that.
@@ -114,4 +153,10 @@ impl WebhookAdmin {
         };
         if is_allowed { Ok(url.into()) } else { Err(Refusal::invalid("url", REFUSAL)) }
     }
+}
+
+/// The rest of its address may be a secret.
+fn described(webhook: &Webhook) -> String {
+    let url = Url::parse(&webhook.url).ok();
+    format!("{} to {}", webhook.id, url.as_ref().and_then(Url::host_str).unwrap_or_default())
 }

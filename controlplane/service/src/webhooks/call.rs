@@ -3,11 +3,16 @@
 use std::net::IpAddr;
 use std::sync::{Arc, LazyLock};
 
+use aws_lc_rs::hmac;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use carom_engines::random::random_u64;
 use carom_engines::{Clock, http};
 use carom_model::limits::WEBHOOK_TIMEOUT;
 use carom_model::outbox::{Message, Settlement};
+use carom_model::webhooks::Webhook;
 use ipnet::IpNet;
+use serde_json::Value;
 use tokio::task::spawn_blocking;
 use ureq::config::Config;
 use ureq::http::{StatusCode, Uri};
@@ -70,10 +75,23 @@ impl Dialer {
         sent
     }
 
+    /// Posts a message as Standard Webhooks has it. `name` is the same for each attempt.
+    pub(super) async fn post_signed(&self, hook: &Webhook, name: &str, body: &Value) -> Result<(), Failure> {
+        let (body, now) = (body.to_string(), self.clock.second());
+        let request = self.agent.post(&hook.url).header("webhook-id", name).header("webhook-timestamp", now);
+        self.post(request.header("webhook-signature", sign(&hook.secret, name, now, &body)), body).await
+    }
+
     /// When the message is to be tried again, if at all.
     pub(super) fn settlement(&self, failure: &Failure, message: &Message) -> Settlement {
         Settlement::failed(message, &failure.cause, failure.retry_after_seconds, random_u64(), self.clock.now())
     }
+}
+
+fn sign(secret: &str, name: &str, second: i64, body: &str) -> String {
+    let key =
+        hmac::Key::new(hmac::HMAC_SHA256, &STANDARD.decode(secret.trim_start_matches("whsec_")).unwrap_or_default());
+    format!("v1,{}", STANDARD.encode(hmac::sign(&key, format!("{name}.{second}.{body}").as_bytes())))
 }
 
 impl Failure {

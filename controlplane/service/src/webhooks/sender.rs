@@ -4,9 +4,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use aws_lc_rs::hmac;
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use carom_engines::Progress;
 use carom_engines::random::random_u64;
 use carom_link::{Code, KeyBuf};
@@ -14,13 +11,14 @@ use carom_model::history::Event;
 use carom_model::limits::{WEBHOOK_CALLS, WEBHOOK_CALLS_PER_OWNER};
 use carom_model::outbox::{Message, Settlement};
 use carom_model::time::timestamp;
-use carom_model::webhooks::{Scope, Webhook};
+use carom_model::webhooks::{Delivery, Scope, Webhook};
 use carom_store::{LinkReads, Outbox};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use ureq::http::StatusCode;
 
+use super::Deliveries;
 use super::call::Dialer;
 use super::purge::{PURGE, Purger};
 use crate::Result;
@@ -43,7 +41,8 @@ pub struct Sender {
     pub links: Arc<dyn LinkReads>,
     pub site: Arc<Site>,
     pub auth: Arc<Auth>,
-    pub dialer: Dialer,
+    pub dialer: Arc<Dialer>,
+    pub deliveries: Arc<Deliveries>,
     pub purger: Purger,
 }
 
@@ -105,13 +104,14 @@ impl Running {
 
     async fn send_each(&self, hook: &Webhook, messages: Vec<Message>) -> Result<Next> {
         let (sender, mut withheld, mut next) = (&self.sender, Vec::new(), Next::GoOn);
+        let mut deliveries = Vec::new();
         for message in messages {
             let (id, permit) = (message.id, self.calls.acquire().await);
             // The calls before this one may have taken minutes, so all that allows it is looked up now.
             if !self.lease.is_held() || !sender.outbox.is_queued(id).await? {
                 break;
             }
-            let heard = match hook.scope(&sender.auth.roles_of(&hook.owner).await?) {
+            let heard = match sender.auth.scope_of(hook).await? {
                 Scope::OwnLinks if hook.for_everyone => sender.own_part(&hook.owner, message).await?,
                 Scope::OwnLinks | Scope::AllLinks => Some(message),
                 Scope::Nothing => return sender.drop_old_messages(hook).await,
@@ -122,12 +122,15 @@ impl Running {
             };
             let settlement = sender.call(hook, &message).await;
             drop(permit);
+            let (at, event) = (timestamp(self.jobs.clock.second()), message.event.to_json().replace('"', ""));
+            deliveries.push(Delivery { at, event, error: settlement.last_error.clone().flatten() });
             next = if settlement == Settlement::DELIVERED { Next::GoOn } else { Next::Rest };
             sender.outbox.settle(hook.id.clone(), vec![id], settlement).await?;
             if next == Next::Rest {
                 break;
             }
         }
+        sender.deliveries.note(&hook.id, deliveries).await;
         if !withheld.is_empty() {
             sender.outbox.settle(hook.id.clone(), withheld, Settlement::WITHHELD).await?;
         }
@@ -173,12 +176,9 @@ impl Sender {
     }
 
     async fn call(&self, hook: &Webhook, message: &Message) -> Settlement {
-        let (at, now) = (timestamp(message.at_ms / 1000), self.dialer.clock.second());
-        let body = json!({ "type": message.event, "timestamp": at, "data": self.data_of(message) }).to_string();
-        let request =
-            self.dialer.agent.post(&hook.url).header("webhook-id", &message.name).header("webhook-timestamp", now);
-        let request = request.header("webhook-signature", sign(&hook.secret, &message.name, now, &body));
-        match self.dialer.post(request, body).await {
+        let at = timestamp(message.at_ms / 1000);
+        let body = json!({ "type": message.event, "timestamp": at, "data": self.data_of(message) });
+        match self.dialer.post_signed(hook, &message.name, &body).await {
             Ok(()) => Settlement::DELIVERED,
             Err(failure) if failure.status == Some(StatusCode::GONE) => Settlement::gone(),
             Err(failure) => self.dialer.settlement(&failure, message),
@@ -194,10 +194,4 @@ impl Sender {
         link["domain"] = domains.host_of(message.domain).into();
         link
     }
-}
-
-fn sign(secret: &str, name: &str, second: i64, body: &str) -> String {
-    let key =
-        hmac::Key::new(hmac::HMAC_SHA256, &STANDARD.decode(secret.trim_start_matches("whsec_")).unwrap_or_default());
-    format!("v1,{}", STANDARD.encode(hmac::sign(&key, format!("{name}.{second}.{body}").as_bytes())))
 }

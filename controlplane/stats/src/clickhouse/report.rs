@@ -200,17 +200,17 @@ async fn add_imported(session: Session<'_>, builder: &mut ReportBuilder, of_roll
     Ok(())
 }
 
-/// A query for the scope, the day, the kind and the number of the clicks of some links.
+/// A query for the scope, the owner, the day, the kind and the number of the clicks of some links.
 async fn lifetimes(session: Session<'_>, view: &View, of_roll_ups: &str, of_clicks: &str) -> Result<String> {
     let (chain, counted) = (Rolls::read(session).await?.chain(Series::Days), view.counted());
     let (sums, through, dated) = (chain.sums(), chain.through, format!("dimension = {LIFETIME} AND {of_roll_ups}"));
     let rows = format!(
-        "SELECT link, day, kind, sum(weight) AS total FROM clicks WHERE turn > {through} AND {counted} AND {of_clicks} AND kind <= {BOT} AND weight > 0 GROUP BY link, day, kind"
+        "SELECT link, owner, day, kind, sum(weight) AS total FROM clicks WHERE turn > {through} AND {counted} AND {of_clicks} AND kind <= {BOT} AND weight > 0 GROUP BY link, owner, day, kind"
     );
     Ok(format!(
-        "SELECT scope, day, value, total FROM days WHERE {dated}
-        UNION ALL SELECT scope, toUInt32(intDiv(minute, {DAY_MINUTES})) AS day, value, total FROM sums WHERE {dated} AND {sums}
-        UNION ALL SELECT concat('l', link) AS scope, day, toString(kind) AS value, total FROM ({rows})"
+        "SELECT scope, owner, day, value, total FROM days WHERE {dated}
+        UNION ALL SELECT scope, owner, toUInt32(intDiv(minute, {DAY_MINUTES})) AS day, value, total FROM sums WHERE {dated} AND {sums}
+        UNION ALL SELECT concat('l', link) AS scope, owner, day, toString(kind) AS value, total FROM ({rows})"
     ))
 }
 
@@ -221,12 +221,16 @@ pub async fn link_totals(session: Session<'_>, view: &View, links: &[StatsKey]) 
     let (of_roll_ups, of_clicks) =
         (format!("scope IN ({})", keys(0)), format!("owner IN {owners} AND link IN ({})", keys(1)));
     let all = lifetimes(session, view, &of_roll_ups, &of_clicks).await?;
-    let sql = format!("SELECT scope, sumIf(total, value != '{BOT}'), max(day) FROM ({all}) GROUP BY scope");
+    let sql =
+        format!("SELECT scope, owner, sumIf(total, value != '{BOT}'), max(day) FROM ({all}) GROUP BY scope, owner");
     let (mut rows, mut totals) = (session.select_within(&sql, TOTALS_TIMEOUT).await?, HashMap::<_, LinkTotal>::new());
     while rows.has_more() {
-        totals.entry(rows.bytes()?).or_default().add(rows.number::<8>()?, rows.number::<4>()? as i64);
+        totals
+            .entry((rows.bytes()?, rows.number::<8>()?))
+            .or_default()
+            .add(rows.number::<8>()?, rows.number::<4>()? as i64);
     }
-    Ok(links.iter().map(|link| totals.get(&scope(link)).copied().unwrap_or_default()).collect())
+    Ok(links.iter().map(|link| totals.get(&(scope(link), link.owner.0)).copied().unwrap_or_default()).collect())
 }
 
 /// The scopes of links, those with the most recent clicks first.

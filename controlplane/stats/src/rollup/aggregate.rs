@@ -88,6 +88,18 @@ impl Aggregate {
         self.count_whole(&[QUARTER, quarter], clicks);
     }
 
+    pub fn absorb(&mut self, mut other: Self) {
+        if other.value_count() > self.value_count() {
+            std::mem::swap(self, &mut other);
+        }
+        self.clicks += other.clicks;
+        self.bots += other.bots;
+        other.for_each(|value, clicks| self.count_whole(value, clicks));
+        let mut visitors = Vec::new();
+        other.visitors.encode(&mut visitors);
+        self.visitors.merge_encoded(&visitors);
+    }
+
     /// Adds an encoded aggregate, and returns its clicks.
     pub fn merge(&mut self, encoded: &[u8]) -> Result<u64> {
         let mut quarters = Vec::new();

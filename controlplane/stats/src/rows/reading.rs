@@ -1,10 +1,13 @@
 //! Answers filtered questions, and gives pages of the click log, from segments.
 
+use std::thread::available_parallelism;
 use std::time::Instant;
 
 use carom_engines::{EngineError, Result};
 use carom_model::click::ClickId;
-use carom_model::limits::{CLICK_SEARCH_TIME, STATEMENT_TIMEOUT};
+use carom_model::limits::{CLICK_SEARCH_TIME, COUNTED_VALUES, QUESTION_THREADS, STATEMENT_TIMEOUT};
+use futures_util::future::try_join_all;
+use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 
 use super::sums::Sums;
@@ -40,23 +43,47 @@ pub struct ClickPage {
 
 impl RowStore {
     pub async fn report(&self, selection: &Selection, by_minute: bool) -> Result<Report> {
-        let began = Instant::now();
-        'listing: while began.elapsed() < STATEMENT_TIMEOUT {
-            let Listing { segments, gone, .. } = self.catalog.list().await?;
-            let mut matcher = Matcher::new(selection);
-            matcher.times_ms.start = matcher.times_ms.start.max(gone.before_ms);
-            let mut work = (Sums::new(by_minute, selection.link.is_none()), matcher);
-            // The newest are the ones that are soon replaced.
-            for segment in segments.iter().rev().filter(|segment| overlaps(segment, selection)) {
-                let Some(source) = self.catalog.open(segment).await? else { continue 'listing };
-                work = scan(segment, source, work, |sums, matcher, all| sums.add(all, matcher.matches(all))).await?;
-                if began.elapsed() >= STATEMENT_TIMEOUT {
-                    return Err(EngineError::other("the question reads too many clicks; take a shorter range"));
-                }
+        let deadline = Instant::now() + STATEMENT_TIMEOUT;
+        let threads = available_parallelism().map_or(1, usize::from).min(QUESTION_THREADS);
+        while Instant::now() < deadline {
+            let Listing { mut segments, gone, .. } = self.catalog.list().await?;
+            segments.retain(|segment| overlaps(segment, selection));
+            let unread = Mutex::new(segments);
+            let share = |_| {
+                let mut matcher = Matcher::new(selection);
+                matcher.times_ms.start = matcher.times_ms.start.max(gone.before_ms);
+                let sums = Sums::new(by_minute, selection.link.is_none(), COUNTED_VALUES / threads);
+                self.sum(&unread, (sums, matcher), deadline)
+            };
+            let shares: Option<Vec<Sums>> = try_join_all((0..threads).map(share)).await?.into_iter().collect();
+            if let Some(shares) = shares {
+                let report = spawn_blocking(|| Sums::report(shares)).await.map_err(EngineError::failed)?;
+                return Ok(Report { rows_from_ms: gone.before_ms, ..report });
             }
-            return Ok(Report { rows_from_ms: gone.before_ms, ..work.0.finish() });
         }
         Err(EngineError::Busy)
+    }
+
+    /// Takes segments until none is unread. `None` if one has been replaced, so that all must be listed again.
+    async fn sum(
+        &self,
+        unread: &Mutex<Vec<Segment>>,
+        mut work: (Sums, Matcher),
+        deadline: Instant,
+    ) -> Result<Option<Sums>> {
+        // The newest come first, because they are the ones that are soon replaced.
+        let next = || unread.lock().pop();
+        while let Some(segment) = next() {
+            let Some(source) = self.catalog.open(&segment).await? else {
+                unread.lock().clear();
+                return Ok(None);
+            };
+            work = scan(&segment, source, work, |sums, matcher, all| sums.add(all, matcher.matches(all))).await?;
+            if Instant::now() >= deadline {
+                return Err(EngineError::other("the question reads too many clicks; take a shorter range"));
+            }
+        }
+        Ok(Some(work.0))
     }
 
     /// `None` if clicks that follow the query's cursor have lost their rows.

@@ -1,6 +1,5 @@
 //! Adds rows up to a report.
 
-use carom_model::limits::COUNTED_VALUES;
 use hashbrown::HashMap;
 
 use super::{Row, Rows, Text};
@@ -15,12 +14,14 @@ pub struct Sums {
     buckets: HashMap<i64, u64>,
     bucket_ms: i64,
     counts_links: bool,
+    /// Beyond this many distinct values, the rare ones are forgotten.
+    most_values: usize,
 }
 
 impl Sums {
-    pub fn new(by_minute: bool, counts_links: bool) -> Self {
+    pub fn new(by_minute: bool, counts_links: bool, most_values: usize) -> Self {
         let bucket_ms = MINUTE_MS * if by_minute { 1 } else { Resolution::Quarter.minutes() };
-        Self { sum: Aggregate::default(), buckets: HashMap::new(), bucket_ms, counts_links }
+        Self { sum: Aggregate::default(), buckets: HashMap::new(), bucket_ms, counts_links, most_values }
     }
 
     /// `rows` are some of `all`.
@@ -57,14 +58,18 @@ impl Sums {
             let key = all.key(alike[0]);
             self.sum.count(Dimension::Link, key.as_key().as_bytes(), alike.len() as u64);
         }
-        if self.sum.value_count() > COUNTED_VALUES {
-            self.sum.keep_most_frequent(COUNTED_VALUES / 16);
+        if self.sum.value_count() > self.most_values {
+            self.sum.keep_most_frequent(self.most_values / 16);
         }
     }
 
-    pub fn finish(self) -> Report {
-        let points =
-            self.buckets.iter().map(|(bucket, &clicks)| (bucket * self.bucket_ms / MINUTE_MS, clicks)).collect();
-        Report { points, ..self.sum.into_report() }
+    /// Adds up the sums of different rows.
+    pub fn report(shares: Vec<Self>) -> Report {
+        let (mut sum, mut points) = (Aggregate::default(), Vec::new());
+        for share in shares {
+            points.extend(share.buckets.iter().map(|(bucket, &clicks)| (bucket * share.bucket_ms / MINUTE_MS, clicks)));
+            sum.absorb(share.sum);
+        }
+        Report { points, ..sum.into_report() }
     }
 }

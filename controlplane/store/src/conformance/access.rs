@@ -10,7 +10,14 @@ use super::*;
 use crate::traits::Removal;
 
 pub fn key(id: &str, owner: &str) -> ApiKey {
-    ApiKey { id: id.into(), owner: owner.into(), role: Role::Viewer, created_at: NOW }
+    ApiKey {
+        id: id.into(),
+        owner: owner.into(),
+        role: Role::Viewer,
+        created_at: NOW,
+        terms: carom_model::access::KeyTerms { label: Some(id.into()), ..Default::default() },
+        last_used_at: None,
+    }
 }
 
 pub fn session(identity: Identity, expires_at: i64) -> Session {

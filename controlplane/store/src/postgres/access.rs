@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use carom_engines::postgres::NOW_MICROS;
 use carom_engines::{Result, values};
-use carom_model::access::{ApiKey, Identity, Session, TokenHash};
+use carom_model::access::{ApiKey, Session, TokenHash};
 
 use super::PostgresStore;
 use crate::sql::rows::{self, KEYS, SESSION_COLUMNS};
@@ -13,10 +13,12 @@ use crate::traits::{Erasures, Keys, Put, Removal, Sessions};
 impl Keys for PostgresStore {
     async fn add_key(&self, key: ApiKey, hash: TokenHash) -> Result<()> {
         let sql = format!(
-            "INSERT INTO api_keys (id, hash, owner, role, created_at, position)
-            SELECT $1, $2, $3, $4, $5, {NOW_MICROS} WHERE {{gate}}"
+            "INSERT INTO api_keys (id, hash, owner, role, created_at, terms, position)
+            SELECT $1, $2, $3, $4, $5, $6, {NOW_MICROS} WHERE {{gate}}"
         );
-        self.run(&sql, values![key.id, hash.to_vec(), key.owner, key.role.name(), key.created_at.as_second()]).await
+        let terms = serde_json::json!(key.terms).to_string();
+        self.run(&sql, values![key.id, hash.to_vec(), key.owner, key.role.name(), key.created_at.as_second(), terms])
+            .await
     }
 
     async fn key(&self, hash: TokenHash) -> Result<Option<ApiKey>> {
@@ -30,6 +32,10 @@ impl Keys for PostgresStore {
         }
     }
 
+    async fn note_key_use(&self, id: String, now: i64) -> Result<()> {
+        self.run("UPDATE api_keys SET used_at = $1 WHERE id = $2", values![now, id]).await
+    }
+
     async fn remove_key(&self, id: String) -> Result<Removal> {
         Ok(Removal::removed_if(self.put("DELETE FROM api_keys WHERE id = $1", values![id]).await? == Put::Stored))
     }
@@ -38,10 +44,8 @@ impl Keys for PostgresStore {
 #[async_trait]
 impl Sessions for PostgresStore {
     async fn add_session(&self, hash: TokenHash, session: Session, now: i64, kept: i64) -> Result<()> {
-        let (key, email) = match session.identity {
-            Identity::Key(key) => (key.to_vec(), String::new()),
-            Identity::Email(email) => (Vec::new(), email),
-        };
+        let (key, email) = session.identity.stored();
+        let (key, email) = (key.map(Vec::from).unwrap_or_default(), email.unwrap_or_default());
         let make_room = "DELETE FROM sessions WHERE (expires_at <= $1 OR hash IN
             (SELECT hash FROM sessions WHERE key = $2 AND email = $3 ORDER BY expires_at DESC OFFSET $4))";
         let add = "INSERT INTO sessions (hash, key, email, is_link, expires_at) SELECT $1, $2, $3, $4, $5 WHERE {gate}";

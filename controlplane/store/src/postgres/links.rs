@@ -6,7 +6,7 @@ use carom_engines::postgres::{Column, Db, Transaction};
 use carom_engines::{Result, values};
 use carom_link::{Behaviour, Code, Key, KeyBuf, RedirectStatus, Routing};
 use carom_model::claims::Claim;
-use carom_model::link::{Link, LinkId, Source};
+use carom_model::link::{Link, LinkId, Provenance, Source};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -155,6 +155,7 @@ struct Details {
     revoked: bool,
     block_reason: Option<String>,
     imported_clicks: u64,
+    provenance: Option<Provenance>,
 }
 
 /// Returns the key that the link would have if it ignored case.
@@ -185,6 +186,7 @@ fn details(link: &Link) -> String {
         revoked: link.revoked,
         block_reason: link.block_reason.clone(),
         imported_clicks: link.imported_clicks,
+        provenance: (!link.provenance.is_empty()).then(|| link.provenance.clone()),
     });
     if let Some(fields) = details.as_object_mut() {
         fields.retain(|name, value| match value {
@@ -228,5 +230,6 @@ pub fn from_row(row: &dyn Columns) -> Result<Link> {
         revoked: details.revoked,
         block_reason: details.block_reason,
         imported_clicks: details.imported_clicks,
+        provenance: details.provenance.unwrap_or_default(),
     })
 }

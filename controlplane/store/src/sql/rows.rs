@@ -109,11 +109,18 @@ pub fn ledger(row: &dyn Columns) -> Result<Ledger> {
     Ok(Ledger { next: row.unsigned(0)?, allowance: row.unsigned(1)?, at_ms: row.number(2)? })
 }
 
-pub const KEYS: &str = "SELECT id, owner, role, created_at FROM api_keys";
+pub const KEYS: &str = "SELECT id, owner, role, created_at, terms, used_at FROM api_keys";
 
 pub fn key(row: &dyn Columns) -> Result<ApiKey> {
     let role = Role::named(row.text(2)?).ok_or_else(damaged)?;
-    Ok(ApiKey { id: row.string(0)?, owner: row.string(1)?, role, created_at: timestamp(row.number(3)?) })
+    Ok(ApiKey {
+        id: row.string(0)?,
+        owner: row.string(1)?,
+        role,
+        created_at: timestamp(row.number(3)?),
+        terms: json(row, 4)?,
+        last_used_at: Some(row.number(5)?).filter(|&at| at > 0).map(timestamp),
+    })
 }
 
 pub const SESSION_COLUMNS: &str = "key, email, is_link, expires_at";
@@ -121,7 +128,7 @@ pub const SESSION_COLUMNS: &str = "key, email, is_link, expires_at";
 pub fn session(row: &dyn Columns) -> Result<Session> {
     let identity = match row.text(1)? {
         "" => Identity::Key(array(row, 0)?),
-        email => Identity::Email(email.into()),
+        name => Identity::named(name),
     };
     Ok(Session { identity, is_link: row.switch(2)?, expires_at: row.number(3)? })
 }

@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use carom_engines::Result;
-use carom_model::access::{ApiKey, Identity, Session, TokenHash};
+use carom_model::access::{ApiKey, Session, TokenHash};
 use rusqlite::Connection;
 
 use super::SqliteStore;
@@ -13,8 +13,9 @@ use crate::traits::{Erasures, Keys, Removal, Sessions};
 #[async_trait]
 impl Keys for SqliteStore {
     async fn add_key(&self, key: ApiKey, hash: TokenHash) -> Result<()> {
-        let sql = "INSERT INTO api_keys (id, hash, owner, role, created_at) VALUES (?, ?, ?, ?, ?)";
-        self.run(sql, (key.id, hash, key.owner, key.role.name(), key.created_at.as_second())).await.map(drop)
+        let sql = "INSERT INTO api_keys (id, hash, owner, role, created_at, terms) VALUES (?, ?, ?, ?, ?, ?)";
+        let terms = serde_json::json!(key.terms).to_string();
+        self.run(sql, (key.id, hash, key.owner, key.role.name(), key.created_at.as_second(), terms)).await.map(drop)
     }
 
     async fn key(&self, hash: TokenHash) -> Result<Option<ApiKey>> {
@@ -28,6 +29,10 @@ impl Keys for SqliteStore {
         }
     }
 
+    async fn note_key_use(&self, id: String, now: i64) -> Result<()> {
+        self.run("UPDATE api_keys SET used_at = ? WHERE id = ?", (now, id)).await.map(drop)
+    }
+
     async fn remove_key(&self, id: String) -> Result<Removal> {
         Ok(Removal::removed_if(self.run("DELETE FROM api_keys WHERE id = ?", [id]).await? > 0))
     }
@@ -37,10 +42,7 @@ impl Keys for SqliteStore {
 impl Sessions for SqliteStore {
     async fn add_session(&self, hash: TokenHash, session: Session, now: i64, kept: i64) -> Result<()> {
         let add = move |db: &Connection| {
-            let (key, email) = match &session.identity {
-                Identity::Key(key) => (Some(key), None),
-                Identity::Email(email) => (None, Some(email)),
-            };
+            let (key, email) = &session.identity.stored();
             let sql = "DELETE FROM sessions WHERE expires_at <= ? OR hash IN
                 (SELECT hash FROM sessions WHERE key IS ? AND email IS ? ORDER BY expires_at DESC LIMIT -1 OFFSET ?)";
             db.run(sql, (now, key, email, kept - 1))?;

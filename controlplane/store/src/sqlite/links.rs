@@ -17,7 +17,7 @@ macro_rules! changeable {
     () => {
         "owner, created_at, version, url, title, tags, starts_at, expires_at, redirect_status, cache_seconds, forward_query, \
          forward_path, strict, pinned, revoked, block_reason, reuse_hash, routing, password_hash, max_visits, \
-         imported_clicks, visits"
+         imported_clicks, visits, provenance"
     };
 }
 
@@ -135,7 +135,8 @@ fn from_row(row: &Row<'_>) -> Result<Link> {
         max_visits: row.get::<_, Option<i64>>(23)?.map(i64::cast_unsigned),
         imported_clicks: row.unsigned(24)?,
         visits: row.unsigned(25)?,
-        source: *Source::ALL.get(row.unsigned(26)? as usize).ok_or_else(damaged)?,
+        provenance: json_or_default(row, 26)?,
+        source: *Source::ALL.get(row.unsigned(27)? as usize).ok_or_else(damaged)?,
     })
 }
 
@@ -147,7 +148,7 @@ fn json_or_default<T: DeserializeOwned + Default>(row: &Row<'_>, column: usize) 
 }
 
 /// Returns the changeable columns, and then those that never change.
-fn values<'a>(link: &'a Link, serial: Option<i64>) -> [Cell<'a>; 28] {
+fn values<'a>(link: &'a Link, serial: Option<i64>) -> [Cell<'a>; 29] {
     let (behaviour, switch) = (&link.behaviour, |is_on: bool| number(i64::from(is_on)));
     [
         text(link.owner.as_str()),
@@ -172,6 +173,7 @@ fn values<'a>(link: &'a Link, serial: Option<i64>) -> [Cell<'a>; 28] {
         number(link.max_visits.map(u64::cast_signed)),
         number(link.imported_clicks.cast_signed()),
         number(link.visits.cast_signed()),
+        json(&link.provenance, link.provenance.is_empty()),
         number(i64::from(link.domain.0)),
         text(link.code.as_str()),
         number(serial),

@@ -47,6 +47,7 @@ pub const SQLITE_SCHEMA: Schema = Schema {
         include_str!("2-stamps-visits-webhooks.sql"),
         include_str!("3-retired-hashes.sql"),
         include_str!("4-records.sql"),
+        include_str!("5-teams.sql"),
     ],
 };
 

@@ -33,6 +33,8 @@ pub struct PageQuery {
 #[derive(Serialize, ToSchema)]
 pub struct ReportPage {
     reports: Vec<ReportView>,
+    /// On all pages.
+    total: usize,
     /// `null` on the last page.
     next_cursor: Option<String>,
 }
@@ -70,8 +72,13 @@ pub async fn list_reports(
         let link = LinkView::new(&link, clicks, &domains, clock.second());
         ReportView { id: id.to_string(), kind, count, reasons, updated_at: timestamp(updated_at), link }
     };
+    let total = reports.count().await?;
     let reports: Vec<_> = complaints.into_iter().zip(links).map(view).collect();
-    Ok(Json(ReportPage { next_cursor: reports.last().filter(|_| has_more).map(|last| last.id.clone()), reports }))
+    Ok(Json(ReportPage {
+        next_cursor: reports.last().filter(|_| has_more).map(|last| last.id.clone()),
+        reports,
+        total,
+    }))
 }
 
 /// Dismiss a report or a flag (admin)
@@ -99,6 +106,6 @@ pub async fn block_links(
     body: Result<JsonBody<BulkBlock>>,
 ) -> Result<impl IntoResponse> {
     caller.require_admin()?;
-    let blocked = blocker.block_in_bulk(body?.0, caller.owner).await?;
+    let blocked = blocker.block_in_bulk(body?.0, caller.author().into()).await?;
     Ok((receipt_headers(fleet.receipt_for_head().await?), Json(Blocked { blocked })))
 }

@@ -8,6 +8,7 @@ use axum::response::{IntoResponse, Response};
 use carom_link::DomainId;
 use carom_model::access::Caller;
 use carom_model::domains::DomainInput;
+use carom_service::audit::AuditLog;
 use carom_service::domains::{DomainAdmin, StoredDomain};
 use carom_service::feed::Fleet;
 use carom_service::site::Site;
@@ -67,11 +68,13 @@ impl DomainView {
 pub async fn add_domain(
     admin: Arc<DomainAdmin>,
     fleet: Arc<Fleet>,
+    audit: Arc<AuditLog>,
     caller: Caller,
     body: Result<JsonBody<DomainInput>>,
 ) -> Result<Response> {
     caller.require_admin()?;
     let StoredDomain { domain, position } = admin.add(body?.0).await?;
+    audit.note(&caller, &caller.owner, "domain_added", &domain.host).await;
     let receipt = receipt_headers(fleet.receipt(position).await?);
     Ok((StatusCode::CREATED, receipt, Json(DomainView::new(&admin.site, domain))).into_response())
 }
@@ -97,12 +100,14 @@ pub async fn get_domain(admin: Arc<DomainAdmin>, _: Caller, PathText(host): Path
 pub async fn edit_domain(
     admin: Arc<DomainAdmin>,
     fleet: Arc<Fleet>,
+    audit: Arc<AuditLog>,
     caller: Caller,
     PathText(host): PathText,
     body: Result<JsonBody<DomainInput>>,
 ) -> Result<Response> {
     caller.require_admin()?;
     let StoredDomain { domain, position } = admin.edit(&host, body?.0).await?;
+    audit.note(&caller, &caller.owner, "domain_changed", &domain.host).await;
     Ok((receipt_headers(fleet.receipt(position).await?), Json(DomainView::new(&admin.site, domain))).into_response())
 }
 
@@ -112,10 +117,12 @@ pub async fn edit_domain(
 pub async fn delete_domain(
     admin: Arc<DomainAdmin>,
     fleet: Arc<Fleet>,
+    audit: Arc<AuditLog>,
     caller: Caller,
     PathText(host): PathText,
 ) -> Result<Response> {
     caller.require_admin()?;
     let position = admin.delete(&host).await?;
+    audit.note(&caller, &caller.owner, "domain_deleted", host).await;
     Ok((StatusCode::NO_CONTENT, receipt_headers(fleet.receipt(position).await?)).into_response())
 }

@@ -6,10 +6,11 @@ use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use carom_engines::Progress;
-use carom_model::access::{Caller, Role};
+use carom_model::access::Caller;
+use carom_service::audit::AuditLog;
 use carom_service::auth::Credentials;
 use carom_service::feed::Fleet;
-use carom_service::keys::{IssuedKey, KeepOrDelete, KeyAdmin, ListedKey};
+use carom_service::keys::{IssuedKey, KeepOrDelete, KeyAdmin, ListedKey, NewKey};
 use carom_service::privacy::Eraser;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -17,16 +18,6 @@ use utoipa::{IntoParams, ToSchema};
 use super::receipt_headers;
 use crate::extract::{JsonBody, PathText, Query};
 use crate::problem::{Problem, Result};
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct NewKey {
-    /// Any name. Keys with the same owner share their links.
-    #[schema(min_length = 1, max_length = 128)]
-    owner: String,
-    /// `member` unless given.
-    role: Option<Role>,
-}
 
 #[derive(Serialize, ToSchema)]
 pub struct KeyList {
@@ -42,7 +33,7 @@ pub struct Deletion {
     webhooks: Option<KeepOrDelete>,
 }
 
-/// Make a key (admin)
+/// Make a key (manager)
 #[utoipa::path(post, path = "/v1/keys", tag = "keys", request_body = NewKey,
     responses((status = 201, description = "The key.", body = IssuedKey)))]
 pub async fn create_key(
@@ -50,19 +41,17 @@ pub async fn create_key(
     caller: Caller,
     body: Result<JsonBody<NewKey>>,
 ) -> Result<(StatusCode, Json<IssuedKey>)> {
-    caller.require_admin()?;
-    let JsonBody(new) = body?;
-    Ok((StatusCode::CREATED, Json(keys.issue(&new.owner, new.role.unwrap_or(Role::Member)).await?)))
+    caller.require_manager()?;
+    Ok((StatusCode::CREATED, Json(keys.issue(&caller, body?.0).await?)))
 }
 
-/// List the keys (admin)
+/// List the keys (manager)
 #[utoipa::path(get, path = "/v1/keys", tag = "keys", responses((status = 200, description = "Oldest first.", body = KeyList)))]
 pub async fn list_keys(keys: Arc<KeyAdmin>, caller: Caller) -> Result<Json<KeyList>> {
-    caller.require_admin()?;
-    Ok(Json(KeyList { keys: keys.list().await? }))
+    Ok(Json(KeyList { keys: keys.list(&caller).await? }))
 }
 
-/// Delete a key (admin)
+/// Delete a key (manager)
 ///
 /// A webhook that is kept reports only on the links that its owner can still see.
 #[utoipa::path(delete, path = "/v1/keys/{id}", tag = "keys", params(("id" = String, Path), Deletion),
@@ -73,8 +62,8 @@ pub async fn delete_key(
     PathText(id): PathText,
     query: Result<Query<Deletion>>,
 ) -> Result<StatusCode> {
-    caller.require_admin()?;
-    keys.delete(&id, query?.0.webhooks.unwrap_or(KeepOrDelete::Keep)).await?;
+    caller.require_manager()?;
+    keys.delete(&caller, &id, query?.0.webhooks.unwrap_or(KeepOrDelete::Keep)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -100,7 +89,7 @@ pub async fn make_sign_in_link(
 
 /// Erase an owner (admin)
 ///
-/// Deletes the owner's keys and stats, and all of each link but its code, which stays taken and answers 410.
+/// Deletes the owner's members, keys, shares and stats, and all of each link but its code, which stays taken and answers 410.
 /// This cannot be undone.
 #[utoipa::path(delete, path = "/v1/owners/{owner}", tag = "keys", params(("owner" = String, Path)),
     responses(
@@ -108,12 +97,16 @@ pub async fn make_sign_in_link(
         (status = 202, description = "It takes longer than 20 seconds, and goes on. Asking again gives 204, or 404 once it is over.")))]
 pub async fn erase_owner(
     eraser: Arc<Eraser>,
+    audit: Arc<AuditLog>,
     fleet: Arc<Fleet>,
     caller: Caller,
     PathText(owner): PathText,
 ) -> Result<Response> {
     caller.require_admin()?;
-    Ok(match eraser.erase(owner).await? {
+    let progress = eraser.erase(owner).await?;
+    // Their name is among what is erased.
+    audit.note(&caller, &caller.owner, "owner_erased", "").await;
+    Ok(match progress {
         Progress::Done => (StatusCode::NO_CONTENT, receipt_headers(fleet.receipt_for_head().await?)).into_response(),
         Progress::More => StatusCode::ACCEPTED.into_response(),
     })

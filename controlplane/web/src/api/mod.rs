@@ -7,7 +7,9 @@ pub mod domains;
 pub mod fleet;
 mod imports;
 mod keys;
-mod links;
+pub mod links;
+pub mod people;
+pub mod shares;
 pub mod stats;
 pub mod webhooks;
 
@@ -27,6 +29,7 @@ pub fn router() -> OpenApiRouter<Services> {
         .routes(routes!(links::create::create_batch))
         .routes(routes!(links::read::get_link))
         .routes(routes!(links::read::link_history))
+        .routes(routes!(links::read::list_tags))
         .routes(routes!(links::qr::link_qr))
         .routes(routes!(stats::link_stats))
         .routes(routes!(stats::all_stats))
@@ -38,6 +41,15 @@ pub fn router() -> OpenApiRouter<Services> {
         .routes(routes!(keys::delete_key))
         .routes(routes!(keys::make_sign_in_link))
         .routes(routes!(keys::erase_owner))
+        .routes(routes!(people::list_teams))
+        .routes(routes!(people::list_members))
+        .routes(routes!(people::change_role, people::remove_member))
+        .routes(routes!(people::reset_password))
+        .routes(routes!(people::invite, people::list_invitations))
+        .routes(routes!(people::withdraw_invitation))
+        .routes(routes!(people::read_audit_log))
+        .routes(routes!(shares::add_share, shares::list_shares))
+        .routes(routes!(shares::delete_share))
         .routes(routes!(domains::add_domain, domains::list_domains))
         .routes(routes!(domains::get_domain, domains::edit_domain, domains::delete_domain))
         .routes(routes!(abuse::block_links))
@@ -47,6 +59,8 @@ pub fn router() -> OpenApiRouter<Services> {
         .routes(routes!(imports::export_links))
         .routes(routes!(webhooks::add_webhook, webhooks::list_webhooks))
         .routes(routes!(webhooks::delete_webhook))
+        .routes(routes!(webhooks::list_deliveries))
+        .routes(routes!(webhooks::test_webhook))
         .routes(routes!(fleet::list_edges))
         .routes(routes!(fleet::forget_edge))
         .routes(routes!(fleet::publish_snapshot))

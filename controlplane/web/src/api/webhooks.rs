@@ -7,7 +7,7 @@ use axum::http::StatusCode;
 use carom_model::access::Caller;
 use carom_model::history::Event;
 use carom_model::time::timestamp;
-use carom_model::webhooks::{Scope, Webhook};
+use carom_model::webhooks::{Delivery, Scope, Webhook};
 use carom_service::webhooks::{ScopedWebhook, WebhookAdmin};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -96,4 +96,31 @@ pub async fn list_webhooks(webhooks: Arc<WebhookAdmin>, caller: Caller) -> Resul
 pub async fn delete_webhook(webhooks: Arc<WebhookAdmin>, caller: Caller, PathText(id): PathText) -> Result<StatusCode> {
     webhooks.delete(&caller, id).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct DeliveryList {
+    pub deliveries: Vec<Delivery>,
+}
+
+/// List a webhook's latest calls
+#[utoipa::path(get, path = "/v1/webhooks/{id}/deliveries", tag = "webhooks", params(("id" = String, Path)), responses((status = 200, description = "The last 20, newest first.", body = DeliveryList)))]
+pub async fn list_deliveries(
+    webhooks: Arc<WebhookAdmin>,
+    caller: Caller,
+    PathText(id): PathText,
+) -> Result<Json<DeliveryList>> {
+    Ok(Json(DeliveryList { deliveries: webhooks.deliveries(&caller, &id).await? }))
+}
+
+/// Send a webhook a test
+///
+/// It is called once, at once, with a signed message of the type `test`.
+#[utoipa::path(post, path = "/v1/webhooks/{id}/test", tag = "webhooks", params(("id" = String, Path)), responses((status = 200, description = "What became of the call.", body = Delivery)))]
+pub async fn test_webhook(
+    webhooks: Arc<WebhookAdmin>,
+    caller: Caller,
+    PathText(id): PathText,
+) -> Result<Json<Delivery>> {
+    Ok(Json(webhooks.test(&caller, &id).await?))
 }

@@ -3,8 +3,10 @@
 use jiff::Timestamp;
 use maud::{Markup, html};
 use serde::Deserialize;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::Viewer;
+use super::routing::{Arm, Rule};
 use super::widgets::{icon, options};
 
 const REDIRECTS: [(&str, &str); 4] = [
@@ -14,18 +16,20 @@ const REDIRECTS: [(&str, &str); 4] = [
     ("308", "308 Permanent, keeps the method"),
 ];
 
+pub const NO_COUNTRIES: &str = "This server does not know visitors' countries, so a rule with countries never holds. Its operator can add an address database.";
+
 #[derive(Default, Deserialize)]
 pub struct Settings {
     pub url: String,
     pub title: Option<String>,
     pub tags: Vec<String>,
-    starts_at: Option<Timestamp>,
-    expires_at: Option<Timestamp>,
+    pub starts_at: Option<Timestamp>,
+    pub expires_at: Option<Timestamp>,
     redirect_status: Option<u16>,
-    cache_seconds: Option<u32>,
+    pub cache_seconds: Option<u32>,
     forward_query: bool,
     forward_path: bool,
-    strict: bool,
+    pub strict: bool,
     pinned: bool,
     pub rules: Vec<Rule>,
     pub split: Vec<Arm>,
@@ -33,52 +37,53 @@ pub struct Settings {
     pub max_visits: Option<u64>,
 }
 
-#[derive(Default, Deserialize)]
-pub struct Rule {
-    #[serde(rename = "if")]
-    conditions: Conditions,
-    url: String,
+/// What the pages call each of a link's fields.
+pub fn label(field: &str) -> &str {
+    match field {
+        "url" => "Leads to",
+        "title" => "Title",
+        "tags" => "Tags",
+        "starts_at" => "Starts",
+        "expires_at" => "Expires",
+        "has_password" => "Password",
+        "max_visits" => "Visit limit",
+        "redirect_status" => "Redirect",
+        "cache_seconds" => "Seconds that a browser keeps it",
+        "forward_query" => "Pass the visitor's query on",
+        "forward_path" => "Pass on the path after the code",
+        "strict" => "Rather fail than be out of date",
+        "pinned" => "Keep it in every edge's memory",
+        "rules" => "Rules",
+        "split" => "Split",
+        "owner" => "Team",
+        "block_reason" => "Blocked for",
+        other => other,
+    }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Conditions {
-    country: Vec<String>,
-    device: Vec<String>,
-    language: Vec<String>,
-    query: Vec<String>,
-    after: Option<Timestamp>,
-    before: Option<Timestamp>,
-}
-
-#[derive(Deserialize)]
-pub struct Arm {
-    url: String,
-    weight: u32,
-}
-
-pub fn fields(viewer: &Viewer, link: &Settings) -> Markup {
+pub fn fields(viewer: &Viewer, link: &Settings, knows_countries: bool) -> Markup {
     let switches = [
-        ("forward_query", link.forward_query, "Pass the visitor's query on"),
-        ("forward_path", link.forward_path, "Pass on the path after the code"),
-        ("strict", link.strict, "Rather fail than be out of date"),
-        ("pinned", link.pinned, "Keep it in every edge's memory"),
+        ("forward_query", link.forward_query),
+        ("forward_path", link.forward_path),
+        ("strict", link.strict),
+        ("pinned", link.pinned),
     ];
+    let rule = |one: &Rule| rule(viewer, one, knows_countries);
     html! {
         div.grid {
-            label { "Title" input name="title" value=[&link.title] maxlength="1024"; }
-            (list("Tags", "tags", &link.tags, "print, spring"))
-            (time(viewer, "Starts", "starts_at", link.starts_at))
-            (time(viewer, "Expires", "expires_at", link.expires_at))
-            label { "Password" input type="password" name="password" autocomplete="new-password" placeholder=(if link.has_password { "Unchanged" } else { "None" }); }
-            label { "Visit limit" input type="number" name="max_visits" data-kind="number" min="1" value=[link.max_visits] placeholder="None"; }
-            label { "Redirect" select name="redirect_status" data-kind="number" { (options(REDIRECTS, &link.redirect_status.unwrap_or(302).to_string())) } }
-            label { "Seconds that a browser keeps it" input type="number" name="cache_seconds" data-kind="number" min="0" max="86400" value=(link.cache_seconds.unwrap_or(60)); }
-            @for (name, is_on, label) in switches { label.check { input type="checkbox" name=(name) checked[is_on]; (label) } }
+            label { (label("title")) input name="title" value=[&link.title] maxlength="1024"; }
+            (list(label("tags"), "tags", &link.tags, "print, spring"))
+            (time(viewer, label("starts_at"), "starts_at", link.starts_at))
+            (time(viewer, label("expires_at"), "expires_at", link.expires_at))
+            label { (label("has_password")) input type="password" name="password" autocomplete="new-password" placeholder=(if link.has_password { "Unchanged" } else { "None" }); }
+            label { (label("max_visits")) input type="number" name="max_visits" data-kind="number" min="1" value=[link.max_visits] placeholder="None"; }
+            label { (label("redirect_status")) select name="redirect_status" data-kind="number" { (options(REDIRECTS, &link.redirect_status.unwrap_or(302).to_string())) } }
+            label { (label("cache_seconds")) input type="number" name="cache_seconds" data-kind="number" required min="0" max="86400" value=(link.cache_seconds.unwrap_or(60)); }
+            @for (name, is_on) in switches { label.check { input type="checkbox" name=(name) checked[is_on]; (label(name)) } }
             @if link.has_password { label.check { input type="checkbox" name="password" data-kind="remove"; "Remove the password" } }
         }
-        (row_set("rules", "Rules", "Send some visitors elsewhere. The first rule that holds wins.", "Add a rule", link.rules.iter().map(|one| rule(viewer, one)), rule(viewer, &Rule::default())))
-        (row_set("split", "Split", "Share everyone else out by weight, in place of the address above.", "Add a destination", link.split.iter().map(arm), arm(&Arm { url: String::new(), weight: 50 })))
+        (row_set("rules", "Rule", "Send some visitors elsewhere. The first rule that holds wins.", link.rules.iter().map(rule), rule(&Rule::default())))
+        (row_set("split", "Destination", "Share everyone else out by weight, in place of the address above.", link.split.iter().map(arm), arm(&Arm { url: String::new(), weight: 50 })))
     }
 }
 
@@ -88,7 +93,7 @@ fn list(label: &str, name: &str, items: &[String], example: &str) -> Markup {
         .iter()
         .map(|item| if item.contains([',', '"']) { format!("\"{}\"", item.replace('"', "\"\"")) } else { item.clone() })
         .collect();
-    html! { label { (label) input name=(name) data-kind="list" value=(items.join(", ")) placeholder=(example) autocapitalize="off"; } }
+    html! { label { (label) input name=(name) data-kind="list" list=[(name == "tags").then_some(name)] value=(items.join(", ")) placeholder=(example) autocapitalize="off"; } }
 }
 
 fn time(viewer: &Viewer, label: &str, name: &str, time: Option<Timestamp>) -> Markup {
@@ -96,14 +101,8 @@ fn time(viewer: &Viewer, label: &str, name: &str, time: Option<Timestamp>) -> Ma
     html! { label { (label) input type="datetime-local" name=(name) data-kind="time" step=[time.filter(|time| time.as_second() % 60 != 0).map(|_| 1)] value=[value]; } }
 }
 
-fn row_set(
-    name: &str,
-    title: &str,
-    about: &str,
-    add: &str,
-    rows: impl Iterator<Item = Markup>,
-    blank: Markup,
-) -> Markup {
+/// `item` is what one of its rows is called.
+fn row_set(name: &str, item: &str, about: &str, rows: impl Iterator<Item = Markup>, blank: Markup) -> Markup {
     let row = |inputs: Markup| {
         html! {
             div data-row {
@@ -115,26 +114,28 @@ fn row_set(
             }
         }
     };
+    let rows = html! { @for inputs in rows { (row(inputs)) } };
     html! {
-        fieldset name=(name) data-rows {
-            legend { (title) }
+        fieldset name=(name) data-rows=(item) data-saved=(xxh3_64(rows.0.as_bytes())) {
+            legend { (label(name)) }
             p.hint { (about) }
-            @for inputs in rows { (row(inputs)) }
+            (rows)
             template { (row(blank)) }
-            button type="button" data-row-action="add" { (add) }
+            button type="button" data-row-action="add" { "Add a " (item.to_lowercase()) }
         }
     }
 }
 
-fn rule(viewer: &Viewer, Rule { conditions, url }: &Rule) -> Markup {
+fn rule(viewer: &Viewer, Rule { conditions, url }: &Rule, knows_countries: bool) -> Markup {
     html! {
-        (list("Countries", "if.country", &conditions.country, "DE, AT"))
+        (list("Countries", "if.country", &conditions.country, if knows_countries { "DE, AT" } else { "Not known on this server" }))
         (list("Devices", "if.device", &conditions.device, "ios, android, mobile, desktop"))
         (list("Languages", "if.language", &conditions.language, "es, pt-BR"))
         (list("Query", "if.query", &conditions.query, "source=print"))
         (time(viewer, "From", "if.after", conditions.after))
         (time(viewer, "Until", "if.before", conditions.before))
         label.whole { "Go to" input name="url" value=(url) required inputmode="url"; }
+        @if !knows_countries { p.note.whole.no-countries { (NO_COUNTRIES) } }
     }
 }
 

@@ -23,7 +23,8 @@ pub async fn page(viewer: &Viewer) -> Page {
     };
     let content = html! {
         (heading("Fleet", "The edges that answer redirects. A receipt says how many of them have confirmed a change."))
-        div #results data-region data-poll {
+        div #results data-region data-poll data-perishable {
+            @if !fleet.edges.is_empty() && !fleet.edges.iter().any(|edge| edge.connected) { p.alert.card { "No edge is connected. Those that still run get no changes." } }
             section.card.between {
                 dl.totals {
                     div { dt { "Connected" } dd { (fleet.edges.iter().filter(|edge| edge.connected).count()) " of " (fleet.edges.len()) } }

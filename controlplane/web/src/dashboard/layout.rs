@@ -6,8 +6,8 @@ use carom_model::access::Role;
 use maud::{DOCTYPE, Markup, html};
 
 use super::assets::FOLDER;
-use super::viewer::Browser;
-use super::widgets::{alert, empty, icon};
+use super::viewer::{Browser, encoded};
+use super::widgets::{alert, empty, icon, options};
 use super::{NO_SCRIPT, Page, Viewer};
 use crate::authenticator::read_cookie;
 use crate::problem::Problem;
@@ -19,17 +19,23 @@ pub struct Section {
     role: Role,
 }
 
-pub const SECTIONS: [Section; 9] = [
+pub const SECTIONS: [Section; 12] = [
     Section { path: "/", name: "Links", role: Role::Viewer },
     Section { path: "/stats", name: "Stats", role: Role::Viewer },
     Section { path: "/import", name: "Import", role: Role::Member },
+    Section { path: "/export", name: "Export", role: Role::Viewer },
+    Section { path: "/people", name: "People", role: Role::Viewer },
     Section { path: "/domains", name: "Domains", role: Role::Admin },
     Section { path: "/webhooks", name: "Webhooks", role: Role::Member },
-    Section { path: "/keys", name: "Keys", role: Role::Admin },
+    Section { path: "/keys", name: "Keys", role: Role::Manager },
     Section { path: "/abuse", name: "Abuse", role: Role::Admin },
     Section { path: "/fleet", name: "Fleet", role: Role::Admin },
+    Section { path: "/audit", name: "Audit log", role: Role::Admin },
     Section { path: "/reference", name: "API", role: Role::Viewer },
 ];
+
+/// These concern all of a team's links, and so are not for a key that is confined to a tag.
+const OF_WHOLE_TEAM: [&str; 3] = ["/import", "/people", "/webhooks"];
 
 fn document(Browser { authenticator, headers }: &Browser, status: StatusCode, title: &str, body: Markup) -> Response {
     let page = html! {
@@ -58,68 +64,103 @@ fn brand() -> Markup {
     html! { a.brand href="/" { img src={ (*FOLDER) "/icon.svg" } alt="" width="28" height="28"; "Carom" } }
 }
 
-pub fn frame(viewer: &Viewer, page: Page) -> Response {
-    let status = page.as_ref().map_or_else(Problem::status_code, |_| StatusCode::OK);
+pub fn frame(viewer: &Viewer, page: Page, suggestions: Markup) -> Response {
+    let (status, caller) = (page.as_ref().map_or_else(Problem::status_code, |_| StatusCode::OK), &viewer.caller);
     let (title, content) = page.unwrap_or_else(|problem| {
         let title = if status == StatusCode::NOT_FOUND { "Not found" } else { "This page cannot be shown" };
-        (title.into(), html! { div #results data-region { (empty("Abuse", title, html! { (problem.detail) ". " a href="/" { "Back to the links" } })) } })
+        (title.into(), html! { (empty("Abuse", title, html! { span #failure { (in_own_words(&problem)) } " " a href="/" { "Back to the links" } })) })
     });
     let here = if viewer.uri.path() == "/link" { "/" } else { viewer.uri.path() };
+    let is_shown = |section: &&Section| {
+        caller.role.is_at_least(section.role) && (caller.tag.is_none() || !OF_WHOLE_TEAM.contains(&section.path))
+    };
     let body = html! {
         a.skip href="#main" { "Skip to the content" }
-        header.side {
+        header.side data-team=(encoded(&caller.owner)) data-user=(caller.author()) {
             (brand())
+            @if caller.teams.len() > 1 {
+                select data-switch-team aria-label="Team" autocomplete="off" { (options(caller.teams.keys().map(|owner| (owner.as_str(), owner.as_str())), &caller.owner)) }
+            }
             nav aria-label="Sections" {
-                @for section in SECTIONS.iter().filter(|section| viewer.caller.role as u8 <= section.role as u8) {
+                @for section in SECTIONS.iter().filter(is_shown) {
                     a href=(section.path) aria-current=[(section.path == here).then_some("page")] { (icon(section.name)) (section.name) }
                 }
             }
             div.account {
-                span.who { b { (viewer.caller.owner) } small { (viewer.caller.role.name()) } }
+                span.who { b title=(caller.author()) { (caller.author()) } small { (caller.role.name()) @if caller.author() != caller.owner { " in " bdi { (caller.owner) } } } }
                 button.quiet type="button" data-switch-theme aria-label="Switch between light and dark" title="Light or dark" { (icon("Theme")) }
                 form method="post" action=(NO_SCRIPT) data-api="POST /sign-out" data-reload { button.quiet aria-label="Sign out" title="Sign out" { (icon("Leave")) } }
             }
         }
         main #main tabindex="-1" { (content) }
+        (suggestions)
     };
     document(&viewer.browser, status, &title, body)
 }
 
-pub fn sign_in_page(browser: &Browser, problem: Option<&Problem>) -> Response {
-    let has_oidc = browser.authenticator.auth.oidc.is_some();
-    let body = html! {
-        main.door #sign-in {
-            div.card {
-                (brand())
-                h1 { "Sign in" }
-                @if let Some(problem) = problem { p.alert role="alert" { (problem.detail) } }
-                @if has_oidc {
-                    form method="post" action=(NO_SCRIPT) data-api="POST /oidc/start" { button.primary.wide { "Continue with single sign-on" } (alert()) }
-                    p.hint { "Or use a key." }
-                }
-                form.stack method="post" action=(NO_SCRIPT) data-api="POST /sign-in" data-reload {
-                    label { "Key" input type="password" name="key" required autofocus[!has_oidc] autocomplete="current-password" placeholder="carom_…"; }
-                    (alert())
-                    button.wide.primary[!has_oidc] { "Sign in" }
-                }
-                p.hint { "No key at hand? On the server, " code { "carom dashboard" } " prints a link that signs you in." }
-            }
+/// A sentence, without the name of the API's parameter before it.
+fn in_own_words(problem: &Problem) -> String {
+    match (problem.status_code(), problem.detail.split_once(": ")) {
+        (StatusCode::UNPROCESSABLE_ENTITY, Some(("q", cause))) => format!("The search {cause}."),
+        (StatusCode::UNPROCESSABLE_ENTITY, _) => "A part of this address is mistyped, or out of date.".into(),
+        (StatusCode::NOT_FOUND, Some(("code", _))) => "There is no such link in this team.".into(),
+        _ => {
+            let text = problem.detail.trim_end_matches('.');
+            text.chars().take(1).flat_map(char::to_uppercase).chain(text.chars().skip(1)).chain(['.']).collect()
         }
+    }
+}
+
+/// A small page for someone who may not have signed in.
+pub fn door(browser: &Browser, status: StatusCode, title: &str, content: Markup) -> Response {
+    document(browser, status, title, html! { main.door { div.card { (brand()) h1 { (title) } (content) } } })
+}
+
+/// A whole page without the menu.
+pub fn public_page(browser: &Browser, title: &str, content: Markup) -> Response {
+    document(browser, StatusCode::OK, title, html! { main #main.public { (content) } })
+}
+
+/// Nothing, on a server that has no provider.
+pub fn single_sign_on(browser: &Browser) -> Markup {
+    html! {
+        @if browser.authenticator.auth.provider().is_ok() {
+            form method="post" action=(NO_SCRIPT) data-api="POST /oidc/start" { button.primary.wide { "Continue with single sign-on" } (alert()) }
+        }
+    }
+}
+
+pub fn sign_in_page(browser: &Browser, problem: Option<&Problem>) -> Response {
+    let content = html! {
+        @if let Some(problem) = problem { p.alert #failure role="alert" { (problem.detail) } }
+        (single_sign_on(browser))
+        form.stack #sign-in method="post" action=(NO_SCRIPT) data-api="POST /sign-in" data-reload {
+            label { "Email address" input type="email" name="email" autocomplete="username"; }
+            label { "Password" input type="password" name="password" autocomplete="current-password"; }
+            p.hint { "Or, in their place:" }
+            label { "Key" input type="password" name="key" autocomplete="off" placeholder="carom_…"; }
+            (alert())
+            button.wide.primary[browser.authenticator.auth.provider().is_err()] { "Sign in" }
+        }
+        p.hint { "A manager of your team can make you a link for a new password. On the server, " code { "carom dashboard" } " prints a link that signs you in." }
     };
-    document(browser, problem.map_or(StatusCode::OK, Problem::status_code), "Sign in", body)
+    door(browser, problem.map_or(StatusCode::OK, Problem::status_code), "Sign in", content)
+}
+
+pub fn not_found_page(browser: &Browser) -> Response {
+    door(
+        browser,
+        StatusCode::NOT_FOUND,
+        "Not found",
+        html! { p { "No page has this address. " a href="/" { "Go to the links" } "." } },
+    )
 }
 
 /// The reply to a form that was sent without the scripts. Its fields are not read.
 pub async fn no_script_page(browser: Browser) -> Response {
-    let body = html! {
-        main.door {
-            div.card {
-                (brand())
-                h1 { "Nothing was done" }
-                p { "That form needs the dashboard's scripts, and they had not loaded. Allow JavaScript for this site, and " a href="/" { "try again" } "." }
-                p.hint { "To look around without scripts, sign in with the link that " code { "carom dashboard" } " prints." }
-            }
-        }
+    let content = html! {
+        p { "That form needs the dashboard's scripts, and they had not loaded. Allow JavaScript for this site, and " a href="/" { "try again" } "." }
+        p.hint { "To look around without scripts, sign in with the link that " code { "carom dashboard" } " prints." }
     };
-    document(&browser, StatusCode::BAD_REQUEST, "Nothing was done", body)
+    door(&browser, StatusCode::BAD_REQUEST, "Nothing was done", content)
 }

@@ -1,78 +1,66 @@
 //! One link: its clicks, its settings and its history.
 
-use std::collections::BTreeMap;
-
-use carom_model::limits::DEFAULT_PAGE_LINKS;
-use jiff::Timestamp;
+use carom_model::access::Role;
 use maud::{Markup, html};
-use serde::Deserialize;
-use serde_json::Value;
 
+use super::editor::{self, NO_COUNTRIES, label};
 use super::links::{Link, route};
-use super::viewer::encoded;
-use super::widgets::{action, alert, badge, copy_button, table};
-use super::{NO_SCRIPT, Page, Viewer, editor, stats};
+use super::widgets::{action, alert, badge, copy_button};
+use super::{NO_SCRIPT, Page, Viewer, history, sharing, stats};
 
-#[derive(Deserialize)]
-struct History {
-    history: Vec<Revision>,
-    next_cursor: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Revision {
-    at: Timestamp,
-    by: String,
-    event: String,
-    changes: BTreeMap<String, Change>,
-}
-
-#[derive(Deserialize)]
-struct Change {
-    from: Value,
-    to: Value,
-}
-
-pub async fn page(viewer: &Viewer) -> Page {
+pub async fn page(viewer: &Viewer, knows_countries: bool) -> Page {
     let link: Link = viewer.get(&route(viewer.parameter("code"), viewer.parameter("domain"), "")).await?;
     let tabs = [("", "Clicks"), ("edit", if viewer.may_write() { "Edit" } else { "Settings" }), ("history", "History")];
-    let tab = match viewer.parameter("tab") {
-        "edit" => edit(viewer, &link),
-        "history" => {
-            let (route, cursor) = (link.route("/history"), encoded(viewer.parameter("cursor")));
-            history(viewer, viewer.get(&format!("{route}&limit={DEFAULT_PAGE_LINKS}&cursor={cursor}")).await?)
-        }
-        _ => stats::report(viewer, Some(&link)).await,
+    let chosen = Some(viewer.parameter("tab")).filter(|&chosen| tabs.iter().any(|tab| tab.0 == chosen)).unwrap_or("");
+    let panel = match chosen {
+        "edit" => html! {},
+        "history" => history::tab(viewer, &link).await?,
+        _ => html! { (stats::report(viewer, Some(&link)).await) (sharing::card(viewer, Some(&link)).await) },
     };
+    // The editor is on the page under every tab, so that it keeps what has been typed.
     let content = html! {
-        div #summary data-region { (summary(viewer, &link)) }
-        nav.tabs aria-label="About this link" {
-            @for (name, label) in tabs { a href=(viewer.here_with("tab", name)) aria-current=[(viewer.parameter("tab") == name).then_some("page")] { (label) } }
+        div #summary data-region { (summary(viewer, &link, knows_countries)) }
+        nav.tabs #tabs data-region aria-label="About this link" {
+            @for (name, label) in tabs { a data-tab href=(viewer.here_with("tab", name)) aria-current=[(chosen == name).then_some("page")] { (label) } }
         }
-        (tab)
+        div #panel data-region { (panel) }
+        div #editing data-region hidden[chosen != "edit"] { (edit(viewer, &link, knows_countries)) }
     };
     Ok((link.code, content))
 }
 
-fn summary(viewer: &Viewer, link: &Link) -> Markup {
-    let (call, url) = (|method: &str, action| format!("{method} {}", link.route(action)), &link.settings.url);
+fn summary(viewer: &Viewer, link: &Link, knows_countries: bool) -> Markup {
+    let (call, settings) = (|method: &str, action| format!("{method} {}", link.route(action)), &link.settings);
+    let target = |url: &str| html! { @if url.starts_with("http") && link.block_reason.is_none() { a href=(url) target="_blank" rel="noreferrer" { (url) } } @else { (url) } };
+    let is_cached =
+        !settings.strict && !settings.has_password && settings.rules.is_empty() && settings.split.is_empty();
+    let kept_seconds = settings.cache_seconds.filter(|&seconds| seconds > 0 && is_cached);
     html! {
         section.card.made {
             div {
                 div.line { h1.short { (link.name()) } (copy_button(&link.short_url)) (badge(&link.status)) }
-                @if let Some(title) = &link.settings.title { p { (title) } }
-                p.target { @if url.starts_with("http") && link.block_reason.is_none() { a href=(url) target="_blank" rel="noreferrer" { (url) } } @else { (url) } }
+                @if let Some(title) = &settings.title { p { (title) } }
+                (link.destinations(viewer, target))
+                @if !knows_countries && settings.rules.iter().any(|rule| !rule.conditions.country.is_empty()) { p.note { (NO_COUNTRIES) } }
                 p.hint {
-                    "Made by " bdi { (link.owner) } " on " (viewer.date(link.created_at))
-                    @if let Some((visits, most)) = link.visits.zip(link.settings.max_visits) { " · " (visits) " of " (most) " visits spent" }
+                    "Of " bdi { (link.owner) } ", made on " (viewer.date(link.created_at))
+                    @if let Some(start) = settings.starts_at { @if start > viewer.now { " · Starts " } @else { " · Started " } (viewer.time(start)) }
+                    @if let Some(end) = settings.expires_at { @if end > viewer.now { " · Expires " } @else { " · Expired " } (viewer.time(end)) }
+                    @if let Some((visits, most)) = link.visits.zip(settings.max_visits) { " · " (visits) " of " (most) " visits spent" }
                 }
                 @if let Some(reason) = &link.block_reason { p.alert { "Blocked: " (reason) } }
                 div.line {
                     a.button href=(link.short_url) target="_blank" rel="noreferrer" { "Open" }
-                    @if viewer.may_write() && link.status == "revoked" { (action("Restore", &call("POST", "/restore"), "Restored.", None)) }
-                    @else if viewer.may_write() { (action("Revoke", &call("DELETE", ""), "Revoked.", Some("Revoke this link? It stops everywhere, and you can restore it."))) }
-                    @if viewer.caller.is_admin() && link.block_reason.is_some() { (action("Unblock", &call("POST", "/unblock"), "Unblocked.", None)) }
-                    @else if viewer.caller.is_admin() { (block_button(link)) }
+                    @if viewer.may_write() && link.status == "revoked" {
+                        form method="post" action=(NO_SCRIPT) data-api=(call("POST", "/restore")) data-done="Restored. It is {status}." data-saves-first="#editor" { button { "Restore" } }
+                    } @else if viewer.may_write() { (action("Revoke", &call("DELETE", ""), "Revoked.", Some("Revoke this link? It stops everywhere, and you can restore it."))) }
+                    @if viewer.caller.is_admin() && link.block_reason.is_some() {
+                        form method="post" action=(NO_SCRIPT) data-api=(call("POST", "/unblock")) data-done="Unblocked. It is {status}." data-saves-first="#editor" { button { "Unblock" } }
+                    } @else if viewer.caller.is_admin() { (block_button(link)) }
+                }
+                @if settings.max_visits.is_some() { p.hint { "Open spends one of its visits." } }
+                @else if let Some(seconds) = kept_seconds {
+                    p.hint { "A browser that has opened it, yours too, keeps the redirect for " (seconds) " seconds. Until then it sees no change, and makes no new click." }
                 }
             }
             (link.qr_code())
@@ -88,35 +76,18 @@ pub fn block_button(link: &Link) -> Markup {
     }
 }
 
-fn edit(viewer: &Viewer, link: &Link) -> Markup {
+fn edit(viewer: &Viewer, link: &Link, knows_countries: bool) -> Markup {
+    let may_pass_on = viewer.caller.is_admin()
+        || viewer.caller.teams.values().filter(|role| role.is_at_least(Role::Member)).count() > 1;
     html! {
-        form.card #editor data-region method="post" action=(NO_SCRIPT) data-api={ "PATCH " (link.route("")) } data-version=(link.version) data-done="Saved." autocomplete="off" {
+        form.card #editor method="post" action=(NO_SCRIPT) data-api={ "PATCH " (link.route("")) } data-version=(link.version) data-done="Saved." autocomplete="off" {
             fieldset.stack disabled[!viewer.may_write()] {
-                label { "Leads to" input name="url" value=(link.settings.url) required inputmode="url"; }
-                (editor::fields(viewer, &link.settings))
+                label { (label("url")) input name="url" value=(link.settings.url) required inputmode="url"; }
+                (editor::fields(viewer, &link.settings, knows_countries))
+                @if may_pass_on { label { (label("owner")) input name="owner" value=(link.owner) list="owners" required maxlength="128"; } }
                 (alert())
                 @if viewer.may_write() { button.primary #save { "Save" } }
             }
-        }
-    }
-}
-
-fn history(viewer: &Viewer, History { history, next_cursor }: History) -> Markup {
-    let shown = |value: &Value| match value {
-        Value::Null => "none".to_owned(),
-        Value::String(text) => {
-            text.parse().map_or_else(|_| text.clone(), |time| viewer.local(time, "%-d %b %Y, %H:%M"))
-        }
-        other => other.to_string(),
-    };
-    let row = |revision: &Revision| {
-        let changes = html! { @for (field, change) in &revision.changes { p { code { (field) } " " del { (shown(&change.from)) } " → " (shown(&change.to)) } } };
-        [viewer.time(revision.at), html! { (revision.by) }, badge(revision.event.trim_start_matches("link.")), changes]
-    };
-    html! {
-        div.card.flush #history data-region {
-            (table(["When", "Who", "What", "Changes"], history.iter().map(row)))
-            @if let Some(cursor) = &next_cursor { nav.pages aria-label="Pages" { a.button href=(viewer.here_with("cursor", cursor)) { "Older" } } }
         }
     }
 }

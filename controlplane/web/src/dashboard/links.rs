@@ -1,13 +1,14 @@
 //! The first page: making a link, and the list of them.
 
+use carom_model::limits::COUNTED_LINKS;
 use jiff::Timestamp;
 use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::editor::{self, Settings};
-use super::viewer::{address, encoded};
-use super::widgets::{alert, badge, bare, copy_button, empty, grouped, icon, options};
-use super::{NO_SCRIPT, Page, Viewer};
+use super::viewer::{address, path_segment};
+use super::widgets::{alert, badge, bare, copy_button, counted, empty, grouped, icon, options, pages};
+use super::{NO_SCRIPT, Page, Viewer, people, routing, typed};
 
 const FILTERS: [&str; 5] = ["q", "tag", "status", "domain", "owner"];
 const STATUSES: [(&str, &str); 7] = [
@@ -51,6 +52,11 @@ impl Link {
         html! { span.host { (bare(&self.short_url).split('/').next().unwrap_or_default()) "/" } (self.code) }
     }
 
+    /// `show` renders one address.
+    pub fn destinations(&self, viewer: &Viewer, show: impl Fn(&str) -> Markup) -> Markup {
+        routing::destinations(viewer, &self.settings.url, &self.settings.rules, &self.settings.split, show)
+    }
+
     pub fn qr_code(&self) -> Markup {
         html! {
             figure.qr {
@@ -66,49 +72,55 @@ pub fn link_page(code: &str, domain: &str) -> String {
 }
 
 pub fn route(code: &str, domain: &str, action: &str) -> String {
-    address(&format!("/v1/links/{}{action}", encoded(code)), [("domain", domain)])
+    address(&format!("/v1/links/{}{action}", path_segment(code)), [("domain", domain)])
 }
 
 #[derive(Deserialize)]
 struct List {
     links: Vec<Link>,
+    total: u32,
     next_cursor: Option<String>,
 }
 
-pub async fn page(viewer: &Viewer) -> Page {
-    let (domains, mut filters) = (viewer.domains.hosts(), FILTERS.map(|name| (name, viewer.parameter(name))));
-    // Someone who pastes a whole short link into the search means its code.
-    filters[0].1 = bare(filters[0].1)
-        .split_once('/')
-        .filter(|(host, _)| viewer.domains.find(host).is_some())
-        .map_or(filters[0].1, |(_, code)| code);
-    let list: List =
-        viewer.get(&address("/v1/links", filters.into_iter().chain([("cursor", viewer.parameter("cursor"))]))).await?;
+pub async fn page(viewer: &Viewer, knows_countries: bool) -> Page {
+    let (domains, text, tags) = (viewer.domains.hosts(), typed::search_text(viewer), typed::tags(viewer).await);
+    let more_tags = tags.get(1..).unwrap_or_default().join(",");
+    let meant = [
+        ("q", text.as_str()),
+        ("tag", tags.first().map_or("", String::as_str)),
+        ("tags", &more_tags),
+        ("total", "true"),
+    ];
+    let as_given = ["status", "domain", "owner", "cursor"].map(|name| (name, viewer.parameter(name)));
+    let list: List = viewer.get(&address("/v1/links", meant.into_iter().chain(as_given))).await?;
+    let has_admin_key = viewer.caller.is_admin() && viewer.caller.member.is_none();
+    let offers_account = has_admin_key && !viewer.browser.authenticator.auth.roster.has_people().await?;
     let made = match viewer.parameter("made") {
         "" => None,
         code => viewer.get::<Link>(&route(code, viewer.parameter("in"), "")).await.ok(),
     };
-    let is_filtered = filters.iter().any(|filter| !filter.1.is_empty());
+    let is_filtered = FILTERS.iter().chain(&["cursor"]).any(|name| !viewer.parameter(name).is_empty());
     let content = html! {
         h1.unseen { "Links" }
-        @if viewer.may_write() { (maker(viewer, &domains)) }
-        div #made data-region { @if let Some(link) = &made { (result(link)) } }
+        @if viewer.may_write() { (maker(viewer, &domains, knows_countries)) }
+        div #made data-region data-perishable { @if let Some(link) = &made { (result(viewer, link)) } }
         section.card.flush aria-label="Links" {
             (filter_form(viewer, &domains))
-            div #results data-region {
+            div #results data-region data-perishable {
                 @if !list.links.is_empty() { (rows(viewer, &list)) }
                 @else if is_filtered { (empty("Search", "No link matches", html! { "Try fewer words, or " a href="/" { "show all links" } "." })) }
                 @else if viewer.may_write() { (empty("Links", "No links yet", html! { "Paste an address above, or " a href="/import" { "bring your links over" } " from another shortener." })) }
                 @else { (empty("Links", "No links yet", html! { "This key can see its owner's links, once there are some." })) }
             }
         }
+        @if offers_account { (people::first_account()) }
     };
     Ok(("Links".into(), content))
 }
 
-fn maker(viewer: &Viewer, domains: &[String]) -> Markup {
+fn maker(viewer: &Viewer, domains: &[String], knows_countries: bool) -> Markup {
     html! {
-        form.card.maker method="post" action=(NO_SCRIPT) data-api="POST /v1/links" data-next="/?made={code}&in={domain}" data-focus="#made [data-copy]" autocomplete="off" {
+        form.card.maker method="post" action=(NO_SCRIPT) data-api="POST /v1/links" data-next="/?made={code}&in={domain}" data-focus="#made [data-copy]" data-done-unseen="Your short link is {short_url}" autocomplete="off" {
             div.line {
                 input #paste name="url" required autofocus[viewer.uri.query().is_none()] inputmode="url" autocapitalize="off" spellcheck="false" aria-label="Long address" placeholder="Paste a long address";
                 button.primary { "Shorten" }
@@ -120,20 +132,20 @@ fn maker(viewer: &Viewer, domains: &[String]) -> Markup {
                     label { "Code" input name="alias" placeholder="Generated if empty" maxlength="128" autocapitalize="off"; }
                     label { "Domain" select name="domain" { (options(domains.iter().map(|host| (host.as_str(), host.as_str())), &domains[0])) } }
                 }
-                (editor::fields(viewer, &Settings::default()))
+                (editor::fields(viewer, &Settings::default(), knows_countries))
                 button.primary { "Shorten with these" }
             }
         }
     }
 }
 
-fn result(link: &Link) -> Markup {
+fn result(viewer: &Viewer, link: &Link) -> Markup {
     html! {
         section.card.made aria-label="Your short link" {
             div {
                 p.hint { "Your short link is ready" }
                 a.short href=(link.short_url) target="_blank" rel="noreferrer" { (link.name()) }
-                p.target { (link.settings.url) }
+                (link.destinations(viewer, |url| html! { (url) }))
                 div.line {
                     button.primary type="button" data-copy=(link.short_url) { (icon("Copy")) "Copy" }
                     a.button href=(link.page()) { "Edit and see clicks" }
@@ -149,8 +161,8 @@ fn filter_form(viewer: &Viewer, domains: &[String]) -> Markup {
     html! {
         form.filters role="search" action="/" data-filter autocomplete="off" {
             label.search { (icon("Search")) input #search type="search" name="q" value=(viewer.parameter("q")) aria-label="Search" placeholder="Search" maxlength="2048"; kbd { "/" } }
-            input name="tag" value=(viewer.parameter("tag")) aria-label="Tag" placeholder="Tag";
-            @if viewer.caller.is_admin() { input name="owner" value=(viewer.parameter("owner")) aria-label="Owner" placeholder="Owner"; }
+            input name="tag" value=(viewer.parameter("tag")) aria-label="Tag" list="tags" placeholder="Tag";
+            @if viewer.caller.is_admin() { input name="owner" value=(viewer.parameter("owner")) aria-label="Owner" list="owners" placeholder="Owner"; }
             select name="status" aria-label="Status" { (options(STATUSES, viewer.parameter("status"))) }
             @if domains.len() > 1 { select name="domain" aria-label="Domain" { (options([("", "Any domain")].into_iter().chain(domains), viewer.parameter("domain"))) } }
         }
@@ -161,19 +173,15 @@ fn rows(viewer: &Viewer, list: &List) -> Markup {
     let bulk =
         [("tag", "Add tag"), ("untag", "Remove tag"), ("revoke", "Revoke"), ("restore", "Restore"), ("block", "Block")];
     html! {
+        @if list.total > COUNTED_LINKS { p.count { "More than " (grouped(COUNTED_LINKS.into())) " links" } } @else { (counted(list.total as usize, "link")) }
         @if viewer.may_write() {
             div.bulk {
-                label.check { input type="checkbox" data-select-all; span data-selected { "Select all" } }
+                label.check { input type="checkbox" aria-label="Select all" data-select-all; span data-selected { "Select all" } }
                 div.line data-bulk-actions hidden { @for (name, label) in &bulk[..4 + usize::from(viewer.caller.is_admin())] { button type="button" data-bulk=(name) { (label) } } }
             }
         }
         ul.links { @for link in &list.links { (row(viewer, link)) } }
-        @if list.next_cursor.is_some() || !viewer.parameter("cursor").is_empty() {
-            nav.pages aria-label="Pages" {
-                @if !viewer.parameter("cursor").is_empty() { a.button href=(viewer.here_with("cursor", "")) { "Newest" } }
-                @if let Some(cursor) = &list.next_cursor { a.button href=(viewer.here_with("cursor", cursor)) { "Older" } }
-            }
-        }
+        (pages(viewer, list.next_cursor.as_deref()))
     }
 }
 
@@ -186,7 +194,7 @@ fn row(viewer: &Viewer, link: &Link) -> Markup {
         (settings.max_visits.is_some(), "limited"),
     ];
     html! {
-        li {
+        li data-key=(link.route("")) {
             @if viewer.may_write() { input type="checkbox" data-link=(link.route("")) aria-label={ "Select " (link.code) }; }
             div.about {
                 div.line {
@@ -196,7 +204,7 @@ fn row(viewer: &Viewer, link: &Link) -> Markup {
                     @for (_, mark) in marks.iter().filter(|mark| mark.0) { (badge(mark)) }
                     @for tag in &settings.tags { a.tag href=(viewer.here_with("tag", tag)) { (tag) } }
                 }
-                p.target { @if let Some(title) = &settings.title { bdi { (title) } " · " } (bare(&settings.url)) }
+                p.target { @if let Some(title) = &settings.title { bdi { (title) } " · " } (bare(settings.split.first().map_or(&settings.url, |arm| &arm.url))) @if settings.split.len() > 1 { " and " (settings.split.len() - 1) " more" } }
             }
             div.figures {
                 span { b { (grouped(link.clicks)) } @if link.clicks == 1 { " click" } @else { " clicks" } }

@@ -1,12 +1,12 @@
 //! Importing a file, which `assets/importer.js` previews first, and exporting.
 
-use maud::html;
+use maud::{Markup, html};
 
 use super::widgets::{alert, heading, icon, options};
 use super::{NO_SCRIPT, Page, Viewer};
 
 pub async fn page(viewer: &Viewer) -> Page {
-    viewer.caller.require_writer()?;
+    viewer.caller.require_writer().and(viewer.caller.require_whole_team())?;
     let domains = viewer.domains.hosts();
     let domains =
         [("", "As the rows say")].into_iter().chain(domains.iter().map(|host| (host.as_str(), host.as_str())));
@@ -25,10 +25,10 @@ pub async fn page(viewer: &Viewer) -> Page {
                     label { "Domain for unknown hosts" select name="domain" { (options(domains, "")) } }
                     label { "Date order" select name="date_order" { (options([("", "Work it out"), ("dmy", "Day first: 31/1/2030"), ("mdy", "Month first: 1/31/2030")], "")) } }
                     label { "Letter case of codes" select name="ignore_case" { (options([("", "As in the source"), ("true", "Any case matches"), ("false", "Case matters")], "")) } }
-                    label { "Zone of times without one" input name="tz" placeholder="UTC"; }
+                    label { "Zone of times without one" input name="tz" placeholder="UTC" data-own-zone; }
                     label { "Columns that Carom does not know" input name="column" placeholder="code=Short,url=Long"; }
                     label { "Encoding" input name="encoding" placeholder="Work it out"; }
-                    @if viewer.caller.is_admin() { label.whole { "Owner" input name="owner" placeholder=(viewer.caller.owner); } }
+                    @if viewer.caller.is_admin() { label.whole { "Owner" input name="owner" list="owners" placeholder=(viewer.caller.owner); } }
                     label.check { input type="checkbox" name="update" value="true"; "Update links from an earlier import" }
                     label.check { input type="checkbox" name="new_codes" value="true"; "Give new codes to rows without one" }
                     @if viewer.caller.is_admin() { label.check { input type="checkbox" name="create_domains" value="true"; "Create domains for unknown hosts" } }
@@ -38,18 +38,26 @@ pub async fn page(viewer: &Viewer) -> Page {
             (alert())
             div.stack data-outcome aria-live="polite" {}
         }
-        div.cards {
-            section.card {
-                h2 { "From a running shortener" }
-                p.hint { "The command line reads Shlink, YOURLS and Kutt through their APIs." }
-                pre { "carom import --shlink https://old.example \\\n  --source-key KEY" }
-            }
-            section.card {
-                h2 { "Export" }
-                p.hint { "CSV is for spreadsheets. JSON Lines keeps everything, and can be imported again." }
-                div.line { a.button href="/v1/export?format=csv" download { "CSV" } a.button href="/v1/export?format=jsonl" download { "JSON Lines" } }
-            }
+        section.card {
+            h2 { "From a running shortener" }
+            p.hint { "The command line reads Shlink, YOURLS and Kutt through their APIs." }
+            pre { "carom import --shlink https://old.example \\\n  --source-key KEY" }
         }
     };
     Ok(("Import".into(), content))
+}
+
+pub fn export(viewer: &Viewer) -> (String, Markup) {
+    let content = html! {
+        (heading("Export", "All the links that you can see, or some of them."))
+        form.card.stack action="/v1/export" autocomplete="off" {
+            div.line.inputs {
+                label { "Only with this tag" input name="tag" list="tags"; }
+                @if viewer.caller.is_admin() { label { "Only of this owner" input name="owner" list="owners"; } }
+            }
+            p.hint { "CSV is for spreadsheets. JSON Lines keeps everything, and can be imported again." }
+            div.line { button.primary name="format" value="csv" { "CSV" } button name="format" value="jsonl" { "JSON Lines" } }
+        }
+    };
+    ("Export".into(), content)
 }

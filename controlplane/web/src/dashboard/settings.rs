@@ -1,19 +1,18 @@
 //! The pages of keys, domains and webhooks. Each has a form that adds one, above the list of them.
 
+use carom_model::access::KeyTerms;
 use carom_model::history::Event;
-use carom_model::webhooks::Scope;
+use carom_model::webhooks::{Delivery, Scope};
 use jiff::Timestamp;
 use maud::{Markup, html};
 use serde::Deserialize;
 
+use super::people::role_options;
 use super::viewer::encoded;
-use super::widgets::{action, alert, badge, empty, grouped, heading, options, table};
+use super::widgets::{action, alert, badge, counted, empty, grouped, heading, table};
 use super::{NO_SCRIPT, Page, Viewer};
 use crate::api::domains::{DomainList, DomainView};
-use crate::api::webhooks::{WebhookList, WebhookView};
-
-const ROLES: [(&str, &str); 3] =
-    [("member", "Member: their own links"), ("viewer", "Viewer: only reads those"), ("admin", "Admin: everything")];
+use crate::api::webhooks::{DeliveryList, WebhookList, WebhookView};
 
 #[derive(Deserialize)]
 struct Keys {
@@ -26,6 +25,9 @@ struct Key {
     owner: String,
     role: String,
     created_at: Timestamp,
+    last_used_at: Option<Timestamp>,
+    #[serde(flatten)]
+    terms: KeyTerms,
     webhooks: Vec<String>,
 }
 
@@ -33,26 +35,30 @@ pub async fn keys(viewer: &Viewer) -> Page {
     let Keys { keys } = viewer.get("/v1/keys").await?;
     let row = |key: &Key| {
         [
-            html! { b { (key.owner) } },
-            badge(&key.role),
-            html! { code { (key.id) } },
-            viewer.date(key.created_at),
+            html! { b { (key.terms.label.as_ref().unwrap_or(&key.id)) } p.hint { "Made " (viewer.date(key.created_at)) @if let Some(maker) = &key.terms.made_by { " by " (maker.email) } } },
+            html! { bdi { (key.owner) } },
+            html! { (badge(&key.role)) @if let Some(tag) = &key.terms.tag { p.hint { "Only the tag " bdi { (tag) } } } },
+            html! { @match key.terms.expires_at { Some(end) if end <= viewer.now => (badge("expired")), Some(end) => (viewer.time(end)), None => "Never" } },
+            html! { @match key.last_used_at { Some(time) => (viewer.time(time)), None => "Not yet" } },
             delete_buttons(key),
         ]
     };
     let content = html! {
         (heading("Keys", "A key signs in here and calls the API. Keys with the same owner share their links."))
-        form.card method="post" action=(NO_SCRIPT) data-api="POST /v1/keys" data-reveal="key" autocomplete="off" {
-            div.line.inputs {
-                label { "Owner" input name="owner" required maxlength="128" placeholder="A person, a team or a program"; }
-                label { "Role" select name="role" { (options(ROLES, "member")) } }
-                button.primary { "Make a key" }
+        form.card.stack method="post" action=(NO_SCRIPT) data-api="POST /v1/keys" data-reveal="key" autocomplete="off" {
+            div.grid.thirds {
+                label { "Label" input name="label" maxlength="128" placeholder="Who or what uses it"; }
+                @if viewer.caller.is_admin() { label { "Owner" input name="owner" list="owners" required maxlength="128" placeholder="A team"; } }
+                label { "Role" select name="role" { (role_options(viewer, "member")) } }
+                label { "Only links with this tag" input name="tag" list="tags" placeholder="All links"; }
+                label { "Expires" input type="datetime-local" name="expires_at" data-kind="time"; }
             }
+            button.primary { "Make a key" }
             (alert())
         }
         div.card.flush #results data-region {
-            @if keys.is_empty() { (empty("Keys", "Only the admin key so far", html! { "Give each person and program a key of its own, so that you can take it back." })) }
-            @else { (table(["Owner", "Role", "Id", "Made", ""], keys.iter().map(row))) }
+            @if keys.is_empty() { (empty("Keys", if viewer.caller.is_admin() { "Only the admin key so far" } else { "No keys yet" }, html! { "Give each program a key of its own, so that you can take it back." })) }
+            @else { (counted(keys.len(), "key")) (table(["Key", "Owner", "Role", "Ends", "Last used", ""], keys.iter().map(row))) }
         }
     };
     Ok(("Keys".into(), content))
@@ -82,11 +88,11 @@ pub async fn domains(viewer: &Viewer) -> Page {
     let DomainList { domains } = viewer.get("/v1/domains").await?;
     let content = html! {
         (heading("Domains", "Each has codes of its own. Point its DNS at the edges."))
-        form.card method="post" action=(NO_SCRIPT) data-api="POST /v1/domains" data-done="Added." autocomplete="off" {
+        form.card method="post" action=(NO_SCRIPT) data-api="POST /v1/domains" data-done="Added." data-open="domain-{host}" autocomplete="off" {
             div.line.inputs { label { "Host" input name="host" required placeholder="go.example" autocapitalize="off"; } button.primary { "Add a domain" } }
             (alert())
         }
-        div #results data-region { @for domain in &domains { (domain_card(domain, domains.len() == 1)) } }
+        div #results data-region { (counted(domains.len(), "domain")) @for domain in &domains { (domain_card(domain, domains.len() == 1)) } }
     };
     Ok(("Domains".into(), content))
 }
@@ -124,6 +130,11 @@ fn domain_card(domain: &DomainView, is_open: bool) -> Markup {
 
 pub async fn webhooks(viewer: &Viewer) -> Page {
     let WebhookList { webhooks } = viewer.get("/v1/webhooks").await?;
+    let chosen = webhooks.iter().find(|hook| hook.id == viewer.parameter("calls"));
+    let calls = match chosen {
+        Some(hook) => calls(viewer, hook, viewer.get(&format!("/v1/webhooks/{}/deliveries", hook.id)).await?),
+        None => html! {},
+    };
     let name = |event: &Event| event.to_json().replace('"', "");
     let events = [Event::Created].iter().chain(&Event::CHANGES).chain([&Event::Clicks]).map(name);
     let row = |hook: &WebhookView| {
@@ -144,7 +155,13 @@ pub async fn webhooks(viewer: &Viewer) -> Page {
             state,
             html! { (grouped(hook.queued)) },
             html! { (grouped(hook.dropped)) },
-            delete,
+            html! {
+                div.line {
+                    a.button href={ "/webhooks?calls=" (hook.id) "#calls" } { "Deliveries" }
+                    form method="post" action=(NO_SCRIPT) data-api={ "POST /v1/webhooks/" (hook.id) "/test" } data-done="The test was delivered." data-failed="The test has failed: {error}." { button { "Send a test" } }
+                    (delete)
+                }
+            },
         ]
     };
     let content = html! {
@@ -158,8 +175,23 @@ pub async fn webhooks(viewer: &Viewer) -> Page {
         }
         div.card.flush #results data-region {
             @if webhooks.is_empty() { (empty("Webhooks", "No webhooks", html! { "Messages follow Standard Webhooks, whose libraries check the signature." })) }
-            @else { (table(["Webhook", "Owner", "State", "Waiting", "Dropped", ""], webhooks.iter().map(row))) }
+            @else { (counted(webhooks.len(), "webhook")) (table(["Webhook", "Owner", "State", "Waiting", "Dropped", ""], webhooks.iter().map(row))) }
         }
+        div #calls data-region { (calls) }
     };
     Ok(("Webhooks".into(), content))
+}
+
+fn calls(viewer: &Viewer, hook: &WebhookView, DeliveryList { deliveries }: DeliveryList) -> Markup {
+    let row = |call: &Delivery| {
+        let outcome =
+            html! { @if let Some(error) = &call.error { (badge("failing")) " " (error) } @else { "Delivered" } };
+        [viewer.time(call.at), html! { (call.event.trim_start_matches("link.")) }, outcome]
+    };
+    html! {
+        section.card.flush.latest {
+            h2 { "Latest deliveries to " (hook.url) }
+            @if deliveries.is_empty() { p.count { "None yet." } } @else { (table(["When", "Event", "Outcome"], deliveries.iter().map(row))) }
+        }
+    }
 }

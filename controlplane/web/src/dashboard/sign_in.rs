@@ -11,12 +11,12 @@ use carom_service::auth::OidcAttempt;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::NO_SCRIPT;
 use super::layout::{no_script_page, sign_in_page};
 use super::viewer::Browser;
+use super::{NO_SCRIPT, joining};
 use crate::authenticator::{Purpose, is_secure};
 use crate::extract::{JsonBody, PathText};
-use crate::problem::Result;
+use crate::problem::{Problem, Result};
 use crate::state::Services;
 
 const CALLBACK: &str = "/oidc/callback";
@@ -27,6 +27,7 @@ pub fn router() -> Router<Services> {
         .route("/sign-in", get(home).post(sign_in))
         // A chat app that previews the link with `HEAD` must not use it up.
         .route("/sign-in/{token}", get(follow_link).head(async || StatusCode::OK))
+        .route("/join/{token}", get(joining::show).post(joining::accept))
         .route("/sign-out", post(sign_out))
         .route("/oidc/start", post(start_oidc))
         .route(CALLBACK, get(finish_oidc))
@@ -35,14 +36,24 @@ pub fn router() -> Router<Services> {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Key {
-    key: String,
+struct SignIn {
+    key: Option<String>,
+    email: Option<String>,
+    password: Option<String>,
 }
 
-async fn sign_in(browser: Browser, JsonBody(Key { key }): JsonBody<Key>) -> Result<impl IntoResponse> {
+async fn sign_in(browser: Browser, JsonBody(given): JsonBody<SignIn>) -> Result<impl IntoResponse> {
     let Browser { authenticator, headers } = &browser;
     authenticator.check_csrf(headers)?;
-    let token = authenticator.auth.sign_in_with_key(&key, authenticator.address(headers)).await?;
+    let (auth, address) = (&authenticator.auth, authenticator.address(headers));
+    let token = match given {
+        SignIn { key: Some(key), .. } => auth.sign_in_with_key(&key, address).await?,
+        SignIn { email: Some(email), password: Some(password), .. } => {
+            auth.sign_in_with_password(&email, &password, address).await?
+        }
+        SignIn { email: Some(_), .. } => return Err(Problem::invalid("password", "is needed")),
+        SignIn { .. } => return Err(Problem::invalid("email", "is needed, or else a key")),
+    };
     Ok((StatusCode::NO_CONTENT, [browser.set_cookie(Purpose::Session, &token, SESSION_TTL)]))
 }
 
@@ -54,7 +65,8 @@ async fn sign_out(browser: Browser) -> Result<impl IntoResponse> {
 }
 
 async fn follow_link(browser: Browser, PathText(token): PathText) -> Response {
-    enter(&browser, browser.authenticator.auth.sign_in_with_link(&token).await)
+    let Browser { authenticator, headers } = &browser;
+    enter(&browser, authenticator.auth.sign_in_with_link(&token, authenticator.address(headers)).await)
 }
 
 async fn start_oidc(browser: Browser) -> Result<impl IntoResponse> {

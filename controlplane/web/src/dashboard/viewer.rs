@@ -20,6 +20,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 
 use crate::authenticator::{Authenticator, Purpose, is_secure, read_cookie};
+use crate::extract::SLASH_STAND_IN;
 use crate::problem::{Problem, Result};
 use crate::state::Services;
 
@@ -56,6 +57,10 @@ pub struct Viewer {
     pub domains: Arc<Domains>,
     api: Router,
     query: Vec<(String, String)>,
+}
+
+pub fn path_segment(text: &str) -> String {
+    encoded(&text.replace('/', SLASH_STAND_IN))
 }
 
 pub fn encoded(text: &str) -> String {
@@ -101,9 +106,7 @@ impl Viewer {
     pub async fn get<T: DeserializeOwned>(&self, address: &str) -> Result<T> {
         let mut request =
             Request::get(address).body(Body::empty()).map_err(|error| Problem::invalid("address", error))?;
-        request.headers_mut().clone_from(&self.browser.headers);
-        // The viewer is known by the session. This header may be meant for a proxy in front.
-        request.headers_mut().remove("authorization");
+        request.extensions_mut().insert(self.caller.clone());
         let Ok(reply) = TowerToHyperService::new(self.api.clone()).call(request).await;
         let is_success = reply.status().is_success();
         let body = axum::body::to_bytes(reply.into_body(), usize::MAX).await.map_err(Problem::unavailable)?;
@@ -118,8 +121,12 @@ impl Viewer {
         self.zone.to_datetime(time).strftime(format).to_string()
     }
 
+    pub fn minute(&self, time: Timestamp) -> String {
+        self.local(time, "%-d %b %Y, %H:%M")
+    }
+
     pub fn time(&self, time: Timestamp) -> Markup {
-        html! { time datetime=(time) { (self.local(time, "%-d %b %Y, %H:%M")) } }
+        html! { time datetime=(time) { (self.minute(time)) } }
     }
 
     pub fn date(&self, time: Timestamp) -> Markup {

@@ -2,13 +2,16 @@
 
 use maud::{Markup, html};
 
-use super::NO_SCRIPT;
+use super::{NO_SCRIPT, Viewer};
 
 pub fn icon(name: &str) -> Markup {
     let path = match name {
         "Links" => "M9 15l6-6M11 6.5l1.5-1.5a4.5 4.5 0 016.5 6.5L17.5 13M13 17.5L11.5 19A4.5 4.5 0 015 12.5L6.5 11",
         "Stats" => "M5 20v-7M12 20V4M19 20V9",
         "Import" => "M12 4v11M7 10l5 5 5-5M4 20h16",
+        "Export" => "M12 15V4M7 9l5-5 5 5M4 20h16",
+        "People" => "M6 8a3 3 0 106 0 3 3 0 10-6 0M3 20a6 6 0 0112 0M16 5a3 3 0 010 6M18 15a6 6 0 013 5",
+        "Audit log" => "M6 3h12v18H6zM9 8h6M9 12h6M9 16h3",
         "Domains" => "M3 12a9 9 0 1018 0 9 9 0 10-18 0h18M12 3c-5 5-5 13 0 18 5-5 5-13 0-18",
         "Webhooks" => "M13 3L5 14h6l-1 7 9-11h-7z",
         "Keys" => "M3 12a4 4 0 108 0 4 4 0 10-8 0M11 12h10v4M17 12v3",
@@ -62,6 +65,24 @@ pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item =
         table.rows {
             thead { tr { @for heading in headings { th scope="col" { (heading) } } } }
             tbody { @for row in rows { tr { @for (heading, cell) in headings.iter().zip(row) { td data-heading=(heading) { (cell) } } } } }
+        }
+    }
+}
+
+/// The total above a list.
+pub fn counted(number: usize, noun: &str) -> Markup {
+    html! { p.count { (grouped(number as u64)) " " (noun) @if number != 1 { "s" } } }
+}
+
+/// The way to a list's next page, and back to its first.
+pub fn pages(viewer: &Viewer, next_cursor: Option<&str>) -> Markup {
+    let is_first = viewer.parameter("cursor").is_empty();
+    html! {
+        @if next_cursor.is_some() || !is_first {
+            nav.pages aria-label="Pages" {
+                @if !is_first { a.button href=(viewer.here_with("cursor", "")) { "Newest" } }
+                @if let Some(cursor) = next_cursor { a.button href=(viewer.here_with("cursor", cursor)) { "Older" } }
+            }
         }
     }
 }

@@ -144,6 +144,6 @@ async fn unblock_link(editor: Arc<Editor>, request: EditRequest, body: Body) -> 
     request.caller.require_admin()?;
     let reason = Reason::read(body).await?;
     let response = edit_and_show(&editor, &request, Edit::Unblock).await?;
-    tracing::info!(code = request.code, by = request.caller.owner, reason, "lifted a block");
+    tracing::info!(code = request.code, by = request.caller.author(), reason, "lifted a block");
     Ok(response)
 }

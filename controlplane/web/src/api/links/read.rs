@@ -7,11 +7,11 @@ use axum::response::{IntoResponse, Response};
 use carom_engines::Clock;
 use carom_model::access::Caller;
 use carom_model::history::Revision;
-use carom_model::limits::{DEFAULT_PAGE_LINKS, HISTORY_VERSIONS, PAGE_BYTES, PAGE_LINKS, SEARCH_CHARS};
+use carom_model::limits::{COUNTED_LINKS, DEFAULT_PAGE_LINKS, HISTORY_VERSIONS, PAGE_BYTES, PAGE_LINKS, SEARCH_CHARS};
 use carom_model::link::{LinkId, Status};
 use carom_model::list::Filter;
 use carom_service::links::{CountedLink, LinkReader};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
@@ -45,6 +45,8 @@ pub struct ListQuery {
     /// Words to look for in the code, the title and the target.
     q: Option<String>,
     tag: Option<String>,
+    /// Further tags that a link must all have, with commas between them.
+    tags: Option<String>,
     status: Option<Status>,
     /// Only this owner's links. Useful to an admin, who otherwise sees all.
     owner: Option<String>,
@@ -55,12 +57,16 @@ pub struct ListQuery {
     limit: Option<u32>,
     /// The `next_cursor` of the page before.
     cursor: Option<String>,
+    /// `true` adds `total` to the reply.
+    total: Option<bool>,
 }
 
 #[derive(ToSchema)]
 #[expect(dead_code, reason = "it describes a reply that is written an item at a time")]
 struct LinkPage {
     links: Vec<LinkView>,
+    /// The links on all pages. Counting stops at 10,001, which stands for any more.
+    total: Option<u32>,
     /// `null` on the last page.
     next_cursor: Option<String>,
 }
@@ -81,20 +87,56 @@ pub async fn list_links(
     let owner = caller.owner_filter(query.owner.as_deref()).map(String::from);
     let mut reply = JsonList::begin(replies.room.buffer(&caller.owner, WhenFull::Refuse), "links").await?;
     if owner.as_ref().is_some_and(|owner| !caller.sees(owner)) {
-        return reply.end(Some(("next_cursor", Value::Null))).await;
+        let total = (query.total == Some(true)).then(|| ("total", 0.into()));
+        return reply.end(total.into_iter().chain([("next_cursor", Value::Null)])).await;
     }
 
     let now = clock.second();
-    let (text, tag) = (query.q.filter(|text| !text.trim().is_empty()), given(&query.tag).map(String::from));
+    let listed =
+        given(&query.tags).into_iter().flat_map(|tags| tags.split(',')).map(str::trim).filter(|tag| !tag.is_empty());
+    let mut tags = given(&query.tag).into_iter().chain(listed).chain(caller.tag.as_deref()).map(String::from);
+    let (text, tag, more_tags) = (query.q.clone().filter(|text| !text.trim().is_empty()), tags.next(), tags.collect());
     if text.as_ref().is_some_and(|text| text.chars().count() > SEARCH_CHARS) {
         return Err(Problem::invalid("q", format_args!("is longer than {SEARCH_CHARS} characters")));
     }
     let (status, limit_bytes) = (query.status, Some(PAGE_BYTES));
     // One more than is wanted tells whether there is a next page.
-    let filter =
-        Filter { after_id: None, domain, owner, text, tag, status, before_id, limit: limit + 1, limit_bytes, now };
-    let last_id = write_links(&reader, filter, &mut reply).await?;
-    reply.end(Some(("next_cursor", last_id.map(|id| format!("{:x}", id.0)).into()))).await
+    let filter = Filter {
+        after_id: None,
+        domain,
+        owner,
+        text,
+        tag,
+        more_tags,
+        status,
+        before_id,
+        limit: limit + 1,
+        limit_bytes,
+        now,
+    };
+    let mut total = (query.total == Some(true)).then_some(0);
+    if let Some(total) = &mut total {
+        reader
+            .for_each(Filter { before_id: None, limit: COUNTED_LINKS + 1, ..filter.clone() }, |_| *total += 1)
+            .await?;
+    }
+    let next_cursor = write_links(&reader, filter, &mut reply).await?.map(|id| format!("{:x}", id.0));
+    reply
+        .end(total.map(|total: u32| ("total", total.into())).into_iter().chain([("next_cursor", next_cursor.into())]))
+        .await
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct TagList {
+    pub tags: Vec<String>,
+}
+
+/// List the tags in use
+///
+/// Those of the newest 2,000 links that the key sees.
+#[utoipa::path(get, path = "/v1/tags", tag = "links", responses((status = 200, description = "By name.", body = TagList)))]
+pub async fn list_tags(reader: Arc<LinkReader>, caller: Caller) -> Result<Json<TagList>> {
+    Ok(Json(TagList { tags: reader.names_in_use(&caller).await?.tags.into_iter().collect() }))
 }
 
 /// Writes one page, and reads large links a few at a time. `filter` asks for one link more than the page has. If that link

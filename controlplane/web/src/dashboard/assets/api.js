@@ -3,8 +3,25 @@
 /** @typedef {{ confirmed: string, pending: string | null }} Receipt */
 /** @typedef {{ body: Record<string, any>, receipt: Receipt | null }} Reply */
 
+/** Longer than the server's own longest wait. */
+export const PATIENCE_MS = 130000;
+
+/** The server has answered, and has not done it. */
+export class Refusal extends Error {
+  /** @param {number} status @param {string} message */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/** The team whose page this is. Another tab may have switched the browser to another since. */
+export function teamHeader() {
+  return { "Carom-Team": document.querySelector("[data-team]")?.getAttribute("data-team") ?? "" };
+}
+
 /**
- * Throws the server's own words for anything but a success.
+ * Throws for anything but a success.
  * @param {string} route A method and a path.
  * @param {BodyInit | null} body
  * @param {Record<string, string>} headers
@@ -12,28 +29,42 @@
  */
 export async function send(route, body, headers = {}, signal = null) {
   const [method = "", path = ""] = route.split(" ");
-  const csrf = document.documentElement.dataset.csrf ?? "";
-  const response = await fetch(path, { method, body, signal, headers: { "Carom-CSRF": csrf, ...headers } }).catch(
-    () => {
-      throw new Error("The server cannot be reached. Nothing that you have typed is lost, so try again.");
-    },
-  );
-  if (response.ok) return response;
+  const own = { "Carom-CSRF": document.documentElement.dataset.csrf ?? "", ...teamHeader() };
+  const response = await fetch(path, { method, body, signal, headers: { ...own, ...headers } }).catch(() => null);
+  if (response?.ok) return response;
+  const { detail } = (await response?.json().catch(() => null)) ?? {};
+  if (response?.status === 413 && !detail)
+    throw new Refusal(413, "That is more than the proxy before Carom lets through.");
+  if (!response || !detail)
+    throw new Error("The server cannot be reached, and may or may not have done this. Nothing that you typed is lost.");
   if (response.status === 401 && path.startsWith("/v1/"))
-    throw new Error("Your session has ended. Load the page again to sign in.");
-  if (response.status === 412) throw new Error("Someone else has changed this link. Load the page again to see that.");
-  const problem = await response.json().catch(() => ({}));
-  throw new Error(problem.detail ?? `The server answered ${response.status}.`);
+    throw new Refusal(401, "Your session has ended. Sign in again in another tab, and then try again here.");
+  if (detail.startsWith("Carom-CSRF")) {
+    if (await adoptSession()) return send(route, body, headers, signal);
+    throw new Refusal(403, "Someone else has signed in since this page was opened. Load it again.");
+  }
+  throw new Refusal(response.status, detail);
+}
+
+/** After a new sign-in in another tab. False if that was someone else's, or there has been none. */
+async function adoptSession() {
+  const page = await fetch(location.href, { headers: teamHeader() }).then((reply) => reply.text());
+  const fresh = new DOMParser().parseFromString(page, "text/html");
+  const user = (/** @type {Document} */ of) => of.querySelector("[data-user]")?.getAttribute("data-user");
+  const { csrf } = fresh.documentElement.dataset;
+  if (!csrf || csrf === document.documentElement.dataset.csrf || user(fresh) !== user(document)) return false;
+  document.documentElement.dataset.csrf = csrf;
+  return true;
 }
 
 /**
  * @param {string} route
  * @param {object | null} body
- * @param {string | undefined} version The one that the change is based on.
+ * @param {Record<string, string>} headers
  * @returns {Promise<Reply>}
  */
-export async function call(route, body = null, version = undefined) {
-  const response = await send(route, body && JSON.stringify(body), version ? { "If-Match": version } : {});
+export async function call(route, body = null, headers = {}) {
+  const response = await send(route, body && JSON.stringify(body), headers, AbortSignal.timeout(PATIENCE_MS));
   const confirmed = response.headers.get("Carom-Edges-Confirmed");
   return {
     body: response.status === 204 ? {} : await response.json(),

@@ -6,36 +6,93 @@ import { all } from "./dom.js";
 
 const INPUTS = "input[name], select[name], textarea[name]";
 
+/** An item in quotation marks may hold commas. @param {string} text */
+export function splitList(text) {
+  const items = [...text.matchAll(/\s*"((?:[^"]|"")*)"|[^,]+/g)];
+  return items.map(([plain, quoted]) => quoted?.replaceAll('""', '"') ?? plain.trim()).filter(Boolean);
+}
+
+/** Whether people would take two tags for the same. @param {string} one @param {string} other */
+export function isSameTag(one, other) {
+  return one.replace(/^#/, "").localeCompare(other.replace(/^#/, ""), "en", { sensitivity: "accent" }) === 0;
+}
+
+/** Spells each tag as it is in use already, if it is. @param {string} text @param {string[]} own The link's. */
+export function splitTags(text, own = []) {
+  const known = [...own, ...all("#tags option").map((option) => option.getAttribute("value") ?? "")];
+  const spelled = (/** @type {string} */ tag) =>
+    known.includes(tag) ? tag : (known.find((other) => isSameTag(tag, other)) ?? tag.replace(/^#(?=.)/, ""));
+  return splitList(text).map(spelled);
+}
+
+/** @param {ParentNode} within @returns {Input[]} */
+export function inputsOf(within) {
+  return all(INPUTS, within);
+}
+
+/** The input as the API's errors name it, like `rules[1].if.country`. @param {Input} input */
+export function pathOf(input) {
+  const [set, row] = [input.closest("[data-rows]"), input.closest("[data-row]")];
+  if (!set || !row) return input.name;
+  return `${set.getAttribute("name")}[${all("[data-row]", set).indexOf(/** @type {HTMLElement} */ (row))}].${input.name}`;
+}
+
 /** @param {Input} input @returns {unknown} */
 function read(input) {
   const { kind } = input.dataset;
+  const wrong = (/** @type {string} */ cause) => new Error(`${pathOf(input)}: ${cause}`);
   if (input instanceof HTMLInputElement && input.type === "checkbox") return kind === "remove" ? null : input.checked;
-  if (input.value.trim() === "") return null;
+  if (input.value.trim() === "") {
+    if (input.type === "password" && input.value) throw wrong("cannot be only spaces");
+    if (input.required) throw wrong("is needed");
+    return null;
+  }
   if (kind === "number") return Number(input.value);
   if (kind === "time") return new Date(input.value).toISOString();
-  if (kind === "list") {
-    const items = [...input.value.matchAll(/\s*"((?:[^"]|"")*)"|[^,]+/g)];
-    return items.map(([plain, quoted]) => quoted?.replaceAll('""', '"') ?? plain.trim()).filter(Boolean);
-  }
+  if (kind === "list")
+    return input.name === "tags"
+      ? splitTags(input.value, splitList(String(savedState(input))))
+      : splitList(input.value);
   try {
     return kind === "json" ? JSON.parse(input.value) : input.value;
-  } catch (error) {
-    throw new Error(`${input.name}: is not JSON (${error})`);
+  } catch {
+    throw wrong("is not valid JSON");
   }
 }
 
-/** @param {Input} input */
-function isChanged(input) {
-  if (input instanceof HTMLSelectElement) return !input.selectedOptions[0]?.defaultSelected;
-  if (input instanceof HTMLInputElement && input.type === "checkbox") return input.checked !== input.defaultChecked;
-  return input.value !== input.defaultValue;
+/** What an input holds. @param {Input} input */
+export function state(input) {
+  return input instanceof HTMLInputElement && input.type === "checkbox" ? input.checked : input.value;
+}
+
+/** What the server has put into it. @param {Input} input */
+export function savedState(input) {
+  if (input instanceof HTMLSelectElement)
+    return ([...input.options].find((one) => one.defaultSelected) ?? input.options[0])?.value ?? "";
+  return input instanceof HTMLInputElement && input.type === "checkbox" ? input.defaultChecked : input.defaultValue;
+}
+
+/** @param {Input} input @param {string | boolean} value */
+export function setState(input, value) {
+  if (state(input) !== value) Object.assign(input, typeof value === "boolean" ? { checked: value } : { value });
+}
+
+/** A browser drops the line breaks of an input's value, and tidies those of a text area. @param {Input} input */
+export function isChanged(input) {
+  const plain = (/** @type {string | boolean} */ value) => String(value).replaceAll("\r", "");
+  return plain(state(input)) !== plain(savedState(input));
+}
+
+/** @param {ParentNode} within */
+export function hasChanges(within) {
+  return inputsOf(within).some(isChanged) || all("[data-changed]", within).length > 0;
 }
 
 /** A name like `if.country` stands within `if`. @param {HTMLElement} row */
 function readRow(row) {
   /** @type {Record<string, any>} */
   const object = {};
-  for (const input of /** @type {Input[]} */ (all(INPUTS, row))) {
+  for (const input of inputsOf(row)) {
     const [outer = "", inner] = input.name.split(".");
     object[outer] = inner ? { ...object[outer], [inner]: read(input) ?? undefined } : read(input);
   }
@@ -46,8 +103,8 @@ function readRow(row) {
 export function changes(form) {
   /** @type {Record<string, unknown>} */
   const body = {};
-  for (const input of /** @type {Input[]} */ (all(INPUTS, form))) {
-    if (!input.closest("[data-rows]") && isChanged(input)) body[input.name] = read(input);
+  for (const input of inputsOf(form).filter((one) => !one.closest("[data-rows]"))) {
+    if (isChanged(input) || input.type === "hidden" || "always" in input.dataset) body[input.name] = read(input);
   }
   for (const set of /** @type {HTMLFieldSetElement[]} */ (all("fieldset[name]", form))) {
     if ("changed" in set.dataset) body[set.name] = all("[data-row]", set).map(readRow);
@@ -56,12 +113,30 @@ export function changes(form) {
   return body;
 }
 
-/** @param {HTMLFormElement} form */
-export function clear(form) {
-  form.reset();
-  for (const row of all("[data-row]", form)) row.remove();
-  for (const set of all("[data-rows]", form)) delete set.dataset.changed;
-  for (const fold of all("details", form)) fold.removeAttribute("open");
+/**
+ * Notes what a form holds as it is sent. The result marks that as saved, and leaves alone what has been typed since.
+ * @param {HTMLFormElement} form
+ * @returns {() => Input[]} It gives the inputs that are to get the server's values.
+ */
+export function noteSent(form) {
+  const held = (/** @type {HTMLElement} */ set) => JSON.stringify(inputsOf(set).map(state));
+  const inputs = new Map(inputsOf(form).map((input) => [input, state(input)]));
+  const sets = new Map(all("[data-changed]", form).map((set) => [set, held(set)]));
+  return () => {
+    for (const [set, sent] of sets) {
+      if (held(set) !== sent) continue;
+      delete set.dataset.changed;
+      delete set.dataset.saved;
+    }
+    return [...inputs].flatMap(([input, sent]) =>
+      state(input) === sent && !input.closest("[data-changed]") ? [input] : [],
+    );
+  };
+}
+
+/** @param {Input[]} inputs */
+export function reset(inputs) {
+  for (const input of inputs) setState(input, savedState(input));
 }
 
 /** @param {HTMLElement} button */

@@ -2,15 +2,21 @@
 
 import { messageOf, send } from "./api.js";
 import { all, count, make } from "./dom.js";
-import { showError } from "./forms.js";
+import { inOwnWords, showError } from "./errors.js";
 
 /** @typedef {{ line: number, cause: string, row: Record<string, string> }} Reject */
-/** @typedef {{ code: string | null, url: string, status: string, clicks: number }} Link */
+/** @typedef {{ code: string | null, url: string, status: string, clicks: number, created_at: string, expires_at: string | null }} Link */
 /** @typedef {{ format: string, created: number, updated: number, unchanged: number, rejected: number }} Tally */
 /** @typedef {{ notes: string[], links: Link[], rejects: Reject[], tally: Tally }} Outcome */
 
 const SHOWN_ROWS = 8;
 const KEPT_REJECTS = 100000;
+
+/** A file up to this size is copied into memory, so that it cannot change between its preview and its import. */
+const HELD_BYTES = 32 * 2 ** 20;
+
+const ZONE = Intl.DateTimeFormat().resolvedOptions().timeZone;
+const TIMES = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium", timeStyle: "short" });
 
 /** @param {HTMLFormElement} form */
 export function attach(form) {
@@ -19,45 +25,80 @@ export function attach(form) {
   const [place] = all("[data-outcome]", form);
   if (!picker || !progress || !place) return;
   let attempt = new AbortController();
+  /** @type {File | undefined} */
+  let file;
+  /** What was previewed, and so is to be imported. @type {Blob | undefined} */
+  let content;
+  for (const zone of /** @type {HTMLInputElement[]} */ (all("[data-own-zone]", form))) zone.value = ZONE;
 
   const run = async (/** @type {boolean} */ isDryRun) => {
-    const file = picker.files?.[0];
-    if (!file) return;
+    if (!file || form.inert) return;
+    const { name } = file;
     attempt.abort();
     attempt = new AbortController();
     const { signal } = attempt;
     const query = new URLSearchParams({ dry_run: String(isDryRun), list: String(isDryRun ? SHOWN_ROWS : 0) });
-    for (const [name, value] of new FormData(form)) if (value) query.set(name, String(value));
-    for (const label of all("[data-file-name]", form)) label.textContent = file.name;
+    for (const [option, value] of new FormData(form)) if (value) query.set(option, String(value));
+    for (const label of all("[data-file-name]", form)) label.textContent = name;
     showError(form, "");
     place.replaceChildren();
     progress.removeAttribute("value");
     progress.hidden = false;
     form.inert = !isDryRun;
     try {
-      const response = await send(`POST /v1/imports?${query}`, file, { Accept: "application/x-ndjson" }, signal);
-      place.replaceChildren(...present(await collect(response, progress), isDryRun ? () => run(false) : null));
+      content = await read(file, content);
+      const response = await send(`POST /v1/imports?${query}`, content, { Accept: "application/x-ndjson" }, signal);
+      const outcome = await collect(response, progress);
+      const rejects = outcome.rejects.map((reject) => ({ ...reject, cause: inOwnWords(form, reject.cause) }));
+      const notes = outcome.notes.map((note) => inOwnWords(form, note));
+      place.replaceChildren(...present({ ...outcome, notes, rejects }, isDryRun ? () => run(false) : null));
     } catch (error) {
       if (signal.aborted) return;
-      const message = messageOf(error).replace(/^file: /, `${file.name}: `);
-      showError(form, message.includes("--") ? `${message}. These are under “How to read it”.` : message);
+      const message = messageOf(error).replace(/^file: /, `“${name}”: `);
+      showError(form, message.includes("--") ? `${message}. That is under “How to read it”.` : message);
       if (message.includes("--")) all("details", form)[0]?.setAttribute("open", "");
     }
     progress.hidden = true;
     form.inert = false;
   };
 
-  form.addEventListener("change", () => run(true));
+  const choose = (/** @type {File | undefined} */ chosen) => {
+    if (chosen) [file, content] = [chosen, undefined];
+    // A browser would say nothing when the same file is chosen again.
+    picker.value = "";
+    run(true);
+  };
+
+  form.addEventListener("change", () => choose(picker.files?.[0]));
   form.addEventListener("submit", (event) => event.preventDefault());
   for (const type of /** @type {const} */ (["dragover", "dragleave", "drop"])) {
     document.addEventListener(type, (event) => {
       event.preventDefault();
       form.classList.toggle("dragging", type === "dragover");
       if (type !== "drop" || !event.dataTransfer?.files.length || form.inert) return;
-      picker.files = event.dataTransfer.files;
-      run(true);
+      choose(event.dataTransfer.files[0]);
     });
   }
+}
+
+/**
+ * Fails if the file has been saved again since it was chosen.
+ * @param {File} file
+ * @param {Blob | undefined} earlier What this gave for the same file.
+ */
+async function read(file, earlier) {
+  const changed = new Error("file: has changed since you chose it. Choose it again, to see what it holds now.");
+  const bytes = await file
+    .slice(0, HELD_BYTES)
+    .arrayBuffer()
+    .catch(() => null);
+  const held = earlier && new Uint8Array(await earlier.slice(0, HELD_BYTES).arrayBuffer());
+  if (
+    !bytes ||
+    (held && (held.length !== bytes.byteLength || new Uint8Array(bytes).some((byte, at) => byte !== held[at])))
+  )
+    throw changed;
+  return earlier ?? (file.size <= HELD_BYTES ? new Blob([bytes]) : file);
 }
 
 /** @param {Response} response @param {HTMLProgressElement} progress @returns {Promise<Outcome>} */
@@ -105,8 +146,14 @@ function present({ notes, links, rejects, tally }, proceed) {
     make("dl", { className: "totals" }, ...totals),
     ...notes.map((note) => make("p", { className: "note" }, note)),
     table(
-      ["Code", "Leads to", "Status", "Clicks"],
-      links.map((link) => [link.code ?? "(a new one)", link.url, link.status, link.clicks.toLocaleString("en")]),
+      ["Code", "Leads to", "Status", "Made", "Expires", "Clicks"],
+      links.map((link) => [
+        link.code ?? "(a new one)",
+        link.url,
+        link.status,
+        ...[link.created_at, link.expires_at].map((time) => (time ? TIMES.format(new Date(time)) : "")),
+        link.clicks.toLocaleString("en"),
+      ]),
     ),
     table(
       ["Line", "Code", "Why it is left out"],

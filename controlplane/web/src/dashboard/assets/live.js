@@ -8,9 +8,9 @@ import { refreshQuietly } from "./page.js";
 const SHOWN_CLICKS = 12;
 const REFRESH_MS = 2000;
 
-/** @param {HTMLElement} section */
-export function follow(section) {
-  const list = section.querySelector("ol");
+export function follow() {
+  const list = () => all("[data-live] ol")[0];
+  const showConnected = (/** @type {boolean} */ isOn) => all("[data-live]")[0]?.toggleAttribute("data-connected", isOn);
   /** @type {EventSource | undefined} */
   let source;
   let address = "";
@@ -25,31 +25,35 @@ export function follow(section) {
     );
     const time = make("time", {}, new Date(click.time).toLocaleTimeString("en-GB"));
     const weight = click.weight > 1 ? ` ×${click.weight}` : "";
-    list?.prepend(make("li", {}, time, make("b", {}, `/${click.code}${weight}`), make("span", {}, from.join(" · "))));
-    list?.children[SHOWN_CLICKS]?.remove();
+    list()?.prepend(make("li", {}, time, make("b", {}, `/${click.code}${weight}`), make("span", {}, from.join(" · "))));
+    list()?.children[SHOWN_CLICKS]?.remove();
     isStale = true;
   }
 
   // A browser has only six connections for all its tabs, and does not connect again after an error such as 502.
   function listenIfVisible() {
-    const wanted = all("[data-stream]")[0]?.dataset.stream ?? address;
+    const wanted = all("[data-stream]")[0]?.dataset.stream ?? "";
     if (!document.hidden && wanted === address && source && source.readyState !== EventSource.CLOSED) return;
     source?.close();
-    section.classList.remove("on");
-    if (wanted !== address) list?.replaceChildren();
+    showConnected(false);
+    if (wanted !== address) list()?.replaceChildren();
     address = wanted;
-    if (document.hidden) return;
+    if (document.hidden || !address) return;
     source = new EventSource(address);
     source.addEventListener("click", show);
-    source.onerror = () => section.classList.remove("on");
+    source.onerror = () => showConnected(false);
     source.onopen = () => {
-      section.classList.add("on");
+      showConnected(true);
       // Clicks may have come while nobody listened.
       refreshQuietly();
     };
   }
 
   document.addEventListener("visibilitychange", listenIfVisible);
+  document.addEventListener(
+    "refreshed",
+    () => (all("[data-stream]")[0]?.dataset.stream ?? "") !== address && listenIfVisible(),
+  );
   listenIfVisible();
   setInterval(() => {
     listenIfVisible();

@@ -1,13 +1,14 @@
 // Gives the pages' `data-` attributes their behaviour.
 
-import { act, select } from "./bulk.js";
+import { act, select, showSelection } from "./bulk.js";
 import { all, on } from "./dom.js";
-import { changeRows } from "./fields.js";
-import { submit } from "./forms.js";
+import { unfold } from "./errors.js";
+import { changeRows, hasChanges } from "./fields.js";
+import { ignoreSecondClick, submit } from "./forms.js";
 import { attach } from "./importer.js";
 import { follow } from "./live.js";
-import { copy, tell } from "./notices.js";
-import { decorate, filter, refresh, refreshQuietly } from "./page.js";
+import { copy } from "./notices.js";
+import { decorate, filter, refresh, refreshQuietly, remember, switchTeam } from "./page.js";
 
 const TYPING_PAUSE_MS = 200;
 const POLL_MS = 3000;
@@ -15,28 +16,34 @@ const POLL_MS = 3000;
 /** @type {Record<string, string>} */
 const SHORTCUTS = { "/": "#search", n: "#paste" };
 
-/** For the server to render with. False if it was so already. @param {string} name @param {string} value */
-function remember(name, value) {
-  const pair = `carom-${name}=${value}`;
-  const isNew = !document.cookie.split("; ").includes(pair);
-  // biome-ignore lint/suspicious/noDocumentCookie: the Cookie Store API needs HTTPS.
-  document.cookie = `${pair}; path=/; max-age=31536000; samesite=lax`;
-  return isNew;
-}
-
 let typing = 0;
 
 /** @param {HTMLFormElement} form @param {Event} event */
 function filterSoon(form, event) {
   event.preventDefault();
   clearTimeout(typing);
-  typing = setTimeout(async () => (await filter(form)) || tell("The server cannot be reached.", true), TYPING_PAUSE_MS);
+  typing = setTimeout(() => filter(form), TYPING_PAUSE_MS);
 }
 
 on("submit", "[data-api]", (/** @type {HTMLFormElement} */ form, event) => {
   event.preventDefault();
   submit(form);
 });
+document.addEventListener("click", ignoreSecondClick, true);
+document.addEventListener("invalid", (event) => event.target instanceof Element && unfold(event.target), true);
+addEventListener("beforeunload", (event) => {
+  if (all('[data-api^="PATCH"]').some(hasChanges) || all("[data-importer][inert]").length > 0) event.preventDefault();
+});
+on("click", "a[data-tab]", (/** @type {HTMLAnchorElement} */ tab, event) => {
+  if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  refresh(tab.href);
+});
+on("change", "[data-switch-team]", (/** @type {HTMLSelectElement} */ chooser) => {
+  switchTeam(chooser.value);
+  location.assign(location.pathname === "/link" ? "/" : location.pathname);
+});
+document.addEventListener("refreshed", showSelection);
 on("input", "[data-filter]", filterSoon);
 on("submit", "[data-filter]", filterSoon);
 on("input", "[data-rows]", (set) => set.setAttribute("data-changed", ""));
@@ -63,8 +70,8 @@ on("keydown", "body", (_, event) => {
 addEventListener("pageshow", (event) => event.persisted && all("#results[data-region]").length > 0 && refreshQuietly());
 
 decorate();
-all("[data-live]").forEach(follow);
+follow();
 /** @type {HTMLFormElement[]} */ (all("[data-importer]")).forEach(attach);
 for (const here of all(".side [aria-current]")) here.parentElement?.scrollTo(here.offsetLeft - 100, 0);
-if (all("[data-poll]").length > 0) setInterval(refreshQuietly, POLL_MS);
+if (all("[data-poll]").length > 0) setInterval(() => refreshQuietly(2 * POLL_MS), POLL_MS);
 if (remember("zone", Intl.DateTimeFormat().resolvedOptions().timeZone) && all("[data-region]").length > 0) refresh();

@@ -53,7 +53,8 @@ function show(...parts) {
  * @param {string | undefined} field
  */
 export async function ask(question, yes, field = undefined) {
-  const input = make("input", { required: true, autocomplete: "off" });
+  const input = make("input", { required: true, pattern: ".*\\S.*", autocomplete: "off" });
+  if (field === "tag") input.setAttribute("list", "tags");
   const buttons = [
     make("button", { className: "primary", value: "yes" }, yes),
     make("button", { formNoValidate: true }, "Cancel"),
@@ -63,8 +64,14 @@ export async function ask(question, yes, field = undefined) {
   return answer === "yes" ? input.value.trim() : null;
 }
 
-/** @param {string} name @param {string} secret */
-export function reveal(name, secret) {
+/** A path stands for its address on this server. @param {string} text */
+function whole(text) {
+  return text.startsWith("/") ? location.origin + text : text;
+}
+
+/** @param {string} name @param {string} given */
+export function reveal(name, given) {
+  const secret = whole(given);
   const button = make("button", { type: "button", className: "primary" }, "Copy");
   button.dataset.copy = secret;
   const advice = make("p", {}, `Copy this ${name} now. It is not shown again.`);
@@ -77,7 +84,7 @@ export function reveal(name, secret) {
 
 /** @param {HTMLElement} button */
 export async function copy(button) {
-  const text = button.dataset.copy ?? "";
+  const text = whole(button.dataset.copy ?? "");
   try {
     await navigator.clipboard.writeText(text);
   } catch {

@@ -43,6 +43,16 @@ pub fn cards(viewer: &Viewer, stats: &StatsView) -> Markup {
     }
 }
 
+/// Without the links, the destinations and the campaigns, which may come from a target's query.
+pub fn plain_cards(stats: &StatsView) -> Markup {
+    let lists = [&stats.referrers, &stats.countries, &stats.devices, &stats.browsers, &stats.systems, &stats.via];
+    html! {
+        @for (&(filter, _, title), shares) in FILTERS.iter().zip(lists) {
+            (card(filter, title, shares.iter().map(|share| (value(filter, &share.name), share.clicks)).collect(), stats.clicks))
+        }
+    }
+}
+
 /// A value in the page's own words.
 pub fn value(filter: &str, name: &str) -> Markup {
     let words = match (filter, name) {

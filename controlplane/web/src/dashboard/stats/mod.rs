@@ -12,10 +12,10 @@ use self::period::Period;
 use super::links::Link;
 use super::viewer::address;
 use super::widgets::{grouped, heading, icon};
-use super::{Page, Viewer};
+use super::{Page, Viewer, sharing, typed};
 use crate::api::click_log::ClickList;
 use crate::api::stats::view::StatsView;
-use crate::problem::Result;
+use crate::problem::{Problem, Result};
 
 /// Each filter's parameter, its name, and the title of its list.
 const FILTERS: [(&str, &str, &str); 9] = [
@@ -37,10 +37,11 @@ pub async fn page(viewer: &Viewer) -> Page {
         div.between {
             (heading("Stats", "Clicks by people, on all the links that you can see."))
             form.line.heading action="/stats" data-filter autocomplete="off" {
-                @for name in groups(viewer) { input name=(name) value=(viewer.parameter(name)) aria-label=(name) placeholder={ "Any " (name) } size="10"; }
+                @for name in groups(viewer) { input name=(name) value=(viewer.parameter(name)) aria-label=(name) list=[(name != "domain").then(|| format!("{name}s"))] placeholder={ "Any " (name) } size="10"; }
             }
         }
         (report(viewer, None).await)
+        (sharing::card(viewer, None).await)
     };
     Ok(("Stats".into(), content))
 }
@@ -58,6 +59,10 @@ fn filtered_page(viewer: &Viewer, filter: &str, value: &str) -> String {
 struct Subject<'a> {
     viewer: &'a Viewer,
     link: Option<&'a Link>,
+    /// As links have it.
+    tag: String,
+    /// It is for an outsider, who gets the numbers only.
+    is_shared: bool,
 }
 
 impl Subject<'_> {
@@ -69,7 +74,8 @@ impl Subject<'_> {
     fn stats_address(&self, path: &str, more: &[(&str, &str)]) -> String {
         let names = FILTERS.iter().map(|filter| filter.0).chain(groups(self.viewer).filter(|_| self.link.is_none()));
         let domain = self.link.map(|link| ("domain", link.domain.as_str()));
-        address(path, names.map(|name| (name, self.viewer.parameter(name))).chain(domain).chain(more.iter().copied()))
+        let value = |name| if name == "tag" { &self.tag } else { self.viewer.parameter(name) };
+        address(path, names.map(|name| (name, value(name))).chain(domain).chain(more.iter().copied()))
     }
 
     fn stats(&self, period: &Period, step: &str) -> String {
@@ -82,23 +88,35 @@ impl Subject<'_> {
 }
 
 pub async fn report(viewer: &Viewer, link: Option<&Link>) -> Markup {
-    let subject = Subject { viewer, link };
-    let results = match Period::of(viewer) {
-        Ok(period) => results(&subject, &period).await.map_err(|problem| problem.detail),
-        Err(fault) => Err(fault.into()),
-    };
+    let subject = Subject { viewer, link, tag: typed::tags(viewer).await.join(", "), is_shared: false };
     html! {
         (period::form(viewer))
-        div #results data-region data-stream=(subject.address("/v1/stats/live", &[])) {
-            (chips(viewer))
-            (results.unwrap_or_else(|fault| html! { section.card { (period::ranges(viewer)) p.alert role="alert" { (fault) } } }))
-        }
+        div #results data-region data-stream=(subject.address("/v1/stats/live", &[])) { (chips(viewer)) (results_or_fault(&subject).await) }
         section.card data-live {
             h2 { span.pulse {} "Live" }
-            ol.live {}
+            ol.live data-keep {}
             p.hint { "Clicks appear here as they happen." }
         }
     }
+}
+
+/// The totals, the chart and the lists that tell nothing of a target.
+pub async fn numbers(viewer: &Viewer, link: Option<&Link>) -> Markup {
+    let subject = Subject { viewer, link, tag: String::new(), is_shared: true };
+    html! { (period::form(viewer)) div #results data-region { (results_or_fault(&subject).await) } }
+}
+
+async fn results_or_fault(subject: &Subject<'_>) -> Markup {
+    let told = |problem: Problem| {
+        if subject.is_shared { "These stats cannot be shown at the moment.".into() } else { problem.detail }
+    };
+    let results = match Period::of(subject.viewer) {
+        Ok(period) => results(subject, &period).await.map_err(told),
+        Err(fault) => Err(fault.into()),
+    };
+    results.unwrap_or_else(
+        |fault| html! { section.card { (period::ranges(subject.viewer)) p.alert role="alert" { (fault) } } },
+    )
 }
 
 fn chips(viewer: &Viewer) -> Markup {
@@ -134,11 +152,11 @@ async fn results(subject: &Subject<'_>, period: &Period) -> Result<Markup> {
     let [(_, from), (_, to)] = period.parameters();
     let latest = [("order", "newest"), ("bot", "false"), ("limit", LATEST_CLICKS), ("from", &from), ("to", &to)];
     // A server that keeps no rows has the rest of the page all the same.
-    let latest = viewer
-        .get::<ClickList>(&subject.address("/v1/clicks", &latest))
-        .await
-        .map(|list| list.clicks)
-        .unwrap_or_default();
+    let latest = if subject.is_shared {
+        None
+    } else {
+        viewer.get::<ClickList>(&subject.address("/v1/clicks", &latest)).await.ok()
+    };
     let is_filtered = FILTERS.iter().any(|filter| !viewer.parameter(filter.0).is_empty());
     Ok(html! {
         section.card {
@@ -146,24 +164,25 @@ async fn results(subject: &Subject<'_>, period: &Period) -> Result<Markup> {
             @if stats.clicks > 0 || before.as_ref().is_some_and(|before| before.clicks > 0) {
                 (chart::bars(viewer, &stats.series, before.as_ref().map_or(&[], |before| &before.series), step))
             } @else if is_filtered { p.blank { "No clicks in this range match these filters." } }
-            @else { p.blank { "No clicks in this range. Open a link in a browser, and it shows here within a second or two." } }
+            @else { p.blank { "No clicks in this range." @if !subject.is_shared { " Open a link in a browser, and it shows here within a second or two." } } }
             p.hint.between {
                 span {
                     "Per " (step) ", in " (viewer.zone.iana_name().unwrap_or("UTC")) " time"
                     @if !["", step].contains(&viewer.parameter("step")) { ". The chosen step would give too many bars" }
                     @if before.is_some() { ". The line is the period before" } @else if is_compared { ". There is no whole period before this one to compare with" }
                 }
-                a #csv href={ (subject.stats(period, step)) "&format=csv" } download="clicks.csv" { "Download CSV" }
+                @if !subject.is_shared { a #csv href={ (subject.stats(period, step)) "&format=csv" } download="clicks.csv" { "Download CSV" } }
             }
             @if let Some(first) = stats.from.filter(|&first| is_filtered && Some(first) > period.from) {
                 p.hint #filters-from { "Filters reach back to " (viewer.time(first)) ". Earlier clicks are left out." }
             }
         }
-        @if stats.clicks > 0 {
+        @if subject.is_shared { div.cards { (breakdowns::plain_cards(&stats)) } }
+        @else if stats.clicks > 0 {
             div.cards { (breakdowns::cards(viewer, &stats)) }
             (map::map(viewer, &stats.countries))
         }
-        (breakdowns::latest(viewer, &latest))
+        @if let Some(latest) = latest { (breakdowns::latest(viewer, &latest.clicks)) }
     })
 }
 
