@@ -82,6 +82,19 @@ impl Engine {
         nodes
     }
 
+    /// Three nodes of CockroachDB, any of which may be lost. New ranges are split off those that it has waited for.
+    pub fn cockroach_cluster() -> [Self; 3] {
+        let (nodes, began) = (Self::cluster("cockroach"), Instant::now());
+        let url = format!("postgres://root@127.0.0.1:{}/defaultdb", nodes[0].port());
+        let lacking = "SELECT count(*) FROM crdb_internal.ranges_no_leases WHERE array_length(replicas, 1) < 3";
+        let ask = || Command::new("timeout").args(["10", "psql", &url, "-XAtc", lacking]).output().unwrap().stdout;
+        while ask().trim_ascii() != b"0" {
+            assert!(began.elapsed() < Duration::from_secs(180), "CockroachDB has not replicated its ranges");
+            std::thread::sleep(Duration::from_millis(500));
+        }
+        nodes
+    }
+
     pub fn port(&self) -> u16 {
         self.ports[0]
     }

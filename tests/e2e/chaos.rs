@@ -25,7 +25,7 @@ fn create(controls: &[SocketAddr], first: usize, key: &str, body: &Value) -> Rep
 #[ignore = "make test-cluster"]
 fn nothing_is_lost_or_doubled_while_a_database_node_a_control_plane_the_broker_and_clickhouse_are_killed() {
     let (mut nodes, mut broker, mut clickhouse) =
-        (Engine::cluster::<3>("cockroach"), Engine::start("tansu"), Engine::start("clickhouse"));
+        (Engine::cockroach_cluster(), Engine::start("tansu"), Engine::start("clickhouse"));
     let store = nodes[0].url();
     let options =
         format!("--store {store} --kafka {} --clickhouse {} --snapshot-after 100", broker.url(), clickhouse.url());
@@ -33,12 +33,6 @@ fn nothing_is_lost_or_doubled_while_a_database_node_a_control_plane_the_broker_a
     let addresses: Vec<_> = controls.iter().map(Carom::api_address).collect();
     controls[0].alias("held");
     let edges = race(3, |n| Carom::edge_of(&controls, &format!("edge-{n}"), &format!("--region {}", n % 2)));
-    let lacking = "SELECT count(*) FROM crdb_internal.ranges_no_leases WHERE array_length(replicas, 1) < 3";
-    let began = Instant::now();
-    while run_tool(&mut tool("psql", &[&store, "-Atc", lacking])).trim() != "0" {
-        assert!(began.elapsed() < 4 * PATIENCE, "the database is not replicated");
-        std::thread::sleep(Duration::from_secs(1));
-    }
 
     let (acknowledged, rounds, clicks) = (Mutex::new(BTreeMap::new()), AtomicUsize::new(0), AtomicUsize::new(0));
     let (done, visiting) = (AtomicUsize::new(0), Mutex::new(()));

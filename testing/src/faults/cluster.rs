@@ -2,7 +2,6 @@
 
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -33,7 +32,7 @@ impl Cluster {
     pub fn start(binary: &Path, database: Database) -> Self {
         let nodes = match database {
             Database::Postgres => vec![Engine::start("postgres")],
-            Database::Cockroach => Engine::cluster::<3>("cockroach").into(),
+            Database::Cockroach => Engine::cockroach_cluster().into(),
         };
         let (url, directory) = (nodes[0].url(), tempfile::tempdir().unwrap());
         let start = |name, arguments: String| Mutex::new(Process::start(binary, directory.path(), name, &arguments));
@@ -61,9 +60,6 @@ impl Cluster {
             );
             start(edge_name(edge), arguments)
         });
-        if database == Database::Cockroach {
-            wait_until("every range has three replicas", || is_replicated(&url));
-        }
         wait_until("every edge serves", || (0..EDGES).all(|edge| client.probe(edge, "unknown").is_some()));
         let (relays, nodes) = (relays.map(Mutex::new), Mutex::new(nodes));
         Self { client, edges, control_planes, relays, nodes, database, directory }
@@ -80,12 +76,6 @@ fn addresses(scheme: &str, mut ports: Vec<u16>, first: usize) -> String {
     let first = first % ports.len();
     ports.rotate_left(first);
     ports.iter().map(|port| format!("{scheme}127.0.0.1:{port}")).collect::<Vec<_>>().join(",")
-}
-
-fn is_replicated(url: &str) -> bool {
-    let lacking = "SELECT count(*) FROM crdb_internal.ranges_no_leases WHERE array_length(replicas, 1) < 3";
-    let output = Command::new("timeout").args(["10", "psql", url, "-XAtc", lacking]).output().unwrap();
-    output.stdout.trim_ascii() == b"0"
 }
 
 fn wait_until(what: &str, holds: impl Fn() -> bool) {

@@ -23,7 +23,9 @@ async fn fill(store: &dyn Store) -> Vec<Filter> {
 }
 
 async fn add_crowd(store: &dyn Store, numbers: std::ops::Range<usize>) {
-    add(store, numbers.map(|n| link_with(&format!("crowd{n}"), "crowd", [0b00_1111, 0b11_1111][n % 2]))).await;
+    // Ids take the shards in turn, so with an even period each kind of link would be in only half of them.
+    let traits = [0b00_1111, 0b11_1111, 0b11_1111];
+    add(store, numbers.map(|n| link_with(&format!("crowd{n}"), "crowd", traits[n % traits.len()]))).await;
 }
 
 /// `work` runs a list, and returns the rows or pages that the database has read for it. `slack` is what deeper trees may
