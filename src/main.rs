@@ -76,6 +76,12 @@ enum Command {
     Shorten(client::Shorten),
     /// List, edit, revoke and block links
     Links(client::Links),
+    /// Revoke, restore or edit all the links that a filter takes
+    Bulk(client::Bulk),
+    /// List and rename tags
+    Tags(client::Tags),
+    /// Save, list and delete templates of UTM parameters
+    Templates(client::Templates),
     /// Show the clicks of one link, or of all
     Stats(client::Stats),
     /// Bring links in from a file, or from a running shortener
@@ -170,6 +176,9 @@ fn run(cli: Cli) -> Result<()> {
         Command::Clicks(command) => command.run(&data_dir),
         Command::Keys(command) => command.run(&data_dir),
         Command::People(command) => command.run(&data_dir),
+        Command::Bulk(command) => command.run(&data_dir),
+        Command::Tags(command) => command.run(&data_dir),
+        Command::Templates(command) => command.run(&data_dir),
         Command::Shares(command) => command.run(&data_dir),
         Command::Domains(command) => command.run(&data_dir),
         Command::Webhooks(command) => command.run(&data_dir),

@@ -8,6 +8,7 @@ use carom_service::abuse::{BlocklistFiles, BlocklistWatcher, BurstDetector, Resc
 use carom_service::archive::Sweeper;
 use carom_service::certificates::Certificates;
 use carom_service::clicks::{ClickExport, ExportTarget, TopicConsumer};
+use carom_service::expiry::Expirer;
 use carom_service::links::WordIndexer;
 use carom_service::screening::Budget;
 use carom_service::webhooks::{Dialer, Purger, Sender};
@@ -30,7 +31,19 @@ impl Wiring {
         let Capabilities { site, feed, eraser, publisher, sink, fleet, metrics, .. } = capabilities;
         site.start(jobs);
         fleet.start(jobs);
-        eraser.start(settings.retention.expired_targets, jobs);
+        eraser.start(jobs);
+        capabilities.bulk.start(jobs);
+        let (archive, retention, clock) = (feed.archive.clone(), settings.retention, jobs.clock.clone());
+        Expirer {
+            links: store.clone(),
+            outbox: store.clone(),
+            notes: store.clone(),
+            bulk: capabilities.bulk.clone(),
+            archive,
+            retention,
+            clock,
+        }
+        .start(jobs);
         tokio::spawn(eraser.catch_up.clone().follow(jobs.stop.clone()));
         WordIndexer { index: store.clone(), links: store.clone(), publisher: publisher.clone() }.start(jobs);
         sink.tend_stats(settings.retention, jobs);

@@ -13,8 +13,10 @@ use carom_service::abuse::{self, Blocker};
 use carom_service::archive::Archive;
 use carom_service::audit::AuditLog;
 use carom_service::auth::{Auth, Oidc, Roster, SessionTokens};
+use carom_service::bulk::BulkChanges;
 use carom_service::catch_up::CatchUp;
 use carom_service::clicks::{self, ClickLog, DeliveryAccounts, LiveStreams, LogLoader, Presenter, Sink, SinkParts};
+use carom_service::code_source::CodeSource;
 use carom_service::codes::Allocator;
 use carom_service::domains::DomainAdmin;
 use carom_service::feed::{
@@ -31,7 +33,10 @@ use carom_service::privacy::Eraser;
 use carom_service::rate::{CreateLimits, Rate};
 use carom_service::screening::Screen;
 use carom_service::site::Site;
+use carom_service::tag_names::TagNames;
+use carom_service::tags::Tags;
 use carom_service::teams::{Invitations, Members, Shares};
+use carom_service::utm_templates::UtmTemplates;
 use carom_service::webhooks::{Deliveries, Dialer, Guard, WebhookAdmin};
 use carom_web::{Authenticator, Capabilities, EdgeAccess, Replies};
 use carom_wire::VisitorKey;
@@ -115,6 +120,21 @@ impl Wiring {
             stats: stats.clone(),
             clock: clock.clone(),
         });
+        let editor = Arc::new(Editor {
+            store: store.clone(),
+            reader: reader.clone(),
+            screen: screen.clone(),
+            passwords: passwords.clone(),
+            passed_links: passed_links.clone(),
+            fleet: fleet.clone(),
+            clock: clock.clone(),
+        });
+        let tag_names = sink.presenter().tag_names.clone();
+        let bulk =
+            Arc::new(BulkChanges::new(store.clone(), editor.clone(), publisher.clone(), shares.clone(), tag_names));
+        let templates = Arc::new(UtmTemplates::new(store.clone()));
+        let codes =
+            Arc::new(CodeSource::new(allocator.clone(), site.clone(), store.clone(), store.clone(), clock.clone()));
         let guard = Guard::new(&settings.webhooks.allowed_ranges);
 
         Ok(Capabilities {
@@ -130,7 +150,7 @@ impl Wiring {
             creator: Arc::new(Creator {
                 store: store.clone(),
                 site: site.clone(),
-                allocator: allocator.clone(),
+                codes: codes.clone(),
                 screen: screen.clone(),
                 passwords: passwords.clone(),
                 auth: auth.clone(),
@@ -138,14 +158,12 @@ impl Wiring {
                 metrics: metrics.clone(),
                 clock: clock.clone(),
             }),
-            editor: Arc::new(Editor {
-                store: store.clone(),
-                reader: reader.clone(),
-                screen: screen.clone(),
-                passwords: passwords.clone(),
-                passed_links: passed_links.clone(),
-                fleet: fleet.clone(),
-                clock: clock.clone(),
+            editor,
+            tags: Arc::new(Tags {
+                links: reader.clone(),
+                keys: store.clone(),
+                shares: shares.clone(),
+                bulk: bulk.clone(),
             }),
             visit_checker: Arc::new(VisitChecker {
                 store: store.clone(),
@@ -160,6 +178,8 @@ impl Wiring {
                 stats: stats.clone(),
                 members,
                 shares: shares.clone(),
+                bulk: bulk.clone(),
+                templates: templates.clone(),
                 passed_links,
                 catch_up,
                 publisher: publisher.clone(),
@@ -183,7 +203,7 @@ impl Wiring {
             }),
             importer: Arc::new(Importer {
                 store: store.clone(),
-                allocator: allocator.clone(),
+                codes: codes.clone(),
                 screen: screen.clone(),
                 archive: archive.clone(),
                 site: site.clone(),
@@ -223,6 +243,9 @@ impl Wiring {
             edge_access: EdgeAccess { token: hash_token(settings.edge_token.as_bytes()), region: settings.region },
             metrics: metrics.clone(),
             clock: clock.clone(),
+            bulk,
+            templates,
+            codes,
             keys,
             shares,
             site,
@@ -256,7 +279,12 @@ impl Wiring {
             outbox: store.clone(),
             stats: stats.clone(),
             topic: topic.clone(),
-            presenter: Arc::new(Presenter { links: store.clone(), archive: archive.clone(), site: site.clone() }),
+            presenter: Arc::new(Presenter {
+                links: store.clone(),
+                archive: archive.clone(),
+                site: site.clone(),
+                tag_names: Arc::new(TagNames::new(store.clone())),
+            }),
             site: site.clone(),
             metrics: self.metrics.clone(),
             clock: self.jobs.clock.clone(),

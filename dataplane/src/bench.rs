@@ -60,7 +60,7 @@ impl Rig {
 
     /// Looks up visitors' countries in this MaxMind DB file from now on.
     pub fn read_geoip(&self, path: &std::path::Path) -> Result<(), crate::error::Error> {
-        crate::client::GeoWatch::new(path, self.links.geography.clone()).map(drop)
+        crate::reload::Reloader::new(path, self.links.geography.clone(), crate::client::Countries::load).map(drop)
     }
 
     /// Returns the status of a `GET` of `path`, which has no leading slash.

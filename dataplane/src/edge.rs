@@ -10,7 +10,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::clicks::{self, BatchOutput, Batcher, ClickLog, RingWriter, Sender, Shipper, SpoolWriter};
-use crate::client::{GeoWatch, Ranges};
+use crate::client::{BotAddresses, Countries, Networks, Ranges};
 use crate::clock::{Clock, Uptime};
 use crate::cores::{self, CoreSetup, Listener, Listeners, TlsSetup};
 use crate::error::Error;
@@ -21,6 +21,7 @@ use crate::links::Links;
 use crate::metrics::Metrics;
 use crate::notifier::Notifier;
 use crate::policy::Policy;
+use crate::reload::Reloader;
 use crate::responder::{ControlQueues, Responder};
 use crate::settings::{ClickLogSettings, ControlSettings, Drain, Settings, Source};
 use crate::tls::{Certificates, Configs};
@@ -88,7 +89,7 @@ impl Edge {
         };
         edge.links.certificates.follow_files(&edge.settings.tls.files)?;
         if let Some(path) = &edge.settings.geoip {
-            let watch = GeoWatch::new(path, edge.links.geography.clone())?;
+            let watch = Reloader::new(path, edge.links.geography.clone(), Countries::load)?;
             Worker::spawn("geoip", edge.stop.clone(), |stop| watch.run(stop))?;
         }
         match &edge.settings.source {
@@ -195,8 +196,17 @@ impl Edge {
 
     /// Gives each core a ring buffer for its clicks, and starts the thread that empties them.
     fn ship_clicks(&self, name: &str, boot: u64, secret: &str, output: BatchOutput) -> Result<(), Error> {
-        let batcher =
-            Batcher::new(name, boot, secret, self.links.geography.clone(), Ranges::new(&self.settings.bot_ranges));
+        let Settings { bot_ranges, bot_ranges_file, bot_networks, bot_asns, .. } = &self.settings;
+        let bots = BotAddresses::new(Ranges::new(bot_ranges), bot_asns.clone());
+        if let Some(path) = bot_ranges_file {
+            let watch = Reloader::new(path, bots.listed.clone(), Ranges::load)?;
+            Worker::spawn("bot-ranges", self.stop.clone(), |stop| watch.run(stop))?;
+        }
+        if let Some(path) = bot_networks {
+            let watch = Reloader::new(path, bots.networks.clone(), Networks::load)?;
+            Worker::spawn("bot-networks", self.stop.clone(), |stop| watch.run(stop))?;
+        }
+        let batcher = Batcher::new(name, boot, secret, self.links.geography.clone(), bots);
         let mut rings = Vec::new();
         for core in self.unstarted.lock().iter_mut() {
             let (writer, reader) = clicks::ring();

@@ -182,7 +182,10 @@ pub const QUERY_BYTES: usize = 2048;
 pub const UNKNOWN_PATH_BYTES: usize = 128;
 pub const UNKNOWN_PATHS: usize = 256;
 
-/// The `--geoip` file, which is held in memory. Country databases have about 10 MB, and city databases 130.
+/// The `--bot-ranges-file`. The largest list that a cloud publishes has about 5 MB.
+pub const RANGES_FILE_BYTES: u64 = 64 << 20;
+
+/// The `--geoip` or `--bot-networks` file, which is held in memory. Country databases have about 10 MB, and city databases 130.
 pub const GEOIP_BYTES: u64 = 512 << 20;
 
 /// The pause of the thread that empties the ring buffers. Each wake-up costs as much as some 200 clicks do.

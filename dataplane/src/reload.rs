@@ -1,8 +1,46 @@
 //! Notices that an operator has replaced a file.
 
 use std::fs::{self, Metadata};
+use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arc_swap::ArcSwapOption;
+
+use crate::error::Error;
+use crate::limits::TICK;
+use crate::worker::Signal;
+
+/// Keeps what one file holds in a slot, and reads the file again whenever it changes.
+pub struct Reloader<T> {
+    path: PathBuf,
+    file: WatchedFiles,
+    slot: Arc<ArcSwapOption<T>>,
+    load: fn(&Path) -> io::Result<T>,
+}
+
+impl<T> Reloader<T> {
+    pub fn new(path: &Path, slot: Arc<ArcSwapOption<T>>, load: fn(&Path) -> io::Result<T>) -> Result<Self, Error> {
+        let file = WatchedFiles::new(vec![path.to_owned()]);
+        slot.store(Some(Arc::new(load(path).map_err(Error::file(path))?)));
+        Ok(Self { path: path.to_owned(), file, slot, load })
+    }
+
+    pub fn run(mut self, stop: &Signal) {
+        while !stop.wait(TICK) {
+            if self.file.has_changed() {
+                match (self.load)(&self.path) {
+                    Ok(content) => {
+                        self.slot.store(Some(Arc::new(content)));
+                        tracing::info!("now placing visitors with the new {}", self.path.display());
+                    }
+                    Err(cause) => tracing::error!("{}: {cause}; the last good one stays in use", self.path.display()),
+                }
+            }
+        }
+    }
+}
 
 type Stamp = Option<(u64, u64, i64, i64)>;
 

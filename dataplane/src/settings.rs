@@ -27,6 +27,12 @@ pub struct Settings {
     pub geoip: Option<PathBuf>,
     /// Clicks from here are bots, whatever their user agent says.
     pub bot_ranges: Vec<IpNet>,
+    /// A file with more of those.
+    pub bot_ranges_file: Option<PathBuf>,
+    /// A MaxMind DB file of networks, by which the clicks of hosting providers count as bots.
+    pub bot_networks: Option<PathBuf>,
+    /// The autonomous systems that count as those providers. Empty stands for a list of the large ones.
+    pub bot_asns: Vec<u32>,
     /// How long a CDN may keep a redirect.
     pub shared_cache: Option<Duration>,
     /// How many 404s an address may get in a second. Zero means no limit.

@@ -141,6 +141,12 @@ pub struct Agent {
 }
 
 impl Agent {
+    /// Whether this is a chat or a social site that fetches a link to draw its card. Search engines and mail scanners are
+    /// not, because they must see what a person sees.
+    pub fn draws_cards(user_agent: &[u8]) -> bool {
+        previewers::names_a_chat(user_agent) && Self::classify(user_agent).is_preview
+    }
+
     /// The first call builds the matchers, which takes some 25 ms and 13 MB.
     pub fn classify(user_agent: &[u8]) -> Self {
         let [browser, system, device, claim] = first_lines(user_agent);

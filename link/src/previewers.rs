@@ -38,6 +38,19 @@ const SECURITY: &str = "safelinks|safe links|proofpoint|urldefense|mimecast|barr
 /// On a phone these name a reader of QR codes or a browser from a security firm, which a person is using.
 const UNLESS_ON_A_PHONE: &str = "scanner|antivirus|antispam|anti-spam|phishing|sophos|bitdefender|kaspersky|mcafee";
 
+/// The larger chats and social sites, which the Crawlerdex list has.
+const SOCIAL_SITES: &str = "facebot|twitterbot|linkedinbot|slackbot|slack-imgproxy|discordbot|telegrambot|whatsapp|viber|\
+    pinterest|redditbot|mastodon|pleroma|vkshare|iframely|embedly|tumblr|synapse";
+
+/// Whether `user_agent` has the name of a chat or a social site. So does that of a browser within its app.
+pub(crate) fn names_a_chat(user_agent: &[u8]) -> bool {
+    static NAMES: LazyLock<AhoCorasick> = LazyLock::new(|| {
+        let names = [CHATS, SOCIAL_SITES].into_iter().flat_map(|names| names.split('|'));
+        AhoCorasick::builder().ascii_case_insensitive(true).build(names).expect("some short words fit an automaton")
+    });
+    NAMES.is_match(user_agent)
+}
+
 /// Whether `user_agent` has one of the names, in any letter case.
 pub(crate) fn is_named(user_agent: &[u8], is_phone_or_tablet: bool) -> bool {
     static NAMES: LazyLock<(AhoCorasick, usize)> = LazyLock::new(|| {

@@ -11,7 +11,7 @@
 //! password or a visit limit, but holds neither. A reader that meets an unknown tag below 128 must not serve the link,
 //! because ignoring a password would be worse than failing. Tags from 128 on may be skipped.
 
-use crate::{Routes, Routing, Symbols, varint};
+use crate::{RecordExtras, Routes, Routing, Symbols, varint};
 
 const DEFAULT_CACHE_SECONDS: u32 = 60;
 
@@ -184,11 +184,16 @@ impl<'a> Record<'a> {
     /// Encodes the tombstone of a link that is blocked because Google Safe Browsing lists a destination of it. An edge
     /// that does not know the mark serves it as any other blocked link.
     pub fn encode_safe_browsing_block(version: u64, behaviour: &Behaviour) -> Vec<u8> {
-        let plain = Record::encode(version, State::Blocked, behaviour, "");
-        let options = Record::parse(&plain).map_or(&[][..], |record| record.options);
-        let mut out = vec![plain[0] | HAS_OPTIONS];
-        varint::write(&mut out, version);
-        varint::write_bytes(&mut out, &[options, &[SAFE_BROWSING_ADVISORY, 0][..]].concat());
+        Self::with_options(Record::encode(version, State::Blocked, behaviour, ""), &[SAFE_BROWSING_ADVISORY, 0])
+    }
+
+    /// Returns an encoded record with more options.
+    pub fn with_options(encoded: Vec<u8>, more: &[u8]) -> Vec<u8> {
+        let Some(record) = Record::parse(&encoded).filter(|_| !more.is_empty()) else { return encoded };
+        let mut out = vec![record.flags | HAS_OPTIONS];
+        varint::write(&mut out, record.version);
+        varint::write_bytes(&mut out, &[record.options, more].concat());
+        out.extend_from_slice(record.target);
         out
     }
 
@@ -229,12 +234,17 @@ impl<'a> Record<'a> {
     /// Whether the warning of this blocked link has to name Google Safe Browsing as its source.
     #[cold]
     pub fn is_safe_browsing_block(&self) -> bool {
+        self.each_option().any(|(tag, _)| tag == SAFE_BROWSING_ADVISORY)
+    }
+
+    #[inline]
+    pub fn extras(&self) -> RecordExtras<'a> {
+        if self.options.is_empty() { RecordExtras::default() } else { RecordExtras::among(self.each_option()) }
+    }
+
+    fn each_option(&self) -> impl Iterator<Item = (u8, &'a [u8])> + use<'a> {
         let mut options = self.options;
-        let next_tag = || {
-            let tag = *options.split_off_first()?;
-            varint::read_bytes(&mut options).map(|_| tag)
-        };
-        std::iter::from_fn(next_tag).any(|tag| tag == SAFE_BROWSING_ADVISORY)
+        std::iter::from_fn(move || Some((*options.split_off_first()?, varint::read_bytes(&mut options)?)))
     }
 
     pub fn behaviour(&self) -> Option<Behaviour> {

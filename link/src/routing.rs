@@ -212,10 +212,15 @@ fn weighted(item: &[u8]) -> (&[u8], f32) {
     (parts.next().unwrap_or_default(), parts.next().map_or(1.0, |weight| number(weight).unwrap_or(0.0)))
 }
 
+/// Returns each language of an `Accept-Language` with its weight.
+pub fn accepted_languages(accept_language: &[u8]) -> impl Iterator<Item = (&[u8], f32)> {
+    accept_language.split(|&byte| byte == b',').map(weighted)
+}
+
 /// Returns the first of the languages with the highest weight.
 fn first_preference(accept_language: &[u8]) -> &[u8] {
     let mut best: (&[u8], f32) = (&[], 0.0);
-    for (language, weight) in accept_language.split(|&byte| byte == b',').map(weighted) {
+    for (language, weight) in accepted_languages(accept_language) {
         if weight > best.1 && !matches!(language, b"" | b"*") {
             best = (language, weight);
         }
@@ -230,8 +235,7 @@ fn first_preference(accept_language: &[u8]) -> &[u8] {
 fn accepts(accept_language: &[u8], wanted: &[u8]) -> bool {
     wanted.contains(&b';') && {
         let (range, least) = weighted(wanted);
-        let mut accepted = accept_language.split(|&byte| byte == b',').map(weighted);
-        accepted.any(|(language, weight)| weight >= least && is_within(language, range))
+        accepted_languages(accept_language).any(|(language, weight)| weight >= least && is_within(language, range))
     }
 }
 

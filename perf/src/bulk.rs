@@ -17,7 +17,11 @@ const BATCH_LINKS: usize = 5000;
 /// The owner of every prepared link.
 const OWNER: &str = "admin";
 
-type MakeAlias = fn(&mut fastrand::Rng) -> Option<String>;
+const SHORT: &str = "short.example";
+const SEVEN: &str = "seven.example";
+
+/// Returns the fields beside the target.
+type MakeLink = fn(&mut fastrand::Rng) -> Value;
 
 pub fn run(options: &Options) -> Result<()> {
     let links = Links::prepare(options, options.links)?;
@@ -63,17 +67,34 @@ fn with_a_full_store<T>(options: &Options, links: &Links, work: impl FnOnce(&Con
 }
 
 fn measure_batches(options: &Options, control: &Control) -> Result<()> {
-    let kinds: [(&str, MakeAlias); 3] = [
-        ("Generated codes", |_| None),
+    for (host, length) in [(SHORT, 5), (SEVEN, 7)] {
+        control.call(
+            "POST",
+            "/v1/domains",
+            &json!({ "host": host, "code_alphabet": "unambiguous", "code_length": length }),
+        )?;
+    }
+    let kinds: [(&str, MakeLink); 6] = [
+        ("Generated codes", |_| json!({})),
+        ("The same, each with a reference", |rng| json!({ "metadata": { "order": rng.u64(..).to_string() } })),
+        ("Generated codes of 5 unambiguous characters", |_| json!({ "domain": SHORT })),
+        ("Generated codes of 7 unambiguous characters", |_| json!({ "domain": SEVEN })),
         // These could be generated codes in another letter case, which costs the most to rule out.
-        ("Aliases of 7 letters and digits", |rng| Some((0..7).map(|_| rng.digit(36)).collect())),
-        ("Other aliases", |rng| Some(format!("spring-sale-{}", rng.u64(..1 << 40)))),
+        (
+            "Aliases of 7 letters and digits",
+            |rng| json!({ "alias": (0..7).map(|_| rng.digit(36)).collect::<String>() }),
+        ),
+        ("Other aliases", |rng| json!({ "alias": format!("spring-sale-{}", rng.u64(..1 << 40)) })),
     ];
     let (mut rng, mut rates) = (fastrand::Rng::with_seed(5), kinds.map(|_| Vec::new()));
     // Round 0 warms up, and is not counted.
     for round in 0..=options.rounds {
-        for ((_, alias), rates) in kinds.iter().zip(&mut rates) {
-            let link = |_| json!({ "url": target(&mut rng), "alias": alias(&mut rng), "reuse": false });
+        for ((_, fields), rates) in kinds.iter().zip(&mut rates) {
+            let link = |_| {
+                let mut link = fields(&mut rng);
+                (link["url"], link["reuse"]) = (target(&mut rng).into(), false.into());
+                link
+            };
             let (body, began) = (json!({ "links": (0..BATCH_LINKS).map(link).collect::<Vec<_>>() }), Instant::now());
             let reply = control.call("POST", "/v1/batch", &body)?.into_body();
             let seconds = began.elapsed().as_secs_f64();
@@ -83,7 +104,7 @@ fn measure_batches(options: &Options, control: &Control) -> Result<()> {
             rates.extend((round > 0).then_some(made as f64 / seconds));
         }
     }
-    let row = |((name, _), own): (&(&str, MakeAlias), &Vec<f64>)| {
+    let row = |((name, _), own): (&(&str, MakeLink), &Vec<f64>)| {
         let ratios = own.iter().zip(&rates[0]).map(|(own, generated)| own / generated);
         vec![(*name).into(), spread(own.iter().copied(), 0), spread(ratios, 2)]
     };

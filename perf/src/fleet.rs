@@ -1,4 +1,4 @@
-//! Three edges under a steady load, while links are revoked, snapshots are swapped and binaries are replaced.
+//! Three edges under a steady load, while links are revoked and changed in bulk, snapshots are swapped and binaries are replaced.
 
 use std::path::Path;
 use std::process::Command;
@@ -11,17 +11,21 @@ use serde_json::{Value, json};
 
 use crate::Options;
 use crate::carom::Control;
+use crate::creates::Creates;
 use crate::links::Links;
 use crate::load::{self, Shape, Visits};
 use crate::pacer::Pace;
 use crate::process::{Server, wait_for};
 use crate::processors::Processors;
-use crate::report::{milliseconds, print_table, quantile};
+use crate::report::{milliseconds, print_table, quantile, spread};
 
 const EDGES: u16 = 3;
 const RATE: f64 = 20_000.0;
 const REVOCATIONS: usize = 1000;
 const SWAPS: usize = 20;
+
+/// Each changes every link.
+const BULK_CHANGES: usize = 5;
 
 /// Each upgrade replaces the binary of the control plane and of all three edges.
 const UPGRADES: usize = 5;
@@ -75,9 +79,14 @@ pub fn run(options: &Options) -> Result<()> {
     };
 
     let receipts = std::cell::RefCell::new(Vec::new());
+    let bulk = std::cell::RefCell::new(Vec::new());
     let stages = [
         under_load(&format!("{REVOCATIONS} revocations"), &|| {
             revoke(&control, &ports, REVOCATIONS).map(|times| *receipts.borrow_mut() = times)
+        })?,
+        under_load(&format!("{BULK_CHANGES} bulk changes"), &|| {
+            (0..BULK_CHANGES)
+                .try_for_each(|round| change_all(&control, round).map(|times| bulk.borrow_mut().push(times)))
         })?,
         under_load(&format!("{SWAPS} snapshot swaps"), &|| (0..SWAPS).try_for_each(|_| control.swap()))?,
         under_load(&format!("{UPGRADES} upgrades of every process"), &|| {
@@ -102,7 +111,33 @@ pub fn run(options: &Options) -> Result<()> {
     print_table(&title, &["During", "Redirects", "Redirects/s", "p99, ms"], &stages.map(|stage| stage.1));
     let row = [0.5, 0.99, 1.0].map(|fraction| format!("{:.1}", quantile(receipts.borrow().iter().copied(), fraction)));
     print_table("From DELETE sent to 3/3 confirmed", &["p50, ms", "p99, ms", "Slowest, ms"], &[row.into()]);
+    let row = [0, 1, 2].map(|column| spread(bulk.borrow().iter().map(|times| times[column]), 1));
+    let headings = ["Until 3/3 confirmed, s", "A create meanwhile, p50, ms", "p99, ms"];
+    print_table(&format!("A bulk change of all {} links", links.all.len()), &headings, &[row.into()]);
     Ok(())
+}
+
+/// Returns the seconds that it takes, and the p50 and the p99 in milliseconds of another owner's creates meanwhile.
+fn change_all(control: &Control, round: usize) -> Result<[f64; 3]> {
+    let key = control.call("POST", "/v1/keys", &json!({ "owner": "other", "creates_per_minute": 0 }))?.into_body();
+    let creates =
+        Creates { key: key["key"].as_str().unwrap_or_default().into(), rng: fastrand::Rng::with_seed(round as u64) };
+    let (duration, pace) = (Duration::from_secs(60), Some(Pace::Roughly(100.0)));
+    let shape = Shape { ports: vec![control.port], connections: 8, depth: 1, duration, pace, ..Shape::default() };
+    let set = json!({ "cache_seconds": 100 + round });
+    let change = json!({ "filter": { "owner": "admin", "status": "active" }, "action": "edit", "set": set });
+    static DONE: AtomicBool = AtomicBool::new(false);
+    DONE.store(false, Ordering::Relaxed);
+    let (creating, began) = (std::thread::spawn(move || load::run(&shape, creates, &DONE)), Instant::now());
+    let (reply, seconds) = (control.call("POST", "/v1/bulk", &change), began.elapsed().as_secs_f64());
+    DONE.store(true, Ordering::Relaxed);
+    let (reply, latencies) = (reply?, creating.join().map_err(|_| anyhow!("the load panicked"))??.latencies);
+    ensure!(reply.status() == 200 && reply.headers()["carom-edges-confirmed"] == "3/3", "no whole receipt in time");
+    ensure!(
+        reply.body()["changed"] == reply.body()["matched"] && reply.body()["changed"] != 0,
+        "not every link has changed"
+    );
+    Ok([seconds, milliseconds(&latencies, 0.5), milliseconds(&latencies, 0.99)])
 }
 
 /// Makes and revokes links, and returns how many milliseconds each revocation took to be confirmed. Every edge must

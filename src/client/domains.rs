@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use clap::builder::TypedValueParser;
 use serde_json::{Value, json};
 use ureq::http::Method;
@@ -28,9 +30,9 @@ enum Action {
     Get { host: String },
     /// Add a domain, which is a namespace of its own (admin)
     #[command(alias = "create")]
-    Add(Settings),
+    Add(Box<Settings>),
     /// Change a domain, the default one too (admin)
-    Edit(Settings),
+    Edit(Box<Settings>),
     /// Delete a domain that has no links (admin)
     Delete { host: String },
 }
@@ -57,6 +59,26 @@ struct Settings {
     /// Serve this JSON as /.well-known/assetlinks.json. - is standard input
     #[arg(long, value_name = "FILE", value_parser = path_or_empty())]
     assetlinks: Option<PathBuf>,
+    /// Of the codes that are generated from now on, from 4 to 16
+    #[arg(long, value_name = "N")]
+    code_length: Option<u32>,
+    #[arg(long, value_parser = ["base62", "lowercase", "unambiguous"])]
+    code_alphabet: Option<String>,
+    /// The name on the pages for an unknown code, an expired link and a password
+    #[arg(long)]
+    name: Option<String>,
+    /// Their colour, like 0a7d5c
+    #[arg(long)]
+    color: Option<String>,
+    /// Their logo: a PNG file of up to 32 KiB
+    #[arg(long, value_name = "FILE", value_parser = path_or_empty())]
+    logo: Option<PathBuf>,
+    /// Their texts, as JSON like {"de": {"not_found_title": "..."}}. - is standard input
+    #[arg(long, value_name = "FILE", value_parser = path_or_empty())]
+    texts: Option<PathBuf>,
+    /// Their language for a visitor who accepts none of those
+    #[arg(long, value_name = "TAG")]
+    default_language: Option<String>,
 }
 
 fn path_or_empty() -> impl TypedValueParser<Value = PathBuf> {
@@ -71,7 +93,18 @@ impl Settings {
         {
             url.into_iter().for_each(|url| body[name] = json!((!url.is_empty()).then_some(url)));
         }
+        self.code_length.into_iter().for_each(|length| body["code_length"] = length.into());
+        self.code_alphabet.into_iter().for_each(|alphabet| body["code_alphabet"] = alphabet.into());
+        for (name, text) in [
+            ("name", self.name),
+            ("color", self.color),
+            ("default_language", self.default_language),
+            ("logo", self.logo.as_deref().map(logo).transpose()?),
+        ] {
+            text.into_iter().for_each(|text| body["pages"][name] = text.into());
+        }
         let files = [
+            ("texts", self.texts),
             ("robots_txt", self.robots_txt),
             ("apple_app_site_association", self.apple_app_site_association),
             ("assetlinks", self.assetlinks),
@@ -90,7 +123,8 @@ impl Settings {
                 let text = text.trim_start_matches('\u{feff}');
                 Ok(if name == "robots_txt" { text.into() } else { serde_json::from_str(text)? })
             };
-            body[name] = if path.as_os_str().is_empty() {
+            let place = if name == "texts" { &mut body["pages"] } else { &mut body };
+            place[name] = if path.as_os_str().is_empty() {
                 Value::Null
             } else {
                 read().with_context(|| path.display().to_string())?
@@ -98,6 +132,24 @@ impl Settings {
         }
         Ok(body)
     }
+}
+
+/// Returns the file as a `data:` address, or nothing for an empty path.
+fn logo(path: &Path) -> Result<String> {
+    if path.as_os_str().is_empty() {
+        return Ok(String::new());
+    }
+    let file = std::fs::read(path).with_context(|| path.display().to_string())?;
+    Ok(format!("data:image/png;base64,{}", STANDARD.encode(file)))
+}
+
+fn print_odds(codes: &Value) {
+    let possible = codes["possible"].as_f64().unwrap_or(0.0);
+    let one_in = (possible / 100_000.0).max(1.0);
+    eprintln!(
+        "There are {possible:.0} codes of {} characters. With 100,000 links, 1 guess in {one_in:.0} would find one.",
+        codes["length"]
+    );
 }
 
 fn print_https_records(domains: &Value) -> Result<()> {
@@ -136,6 +188,9 @@ impl Domains {
             Action::Edit(settings) => ("Changed", api.call(Method::PATCH, &path(&settings.host), &settings.fields()?)?),
             Action::Delete { host } => ("Deleted", api.call(Method::DELETE, &path(&host), &Value::Null)?),
         };
+        if !reply.body["codes"]["issued"].is_null() {
+            print_odds(&reply.body["codes"]);
+        }
         if as_json && !reply.body.is_null() {
             print_json(&reply.body)?;
         }

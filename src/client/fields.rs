@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::settings::values;
 
@@ -56,6 +56,25 @@ pub struct Fields {
     /// Keep the link in the hot set
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     pinned: Option<bool>,
+    /// Your own references, like order=1234, which replace the link's. An empty one removes them
+    #[arg(long, value_name = "NAME=VALUE", value_parser = reference)]
+    metadata: Option<Vec<Value>>,
+    /// Where the link leads once it has expired. An empty one removes it
+    #[arg(long, value_name = "URL")]
+    expired_url: Option<String>,
+    /// With --forward-query, let a visitor's parameter replace the target's own
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    replace_query: Option<bool>,
+    /// With --max-visits, spend a visit only when someone presses a button
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    confirm_visit: Option<bool>,
+    /// The title of the card that chats and social sites show. The three --card options together replace the link's card
+    #[arg(long, value_name = "TEXT")]
+    card_title: Option<String>,
+    #[arg(long, value_name = "TEXT")]
+    card_description: Option<String>,
+    #[arg(long, value_name = "URL")]
+    card_image_url: Option<String>,
 }
 
 impl Fields {
@@ -75,6 +94,14 @@ impl Fields {
         body["forward_path"] = json!(self.forward_path);
         body["strict"] = json!(self.strict);
         body["pinned"] = json!(self.pinned);
+        body["replace_query"] = json!(self.replace_query);
+        body["confirm_visit"] = json!(self.confirm_visit);
+        let merged =
+            |pairs: Vec<Value>| pairs.iter().filter_map(Value::as_object).flat_map(Map::clone).collect::<Map<_, _>>();
+        body["metadata"] = json!(self.metadata.map(merged));
+        if self.card_title.is_some() || self.card_description.is_some() || self.card_image_url.is_some() {
+            body["card"] = json!({ "title": self.card_title, "description": self.card_description, "image_url": self.card_image_url });
+        }
         body.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
         let password = match self.password.as_deref() {
             Some("-") => Some(
@@ -87,7 +114,12 @@ impl Fields {
             ),
             _ => self.password,
         };
-        for (name, text) in [("starts_at", self.starts_at), ("expires_at", self.expires_at), ("password", password)] {
+        for (name, text) in [
+            ("starts_at", self.starts_at),
+            ("expires_at", self.expires_at),
+            ("password", password),
+            ("expired_url", self.expired_url),
+        ] {
             if let Some(text) = text {
                 body[name] = json!((!text.is_empty()).then_some(text));
             }
@@ -110,7 +142,7 @@ fn rule(text: &str) -> Result<Value, &'static str> {
     let Some(url) = words.next_back() else { return Ok(Value::Null) };
     let condition =
         |word: &str| word.split_once('=').map(|(name, items)| (name.to_owned(), items.split(',').collect()));
-    let conditions = words.map(condition).collect::<Option<serde_json::Map<_, _>>>().filter(|all| !all.is_empty());
+    let conditions = words.map(condition).collect::<Option<Map<_, _>>>().filter(|all| !all.is_empty());
     Ok(json!({ "if": conditions.ok_or(ADVICE)?, "url": url }))
 }
 
@@ -121,6 +153,11 @@ fn arm(text: &str) -> Result<Value, &'static str> {
     parsed
         .or(text.is_empty().then_some(Value::Null))
         .ok_or("write a weight and an address, like 70=https://example.com/a")
+}
+
+fn reference(text: &str) -> Result<Value, &'static str> {
+    let pair = text.split_once(['=', ':']).map(|(name, value)| json!({ name: value }));
+    pair.or(text.is_empty().then_some(Value::Null)).ok_or("write a name and a value, like order=1234")
 }
 
 fn number_or_none(text: &str) -> Result<Value, std::num::ParseIntError> {

@@ -40,6 +40,9 @@ enum Action {
         /// Confine the key to its owner's links with this tag
         #[arg(long)]
         tag: Option<String>,
+        /// The links that it may make in a minute, in place of the server's limits. 0 is no limit (admin)
+        #[arg(long, value_name = "N")]
+        creates_per_minute: Option<u32>,
     },
     /// Delete a key. Its owner's links stay, and its webhooks hear only what that owner can still see
     Delete {
@@ -70,12 +73,13 @@ impl Keys {
                 let nothing = "No keys but the admin key. Make one with `carom keys create --owner NAME`.";
                 print_table(&api.get("/v1/keys")?["keys"], &columns, nothing)
             }
-            Action::Create { owner, role, label, expires, tag } => {
+            Action::Create { owner, role, label, expires, tag, creates_per_minute } => {
                 let mut body = json!({ "owner": owner, "role": role });
                 // A server of an earlier release refuses these fields, even as nulls.
                 for (name, value) in [("label", label), ("expires_at", expires.map(expiry)), ("tag", tag)] {
                     value.into_iter().for_each(|value| body[name] = value.into());
                 }
+                creates_per_minute.into_iter().for_each(|most| body["creates_per_minute"] = most.into());
                 let made = api.call(Method::POST, "/v1/keys", &body)?.body;
                 eprintln!("Made key {}. It is shown only this once.", text(&made["id"]));
                 if as_json { print_json(&made) } else { print_line(text(&made["key"])) }

@@ -8,7 +8,7 @@ use ureq::http::{Method, Request};
 use super::api::{Api, Connection, REPLY_TIMEOUT, encoded, query_of};
 use super::fields::Fields;
 use super::output::{LINK_COLUMNS, print_json, print_line, print_record, print_table, text};
-use super::qr;
+use super::{qr, templates};
 use crate::data_dir::DataDir;
 use crate::settings::UsageError;
 
@@ -27,6 +27,9 @@ pub struct Shorten {
     /// Make a new link even if you have a plain one to this address
     #[arg(long)]
     new: bool,
+    /// Add the UTM parameters of one of `carom templates`
+    #[arg(long, value_name = "NAME")]
+    template: Option<String>,
     /// Makes the command safe to repeat for a day
     #[arg(long, value_name = "KEY")]
     idempotency_key: Option<String>,
@@ -38,14 +41,16 @@ pub struct Shorten {
 
 impl Shorten {
     pub fn run(self, data_dir: &DataDir) -> Result<()> {
+        let api = self.connection.open(data_dir)?;
+        let url = self.template.map_or(Ok(self.url.clone()), |name| templates::apply(&api, &name, &self.url))?;
         let body = self.fields.added_to(
-            json!({ "url": self.url, "alias": self.alias, "domain": self.domain, "reuse": self.new.then_some(false) }),
+            json!({ "url": url, "alias": self.alias, "domain": self.domain, "reuse": self.new.then_some(false) }),
         )?;
         let request = self
             .idempotency_key
             .iter()
             .fold(Request::builder().method(Method::POST), |request, key| request.header("idempotency-key", key));
-        let reply = self.connection.open(data_dir)?.call_with(request, "/v1/links", &body, REPLY_TIMEOUT)?;
+        let reply = api.call_with(request, "/v1/links", &body, REPLY_TIMEOUT)?;
         if reply.status == 200 {
             eprintln!("You have a link to this address already. --new makes another.");
         }
@@ -110,7 +115,7 @@ enum Action {
         #[arg(long)]
         owner: Option<String>,
         #[command(flatten)]
-        fields: Fields,
+        fields: Box<Fields>,
     },
     /// Stop a link everywhere. Its code stays taken
     #[command(alias = "delete")]
@@ -135,17 +140,17 @@ enum Action {
         /// A file that ends in .svg or .png
         #[arg(long, short, value_name = "FILE")]
         output: Option<std::path::PathBuf>,
-        /// The file's width in pixels
-        #[arg(long, default_value_t = 512, value_name = "PIXELS")]
-        size: u32,
+        #[command(flatten)]
+        look: qr::Look,
         /// Mark its address, so that the stats tell scans from other clicks
         #[arg(long)]
         track: bool,
     },
 }
 
+/// Which links a command takes.
 #[derive(Args, Default)]
-struct List {
+pub struct Search {
     /// Text that the code, the title or the target holds
     #[arg(long, short = 'q', value_name = "TEXT")]
     search: Option<String>,
@@ -157,6 +162,31 @@ struct List {
     owner: Option<String>,
     #[arg(long)]
     domain: Option<String>,
+    /// Links that have this reference, like order=1234
+    #[arg(long, value_name = "NAME=VALUE")]
+    metadata: Option<String>,
+}
+
+impl Search {
+    pub fn parameters(self) -> [(&'static str, Option<String>); 6] {
+        let metadata = self.metadata.map(|pair| pair.replacen(['=', ':'], ":", 1));
+        let Self { search, tag, status, owner, domain, .. } = self;
+        [("q", search), ("tag", tag), ("status", status), ("owner", owner), ("domain", domain), ("metadata", metadata)]
+    }
+}
+
+#[derive(Args, Default)]
+struct List {
+    #[command(flatten)]
+    filter: Search,
+    #[arg(long, value_parser = ["newest", "clicks"])]
+    sort: Option<String>,
+    /// Also say how many match
+    #[arg(long)]
+    count: bool,
+    /// Also show each link's clicks on the last seven days
+    #[arg(long)]
+    recent: bool,
     /// How many to list, up to 1000 [default: 50]
     #[arg(long, value_name = "N")]
     limit: Option<u32>,
@@ -172,8 +202,8 @@ impl Links {
             Action::List(list) => return list.run(&api, as_json),
             Action::Get(which) => return print_record(&api.get(&which.path(""))?, as_json),
             Action::History(which) => return print_history(api.get(&which.path("/history"))?, as_json),
-            Action::Qr { which, output: Some(output), size, track } => {
-                return qr::save(&api, &which, &output, size, track);
+            Action::Qr { which, output: Some(output), look, track } => {
+                return qr::save(&api, &which, &output, look, track);
             }
             Action::Qr { which, output: None, track, .. } => {
                 return qr::draw(&(text(&api.get(&which.path(""))?["short_url"]) + if track { "?qr" } else { "" }));
@@ -222,25 +252,25 @@ fn print_history(reply: Value, as_json: bool) -> Result<()> {
 impl List {
     fn run(self, api: &Api, as_json: bool) -> Result<()> {
         let limit = self.limit.map(|limit| limit.to_string());
-        let given = [
-            ("q", self.search),
-            ("tag", self.tag),
-            ("status", self.status),
-            ("owner", self.owner),
-            ("domain", self.domain),
-            ("limit", limit),
-            ("cursor", self.cursor),
-        ];
-        let query = query_of(given);
+        let [count, recent] = [self.count, self.recent].map(|is_on| is_on.then(|| "true".to_owned()));
+        let paging =
+            [("sort", self.sort), ("count", count), ("recent", recent), ("limit", limit), ("cursor", self.cursor)];
+        let query = query_of(self.filter.parameters().into_iter().chain(paging));
         let page = api.get(&format!("/v1/links?{query}"))?;
         if as_json {
             return print_json(&page);
         }
         print_table(
             &page["links"],
-            &LINK_COLUMNS,
+            &LINK_COLUMNS
+                .into_iter()
+                .chain(self.recent.then_some(("LAST 7 DAYS", "/recent_clicks")))
+                .collect::<Vec<_>>(),
             if query.is_empty() { "No links. Make one with `carom shorten URL`." } else { "No link matches." },
         )?;
+        if self.count {
+            eprintln!("{} in all.", page["total"]);
+        }
         if !page["next_cursor"].is_null() {
             eprintln!("There are more. Add `--cursor {}` to go on.", text(&page["next_cursor"]));
         }

@@ -2,6 +2,7 @@
 
 mod abuse;
 mod api;
+mod bulk;
 mod click_export;
 mod clicks;
 mod dashboard;
@@ -19,10 +20,13 @@ mod probe;
 mod qr;
 mod shares;
 mod stats;
+mod tags;
+mod templates;
 mod webhooks;
 
 pub use abuse::Abuse;
 pub use api::Connection;
+pub use bulk::Bulk;
 pub use clicks::Clicks;
 pub use dashboard::Dashboard;
 pub use domains::Domains;
@@ -35,4 +39,6 @@ pub use people::People;
 pub use probe::Probe;
 pub use shares::Shares;
 pub use stats::Stats;
+pub use tags::Tags;
+pub use templates::Templates;
 pub use webhooks::Webhooks;

@@ -65,8 +65,9 @@ pub fn text(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
         Value::String(text) => text.replace(is_unsafe, "\u{fffd}"),
+        Value::Object(fields) if fields.is_empty() => String::new(),
         Value::Array(items) => items.iter().map(text).collect::<Vec<_>>().join(", "),
-        other => other.to_string(),
+        other => other.to_string().replace(is_unsafe, "\u{fffd}"),
     }
 }
 

@@ -117,6 +117,9 @@ pub fn edge_settings(
         country_header: edge.country_header,
         geoip: edge.geoip,
         bot_ranges: edge.bot_ranges,
+        bot_ranges_file: edge.bot_ranges_file,
+        bot_networks: edge.bot_networks,
+        bot_asns: edge.bot_asns,
         miss_rate_limit: edge.miss_rate_limit,
         shared_cache: edge.shared_cache,
     })

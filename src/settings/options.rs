@@ -159,6 +159,10 @@ pub struct RetentionOptions {
     /// How long an expired link keeps its target. After that, only its code stays
     #[arg(long, env = "CAROM_KEEP_EXPIRED", default_value = "forever", value_name = "DURATION", value_parser = values::retention)]
     pub keep_expired: Limit,
+
+    /// After --keep-expired, a link also loses its tags, its metadata and its other settings
+    #[arg(long, env = "CAROM_FORGET_EXPIRED_TAGS", value_parser = BoolishValueParser::new())]
+    pub forget_expired_tags: bool,
 }
 
 impl RetentionOptions {
@@ -169,6 +173,7 @@ impl RetentionOptions {
             hours: self.keep_hours.0,
             days: self.keep_days.0,
             expired_targets: self.keep_expired.0,
+            forgets_expired_tags: self.forget_expired_tags,
             rows: RowRetention { period: self.keep_clicks.0, size_bytes },
         }
     }
@@ -261,6 +266,18 @@ pub struct EdgeOptions {
     /// Addresses whose clicks count as bots, whatever their user agent says
     #[arg(long, env = "CAROM_BOT_RANGES", value_name = "CIDR,...", value_delimiter = ',', value_parser = values::network)]
     pub bot_ranges: Vec<IpNet>,
+
+    /// A file with more such addresses and ranges. It is read again when it changes
+    #[arg(long, env = "CAROM_BOT_RANGES_FILE", value_name = "FILE")]
+    pub bot_ranges_file: Option<PathBuf>,
+
+    /// A .mmdb file of networks, by which clicks from hosting providers count as bots. It is read again when it changes
+    #[arg(long, env = "CAROM_BOT_NETWORKS", value_name = "FILE")]
+    pub bot_networks: Option<PathBuf>,
+
+    /// The autonomous systems that count as hosting providers [default: the large clouds and mail filters]
+    #[arg(long, env = "CAROM_BOT_ASNS", value_name = "ASN,...", value_delimiter = ',', requires = "bot_networks", value_parser = values::autonomous_system)]
+    pub bot_asns: Vec<u32>,
 
     /// 404s per address and second, beyond which they become 429. Loopback is exempt, and 0 is off
     #[arg(long, env = "CAROM_MISS_RATE_LIMIT", default_value_t = 100, value_name = "N")]

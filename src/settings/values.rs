@@ -123,6 +123,10 @@ pub fn network(text: &str) -> Result<IpNet, &'static str> {
         .map_err(|_| "write an address or a range, like 10.0.0.0/8")
 }
 
+pub fn autonomous_system(text: &str) -> Result<u32, &'static str> {
+    text.trim().trim_start_matches(['A', 'S', 'a', 's']).parse().map_err(|_| "write a number like 16509, or AS16509")
+}
+
 /// A server's address. It may have a path, for one behind a reverse proxy.
 pub fn server_url(text: &str) -> Result<Url, &'static str> {
     let is_plain = |url: &Url| {

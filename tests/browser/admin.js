@@ -56,7 +56,7 @@ await browse(async (page) => {
   await page.getByLabel("clicks").check();
   await press(page, "Add a webhook");
   await see(page.getByRole("dialog"), "whsec_");
-  assert.equal((await api("GET /v1/webhooks")).webhooks[0].events.length, 8);
+  assert.equal((await api("GET /v1/webhooks")).webhooks[0].events.length, 9);
 
   await page.goto("/fleet");
   await see(page, "1 of 1");
@@ -94,5 +94,12 @@ await browse(async (page) => {
   await see(page, "needs an admin key");
   await page.goto("/");
   await see(page, "No links yet");
-  assert.deepEqual(await page.locator(".side nav a").allInnerTexts(), ["Links", "Stats", "Export", "People", "API"]);
+  assert.deepEqual(await page.locator(".side nav a").allInnerTexts(), [
+    "Links",
+    "Stats",
+    "Tags",
+    "Export",
+    "People",
+    "API",
+  ]);
 });

@@ -23,7 +23,7 @@ await visit("a", { Referer: "https://news.example/" });
 
 const pages =
   `/ /?made=a /?q=${encodeURIComponent(MARKUP)} /link?code=a /link?code=a&tab=edit /link?code=b&tab=history /link?code=none
-  /stats /stats?range=hour /stats?range=all /import /export /people /audit /domains /webhooks /keys /abuse /fleet /reference`.split(
+  /stats /stats?range=hour /stats?range=all /import /export /people /audit /domains /webhooks /keys /abuse /fleet /reference /tags`.split(
     /\s+/,
   );
 
@@ -43,7 +43,7 @@ for (const [name, width, colorScheme] of [
       const flaws = await page.evaluate(() => ({
         overflow: document.documentElement.scrollWidth - innerWidth > 0,
         injected: document.querySelectorAll('img[src="x"]').length,
-        unlabelled: [...document.querySelectorAll("input, select, textarea")].filter(
+        unlabelled: [...document.querySelectorAll("input:not([hidden]), select, textarea")].filter(
           (input) => input.labels?.length === 0 && !input.ariaLabel,
         ).length,
       }));

@@ -14,6 +14,12 @@ POST /v1/links                                 | omMtA  | /v1/links             
 POST /v1/batch                                 | omMtA  | /v1/batch                               | {"links": [{"url": "example.com"}]}
 GET /v1/links                                  | ovmMtA | /v1/links?owner=ours                    |
 GET /v1/tags                                   | ovmMtA | /v1/tags                                |
+PATCH /v1/tags/{tag}                           | mMA    | /v1/tags/$TAG                           | {"name": "renamed$N"}
+POST /v1/bulk                                  | omMtA  | /v1/bulk                                | {"filter": {"owner": "ours"}, "action": "edit", "add_tags": ["x"], "dry_run": true}
+GET /v1/bulk/{id}                              |        | /v1/bulk/unknown                        |
+POST /v1/utm-templates                         | omMA   | /v1/utm-templates                       | {"name": "mail", "utm_source": "mail"}
+GET /v1/utm-templates                          | ovmMtA | /v1/utm-templates                       |
+DELETE /v1/utm-templates/{name}                | mM     | /v1/utm-templates/$TEMPLATE             |
 GET /v1/links/{code}                           | vmMA   | /v1/links/secret                        |
 GET /v1/links/{code}                           | vmMtA  | /v1/links/tagged                        |
 PATCH /v1/links/{code}                         | mMA    | /v1/links/secret                        | {"title": "$N"}
@@ -122,6 +128,17 @@ fn each_route_lets_through_exactly_those_whom_the_table_names() {
         match name {
             "$N" => number.to_string(),
             "$LINK" => field(member.call("POST /v1/links", json!({ "url": "example.com", "reuse": false })), "code"),
+            "$TAG" => field(
+                member.call(
+                    "POST /v1/links",
+                    json!({ "url": "example.com", "title": format!("t{number}"), "tags": [format!("t{number}")] }),
+                ),
+                "title",
+            ),
+            "$TEMPLATE" => field(
+                member.call("POST /v1/utm-templates", json!({ "name": format!("t{number}"), "utm_term": "x" })),
+                "name",
+            ),
             "$KEY" => field(server.api("POST /v1/keys", json!({ "owner": "ours" })), "id"),
             "$PERSON" => (server.person(&email, "ours", "viewer"), email).1,
             "$INVITATION" => {
@@ -139,7 +156,7 @@ fn each_route_lets_through_exactly_those_whom_the_table_names() {
         let mut made: Option<String> = None;
         for (letter, caller) in &callers {
             let mut request = made.take().unwrap_or_else(|| format!("{path} {body}"));
-            for name in ["$N", "$LINK", "$KEY", "$PERSON", "$INVITATION", "$SHARE", "$WEBHOOK"] {
+            for name in ["$N", "$LINK", "$TAG", "$TEMPLATE", "$KEY", "$PERSON", "$INVITATION", "$SHARE", "$WEBHOOK"] {
                 if request.contains(name) {
                     request = request.replace(name, &make(name, numbers.next().unwrap()));
                 }

@@ -21,7 +21,8 @@ fn a_link_is_shown_with_every_field_and_its_times_in_utc() {
         "owner": "admin", "status": "active", "ignore_case": true, "version": 1, "created_at": link["created_at"], "clicks": 0,
         "title": "A title", "tags": ["a", "b"], "starts_at": null, "expires_at": "2099-01-01T00:00:00Z", "redirect_status": 302,
         "cache_seconds": 60, "forward_query": false, "forward_path": false, "strict": false, "pinned": false, "block_reason": null,
-        "rules": [], "split": [], "has_password": false, "max_visits": null, "visits": null,
+        "rules": [], "split": [], "has_password": false, "max_visits": null, "visits": null, "metadata": {}, "card": null,
+        "expired_url": null, "replace_query": false, "confirm_visit": false,
     });
     assert_eq!(link, expected);
     assert_eq!(server.read(created.location()), expected);
@@ -277,9 +278,9 @@ fn the_openapi_document_resolves_and_describes_routes_that_exist() {
             operations += 1;
         }
     }
-    assert_eq!(operations, 55);
+    assert_eq!(operations, 61);
     let schemas = &document["components"]["schemas"];
     let names = |object: &Value| object.as_object().unwrap().keys().cloned().collect::<HashSet<_>>();
-    assert_eq!(names(&schemas["Link"]["properties"]), names(&server.read("/v1/links/x")));
+    assert_eq!(names(&schemas["Link"]["properties"]), names(&server.read("/v1/links?recent=true")["links"][0]));
     assert!(schemas["NewLink"]["required"] == json!(["url"]) && schemas["LinkEdit"]["properties"]["alias"].is_null());
 }

@@ -43,6 +43,11 @@ fn people_join_switch_teams_pass_a_link_on_and_share_its_stats_in_a_browser() {
 }
 
 #[test]
+fn a_campaign_is_built_branded_and_changed_as_a_whole_in_a_browser() {
+    drive("campaigns", &Carom::serve(""), "");
+}
+
+#[test]
 fn a_dropped_file_is_imported_and_the_admins_pages_do_their_work() {
     drive("admin", &Carom::serve(""), "");
 }

@@ -10,6 +10,7 @@ mod click_log;
 mod clicks;
 mod feed;
 mod forwarded;
+mod pages;
 mod sequence;
 mod site;
 mod tickets;
@@ -24,6 +25,7 @@ pub use feed::{
     SnapshotOffer,
 };
 pub use forwarded::forwarded_client;
+pub use pages::{PAGE_TEXTS, Pages, Translation};
 pub use prost::Message;
 pub use sequence::Sequence;
 pub use site::{Certificate, Challenge, Domain, ItemizedSite, Site, SiteIndex, item_digest};

@@ -9,6 +9,8 @@ use bytes::Bytes;
 use prost::Message;
 use sha2::{Digest, Sha256};
 
+use crate::Pages;
+
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Site {
     /// The sequence of the last change to the site. Zero if there has been none.
@@ -98,6 +100,13 @@ pub struct Domain {
     pub apple_app_site_association: Option<String>,
     #[prost(string, optional, tag = "8")]
     pub assetlinks: Option<String>,
+    /// Of its generated codes. Edges need neither this nor their alphabet.
+    #[prost(uint32, optional, tag = "9")]
+    pub code_length: Option<u32>,
+    #[prost(string, optional, tag = "10")]
+    pub code_alphabet: Option<String>,
+    #[prost(message, optional, tag = "11")]
+    pub pages: Option<Pages>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

@@ -14,7 +14,8 @@ use crate::spreadsheet;
 
 /// The columns of a CSV file. The hash of a password is not among them, since spreadsheets get passed around.
 const COLUMNS: &str = "code url domain short_url title tags created_at clicks status owner ignore_case starts_at expires_at redirect_status \
-    cache_seconds forward_query forward_path strict pinned rules split has_password max_visits visits revoked block_reason imported_clicks";
+    cache_seconds forward_query forward_path strict pinned rules split has_password max_visits visits revoked block_reason imported_clicks \
+    metadata card expired_url replace_query confirm_visit";
 
 /// One link as a JSON object, with all that it takes to make the link again.
 pub type ExportedLink = Map<String, Value>;
@@ -42,7 +43,7 @@ pub fn listed(link: &Link, host: Option<&str>, now: Timestamp) -> ExportedLink {
         ("ignore_case", json!(link.ignore_case)),
         ("revoked", json!(link.revoked)),
         ("visits", json!(link.max_visits.map(|_| link.visits))),
-        ("imported_clicks", json!((link.source != Source::Api).then_some(link.imported_clicks))),
+        ("imported_clicks", json!(link.source.is_import().then_some(link.imported_clicks))),
     ];
     fields.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(link.settings()).collect()
 }
@@ -87,6 +88,7 @@ fn cell(value: &Value) -> String {
     let is_plain = |tag: &Value| tag.as_str().is_some_and(|tag| !tag.contains([',', '|', ';', '[']));
     match value {
         Value::Null => String::new(),
+        Value::Object(fields) if fields.is_empty() => String::new(),
         Value::String(text) => text.clone(),
         Value::Array(tags) if tags.iter().all(is_plain) => {
             tags.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(", ")

@@ -92,6 +92,8 @@ pub struct KeyTerms {
     pub expires_at: Option<Timestamp>,
     /// The key sees only its owner's links with this tag, and every link that it makes gets the tag.
     pub tag: Option<String>,
+    /// The links that it may make in a minute, in place of the server's limits. Zero is no limit.
+    pub creates_per_minute: Option<u32>,
     /// The key ends when they leave that team, and can do no more than they can.
     pub made_by: Option<Membership>,
 }
@@ -144,24 +146,32 @@ impl Identity {
     }
 }
 
-/// The sender of a request, once their key or session has been checked.
-#[derive(Clone)]
+/// The sender of a request, once their key or session has been checked. A bulk change stores this, without key or address.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Caller {
     pub owner: String,
     pub role: Role,
+    #[serde(skip)]
     pub key: TokenHash,
     /// For IPv6, its /64.
+    #[serde(skip, default = "nowhere")]
     pub address: IpAddr,
     /// A person's email address, or a key's label.
     pub name: Option<String>,
     /// The tag that their key is confined to.
     pub tag: Option<String>,
+    /// Their key's own limit.
+    pub creates_per_minute: Option<u32>,
     /// When their key expires. No key or invitation that it makes lasts longer.
     pub expires_at: Option<Timestamp>,
     /// The person who is calling, or who has made the key.
     pub member: Option<Membership>,
     /// All the teams of a person who has signed in. A key has none.
     pub teams: Teams,
+}
+
+fn nowhere() -> IpAddr {
+    std::net::Ipv4Addr::UNSPECIFIED.into()
 }
 
 impl Caller {
@@ -174,6 +184,7 @@ impl Caller {
             address,
             name: None,
             tag: None,
+            creates_per_minute: None,
             expires_at: None,
             member: None,
             teams: Teams::new(),

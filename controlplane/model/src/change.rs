@@ -1,6 +1,6 @@
 //! A change to a stored link: what the link becomes, when that still holds, and what else is written with it.
 
-use carom_link::Routing;
+use carom_link::{Extras, Routing};
 use jiff::Timestamp;
 
 use crate::history::{Event, Revision};
@@ -59,10 +59,22 @@ impl Change {
         Some(Self::revise(old, blocked, by, now))
     }
 
-    /// Takes the target and the title from a link that expired long ago.
+    /// Takes the target, the title and the card from a link that expired long ago.
     pub fn forget_target(old: Link, now: Timestamp) -> Self {
         let (version, url) = (old.version + 1, String::new());
-        let new = Link { version, url, title: None, routing: Routing::default(), ..old.clone() };
+        let extras = Extras { card: None, ..old.extras.clone() };
+        let new = Link { version, url, title: None, routing: Routing::default(), extras, ..old.clone() };
+        Self { history: History::Clear, ..Self::in_place(old, new, now) }
+    }
+
+    /// Leaves only a tombstone of a link that expired long ago: its code, its owners, its times and its status.
+    pub fn forget_settings(old: Link, now: Timestamp) -> Self {
+        let mut new = Link::new(old.code.clone(), old.ignore_case, &old.owner, String::new(), old.created_at);
+        (new.id, new.domain, new.source, new.version) = (old.id, old.domain, old.source, old.version + 1);
+        (new.revoked, new.block_reason, new.imported_clicks) =
+            (old.revoked, old.block_reason.clone(), old.imported_clicks);
+        (new.behaviour.expires_at, new.behaviour.forward_path) = (old.behaviour.expires_at, old.behaviour.forward_path);
+        new.provenance.former_owners.clone_from(&old.provenance.former_owners);
         Self { history: History::Clear, ..Self::in_place(old, new, now) }
     }
 

@@ -83,7 +83,7 @@ impl Draft {
 
     /// A link that a caller of the API asks for.
     pub fn requested(link: Link, may_reuse: bool) -> Self {
-        let claims: &[Claim] = if link.ignore_case {
+        let claims: &[Claim] = if !link.has_generated_code() {
             &[Claim::Code, Claim::Path, Claim::Shape]
         } else if may_reuse && link.reuse_hash().is_some() {
             &[Claim::Target, Claim::Code]
@@ -99,7 +99,7 @@ impl Draft {
         let claims: &[Claim] = match link.source {
             Source::List if is_dry_run => &[Claim::Target],
             Source::List => &[Claim::Target, Claim::Code],
-            Source::Api | Source::Import => &[Claim::Code, Claim::Path],
+            Source::Api | Source::Caseless | Source::Import => &[Claim::Code, Claim::Path],
         };
         Self { link, claims }
     }
@@ -124,7 +124,7 @@ impl Conflict {
     pub fn resolve(self, draft: &Draft) -> Resolution {
         Resolution::Refuse(Refusal::conflict(match self.claim {
             Claim::Target => return Resolution::Reuse(self.holder),
-            Claim::Code if !draft.link.ignore_case => return Resolution::NewCode,
+            Claim::Code if draft.link.has_generated_code() => return Resolution::NewCode,
             Claim::Code => "alias: is taken, in this or another letter case; the code of a dead link stays taken",
             Claim::Path => "alias: lies beneath another owner's link that forwards its path",
             Claim::Shape => "alias: looks too much like another owner's code",

@@ -112,7 +112,7 @@ pub struct Destinations {
 impl Destinations {
     /// The address that has this [`destination_number`].
     pub fn numbered(&self, number: u16) -> Option<&str> {
-        let mut all = self.link.urls().chain(self.revisions.iter().flat_map(Revision::replaced_urls));
+        let mut all = self.link.destinations().chain(self.revisions.iter().flat_map(Revision::replaced_urls));
         all.find(|url| !url.is_empty() && destination_number(url) == number)
     }
 

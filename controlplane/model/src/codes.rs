@@ -5,7 +5,7 @@ use std::hash::Hasher;
 use carom_link::{Code, GENERATED_CODE_CHARS};
 use siphasher::sip::SipHasher24;
 
-const DIGITS: &[u8; 62] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+pub(crate) const DIGITS: &[u8; 62] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
 const CODES: u64 = 62_u64.pow(GENERATED_CODE_CHARS as u32);
 
 const HALF_BITS: u32 = 21;
@@ -98,7 +98,7 @@ const BURST_IDS: u64 = 100_000_000;
 ///
 /// Leasing is a token bucket. A backup therefore knows the most that can have been leased since it was made, and a
 /// restore skips that far.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Ledger {
     /// The first id of the region that nobody has leased.
     pub next: u64,
@@ -114,8 +114,12 @@ impl Ledger {
 
     /// The ledger after one more lease: a whole block, or what the rate allows. `None` if that is nothing.
     pub fn lease(self, now_ms: i64) -> Option<Self> {
+        self.lease_up_to(BLOCK_IDS, now_ms)
+    }
+
+    pub fn lease_up_to(self, ids: u64, now_ms: i64) -> Option<Self> {
         let allowance = self.allowance_at(now_ms).min(BURST_IDS);
-        let ids = BLOCK_IDS.min(allowance).min(REGION_IDS.saturating_sub(self.next));
+        let ids = ids.min(allowance).min(REGION_IDS.saturating_sub(self.next));
         (ids > 0).then_some(Self { next: self.next + ids, allowance: allowance - ids, at_ms: now_ms.max(self.at_ms) })
     }
 

@@ -8,7 +8,9 @@ use serde_json::Value;
 use url::Url;
 use utoipa::ToSchema;
 
-use crate::limits::{ALL_DOMAINS_BYTES, DOMAIN_FILE_BYTES, DOMAINS};
+use crate::brand::PagesView;
+use crate::code_style::{Alphabet, CodeStyle};
+use crate::limits::{ALL_DOMAINS_BYTES, CODE_LENGTHS, DOMAIN_FILE_BYTES, DOMAINS};
 use crate::refusal::{Refusal, present, require};
 use crate::reserved_words::ReservedWords;
 use crate::routing::check_url;
@@ -73,7 +75,15 @@ impl Domains {
     }
 
     pub fn host_of(&self, id: DomainId) -> String {
-        self.all.iter().find(|domain| domain.id == id.0).map(|domain| domain.host.clone()).unwrap_or_default()
+        self.with_id(id).map(|domain| domain.host.clone()).unwrap_or_default()
+    }
+
+    pub fn with_id(&self, id: DomainId) -> Option<&Domain> {
+        self.all.iter().find(|domain| domain.id == id.0)
+    }
+
+    pub fn code_style(&self, id: DomainId) -> CodeStyle {
+        self.with_id(id).map_or(CodeStyle::STANDARD, CodeStyle::of)
     }
 
     /// Where the domains send the visitors of `/`, of unknown codes and of expired links.
@@ -153,6 +163,17 @@ pub struct DomainInput {
     #[serde(default, deserialize_with = "present")]
     #[schema(value_type = Option<Vec<Object>>)]
     assetlinks: Option<Option<Vec<serde_json::Map<String, Value>>>>,
+    /// Of the codes that are generated from now on. The default is 7. A length that fills up grows by itself.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<i64>, minimum = 4, maximum = 16)]
+    code_length: Option<Option<i64>>,
+    /// Codes of `lowercase` and `unambiguous` match in any letter case. The default is `base62`.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<Alphabet>)]
+    code_alphabet: Option<Option<Alphabet>>,
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<PagesView>)]
+    pages: Option<Option<PagesView>>,
 }
 
 impl DomainInput {
@@ -185,6 +206,21 @@ impl DomainInput {
             *kept = given.unwrap_or(kept.take());
             let fits = kept.as_ref().is_none_or(|text| text.len() <= DOMAIN_FILE_BYTES);
             require(fits, field, format_args!("is longer than {} KiB", DOMAIN_FILE_BYTES >> 10))?;
+        }
+        if let Some(length) = self.code_length {
+            domain.code_length = length.map(|length| u32::try_from(length).unwrap_or(0));
+            let is_in_range = domain.code_length.is_none_or(|length| CODE_LENGTHS.contains(&length));
+            require(
+                is_in_range,
+                "code_length",
+                format_args!("must be from {} to {}", CODE_LENGTHS.start(), CODE_LENGTHS.end()),
+            )?;
+        }
+        if let Some(alphabet) = self.code_alphabet {
+            domain.code_alphabet = alphabet.map(|alphabet| alphabet.name().into());
+        }
+        if let Some(given) = self.pages {
+            domain.pages = given.map_or(Ok(None), |given| given.applied_to(domain.pages.take().unwrap_or_default()))?;
         }
         let others = domains.all.iter().filter(|other| other.host != domain.host);
         if others.chain([&*domain]).map(Message::encoded_len).sum::<usize>() > ALL_DOMAINS_BYTES {

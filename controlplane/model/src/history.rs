@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
+use crate::card::CardView;
 use crate::link::{Link, Provenance, Status};
 use crate::routing::{ArmView, RuleView};
 use crate::time::timestamp;
@@ -26,6 +27,8 @@ pub enum Event {
     Unblocked,
     #[serde(rename = "link.exhausted")]
     Exhausted,
+    #[serde(rename = "link.expired")]
+    Expired,
     #[serde(rename = "clicks")]
     Clicks,
 }
@@ -34,6 +37,11 @@ impl Event {
     /// The events that a new version of an existing link can have.
     pub const CHANGES: [Self; 6] =
         [Self::Updated, Self::Revoked, Self::Restored, Self::Blocked, Self::Unblocked, Self::Exhausted];
+
+    /// All but [`Clicks`](Self::Clicks).
+    pub fn of_links() -> impl Iterator<Item = Self> {
+        [Self::Created].into_iter().chain(Self::CHANGES).chain([Self::Expired])
+    }
 
     /// Its name in quotation marks, which is how the stores keep it.
     pub fn to_json(self) -> String {
@@ -52,7 +60,7 @@ pub struct Revision {
     pub event: Event,
     /// For each field that changed, its `from` and `to`. Of a password, only whether there is one.
     #[schema(value_type = Object)]
-    changes: Map<String, Value>,
+    pub(crate) changes: Map<String, Value>,
 }
 
 impl Revision {
@@ -125,6 +133,11 @@ impl Link {
             "max_visits": self.max_visits,
             "pinned": self.pinned,
             "block_reason": self.block_reason,
+            "metadata": self.metadata,
+            "card": self.extras.card.as_deref().map(CardView::from),
+            "expired_url": self.extras.expired_url,
+            "replace_query": self.extras.replace_query,
+            "confirm_visit": self.extras.confirm_visit,
         });
         if let Value::Object(settings) = settings { settings } else { Map::new() }
     }

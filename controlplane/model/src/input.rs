@@ -7,10 +7,12 @@ use utoipa::openapi::{Object, RefOr, Schema};
 use utoipa::{PartialSchema, ToSchema};
 
 use crate::access::Caller;
+use crate::card::CardView;
 use crate::claims::Draft;
 use crate::domains::Domains;
 use crate::limits::{FORMER_OWNERS, OWNER_CHARS, PASSWORD_CHARS, TAG_CHARS, TAGS, TITLE_CHARS};
-use crate::link::Link;
+use crate::link::{Link, Source};
+use crate::metadata::{Metadata, check_metadata};
 use crate::refusal::{Refusal, check_text, present, require};
 use crate::routing::{ArmView, RuleView, check_routing_size, check_rules, check_split, check_url};
 use crate::time::parse_time;
@@ -81,6 +83,22 @@ pub struct LinkInput {
     max_visits: Option<Option<i64>>,
     /// Keep the link in the snapshot when not all links fit, for instance ahead of a campaign.
     pinned: Option<bool>,
+    /// Your own references: up to 16 names with text values, 1 KiB in all. It replaces all of them.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<std::collections::BTreeMap<String, String>>)]
+    metadata: Option<Option<Metadata>>,
+    /// `null` removes it.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<CardView>)]
+    card: Option<Option<CardView>>,
+    /// Where the link leads once it has expired. It comes before its domain's. `null` removes it.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<String>)]
+    expired_url: Option<Option<String>>,
+    /// With `forward_query`, a visitor's parameter takes the place of the target's own of that name.
+    replace_query: Option<bool>,
+    /// With `max_visits`, visitors get a page with a button, and only pressing that spends a visit.
+    confirm_visit: Option<bool>,
 }
 
 const ONLY_WHEN_NEW: [&str; 3] = ["alias", "domain", "reuse"];
@@ -133,6 +151,10 @@ impl LinkInput {
         Ok(Some(password))
     }
 
+    pub fn password_hash(&self) -> Option<&str> {
+        self.password_hash.as_deref()
+    }
+
     pub fn set_password_hash(&mut self, hash: String) {
         self.password_hash = Some(hash);
     }
@@ -155,6 +177,9 @@ impl LinkInput {
         let mut link = Link::new(code, self.alias.is_some(), &caller.owner, String::new(), now.as_second());
         link.provenance.made_by = caller.name.clone().filter(|name| *name != caller.owner);
         link.domain = self.domain.as_deref().map_or(Ok(domain), |name| domains.id_of(Some(name)))?;
+        if self.alias.is_none() && domains.code_style(link.domain).alphabet.ignores_case() {
+            (link.ignore_case, link.source) = (true, Source::Caseless);
+        }
         self.set(&mut link, domains, now).and_then(|()| caller.confine(&mut link))?;
         require(link.behaviour.expires_at.is_none_or(|at| at > now.as_second()), "expires_at", "has already passed")?;
         Ok(Draft::requested(link, self.reuse != Some(false)))
@@ -172,7 +197,8 @@ impl LinkInput {
             require(!is_given, field, "is only for a new link; a code and its domain never change")?;
         }
         let cause = "is needed, since the link expired so long ago that its target has been forgotten";
-        require(!link.url.is_empty() || self.url.is_some(), "url", cause)?;
+        let may_revive = self.expires_at.is_some() || self.ttl_seconds.is_some();
+        require(!link.url.is_empty() || self.url.is_some() || !may_revive, "url", cause)?;
         self.set(link, domains, now).and_then(|()| caller.confine(link))?;
         let owner = self.owner.as_deref().map(|owner| check_text("owner", owner, OWNER_CHARS)).transpose()?;
         let Some(owner) = owner.filter(|owner| *owner != link.owner) else { return Ok(()) };
@@ -193,6 +219,12 @@ impl LinkInput {
         if let Some(split) = &self.split {
             link.routing.split = check_split(split.as_deref().unwrap_or_default(), targets)?;
         }
+        if let Some(url) = &self.expired_url {
+            link.extras.expired_url = url.as_ref().map(|url| check_url("expired_url", url, targets)).transpose()?;
+        }
+        if let Some(card) = &self.card {
+            link.extras.card = card.as_ref().map_or(Ok(None), |card| card.check(targets))?;
+        }
         check_routing_size(link)
     }
 
@@ -203,7 +235,7 @@ impl LinkInput {
             link.title = title.map(|title| check_text("title", title, TITLE_CHARS)).transpose()?;
         }
         if let Some(tags) = &self.tags {
-            link.tags = check_tags(tags.as_deref().unwrap_or_default())?;
+            link.tags = check_tags("tags", tags.as_deref().unwrap_or_default())?;
         }
         if self.password.is_some() {
             link.password_hash.clone_from(&self.password_hash);
@@ -212,7 +244,12 @@ impl LinkInput {
             require(most.is_none_or(|most| most > 0), "max_visits", "must be at least 1")?;
             link.max_visits = most.map(i64::cast_unsigned);
         }
+        if let Some(metadata) = &self.metadata {
+            link.metadata = metadata.as_ref().map_or(Ok(Metadata::new()), check_metadata)?;
+        }
         link.pinned = self.pinned.unwrap_or(link.pinned);
+        link.extras.replace_query = self.replace_query.unwrap_or(link.extras.replace_query);
+        link.extras.confirm_visit = self.confirm_visit.unwrap_or(link.extras.confirm_visit);
 
         let behaviour = &mut link.behaviour;
         if let Some(text) = &self.starts_at {
@@ -251,11 +288,11 @@ impl LinkInput {
     }
 }
 
-fn check_tags(given: &[String]) -> Result<Vec<String>, Refusal> {
-    require(given.len() <= TAGS, "tags", format_args!("has more than {TAGS} tags"))?;
+pub(crate) fn check_tags(field: &str, given: &[String]) -> Result<Vec<String>, Refusal> {
+    require(given.len() <= TAGS, field, format_args!("has more than {TAGS} tags"))?;
     let mut tags = Vec::new();
     for (index, tag) in given.iter().enumerate() {
-        let tag = check_text(&format!("tags[{index}]"), tag, TAG_CHARS)?;
+        let tag = check_text(&format!("{field}[{index}]"), tag, TAG_CHARS)?;
         if !tags.contains(&tag) {
             tags.push(tag);
         }

@@ -5,9 +5,13 @@
 #![forbid(unsafe_code)]
 
 pub mod access;
+pub mod brand;
+pub mod bulk;
+pub mod card;
 pub mod change;
 pub mod claims;
 pub mod click;
+pub mod code_style;
 pub mod codes;
 pub mod complaints;
 pub mod domains;
@@ -20,14 +24,17 @@ pub mod limits;
 pub mod link;
 pub mod list;
 pub mod log_window;
+pub mod metadata;
 pub mod outbox;
 pub mod people;
 pub mod referrers;
 pub mod refusal;
 pub mod reserved_words;
 pub mod routing;
+pub mod tags;
 #[cfg(test)]
 mod testing;
 pub mod time;
+pub mod utm;
 pub mod visits;
 pub mod webhooks;

@@ -427,3 +427,59 @@ pub const FORMER_OWNERS: usize = 16;
 
 /// The test messages that one owner's webhooks get in a minute.
 pub const WEBHOOK_TESTS: u32 = 10;
+
+/// A link's metadata: its names, and the bytes of its names and values together.
+pub const METADATA_NAMES: usize = 16;
+pub const METADATA_BYTES: usize = 1024;
+
+/// A card's title and description, and the address of its image. Chats show far less.
+pub const CARD_TITLE_CHARS: usize = 256;
+pub const CARD_DESCRIPTION_CHARS: usize = 1024;
+pub const IMAGE_URL_BYTES: usize = 2048;
+
+/// The lengths that a domain can ask for its generated codes.
+pub const CODE_LENGTHS: std::ops::RangeInclusive<u32> = 4..=16;
+
+/// A domain's logo. Every page that it is on carries it whole. Decoded for a QR code, it takes up to 4 MiB.
+pub const LOGO_BYTES: usize = 32 << 10;
+pub const LOGO_PIXELS: u32 = 1024;
+
+/// The languages of a domain's pages, and each text in them.
+pub const PAGE_LANGUAGES: usize = 64;
+pub const PAGE_TEXT_CHARS: usize = 500;
+
+/// How long a request waits for its bulk change, before it gets an address to ask at.
+pub const BULK_WAIT: Duration = Duration::from_secs(20);
+
+/// A bulk change that has failed for this long without getting further is given up.
+pub const BULK_PATIENCE: Duration = Duration::from_secs(900);
+
+/// A team's bulk changes that may be under way at once.
+pub const BULK_CHANGES_PER_TEAM: usize = 4;
+
+/// How long the outcome of a bulk change that was not waited for can be asked for.
+pub const BULK_OUTCOME_AGE: Duration = Duration::from_secs(86_400);
+
+/// The changes, and the links that were refused, that the outcome of a bulk change names.
+pub const BULK_EXAMPLES: usize = 10;
+
+/// The links that a list counts at most.
+pub const MOST_COUNTED_LINKS: u32 = 1_000_000;
+
+/// The newest links whose clicks a list compares when it is sorted by them.
+pub const SORTED_LINKS: u32 = 10_000;
+
+/// A list shows recent clicks for this many days, for pages of this many links, unless the stats take longer than this.
+pub const RECENT_DAYS: usize = 7;
+pub const RECENT_CLICKS_LINKS: u32 = 100;
+pub const RECENT_CLICKS_WAIT: Duration = Duration::from_secs(2);
+
+/// The tags that are listed with their numbers of links.
+pub const LISTED_TAGS: usize = 10_000;
+
+/// The tags of a team that have been renamed, or have had their names changed to, and the tags that one has come from.
+pub const RENAMED_TAGS: usize = 1000;
+pub const MERGED_TAGS: usize = 32;
+
+/// A team's templates of UTM parameters.
+pub const UTM_TEMPLATES: usize = 100;

@@ -1,8 +1,10 @@
 //! What is stored about a link, and what follows from that.
 
-use carom_link::{Behaviour, Code, DomainId, Gate, KeyBuf, Record, Routing, State};
+use carom_link::{Behaviour, Code, DomainId, Extras, Gate, KeyBuf, Record, Routing, State};
 use carom_wire::Fill;
 use serde::{Deserialize, Serialize};
+
+use crate::metadata::{Metadata, metadata_hash};
 
 /// An archived link has this in place of its target, followed by where the target is. No real target begins with it.
 pub const ARCHIVE_MARK: &str = "#";
@@ -29,7 +31,7 @@ pub struct Link {
     pub id: LinkId,
     pub domain: DomainId,
     pub code: Code,
-    /// True for an alias, and false for a generated code.
+    /// True for an alias, and for a generated code whose alphabet has only one letter case.
     pub ignore_case: bool,
     pub owner: String,
     /// In Unix seconds, as all times of a link are.
@@ -40,6 +42,8 @@ pub struct Link {
     pub tags: Vec<String>,
     pub behaviour: Behaviour,
     pub routing: Routing,
+    pub extras: Extras,
+    pub metadata: Metadata,
     /// Argon2, as a PHC string.
     pub password_hash: Option<String>,
     pub max_visits: Option<u64>,
@@ -80,11 +84,17 @@ pub enum Source {
     Import = 1,
     /// Imported from a row without a code, so its code was generated.
     List = 2,
+    /// Made through the API, with a generated code that ignores case.
+    Caseless = 3,
 }
 
 impl Source {
     /// By their numbers.
-    pub const ALL: [Self; 3] = [Self::Api, Self::Import, Self::List];
+    pub const ALL: [Self; 4] = [Self::Api, Self::Import, Self::List, Self::Caseless];
+
+    pub fn is_import(self) -> bool {
+        matches!(self, Self::Import | Self::List)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -139,6 +149,8 @@ impl Link {
             tags: Vec::new(),
             behaviour: Behaviour::default(),
             routing: Routing::default(),
+            extras: Extras::default(),
+            metadata: Metadata::new(),
             password_hash: None,
             max_visits: None,
             visits: 0,
@@ -153,6 +165,18 @@ impl Link {
 
     pub fn key(&self) -> KeyBuf {
         KeyBuf::new(self.domain, &self.code, self.ignore_case)
+    }
+
+    pub fn has_generated_code(&self) -> bool {
+        match self.source {
+            Source::Api => !self.ignore_case,
+            Source::Import => false,
+            Source::List | Source::Caseless => true,
+        }
+    }
+
+    pub fn metadata_hashes(&self) -> impl Iterator<Item = i64> {
+        self.metadata.iter().map(|(name, value)| metadata_hash(name, value))
     }
 
     /// Every owner that it has had, each once.
@@ -181,9 +205,13 @@ impl Link {
     }
 
     /// A link with a password or a visit limit is judged from its row. One from a list must be found by its target when
-    /// that list is imported again.
+    /// that list is imported again. The archive has no place for a card or an `expired_url`.
     pub fn may_be_archived(&self) -> bool {
-        let stays = self.pinned || self.gate() != Gate::default() || self.source == Source::List;
+        let stays = self.pinned
+            || self.gate() != Gate::default()
+            || self.source == Source::List
+            || self.extras.card.is_some()
+            || self.extras.expired_url.is_some();
         !stays && !self.is_archived() && !self.url.is_empty()
     }
 
@@ -199,12 +227,18 @@ impl Link {
             return Record::encode_safe_browsing_block(self.version, &self.behaviour);
         }
         let url = if self.is_archived() { "" } else { &self.url };
-        Record::encode_with(self.version, self.state(), &self.behaviour, url, &self.routing, self.gate())
+        let record = Record::encode_with(self.version, self.state(), &self.behaviour, url, &self.routing, self.gate());
+        if self.state() == State::Active { Record::with_options(record, &self.extras.encode()) } else { record }
     }
 
-    /// Every address that it can lead to.
-    pub fn urls(&self) -> impl Iterator<Item = &str> {
+    /// Every address that a click can lead to.
+    pub fn destinations(&self) -> impl Iterator<Item = &str> {
         [self.url.as_str()].into_iter().chain(self.routing.urls())
+    }
+
+    /// Every address that must be screened: its destinations, where it leads once it has expired, and its card's image.
+    pub fn urls(&self) -> impl Iterator<Item = &str> {
+        self.destinations().chain(self.extras.expired_url.as_deref()).chain(self.extras.image_url())
     }
 
     fn gate(&self) -> Gate {
@@ -220,7 +254,9 @@ impl Link {
     /// Only a live link with nothing else set can be reused. A link from a list is the exception: a second import of
     /// that list must find it, whatever has become of it.
     pub fn reuse_hash(&self) -> Option<i64> {
-        let is_plain = !self.ignore_case
+        let is_plain = self.has_generated_code()
+            && self.extras.is_empty()
+            && self.metadata.is_empty()
             && !self.pinned
             && self.title.is_none()
             && self.tags.is_empty()
@@ -229,7 +265,7 @@ impl Link {
             && self.behaviour == Behaviour::default();
         let hash = |text: &str, seed| xxhash_rust::xxh3::xxh3_64_with_seed(text.as_bytes(), seed);
         let is_found = match self.source {
-            Source::Api => is_plain && self.state() == State::Active && !self.is_archived(),
+            Source::Api | Source::Caseless => is_plain && self.state() == State::Active && !self.is_archived(),
             Source::Import => false,
             Source::List => !self.url.is_empty(),
         };

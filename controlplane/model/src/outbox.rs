@@ -83,6 +83,12 @@ pub struct Notice<'a> {
     pub at: Timestamp,
 }
 
+impl<'a> Notice<'a> {
+    pub fn about_each(event: Event, links: &'a [Link], at: Timestamp) -> Vec<Self> {
+        links.iter().map(|link| Self { event, link, at }).collect()
+    }
+}
+
 /// Counted clicks, on their way to one webhook.
 #[derive(Clone)]
 pub enum Clicks {

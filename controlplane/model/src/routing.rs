@@ -105,8 +105,9 @@ pub fn check_url(field: &str, url: &str, rules: &TargetRules) -> Result<String, 
 }
 
 pub fn check_routing_size(link: &Link) -> Result<(), Refusal> {
-    let fits = link.routing.is_empty() || link.record().len() <= ROUTING_BYTES;
-    require(fits, "rules", format_args!("take more than {} KiB, together with url and split", ROUTING_BYTES >> 10))
+    let fits = link.routing.is_empty() && link.extras.expired_url.is_none() || link.record().len() <= ROUTING_BYTES;
+    let (field, verb) = if link.routing.is_empty() { ("expired_url", "takes") } else { ("rules", "take") };
+    require(fits, field, format_args!("{verb} more than {} KiB, together with url and split", ROUTING_BYTES >> 10))
 }
 
 pub fn check_rules(given: &[RuleView], targets: &TargetRules) -> Result<Vec<Rule>, Refusal> {

@@ -33,7 +33,7 @@ const IDS_TIMEOUT: Duration = Duration::from_secs(50);
 /// The pause after a lease that fell short of a block, in which the ledger gains 50 ids. Each lease costs a commit.
 const LEASE_PAUSE: Duration = Duration::from_millis(20);
 
-const THROTTLED: &str = "codes are being generated faster than ids may be leased; try again shortly";
+pub(crate) const THROTTLED: &str = "codes are being generated faster than ids may be leased; try again shortly";
 const SILENT: &str = "no ids for new codes can be leased, as the database that keeps them does not answer";
 const EXHAUSTED: &str = "this region has used up its codes; aliases still work";
 
@@ -107,6 +107,15 @@ impl Allocator {
         self.discards.fetch_add(1, SeqCst);
     }
 
+    /// How often the ids in hand have been discarded.
+    pub(crate) fn discards(&self) -> u64 {
+        self.discards.load(SeqCst)
+    }
+
+    pub(crate) fn allows(&self, code: &Code) -> bool {
+        !is_unwanted(code.as_str()) && self.reserved_words.allow_generated(code.as_str())
+    }
+
     pub(crate) async fn update_metrics(&self) {
         self.metrics.ids_in_hand.set(self.in_hand() as i64);
         if let Ok(Ok(ledger)) = timeout(Duration::from_secs(1), self.ledgers.ledger(self.region)).await {
@@ -129,7 +138,7 @@ impl Allocator {
                 _ => taken.ids.push(id..id + 1),
             }
             let code = self.permutation.code(id);
-            if !is_unwanted(code.as_str()) && self.reserved_words.allow_generated(code.as_str()) {
+            if self.allows(&code) {
                 codes.push(code);
             }
         }

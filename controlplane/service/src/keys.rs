@@ -61,6 +61,8 @@ pub struct NewKey {
     expires_at: Option<String>,
     /// Confines a member's or a viewer's key to its owner's links with this tag.
     tag: Option<String>,
+    /// The links that it may make in a minute, in place of the server's limits. Zero is no limit. Only an admin can give it.
+    creates_per_minute: Option<u32>,
 }
 
 impl KeyAdmin {
@@ -70,6 +72,12 @@ impl KeyAdmin {
         let (owner, role) =
             (owner.ok_or_else(|| Refusal::invalid("owner", "is missing"))?, new.role.unwrap_or(Role::Member));
         caller.may_grant(&owner, role)?;
+        let creates_per_minute = new.creates_per_minute;
+        if creates_per_minute.is_some() && !caller.is_admin() {
+            return Err(
+                Refusal::forbidden("creates_per_minute: only an admin can give a key a limit of its own").into()
+            );
+        }
         let (label, tag, now) =
             (text("label", new.label, LABEL_CHARS)?, text("tag", new.tag, TAG_CHARS)?, self.clock.second());
         require(tag.is_none() || !role.is_at_least(Role::Manager), "tag", "is only for a member's or a viewer's key")?;
@@ -78,7 +86,8 @@ impl KeyAdmin {
         if !caller.is_admin() && self.keys.keys(Some(owner.clone())).await?.len() >= KEYS_PER_TEAM {
             return Err(Refusal::conflict(format!("this team has {KEYS_PER_TEAM} keys already")).into());
         }
-        let (key, terms) = (new_token(), KeyTerms { label, expires_at, tag, made_by: caller.member.clone() });
+        let (key, terms) =
+            (new_token(), KeyTerms { label, expires_at, tag, creates_per_minute, made_by: caller.member.clone() });
         let (id, created_at) = (format!("{:016x}", random_u64()), timestamp(now));
         let details = ApiKey { id, owner, role, created_at, terms, last_used_at: None };
         self.keys.add_key(details.clone(), hash_token(key.as_bytes())).await?;

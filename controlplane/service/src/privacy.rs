@@ -1,4 +1,4 @@
-//! Forgets what is no longer to be kept: erased owners, and the targets of links that expired long ago.
+//! Erases an owner.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,11 +15,13 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use crate::Result;
+use crate::bulk::BulkChanges;
 use crate::catch_up::CatchUp;
 use crate::feed::Publisher;
 use crate::jobs::Jobs;
 use crate::passed_links::PassedLinks;
 use crate::teams::{Members, Shares};
+use crate::utm_templates::UtmTemplates;
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 
@@ -30,6 +32,8 @@ pub struct Eraser {
     pub stats: Arc<dyn Stats>,
     pub members: Arc<Members>,
     pub shares: Arc<Shares>,
+    pub bulk: Arc<BulkChanges>,
+    pub templates: Arc<UtmTemplates>,
     pub passed_links: Arc<PassedLinks>,
     pub catch_up: Arc<CatchUp>,
     pub publisher: Arc<Publisher>,
@@ -39,28 +43,14 @@ pub struct Eraser {
 }
 
 impl Eraser {
-    /// Starts the job that finishes any erasure which a crash has cut short. With `expired_targets_kept`, another job
-    /// takes their targets from the links which expired longer ago than that.
-    pub fn start(self: &Arc<Self>, expired_targets_kept: Option<Duration>, jobs: &Jobs) {
+    /// Starts the job that finishes any erasure which a crash has cut short.
+    pub fn start(self: &Arc<Self>, jobs: &Jobs) {
         jobs.repeat_alone("erasing an owner", CHECK_EVERY, self.clone(), |eraser| async move {
             for owner in eraser.erasures.erasures().await? {
                 eraser.finish(&owner).await?;
             }
             Ok(Progress::Done)
         });
-        if let Some(kept) = expired_targets_kept {
-            jobs.repeat_alone("forgetting expired targets", CHECK_EVERY, (self.clone(), kept), Self::forget_targets);
-        }
-    }
-
-    async fn forget_targets((this, kept): (Arc<Self>, Duration)) -> Result<Progress> {
-        let now = this.clock.now();
-        let expired = this.links.expired(now.as_second() - kept.as_secs() as i64, TOMBSTONE_STEP).await?;
-        if expired.is_empty() {
-            return Ok(Progress::Done);
-        }
-        this.links.update(expired.into_iter().map(|link| Change::forget_target(link, now)).collect()).await?;
-        Ok(Progress::More)
     }
 
     /// Returns [`Progress::More`] if the erasure takes longer than [`ERASURE_TIMEOUT`]. It then goes on by itself.
@@ -117,6 +107,9 @@ impl Eraser {
         self.erasures.remove_access(owner.into()).await?;
         self.members.dissolve(owner).await?;
         self.catch_up.auth.audit.forget(owner).await?;
+        self.bulk.remove_all_of(owner).await?;
+        self.bulk.tag_names.remove_all_of(owner).await?;
+        self.templates.remove_all_of(owner).await?;
         self.shares.remove_all_of(owner).await
     }
 

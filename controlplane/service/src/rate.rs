@@ -13,14 +13,38 @@ use tokio::time::Instant;
 
 /// Each subject has a minute's allowance, which comes back evenly. One large charge may take it below zero.
 pub struct Rate<S> {
+    limit: Limit,
+    used: Mutex<HashMap<S, Used>>,
+}
+
+#[derive(Clone, Copy)]
+struct Limit {
+    /// Zero is no limit.
     per_minute: f64,
     allowance: f64,
-    used: Mutex<HashMap<S, Used>>,
+}
+
+impl Limit {
+    fn per_minute(allowance: u32) -> Self {
+        Self { per_minute: allowance.into(), allowance: allowance.into() }
+    }
 }
 
 struct Used {
     amount: f64,
     as_of: Instant,
+    limit: Limit,
+}
+
+impl Used {
+    fn still(&self) -> f64 {
+        (self.amount - self.as_of.elapsed().as_secs_f64() * self.limit.per_minute / 60.0).max(0.0)
+    }
+
+    fn room(&self) -> Result<(), RetryAfter> {
+        let over = self.still() + 1.0 - self.limit.allowance;
+        if over > 0.0 { Err(RetryAfter((over * 60.0 / self.limit.per_minute).ceil() as u64)) } else { Ok(()) }
+    }
 }
 
 /// The allowance is used up, and has room for one more after this many seconds.
@@ -35,53 +59,49 @@ impl RetryAfter {
 impl<S: Eq + Hash> Rate<S> {
     /// Zero is no limit.
     pub fn per_minute(allowance: u32) -> Self {
-        Self { per_minute: allowance.into(), allowance: allowance.into(), used: Mutex::default() }
+        Self { limit: Limit::per_minute(allowance), used: Mutex::default() }
     }
 
     /// An allowance of one, which comes back after a day.
     pub fn once_a_day() -> Self {
-        Self { per_minute: 1.0 / 1440.0, allowance: 1.0, used: Mutex::default() }
+        Self { limit: Limit { per_minute: 1.0 / 1440.0, allowance: 1.0 }, used: Mutex::default() }
     }
 
     /// Succeeds if there is room for one more, and charges nothing.
     pub fn check(&self, subject: &S) -> Result<(), RetryAfter> {
-        self.room(self.used.lock().get(subject))
+        self.used.lock().get(subject).map_or(Ok(()), Used::room)
     }
 
     /// Charges `amount` if there is room for one more.
     pub fn take(&self, subject: S, amount: f64) -> Result<(), RetryAfter> {
-        let mut all = self.used.lock();
-        self.room(all.get(&subject)).map(|()| self.add(&mut all, subject, amount))
+        self.take_within(self.limit, subject, amount)
     }
 
     /// Charges `amount` whatever is left. A negative one is a refund.
     pub fn charge(&self, subject: S, amount: f64) {
-        self.add(&mut self.used.lock(), subject, amount);
+        Self::add(&mut self.used.lock(), self.limit, subject, amount);
     }
 
-    fn room(&self, used: Option<&Used>) -> Result<(), RetryAfter> {
-        let over = used.map_or(0.0, |used| self.still_used(used) + 1.0 - self.allowance);
-        if over > 0.0 { Err(RetryAfter((over * 60.0 / self.per_minute).ceil() as u64)) } else { Ok(()) }
+    fn take_within(&self, limit: Limit, subject: S, amount: f64) -> Result<(), RetryAfter> {
+        let mut all = self.used.lock();
+        all.get(&subject).map_or(Ok(()), Used::room).map(|()| Self::add(&mut all, limit, subject, amount))
     }
 
-    fn add(&self, all: &mut HashMap<S, Used>, subject: S, amount: f64) {
-        if self.per_minute > 0.0 {
+    fn add(all: &mut HashMap<S, Used>, limit: Limit, subject: S, amount: f64) {
+        if limit.per_minute > 0.0 {
             let mut least_kept = 0.5;
             while all.len() >= RATE_SUBJECTS {
-                all.retain(|_, used| self.still_used(used) > least_kept);
+                all.retain(|_, used| used.still() > least_kept);
                 least_kept *= 2.0;
             }
-            let before = all.get(&subject).map_or(0.0, |used| self.still_used(used));
-            all.insert(subject, Used { amount: (before + amount).max(0.0), as_of: Instant::now() });
+            let before = all.get(&subject).map_or(0.0, Used::still);
+            all.insert(subject, Used { amount: (before + amount).max(0.0), as_of: Instant::now(), limit });
         }
-    }
-
-    fn still_used(&self, used: &Used) -> f64 {
-        (used.amount - used.as_of.elapsed().as_secs_f64() * self.per_minute / 60.0).max(0.0)
     }
 }
 
-/// How many links a key, and an address, may make in a minute. An admin may make any number.
+/// How many links a key, and an address, may make in a minute. An admin may make any number. A key that has a limit of its
+/// own is held to that alone.
 pub struct CreateLimits {
     pub by_key: Rate<TokenHash>,
     pub by_address: Rate<IpAddr>,
@@ -89,9 +109,14 @@ pub struct CreateLimits {
 
 impl CreateLimits {
     pub fn take(&self, caller: &Caller, links: usize) -> Result<(), Refusal> {
-        if !caller.is_admin() {
-            let by_key = self.by_key.take(caller.key, links as f64);
-            by_key.map_err(|wait| wait.because("this key has made too many links of late"))?;
+        let by_key = |limit| {
+            let taken = self.by_key.take_within(limit, caller.key, links as f64);
+            taken.map_err(|wait| wait.because("this key has made too many links of late"))
+        };
+        if let Some(own) = caller.creates_per_minute {
+            by_key(Limit::per_minute(own))?;
+        } else if !caller.is_admin() {
+            by_key(self.by_key.limit)?;
             self.by_address.take(caller.address, links as f64).map_err(|wait| {
                 self.by_key.charge(caller.key, -(links as f64));
                 wait.because("this address has made too many links of late")
@@ -102,7 +127,9 @@ impl CreateLimits {
 
     /// Gives back what [`take`](Self::take) has charged for links that were not made after all.
     pub fn refund(&self, caller: &Caller, links: usize) {
-        if !caller.is_admin() {
+        if let Some(own) = caller.creates_per_minute {
+            Rate::add(&mut self.by_key.used.lock(), Limit::per_minute(own), caller.key, -(links as f64));
+        } else if !caller.is_admin() {
             self.by_key.charge(caller.key, -(links as f64));
             self.by_address.charge(caller.address, -(links as f64));
         }

@@ -16,6 +16,8 @@ pub struct Selection {
     pub domain: Option<DomainId>,
     /// One that the link had when the click was counted.
     pub tag: Option<String>,
+    /// For these owners' clicks, any of these names stands in place of `tag`.
+    pub tag_names: Vec<(OwnerId, Vec<String>)>,
     pub times_ms: Range<i64>,
     /// `None` takes both people and bots.
     pub is_bot: Option<bool>,
@@ -24,7 +26,16 @@ pub struct Selection {
 
 impl Selection {
     pub fn all_of(owner: OwnerId) -> Self {
-        Self { owner, link: None, domain: None, tag: None, times_ms: 0..i64::MAX, is_bot: None, filters: Vec::new() }
+        Self {
+            owner,
+            link: None,
+            domain: None,
+            tag: None,
+            tag_names: Vec::new(),
+            times_ms: 0..i64::MAX,
+            is_bot: None,
+            filters: Vec::new(),
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use carom_model::claims::Draft;
 use carom_model::codes::Ledger;
 use carom_model::complaints::{Complaint, ComplaintKind};
 use carom_model::feed::{Changes, ChangesQuery, KnownEdge, Log, Position, SiteChange};
-use carom_model::history::Revision;
+use carom_model::history::{Event, Revision};
 use carom_model::idempotency::SavedReply;
 use carom_model::link::{Link, LinkId};
 use carom_model::list::words::{Blobs, StaleBlock};
@@ -83,6 +83,10 @@ pub trait LinkReads: Send + Sync {
     async fn list(&self, filter: Filter) -> Result<Vec<Link>>;
     /// Up to `limit` links that expired before that second, and still have their targets.
     async fn expired(&self, before: i64, limit: usize) -> Result<Vec<Link>>;
+    /// The first `limit` expiries that follow `after` and lie before that second, of links that still have their targets.
+    async fn expiries(&self, after: Expiry, before: i64, limit: usize) -> Result<Vec<Expiry>>;
+    /// Up to [`LISTED_TAGS`](carom_model::limits::LISTED_TAGS) counts, of one owner or all and of one tag or all, by tag.
+    async fn tag_counts(&self, owner: Option<String>, tag: Option<String>) -> Result<Vec<TagCount>>;
     /// Stored links that hold the drafts' claims: at least one for each claim that is held.
     async fn holders(&self, drafts: Arc<Vec<Draft>>) -> Result<Vec<Link>>;
     /// Up to `limit` of the link's revisions below that version, newest first.
@@ -91,6 +95,17 @@ pub trait LinkReads: Send + Sync {
     async fn granted_visits(&self, link: LinkId, checks: Vec<u64>, since: i64) -> Result<HashSet<u64>>;
     /// The sum of [`Link::imported_clicks`] in those domains, over the links of one owner or all, and of one tag or all.
     async fn imported_clicks(&self, owner: Option<String>, domains: Vec<DomainId>, tag: Option<String>) -> Result<u64>;
+}
+
+/// The second at which a link expires, and that link.
+pub type Expiry = (i64, LinkId);
+
+/// How many of an owner's links have a tag.
+#[derive(Debug, PartialEq)]
+pub struct TagCount {
+    pub tag: String,
+    pub owner: String,
+    pub links: u64,
 }
 
 #[async_trait]
@@ -270,6 +285,8 @@ pub trait Outbox: Send + Sync {
     async fn remove_webhook(&self, id: String) -> Result<()>;
     /// Takes the ids of webhooks, each with its clicks, and queues what `Addition::of_clicks` makes of them.
     async fn queue_clicks(&self, clicks: Vec<(String, Clicks)>, now: Timestamp) -> Result<()>;
+    /// Queues a message about each link, for the webhooks that hear of it, although none of the links has changed.
+    async fn announce(&self, event: Event, links: Vec<Link>, now: Timestamp) -> Result<()>;
     /// The webhooks that have a message which is due.
     async fn due_webhooks(&self, now_ms: i64) -> Result<Vec<Webhook>>;
     /// In the order in which they fell due.

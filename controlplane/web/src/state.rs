@@ -9,7 +9,8 @@ use carom_engines::Clock;
 use carom_model::access::{Caller, TokenHash};
 use carom_service::auth::Credentials;
 use carom_service::{
-    abuse, audit, clicks, domains, feed, imports, keys, links, metrics, privacy, site, teams, webhooks,
+    abuse, audit, bulk, clicks, code_source, domains, feed, imports, keys, links, metrics, privacy, site, tags, teams,
+    utm_templates, webhooks,
 };
 
 use crate::authenticator::Authenticator;
@@ -46,6 +47,10 @@ capabilities! {
     reader: Arc<links::LinkReader>,
     creator: Arc<links::Creator>,
     editor: Arc<links::Editor>,
+    bulk: Arc<bulk::BulkChanges>,
+    tags: Arc<tags::Tags>,
+    templates: Arc<utm_templates::UtmTemplates>,
+    codes: Arc<code_source::CodeSource>,
     keys: Arc<keys::KeyAdmin>,
     invitations: Arc<teams::Invitations>,
     members: Arc<teams::Members>,

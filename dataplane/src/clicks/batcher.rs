@@ -7,7 +7,7 @@ use carom_wire::{BatchId, Click, ClickBatch, UnknownCode, VisitorKey, campaign_p
 use hashbrown::{HashMap, HashTable};
 
 use super::ring::RawClick;
-use crate::client::{Countries, Geography, Ranges, UNKNOWN_COUNTRY};
+use crate::client::{BotAddresses, Countries, Geography, UNKNOWN_COUNTRY};
 use crate::hasher::KeyHasher;
 use crate::limits::UNKNOWN_PATHS;
 
@@ -28,12 +28,12 @@ pub struct Batcher {
     geography: Arc<Geography>,
     /// The country database as it was at this batch's first click.
     countries: Option<Arc<Countries>>,
-    bot_ranges: Ranges,
+    bots: BotAddresses,
 }
 
 impl Batcher {
     /// Edges with the same `secret` give one visitor the same hash.
-    pub fn new(edge: &str, boot: u64, secret: &str, geography: Arc<Geography>, bot_ranges: Ranges) -> Self {
+    pub fn new(edge: &str, boot: u64, secret: &str, geography: Arc<Geography>, bots: BotAddresses) -> Self {
         let mut batch = ClickBatch::default();
         batch.id = BatchId { edge: edge.to_owned(), boot, number: 1 };
         Self {
@@ -46,7 +46,7 @@ impl Batcher {
             visitors: VisitorKey::new(secret),
             geography,
             countries: None,
-            bot_ranges,
+            bots,
         }
     }
 
@@ -76,6 +76,7 @@ impl Batcher {
             return self.add_unknown(click.key.as_bytes(), click.time_ms);
         } else if self.batch.is_empty() {
             self.countries = self.geography.load_full();
+            self.bots.refresh();
         }
         let agent_hash = xxhash_rust::xxh3::xxh3_64(click.agent);
         let (host, address) = (referrer_host(click.referrer), Ipv6Addr::from(*click.address).to_canonical());
@@ -87,7 +88,7 @@ impl Batcher {
             referrer: self.position_of(host, self.hasher.hash(host)),
             country: if click.country == UNKNOWN_COUNTRY { self.country_of(address) } else { click.country },
             prefetch: click.prefetch,
-            bot_address: self.bot_ranges.contains(address),
+            bot_address: self.bots.contains(address),
             destination: click.served.destination,
             query: if click.query.is_empty() { None } else { self.position_of_campaign(click.query) },
             version: click.served.version,
@@ -158,7 +159,7 @@ mod tests {
             served: Default::default(),
         };
         let batch_with = |secret| {
-            let mut batcher = Batcher::new("edge", 1, secret, Arc::default(), Ranges::default());
+            let mut batcher = Batcher::new("edge", 1, secret, Arc::default(), BotAddresses::default());
             batcher.add(&click(&[7; 16], "https://me:secret@news.example:8443/private?q"));
             batcher.add(&click(&[7; 16], "https://news.example"));
             batcher.add(&click(&[8; 16], "http://192.0.2.9./"));

@@ -1,18 +1,15 @@
 //! The country of an address, from the operator's MaxMind DB file.
 
+use std::io;
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::Path;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use arc_swap::ArcSwapOption;
 use maxminddb::{LookupResult, PathElement, Reader};
 
-use crate::error::Error;
-use crate::limits::{GEOIP_BYTES, TICK};
-use crate::reload::WatchedFiles;
-use crate::worker::Signal;
+use crate::limits::GEOIP_BYTES;
 
 /// Two capital letters of ISO 3166-1, or [`UNKNOWN_COUNTRY`].
 pub type Country = [u8; 2];
@@ -23,10 +20,10 @@ pub const UNKNOWN_COUNTRY: Country = [0; 2];
 /// because the records' offsets may share a factor.
 const DECODED_RECORDS: usize = 16_381;
 
-/// Holds no database until [`GeoWatch`] gives it one.
+/// Holds no database unless the operator has named one.
 pub type Geography = ArcSwapOption<Countries>;
 
-/// A country database. It is copied into memory, since a mapped file that an updater truncates would kill the process.
+/// A country database.
 pub struct Countries {
     reader: Reader<Vec<u8>>,
     /// A cache of decoded records. Each slot holds a record's offset, and its country in the low 16 bits.
@@ -35,29 +32,24 @@ pub struct Countries {
     networks: Box<[AtomicU64]>,
 }
 
-/// Why a `--geoip` file cannot be used.
-#[derive(Debug, thiserror::Error)]
-enum GeoIpError {
-    #[error(transparent)]
-    Io(#[from] std::io::Error),
-    #[error("it is larger than {} MiB; a country database is enough", GEOIP_BYTES >> 20)]
-    TooLarge,
-    #[error("it is compressed; unpack the .mmdb file first")]
-    Compressed,
-    #[error("it is no .mmdb file ({0})")]
-    Malformed(#[from] maxminddb::MaxMindDbError),
+/// Reads a MaxMind DB file into memory, since a mapped file that an updater truncates would kill the process.
+pub(super) fn read_mmdb(path: &Path) -> io::Result<Reader<Vec<u8>>> {
+    if std::fs::metadata(path)?.len() > GEOIP_BYTES {
+        return Err(io::Error::other(format!(
+            "it is larger than {} MiB; a country database is enough",
+            GEOIP_BYTES >> 20
+        )));
+    }
+    let bytes = std::fs::read(path)?;
+    if bytes.starts_with(&[0x1f, 0x8b]) {
+        return Err(io::Error::other("it is compressed; unpack the .mmdb file first"));
+    }
+    Reader::from_source(bytes).map_err(|cause| io::Error::other(format!("it is no .mmdb file ({cause})")))
 }
 
 impl Countries {
-    fn load(path: &Path) -> Result<Self, GeoIpError> {
-        if std::fs::metadata(path)?.len() > GEOIP_BYTES {
-            return Err(GeoIpError::TooLarge);
-        }
-        let bytes = std::fs::read(path)?;
-        if bytes.starts_with(&[0x1f, 0x8b]) {
-            return Err(GeoIpError::Compressed);
-        }
-        let reader = Reader::from_source(bytes)?;
+    pub fn load(path: &Path) -> io::Result<Self> {
+        let reader = read_mmdb(path)?;
         let empty = || (0..DECODED_RECORDS).map(|_| AtomicU64::new(u64::MAX)).collect();
         Ok(Self { reader, decoded: empty(), networks: empty() })
     }
@@ -115,34 +107,4 @@ pub fn parse_country(text: &[u8]) -> Country {
     let letters = Country::try_from(text).ok().filter(|letters| letters.iter().all(u8::is_ascii_alphabetic));
     let code = letters.map(|letters| letters.map(|letter| letter.to_ascii_uppercase()));
     code.filter(|code| !matches!(code, b"XX" | b"ZZ")).unwrap_or(UNKNOWN_COUNTRY)
-}
-
-/// Reloads a [`Geography`] whenever its file changes.
-pub struct GeoWatch {
-    path: PathBuf,
-    file: WatchedFiles,
-    geography: Arc<Geography>,
-}
-
-impl GeoWatch {
-    pub fn new(path: &Path, geography: Arc<Geography>) -> Result<Self, Error> {
-        let file = WatchedFiles::new(vec![path.to_owned()]);
-        let countries = Countries::load(path).map_err(|cause| Error::file(path)(std::io::Error::other(cause)))?;
-        geography.store(Some(Arc::new(countries)));
-        Ok(Self { path: path.to_owned(), file, geography })
-    }
-
-    pub fn run(mut self, stop: &Signal) {
-        while !stop.wait(TICK) {
-            if self.file.has_changed() {
-                match Countries::load(&self.path) {
-                    Ok(countries) => {
-                        self.geography.store(Some(Arc::new(countries)));
-                        tracing::info!("now placing visitors with the new {}", self.path.display());
-                    }
-                    Err(cause) => tracing::error!("{}: {cause}; the last good one stays in use", self.path.display()),
-                }
-            }
-        }
-    }
 }

@@ -1,8 +1,9 @@
 //! Decides the reply to a request that has matched a link.
 
-use carom_link::{Gate, Key, Match, Record, State, Terms, Visitor};
+use carom_link::{Agent, Gate, Key, Match, Record, State, Terms, Visitor};
 use carom_wire::{Ruling, as_ipv6};
 
+use super::brand::Brand;
 use super::{Decision, EdgeView, Need, Page, Reply, location, pages};
 use crate::client::UNKNOWN_COUNTRY;
 use crate::clock::Now;
@@ -23,10 +24,9 @@ impl Visit<'_> {
     #[inline]
     pub fn decide(&self, held: Record<'_>, text: &mut Vec<u8>) -> Decision {
         let (request, page) = (self.request, |page| Decision::Reply(Reply::Page(page)));
-        // A password form may be posted to a link that has ended since the form was shown. That gets the reason, and
-        // not 405.
-        let refuse =
-            |why| page(if request.is_read() || request.is_password_form() { why } else { Page::MethodNotAllowed });
+        // A form may be posted to a link that has ended since the form was shown. That gets the reason, and not 405.
+        let is_visitor = || request.is_read() || request.is_password_form() || request.is_confirmation();
+        let refuse = |why| page(if is_visitor() { why } else { Page::MethodNotAllowed });
         let verdict =
             self.view.fetched.verdict.filter(|about| about.key == self.key.as_bytes()).map(|about| about.verdict);
         let record = match (held.state(), verdict.and_then(|verdict| Record::parse(&verdict.record))) {
@@ -50,9 +50,19 @@ impl Visit<'_> {
         };
         let Some(Terms { behaviour: link, routes, gate }) = record.terms() else { return page(Page::Unavailable) };
         let left_ms = link.expires_at.map_or(i64::MAX, |at| at.saturating_mul(1000).saturating_sub(self.now.unix_ms));
-        let takes_method = link.redirect_status.keeps_method() || gate.has_password && request.method == Method::Post;
+        let extras = record.extras();
+        let has_form = gate.has_password || gate.has_visit_limit && extras.confirm_visit;
+        let takes_method = link.redirect_status.keeps_method() || has_form && request.method == Method::Post;
         if left_ms <= 0 {
-            return refuse(Page::Expired);
+            let Some(url) = extras.expired_url.filter(|_| is_visitor() && self.how != Match::Preview) else {
+                return refuse(Page::Expired);
+            };
+            text.clear();
+            text.extend_from_slice(url);
+            if link.forward_query && !request.query.is_empty() {
+                location::forward_query(text, request.query, extras.replace_query);
+            }
+            return Decision::Reply(Reply::Fallback);
         } else if link.starts_at.is_some_and(|at| self.now.unix_ms < at.saturating_mul(1000)) {
             return refuse(Page::NotFound);
         } else if !request.is_read() && (!takes_method || self.how == Match::Preview) {
@@ -73,7 +83,7 @@ impl Visit<'_> {
         match self.how {
             Match::Whole | Match::Trimmed => {}
             Match::Preview if is_gated => {
-                pages::write_page_of_link(text, Page::NoPreview, self.key);
+                pages::write_page_of_link(text, Page::NoPreview, self.key, &Brand::default());
                 return Decision::Reply(Reply::Form(Page::NoPreview));
             }
             Match::Preview => {
@@ -83,17 +93,27 @@ impl Visit<'_> {
             Match::Prefix { rest } if location::stays_beneath(rest, text) => location::append_path(text, rest),
             Match::Prefix { .. } => return refuse(Page::NotFound),
         }
-        if is_gated && let Some(stopped) = self.check_gate(gate, verdict.map(carom_wire::Verdict::ruling), text) {
+        if is_gated
+            && let Some(stopped) = self.check_gate(gate, has_form, verdict.map(carom_wire::Verdict::ruling), text)
+        {
             return stopped;
+        } else if let Some(card) = extras.card
+            && !is_gated
+            && request.is_read()
+            && Agent::draws_cards(request.user_agent)
+        {
+            pages::turn_into_card(text, self.key, card);
+            return Decision::Reply(Reply::Document);
         } else if link.forward_query && !request.query.is_empty() {
-            location::append_query(text, request.query);
+            location::forward_query(text, request.query, extras.replace_query);
         }
         let may_be_kept = !link.strict && !is_gated && routes.is_empty();
         Decision::Reply(Reply::Redirect {
-            status: if gate.has_password { 303 } else { link.redirect_status.get() },
+            status: if has_form { 303 } else { link.redirect_status.get() },
             max_age_seconds: may_be_kept.then_some((left_ms / 1000).min(link.cache_seconds.into()) as u32),
-            // A CDN is purged by address, so it may cache only the link's exact address without a query.
-            shared_seconds: if self.how == Match::Whole && request.query.is_empty() {
+            // A CDN is purged by address, so it may cache only the link's exact address without a query. It would
+            // give a chat the redirect in place of the card.
+            shared_seconds: if self.how == Match::Whole && request.query.is_empty() && extras.card.is_none() {
                 self.view.shared_seconds
             } else {
                 0
@@ -105,7 +125,7 @@ impl Visit<'_> {
 
     /// Applies a link's password and visit limit. Returns `None` if the visitor may be redirected.
     #[cold]
-    fn check_gate(&self, gate: Gate, ruling: Option<Ruling>, text: &mut Vec<u8>) -> Option<Decision> {
+    fn check_gate(&self, gate: Gate, has_form: bool, ruling: Option<Ruling>, text: &mut Vec<u8>) -> Option<Decision> {
         let page = match ruling {
             _ if !self.view.has_control_plane() => Page::Unavailable,
             Some(Ruling::Granted) => return None,
@@ -116,11 +136,13 @@ impl Visit<'_> {
             Some(Ruling::Unavailable | Ruling::WrongPassword) => Page::Unavailable,
             None if gate.has_password && self.request.is_read() => Page::PasswordForm,
             None if gate.has_password => return Some(Decision::Need(Need::Password)),
+            None if has_form && !self.request.is_confirmation() => Page::Confirmation,
             None if self.request.method == Method::Head || self.request.prefetch => Page::Withheld,
             None => return Some(Decision::Need(Need::Visit)),
         };
-        if matches!(page, Page::PasswordForm | Page::WrongPassword) {
-            pages::write_page_of_link(text, page, self.key);
+        if matches!(page, Page::PasswordForm | Page::WrongPassword | Page::Confirmation) {
+            let own = self.view.site.domain_of(self.request.host).pages.as_ref();
+            pages::write_page_of_link(text, page, self.key, &Brand::new(own, self.request.accept_language));
             return Some(Decision::Reply(Reply::Form(page)));
         }
         Some(Decision::Reply(Reply::Page(page)))
@@ -136,6 +158,8 @@ impl Visit<'_> {
             None
         } else if request.is_password_form() {
             request.form_token().map(|_| Need::Password)
+        } else if request.is_confirmation() {
+            request.form_token().map(|_| Need::Visit)
         } else {
             let is_visit = request.method == Method::Get && !request.prefetch;
             (is_visit && self.view.links.unanswered.has(visitor(), self.now.uptime)).then_some(Need::Visit)

@@ -1,11 +1,17 @@
 //! Appends the visitor's query or path to a link's target. Bytes are kept as they are, except that raw non-ASCII ones
 //! are percent-encoded.
 
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
 use memchr::{memchr, memchr2, memmem};
 use percent_encoding::{CONTROLS, percent_decode, percent_encode};
 
-/// Appends `query` to the target's own, before any fragment.
-pub fn append_query(location: &mut Vec<u8>, query: &[u8]) {
+/// Appends `query` to the target's own, before any fragment. With `replaces`, the target loses its parameters of those names.
+pub fn forward_query(location: &mut Vec<u8>, query: &[u8], replaces: bool) {
+    if replaces {
+        remove_parameters(location, query);
+    }
     let end = memchr(b'#', location).unwrap_or(location.len());
     let separator: &[u8] = match memchr(b'?', &location[..end]) {
         None => b"?",
@@ -13,6 +19,19 @@ pub fn append_query(location: &mut Vec<u8>, query: &[u8]) {
         Some(_) => b"&",
     };
     insert(location, end, separator, query);
+}
+
+#[cold]
+fn remove_parameters(location: &mut Vec<u8>, query: &[u8]) {
+    fn name(pair: &[u8]) -> Cow<'_, [u8]> {
+        percent_decode(&pair[..memchr(b'=', pair).unwrap_or(pair.len())]).into()
+    }
+    let end = memchr(b'#', location).unwrap_or(location.len());
+    let Some(start) = memchr(b'?', &location[..end]).map(|mark| mark + 1) else { return };
+    let given: BTreeSet<_> = query.split(|&byte| byte == b'&').map(name).collect();
+    let own = location[start..end].split(|&byte| byte == b'&');
+    let kept = own.filter(|pair| !given.contains(&name(pair)[..])).collect::<Vec<_>>().join(&b'&');
+    location.splice(start..end, kept);
 }
 
 /// Appends `rest`, which begins with a slash, to the target's path.

@@ -1,5 +1,6 @@
 //! The one function that answers a request, whatever its HTTP version. It owns no socket and no clock.
 
+mod brand;
 mod link;
 mod location;
 mod pages;
@@ -17,6 +18,7 @@ use carom_wire::{Domain, Fill, Ruling, Sequence, Verdict};
 pub use pages::{PAGE_POLICY, Page};
 pub use reply::{Reply, cache_control, format_in};
 
+use self::brand::Brand;
 use self::link::Visit;
 use crate::clock::Now;
 use crate::limits;
@@ -213,7 +215,12 @@ impl Decider {
             let page = match view.fetched.verdict.map(|about| about.verdict.ruling()) {
                 None if request.method == Method::Post => return Some(Decision::Need(Need::Report)),
                 None => {
-                    pages::write_page_of_link(&mut self.text, Page::ReportForm, Key::from_bytes(&[]));
+                    pages::write_page_of_link(
+                        &mut self.text,
+                        Page::ReportForm,
+                        Key::from_bytes(&[]),
+                        &Brand::default(),
+                    );
                     return Some(Decision::Reply(Reply::Form(Page::ReportForm)));
                 }
                 Some(Ruling::Granted) => Page::Reported,
@@ -232,6 +239,25 @@ impl Decider {
         };
         self.set_text(text.as_bytes());
         Some(Decision::Reply(reply))
+    }
+
+    /// Returns what a domain has in place of a page that says that a link is unknown or over.
+    #[cold]
+    pub fn as_the_domain_has_it(&mut self, page: Page, domain: &Domain, request: &Request<'_>) -> Reply {
+        let url = match page {
+            Page::Expired => domain.expired_url.as_ref(),
+            Page::NotFound => domain.not_found_url.as_ref(),
+            _ => None,
+        };
+        if let Some(url) = url {
+            self.set_text(url.as_bytes());
+            Reply::Fallback
+        } else if domain.pages.is_some() {
+            pages::write_branded(&mut self.text, page, &Brand::new(domain.pages.as_ref(), request.accept_language));
+            Reply::Form(page)
+        } else {
+            Reply::Page(page)
+        }
     }
 
     pub fn set_text(&mut self, text: &[u8]) {

@@ -1,20 +1,27 @@
 //! The pages that a visitor sees in place of a redirect. They load nothing and run nothing.
 
+use std::io::Write;
+use std::sync::OnceLock;
+
 use carom_link::Key;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
+use super::brand::{Brand, Escaped};
+
+macro_rules! page_head {
+    () => {
+        concat!(
+            "<meta charset=utf-8><meta name=viewport content=\"width=device-width\"><meta name=robots content=noindex>",
+            "<style>:root{color-scheme:light dark}body{font:1.1rem/1.5 system-ui,sans-serif;max-width:34rem;",
+            "margin:20vh auto;padding:0 1.5rem;overflow-wrap:anywhere}",
+            "input,textarea,button{font:inherit;padding:.4rem .7rem}textarea{width:100%;box-sizing:border-box}</style>"
+        )
+    };
+}
+
 macro_rules! page_start {
     ($title:literal) => {
-        concat!(
-            "<!doctype html><html lang=en><meta charset=utf-8><meta name=viewport content=\"width=device-width\">",
-            "<meta name=robots content=noindex><title>",
-            $title,
-            "</title><style>:root{color-scheme:light dark}body{font:1.1rem/1.5 system-ui,sans-serif;max-width:34rem;",
-            "margin:20vh auto;padding:0 1.5rem;overflow-wrap:anywhere}",
-"input,textarea,button{font:inherit;padding:.4rem .7rem}textarea{width:100%;box-sizing:border-box}</style><h1>",
-            $title,
-            "</h1>"
-        )
+        concat!("<!doctype html><html lang=en>", page_head!(), "<title>", $title, "</title><h1>", $title, "</h1>")
     };
 }
 
@@ -24,25 +31,15 @@ macro_rules! page {
     };
 }
 
-macro_rules! password_form {
-    ($text:literal) => {
-        concat!(
-            page_start!("This link needs a password"),
-            "<p>",
-            $text,
-            "</p><form method=post><input type=password name=password aria-label=Password required autofocus ",
-            "maxlength=256> <button>Open</button>"
-        )
-    };
-}
-
 /// The `Content-Security-Policy` of every page.
-pub const PAGE_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'";
+pub const PAGE_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'; img-src data:";
 
 /// A reply that is the same for every link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Page {
     PasswordForm,
+    /// Has a button that spends a limited visit, which a mail scanner does not press.
+    Confirmation,
     /// Shown to a prefetch or a chat app's preview, where a redirect would spend one of the link's limited visits.
     Withheld,
     NoPreview,
@@ -68,7 +65,12 @@ impl Page {
     #[inline]
     pub fn status(self) -> u16 {
         match self {
-            Self::PasswordForm | Self::Withheld | Self::NoPreview | Self::ReportForm | Self::Reported => 200,
+            Self::PasswordForm
+            | Self::Confirmation
+            | Self::Withheld
+            | Self::NoPreview
+            | Self::ReportForm
+            | Self::Reported => 200,
             Self::Blocked | Self::SafeBrowsingWarning | Self::WrongPassword => 403,
             Self::NotFound => 404,
             Self::MethodNotAllowed => 405,
@@ -92,8 +94,19 @@ impl Page {
 
     pub fn html(self) -> &'static str {
         match self {
-            Self::PasswordForm => password_form!("Whoever gave you the link has it."),
-            Self::WrongPassword => password_form!("<b role=alert>That is not the password.</b> Please try again."),
+            Self::PasswordForm
+            | Self::WrongPassword
+            | Self::Confirmation
+            | Self::NotFound
+            | Self::Gone
+            | Self::Expired => {
+                static PLAIN: [OnceLock<String>; Page::Unavailable as usize] = [const { OnceLock::new() }; _];
+                PLAIN[self as usize].get_or_init(|| {
+                    let mut text = Vec::new();
+                    write_branded(&mut text, self, &Brand::default());
+                    String::from_utf8_lossy(&text).into()
+                })
+            }
             // A browser may show the page that it has prefetched, so the page links to itself.
             Self::Withheld => {
                 page!("This link has no preview", "<a href=\"\" rel=nofollow>Open it</a> to see where it leads.")
@@ -119,13 +132,7 @@ impl Page {
                 "<p><small>Google cannot guarantee that its information is complete and free of errors: some unsafe sites are ",
                 "missed, and some safe sites are listed by mistake.</small></p>\n"
             ),
-            Self::NotFound => {
-                page!("Link not found", "Check the address for typing mistakes. Capital letters may matter.")
-            }
             Self::MethodNotAllowed => page!("Method not allowed", "Open this link with GET or HEAD."),
-            Self::Gone | Self::Expired => {
-                page!("This link is no longer available", "It has expired, or its owner has withdrawn it.")
-            }
             Self::Misdirected => page!("Wrong connection", "This host needs a connection of its own."),
             Self::FieldsTooLong => {
                 page!("Request too long", "Its header fields are longer than 16 KiB. Clear this site's cookies.")
@@ -136,49 +143,86 @@ impl Page {
     }
 }
 
+/// Replaces `text` with the page, in the domain's own look and words if it is one of those that can have them.
+pub fn write_branded(text: &mut Vec<u8>, page: Page, brand: &Brand<'_>) {
+    text.clear();
+    let [title, message] = match page {
+        Page::NotFound => ["not_found_title", "not_found_text"],
+        Page::Gone | Page::Expired => ["expired_title", "expired_text"],
+        Page::PasswordForm => ["password_title", "password_text"],
+        Page::WrongPassword => ["password_title", "password_wrong"],
+        Page::Confirmation => ["confirm_title", "confirm_text"],
+        _ => return text.extend_from_slice(page.html().as_bytes()),
+    };
+    let (title, message, language) = (brand.text(title), brand.text(message), Escaped(brand.language.as_bytes()));
+    let _ = write!(text, "<!doctype html><html lang={language}>{}<title>{title}</title>", page_head!());
+    brand.write_header(text);
+    let role = if page == Page::WrongPassword { " role=alert" } else { "" };
+    let _ = writeln!(text, "<h1 dir=auto>{title}</h1><p dir=auto{role}>{message}</p>");
+    let _ = match page {
+        Page::Confirmation => write!(text, "<form method=post><button>{}</button>", brand.text("confirm_button")),
+        Page::PasswordForm | Page::WrongPassword => write!(
+            text,
+            "<form method=post><input type=password name=password aria-label=\"{}\" required autofocus maxlength=256> \
+             <button>{}</button>",
+            brand.text("password_label"),
+            brand.text("password_button")
+        ),
+        _ => Ok(()),
+    };
+}
+
 /// Writes a page about a link, with the way to report that link.
 ///
 /// A form ends with a random token. A double click or a reload sends it twice, and the token shows that both are one.
-pub fn write_page_of_link(text: &mut Vec<u8>, page: Page, key: Key<'_>) {
-    use std::io::Write;
-    text.clear();
-    text.extend_from_slice(page.html().as_bytes());
-    if matches!(page, Page::PasswordForm | Page::WrongPassword | Page::ReportForm) {
+pub fn write_page_of_link(text: &mut Vec<u8>, page: Page, key: Key<'_>, brand: &Brand<'_>) {
+    write_branded(text, page, brand);
+    if matches!(page, Page::PasswordForm | Page::WrongPassword | Page::Confirmation | Page::ReportForm) {
         let _ = write!(text, "<input type=HIDDEN name=visit value={:x}></form>", fastrand::u64(1..));
     }
     if page != Page::ReportForm {
-        write_report_link(text, key);
+        write_report_link(text, key, brand);
     }
 }
 
-fn write_report_link(text: &mut Vec<u8>, key: Key<'_>) {
-    text.extend_from_slice(b"<p><small><a href=\"/.well-known/report?");
-    let code = key.parts().map_or("", |(_, code, _)| code);
-    utf8_percent_encode(code, NON_ALPHANUMERIC).for_each(|piece| text.extend_from_slice(piece.as_bytes()));
-    text.extend_from_slice(b"\">Report this link</a></small></p>\n");
+fn write_report_link(text: &mut Vec<u8>, key: Key<'_>, brand: &Brand<'_>) {
+    let (code, words) = (key.parts().map_or("", |(_, code, _)| code), brand.text("report_link"));
+    let code = utf8_percent_encode(code, NON_ALPHANUMERIC);
+    let _ = writeln!(text, "<p><small><a href=\"/.well-known/report?{code}\">{words}</a></small></p>");
 }
 
 /// Replaces the target in `text` with a page that shows it.
 pub fn turn_into_preview(text: &mut Vec<u8>, key: Key<'_>) {
-    let target_bytes = text.len();
-    let write_escaped = |text: &mut Vec<u8>| {
-        for at in 0..target_bytes {
-            match text[at] {
-                b'&' => text.extend_from_slice(b"&amp;"),
-                b'<' => text.extend_from_slice(b"&lt;"),
-                b'>' => text.extend_from_slice(b"&gt;"),
-                b'"' => text.extend_from_slice(b"&quot;"),
-                byte => text.push(byte),
-            }
+    let target = text.clone();
+    text.clear();
+    text.extend_from_slice(page_start!("This link leads to").as_bytes());
+    let _ = write!(text, "<p><a rel=\"nofollow noreferrer\" href=\"{0}\">{0}</a></p>", Escaped(&target));
+    write_report_link(text, key, &Brand::default());
+}
+
+/// Replaces the target in `text` with a page from which a chat draws the link's card. The card names the target's host, so
+/// that it cannot pass one site off as another.
+pub fn turn_into_card(text: &mut Vec<u8>, key: Key<'_>, [title, description, image_url]: [&[u8]; 3]) {
+    let target = text.clone();
+    text.clear();
+    let address = url::Url::parse(&String::from_utf8_lossy(&target)).ok();
+    let host = address.as_ref().map_or("", |address| address.host_str().unwrap_or(address.scheme())).as_bytes();
+    let title = if title.is_empty() { host } else { title };
+    let _ = write!(text, "<!doctype html><html>{}<title>{}</title>", page_head!(), Escaped(title));
+    for (name, value) in [("title", title), ("description", description), ("image", image_url), ("site_name", host)] {
+        if !value.is_empty() {
+            let _ = write!(text, "<meta property=\"og:{name}\" content=\"{}\">", Escaped(value));
         }
-    };
-    text.extend_from_slice(
-        concat!(page_start!("This link leads to"), "<p><a rel=\"nofollow noreferrer\" href=\"").as_bytes(),
+    }
+    let size = if image_url.is_empty() { "summary" } else { "summary_large_image" };
+    let _ = write!(
+        text,
+        "<meta property=\"og:type\" content=\"website\"><meta name=\"twitter:card\" content=\"{size}\">\
+         <h1>{}</h1><p>{}</p><p>This link leads to <a rel=\"nofollow noreferrer\" href=\"{}\">{}</a>.</p>",
+        Escaped(title),
+        Escaped(description),
+        Escaped(&target),
+        Escaped(host)
     );
-    write_escaped(text);
-    text.extend_from_slice(b"\">");
-    write_escaped(text);
-    text.extend_from_slice(b"</a></p>");
-    write_report_link(text, key);
-    text.drain(..target_bytes);
+    write_report_link(text, key, &Brand::default());
 }

@@ -22,7 +22,7 @@ pub enum Reply {
     Text,
     Json,
     Page(Page),
-    /// A page whose HTML is [`Decider::text`](super::Decider::text), because its form has a token.
+    /// A page whose HTML is [`Decider::text`](super::Decider::text), because its form has a token or it is a domain's own.
     Form(Page),
 }
 

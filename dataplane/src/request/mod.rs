@@ -53,6 +53,11 @@ impl Request<'_> {
         self.method == Method::Post && self.body.starts_with(b"password=")
     }
 
+    /// Whether someone has pressed the button that spends a visit.
+    pub fn is_confirmation(&self) -> bool {
+        self.method == Method::Post && self.body.starts_with(b"visit=")
+    }
+
     /// Returns a field of the form in the body. It is empty if the form has no such field.
     pub fn form_field(&self, name: &str) -> String {
         form_urlencoded::parse(self.body)

@@ -147,12 +147,8 @@ impl Responder {
             }
             _ => {}
         }
-        if let Reply::Page(page @ (Page::NotFound | Page::Expired)) = reply {
-            let domain = site.domain_of(request.host);
-            if let Some(url) = if page == Page::Expired { &domain.expired_url } else { &domain.not_found_url } {
-                self.decider.set_text(url.as_bytes());
-                reply = Reply::Fallback;
-            }
+        if let Reply::Page(page @ (Page::NotFound | Page::Expired | Page::Gone)) = reply {
+            reply = self.decider.as_the_domain_has_it(page, site.domain_of(request.host), request);
         }
         self.metrics.count_reply(reply.status());
         Decision::Reply(reply)
@@ -186,7 +182,7 @@ impl Responder {
             key: Bytes::copy_from_slice(self.decider.key().as_bytes()),
             password: field(Need::Password, "password"),
             report: field(Need::Report, "reason"),
-            id: if matches!(need, Need::Password | Need::Report) { request.form_token().unwrap_or(0) } else { 0 },
+            id: if need != Need::Visit || request.is_confirmation() { request.form_token().unwrap_or(0) } else { 0 },
             client: 0,
         };
         let pending = || PendingCheck::new(check(), request.client, agent);

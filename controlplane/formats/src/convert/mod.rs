@@ -1,5 +1,6 @@
 //! Sets a link's fields from a row's cells.
 
+mod extras;
 mod rules;
 mod update;
 
@@ -166,6 +167,7 @@ impl Converter {
                 && link.behaviour.expires_at.is_some_and(|at| at <= self.now.as_second()) => {}
             None => return Err(RowError::invalid("url", "is empty")),
         }
+        extras::apply(row, link, &self.targets)?;
         rules::apply(row, link, &self.targets)?;
         if row.has(Field::Title) {
             let title = row.get(Field::Title).map(|title| values::line_of(title, TITLE_CHARS));
@@ -176,8 +178,7 @@ impl Converter {
         }
         // An export that comes back to its own server holds clicks that are counted there already.
         let is_counted_here = link.id != LinkId::NONE
-            && (link.source == Source::Api
-                || row.get(Field::ImportedClicks) == Some(&link.imported_clicks.to_string()));
+            && (!link.source.is_import() || row.get(Field::ImportedClicks) == Some(&link.imported_clicks.to_string()));
         if let Some(clicks) = row.get(Field::Clicks).and_then(values::clicks).filter(|_| !is_counted_here) {
             link.imported_clicks = clicks;
         }

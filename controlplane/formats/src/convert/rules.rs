@@ -3,7 +3,6 @@
 use carom_link::TargetRules;
 use carom_model::link::Link;
 use carom_model::routing::{ArmView, RuleView, check_routing_size, check_rules, check_split};
-use carom_model::time::timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
@@ -11,8 +10,7 @@ use super::{RowError, cell};
 use crate::row::{Field, Row, values};
 
 /// The fields from which a link's rules are made.
-const SOURCES: [Field; 7] =
-    [Field::ExpiredUrl, Field::Rules, Field::ShlinkRules, Field::Ios, Field::Android, Field::Desktop, Field::Geo];
+const SOURCES: [Field; 6] = [Field::Rules, Field::ShlinkRules, Field::Ios, Field::Android, Field::Desktop, Field::Geo];
 
 pub fn apply(row: &Row, link: &mut Link, targets: &TargetRules) -> Result<(), RowError> {
     if !row.has(Field::ShlinkRules) && cell(row, Field::HasRules, values::switch)? == Some(true) {
@@ -20,12 +18,6 @@ pub fn apply(row: &Row, link: &mut Link, targets: &TargetRules) -> Result<(), Ro
     }
     if SOURCES.iter().any(|&field| row.has(field)) {
         let mut rules: Vec<Value> = parsed(row, Field::Rules)?;
-        // The link never ends, but from its expiry on it leads everyone elsewhere.
-        if let Some(url) = row.get(Field::ExpiredUrl)
-            && let Some(at) = link.behaviour.expires_at.take()
-        {
-            rules.insert(0, json!({ "if": { "after": timestamp(at) }, "url": url }));
-        }
         let mut of_shlink: Vec<Value> = parsed(row, Field::ShlinkRules)?;
         // In Shlink, a rule without conditions never holds.
         of_shlink.retain(|rule| rule["conditions"] != json!([]));

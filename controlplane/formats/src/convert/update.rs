@@ -35,7 +35,7 @@ impl Converter {
         self.apply(row, &mut new)?;
         // A link that was made here gets another target only from a row of its own export.
         let is_own_export = row.has(Field::ImportedClicks) && stored.created_at == imported.created_at;
-        let may_update = self.updates_links && (stored.source != Source::Api || is_own_export || has_same_target);
+        let may_update = self.updates_links && (stored.source.is_import() || is_own_export || has_same_target);
         if new == *stored {
             Ok(Update::Unchanged)
         } else if !may_update && has_same_target {
@@ -44,7 +44,7 @@ impl Converter {
             conflict("the link is blocked, and only an admin can change it")
         } else if may_update {
             Ok(Update::Changed(new.into()))
-        } else if stored.source == Source::Api {
+        } else if !stored.source.is_import() {
             conflict(&format!("conflicts with a link that was made here, to {:.200}", stored.url))
         } else {
             let url = &stored.url;

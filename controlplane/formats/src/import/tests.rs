@@ -328,13 +328,13 @@ fn the_redirects_of_a_host_keep_their_status_their_query_and_their_order() {
 fn a_link_of_dub_does_what_it_did_there_or_is_rejected() {
     let dub = |more: &str| {
         let link = format!(r#"[{{"domain": "d.example", "key": "a", "url": "a.example", "archived": false, {more}}}]"#);
-        read_with(link, "", "status forward_query expires_at rules")
+        read_with(link, "", "status forward_query expires_at expired_url rules")
     };
-    assert_eq!(dub(r#""disabledAt": null, "rewrite": false, "expiredUrl": "b.example""#), ["active true"]);
+    assert_eq!(dub(r#""disabledAt": null, "rewrite": false, "expiredUrl": "b.example""#), ["active true b.example"]);
     assert_eq!(dub(r#""disabledAt": "2026-01-05T10:00:00.000Z""#), ["revoked true"]);
     assert_eq!(
         dub(r#""expiresAt": "2020-01-01T00:00:00Z", "expiredUrl": "b.example""#),
-        ["active true [{if:{after:2020-01-01T00:00:00Z},url:b.example}]"]
+        ["expired true 2020-01-01T00:00:00Z b.example"]
     );
     assert_begin(dub(r#""rewrite": true"#), &["1! 'rewrite' is a condition or a setting"]);
     let test =

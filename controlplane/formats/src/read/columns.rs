@@ -10,7 +10,7 @@ use crate::row::{Field, Row, paths, values};
 use crate::spreadsheet;
 
 /// Other names for each field, as [`plain`] spells them. A field's own name is preferred, and then the earliest of these.
-const NAMES: [(Field, &str); 21] = [
+const NAMES: [(Field, &str); 22] = [
     (Field::Code, "shortcode keyword slashtag alias slug key backhalf customcode shortpath source from path"),
     (
         Field::Url,
@@ -27,6 +27,7 @@ const NAMES: [(Field, &str); 21] = [
     (Field::DisabledAt, "deletedat revokedat deactivatedat"),
     (Field::Enabled, "isenabled active isactive"),
     (Field::ExpiredUrl, "expirationurl expiryurl"),
+    (Field::CardImageUrl, "cardimage"),
     (Field::StartsAt, "validsince validfrom startdate"),
     (Field::ExpiresAt, "validuntil expirein enddate"),
     (Field::RedirectStatus, "statuscode redirecttype redirectcode httpstatus httpcode"),
@@ -50,6 +51,8 @@ pub struct Columns {
     pub product: Option<Product>,
     /// The place and the heading of each column in [`UNSUPPORTED`].
     unsupported: Vec<(usize, String)>,
+    /// The place and the name of each column with a heading like `metadata.order`.
+    metadata: Vec<(usize, String)>,
     /// A column called `type`, which is the status in the rows where it is a number.
     maybe_status: Option<usize>,
     /// The file's codes are old addresses, which may begin with a host.
@@ -66,10 +69,22 @@ fn plain(heading: &str) -> String {
     heading.nfkc().take_while(|&c| c != '(').filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
+/// `order` for the heading `metadata.order` or `Metadata: order`.
+fn metadata_name(heading: &str) -> Option<&str> {
+    let (start, name) = heading.split_once(['.', ':'])?;
+    Some(name.trim()).filter(|name| plain(start) == "metadata" && !name.is_empty())
+}
+
 impl Columns {
     pub fn new<'a>(headings: impl IntoIterator<Item = &'a str>, options: &ImportOptions) -> Self {
-        let (headings, names): (Vec<_>, Vec<_>) =
-            headings.into_iter().map(|heading| (heading.trim(), plain(heading))).unzip();
+        let (headings, names): (Vec<_>, Vec<_>) = headings
+            .into_iter()
+            .map(|heading| {
+                (heading.trim(), metadata_name(heading).map_or_else(|| plain(heading), |_| "metadata.".into()))
+            })
+            .unzip();
+        let metadata: Vec<_> =
+            (0..).zip(&headings).filter_map(|(at, heading)| Some((at, metadata_name(heading)?.to_owned()))).collect();
         let (mut fields, mut repeated_heading) = (vec![None; names.len()], None);
         let mut assign = |field: Field, is_it: &dyn Fn(&str) -> bool| {
             let mut free = (0..names.len()).filter(|&at| fields[at].is_none() && is_it(&names[at]));
@@ -111,10 +126,12 @@ impl Columns {
         let maybe_status = (0..names.len()).find(|&at| fields[at].is_none() && names[at] == "type" && has_addresses);
         let (unsupported, unused): (Vec<_>, Vec<_>) = (0..names.len())
             .filter(|&at| fields[at].is_none() && !headings[at].is_empty() && Some(at) != maybe_status)
+            .filter(|&at| metadata_name(headings[at]).is_none())
             .partition(|&at| UNSUPPORTED.split(' ').any(|name| name == names[at]));
         Self {
             unused: unused.into_iter().map(|at| headings[at].to_owned()).collect(),
             unsupported: unsupported.into_iter().map(|at| (at, headings[at].to_owned())).collect(),
+            metadata,
             maybe_status,
             has_addresses,
             product: Product::of_headings(has),
@@ -163,11 +180,15 @@ impl Columns {
 
     pub fn row<'a>(&self, line: u64, cells: impl IntoIterator<Item = &'a str>, is_table: bool) -> Row {
         let (mut row, mut cells, is_own_export) = (Row::new(line), cells.into_iter(), self.has(Field::ImportedClicks));
+        let mut metadata = serde_json::Map::new();
         for (at, field) in self.fields.iter().enumerate() {
             let cell = cells.next().unwrap_or_default();
             match (field, trim_pasted(cell)) {
                 (None, text) if self.maybe_status == Some(at) && text.len() == 3 && text.parse::<u16>().is_ok() => {
                     row.set(Field::RedirectStatus, text)
+                }
+                (None, text) if let Some((_, name)) = self.metadata.iter().find(|column| column.0 == at) => {
+                    metadata.insert(name.clone(), Some(text).filter(|text| !text.is_empty()).into());
                 }
                 (None, text) => {
                     let column = self.unsupported.iter().find(|column| column.0 == at && values::is_set(text));
@@ -191,6 +212,9 @@ impl Columns {
                 }
                 (Some(field), text) => row.set(*field, text),
             }
+        }
+        if !self.metadata.is_empty() {
+            row.set(Field::MetadataColumns, &serde_json::Value::from(metadata).to_string());
         }
         row
     }

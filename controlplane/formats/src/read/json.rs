@@ -347,7 +347,17 @@ fn is_code_map(members: &[Member], options: &ImportOptions) -> bool {
         match field {
             Some(Field::Code) => names_itself |= !member.value.as_str().is_some_and(|code| code.contains("://")),
             Some(Field::Short) => names_itself |= member.key.starts_with("short"),
-            Some(Field::Url | Field::Domain | Field::Ios | Field::Android | Field::Desktop | Field::ExpiredUrl) => {}
+            Some(
+                Field::Url
+                | Field::Domain
+                | Field::Ios
+                | Field::Android
+                | Field::Desktop
+                | Field::ExpiredUrl
+                | Field::CardImageUrl
+                | Field::Card
+                | Field::Metadata,
+            ) => {}
             _ => has_stray_target |= is_target && member.value.as_str().is_none_or(|text| text.contains("://")),
         }
     }

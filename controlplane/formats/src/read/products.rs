@@ -50,6 +50,7 @@ impl Product {
     /// not recognised as this product's when it is imported.
     pub fn complete(self, row: &mut Row, options: &ImportOptions) {
         let is_unsaid = row.get(Field::Permanent).is_none();
+        let has_own_query = row.get(Field::Url).is_some_and(|url| url.contains('?'));
         let mut default = |field, text| {
             if row.get(field).is_none() {
                 row.set(field, text);
@@ -63,6 +64,9 @@ impl Product {
             _ => {}
         }
         default(Field::ForwardQuery, "true");
+        if matches!(self, Self::Dub | Self::Shlink) && has_own_query {
+            default(Field::ReplaceQuery, "true");
+        }
     }
 
     /// Returns a warning about a file that lacks the product's own restrictions on a link. `has` says whether it has a column.

@@ -65,6 +65,16 @@ fields! {
     HasRules "has_redirect_rules",
     /// Where the link leads once it has expired.
     ExpiredUrl "expired_url",
+    /// A JSON object, as are the next two.
+    Metadata "metadata",
+    /// What the columns like `metadata.order` have, with null for an empty cell.
+    MetadataColumns "metadata_columns",
+    Card "card",
+    CardTitle "card_title",
+    CardDescription "card_description",
+    CardImageUrl "card_image_url",
+    ReplaceQuery "replace_query",
+    ConfirmVisit "confirm_visit",
     /// Dub's split, which ends at a set time.
     TestVariants "test_variants",
     TestCompletedAt "test_completed_at",

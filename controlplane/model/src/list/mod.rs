@@ -1,5 +1,6 @@
 //! Lists of links: which links one asks for, and how it finds them in a store's indexes.
 
+mod input;
 mod pager;
 #[cfg(test)]
 mod tests;
@@ -7,8 +8,11 @@ pub mod words;
 
 use carom_link::DomainId;
 
+pub use self::input::FilterInput;
 pub use self::pager::{BlockIndex, Indexes, list};
+use self::words::{Search, texts};
 use crate::link::{Link, LinkId, Status};
+use crate::metadata::metadata_hash;
 
 /// What an archived link counts as. Its real size, up to eight times this, is known only once it has been read back.
 const ARCHIVED_BYTES: usize = 8 << 10;
@@ -21,6 +25,8 @@ pub struct Filter {
     pub tag: Option<String>,
     /// A link must have all of these, too.
     pub more_tags: Vec<String>,
+    /// A name, and the value that a link must have for it.
+    pub metadata: Option<(String, String)>,
     pub status: Option<Status>,
     /// The second at which `status` is judged.
     pub now: i64,
@@ -42,16 +48,22 @@ impl Filter {
         links >= self.limit as usize || self.limit_bytes.is_some_and(|limit| size_bytes >= limit)
     }
 
+    /// Whether a list with this filter has the link, on any of its pages.
+    pub fn takes(&self, link: &Link) -> bool {
+        self.passes(link) && self.text.as_ref().is_none_or(|text| Search::new(text, None, None).matches(texts(link)))
+    }
+
     /// Whether the link passes all of the filter but its text.
     fn passes(&self, link: &Link) -> bool {
         !link.is_erased()
             && self.owner.as_ref().is_none_or(|owner| *owner == link.owner)
             && self.domain.is_none_or(|domain| domain == link.domain)
             && self.tag.iter().chain(&self.more_tags).all(|tag| link.tags.contains(tag))
+            && self.metadata.as_ref().is_none_or(|(name, value)| link.metadata.get(name) == Some(value))
             && self.status.is_none_or(|status| status == link.status(self.now))
     }
 
-    /// The indexes that have every link which passes, the owner's first.
+    /// The indexes that have every link which passes. Those that are likely to have few come first.
     fn indexes(&self) -> Vec<Index> {
         let of_status = self.status.and_then(|status| match status {
             Status::Active => None,
@@ -60,7 +72,9 @@ impl Filter {
             Status::Scheduled | Status::Expired | Status::Exhausted => Some(Index::Limited),
         });
         let of_domain = self.domain.filter(|&domain| domain != DomainId::DEFAULT).map(Index::Domain);
-        let indexes = [self.owner.clone().map(Index::Owner), self.tag.clone().map(Index::Tag), of_status, of_domain];
+        let of_metadata = self.metadata.as_ref().map(|(name, value)| Index::Metadata(metadata_hash(name, value)));
+        let indexes =
+            [of_metadata, self.owner.clone().map(Index::Owner), self.tag.clone().map(Index::Tag), of_status, of_domain];
         let indexes: Vec<_> = indexes.into_iter().flatten().collect();
         if indexes.is_empty() { vec![Index::All] } else { indexes }
     }
@@ -71,6 +85,9 @@ fn size_bytes(link: &Link) -> usize {
     let conditions =
         link.routing.rules.iter().flat_map(|rule| [&rule.country, &rule.device, &rule.language, &rule.query]);
     let texts = link.tags.iter().chain(&link.title).chain(&link.block_reason).chain(conditions.flatten());
+    let texts = texts
+        .chain(link.metadata.iter().flat_map(<[&String; 2]>::from))
+        .chain(link.extras.card.iter().flat_map(|card| &card.description));
     let text_bytes: usize =
         texts.map(String::as_str).chain(link.urls()).map(|text| size_of::<String>() + text.len()).sum();
     size_of::<Link>() + text_bytes + if link.is_archived() { ARCHIVED_BYTES } else { 0 }
@@ -83,6 +100,8 @@ pub enum Index {
     All,
     Owner(String),
     Tag(String),
+    /// The links that have a name and a value with this [`metadata_hash`].
+    Metadata(i64),
     /// Any but the default domain, which has most links and so no index.
     Domain(DomainId),
     Blocked,
@@ -104,7 +123,7 @@ impl Index {
             (link.pinned, Self::Pinned),
         ];
         let others = optional.into_iter().filter_map(|(has, index)| has.then_some(index));
-        link.tags.iter().cloned().map(Self::Tag).chain(others)
+        link.tags.iter().cloned().map(Self::Tag).chain(link.metadata_hashes().map(Self::Metadata)).chain(others)
     }
 }
 

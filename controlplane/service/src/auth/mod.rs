@@ -215,13 +215,18 @@ impl Auth {
             return Ok(Some(Caller::new(ADMIN_OWNER, Role::Admin, key, address)));
         }
         let stored = self.stored_key(key).await?.filter(|stored| !self.has_expired(stored));
-        Ok(stored.map(|ApiKey { owner, role, terms: KeyTerms { label, tag, made_by, expires_at }, .. }| Caller {
-            expires_at,
-            name: label,
-            tag,
-            member: made_by,
-            ..Caller::new(&owner, role, key, address)
-        }))
+        Ok(stored.map(
+            |ApiKey {
+                 owner, role, terms: KeyTerms { label, tag, made_by, expires_at, creates_per_minute }, ..
+             }| Caller {
+                expires_at,
+                creates_per_minute,
+                name: label,
+                tag,
+                member: made_by,
+                ..Caller::new(&owner, role, key, address)
+            },
+        ))
     }
 
     /// Once an address is locked out, even a right key is refused, or guessing could go on.

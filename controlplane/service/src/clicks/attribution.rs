@@ -15,6 +15,7 @@ use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::presenter::destinations;
+use crate::tag_names::TagNames;
 
 /// A click's version and destination, which say where it went.
 type Served = (u32, u16);
@@ -25,6 +26,7 @@ type Attributed = Option<Arc<Attribution>>;
 pub struct LinkCache {
     log: Arc<dyn ChangeLog>,
     store: Arc<dyn LinkReads>,
+    tag_names: Arc<TagNames>,
     /// By a hash of the key, which is smaller and needs no allocation.
     links: HashMap<u128, SmallVec<[(Served, Attributed); 1]>>,
     /// Lets links with the same attribution share one allocation.
@@ -36,10 +38,11 @@ pub struct LinkCache {
 }
 
 impl LinkCache {
-    pub fn new(log: Arc<dyn ChangeLog>, store: Arc<dyn LinkReads>) -> Self {
+    pub fn new(log: Arc<dyn ChangeLog>, store: Arc<dyn LinkReads>, tag_names: Arc<TagNames>) -> Self {
         Self {
             log,
             store,
+            tag_names,
             links: HashMap::new(),
             attributions: HashSet::new(),
             agents: AgentCache::default(),
@@ -95,7 +98,12 @@ impl LinkCache {
         missing.dedup();
         for page in missing.chunks(SCAN_LINKS) {
             let links = self.store.by_keys(page.iter().map(|(key, _)| key.to_vec()).collect()).await?;
-            for (&(key, served @ (version, destination)), link) in page.iter().zip(links) {
+            let has_tags = links.iter().flatten().any(|link| !link.tags.is_empty());
+            let renamed = if has_tags { self.tag_names.all().await? } else { Default::default() };
+            for (&(key, served @ (version, destination)), mut link) in page.iter().zip(links) {
+                if let Some(link) = &mut link {
+                    renamed.get(&link.owner).into_iter().for_each(|names| names.translate(&mut link.tags));
+                }
                 let known = match link {
                     // It has been edited since the click.
                     Some(link) if (1..link.version).contains(&version.into()) => {

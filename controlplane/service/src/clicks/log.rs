@@ -31,6 +31,19 @@ pub struct ClickLog {
 
 impl ClickLog {
     pub async fn select(&self, caller: &Caller, narrowing: Narrowing<'_>) -> Result<Selection> {
+        let mut selection = self.narrow(caller, narrowing).await?;
+        if let Some(tag) = &selection.tag {
+            for (owner, names) in self.presenter.tag_names.all().await? {
+                let is_selected = |_: &_| [OwnerId::EVERYONE, OwnerId::of(&owner)].contains(&selection.owner);
+                selection
+                    .tag_names
+                    .extend(names.of(tag).filter(is_selected).map(|names| (OwnerId::of(&owner), names.to_vec())));
+            }
+        }
+        Ok(selection)
+    }
+
+    async fn narrow(&self, caller: &Caller, narrowing: Narrowing<'_>) -> Result<Selection> {
         let Narrowing { code, domain, owner, tag, filters } = narrowing;
         let all =
             Selection { tag: caller.tag_filter(tag)?, filters, ..Selection::all_of(owner_in_view(caller, owner)?) };

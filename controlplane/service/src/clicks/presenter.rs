@@ -1,6 +1,6 @@
 //! Turns rows into clicks as they are shown. What belongs to a link is not in its rows, and is read from the store.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use carom_engines::Result;
@@ -8,16 +8,18 @@ use carom_model::click::{Click, Destinations, NO_UTM};
 use carom_model::limits::{HISTORY_VERSIONS, SCAN_LINKS};
 use carom_model::link::Link;
 use carom_model::time::timestamp;
-use carom_stats::{Dimension, Row, Rows};
+use carom_stats::{Dimension, OwnerId, Row, Rows, Text};
 use carom_store::LinkReads;
 
 use crate::archive::Archive;
 use crate::site::Site;
+use crate::tag_names::TagNames;
 
 pub struct Presenter {
     pub links: Arc<dyn LinkReads>,
     pub archive: Arc<Archive>,
     pub site: Arc<Site>,
+    pub tag_names: Arc<TagNames>,
 }
 
 impl Presenter {
@@ -26,6 +28,8 @@ impl Presenter {
         let mut places_by_key: HashMap<_, Vec<usize>> = HashMap::new();
         rows.iter().enumerate().for_each(|(place, row)| places_by_key.entry(all.key(row)).or_default().push(place));
         let (domains, mut clicks) = (self.site.domains(), vec![None; rows.len()]);
+        let has_tags = rows.iter().any(|row| !all.text(row, Text::Tags).is_empty());
+        let renamed = if has_tags { self.tag_names.all().await? } else { BTreeMap::new() };
         for page in Vec::from_iter(places_by_key).chunks(SCAN_LINKS) {
             let mut links = self.links.by_keys(page.iter().map(|(key, _)| key.clone().into_bytes()).collect()).await?;
             self.archive.read(links.iter_mut().flatten().collect()).await?;
@@ -39,7 +43,15 @@ impl Presenter {
                 for &place in places {
                     let row = &rows[place];
                     let address = addresses.entry(row.destination).or_insert_with(|| address(&known, row.destination));
-                    clicks[place] = Some(click(all, row, &known.link, host.clone(), address.clone()));
+                    let mut click = click(all, row, &known.link, host.clone(), address.clone());
+                    if let Some(names) = known
+                        .link
+                        .owners()
+                        .find_map(|owner| renamed.get(owner).filter(|_| OwnerId::of(owner) == row.owner))
+                    {
+                        click.tags = click.tags.iter().map(|name| names.tag_with(name).into()).collect();
+                    }
+                    clicks[place] = Some(click);
                 }
             }
         }
@@ -69,7 +81,8 @@ fn click(all: &Rows, row: &Row, link: &Link, domain: String, destination: Option
         domain,
         owner: link.owner.clone(),
         tags: all.tags(row),
-        metadata: Default::default(),
+        // A team that has passed the link on still reads its earlier clicks, and must not learn the new team's references.
+        metadata: if row.owner == OwnerId::of(&link.owner) { link.metadata.clone() } else { BTreeMap::new() },
         destination,
         bot: row.is_bot,
         via: name(Dimension::Via),

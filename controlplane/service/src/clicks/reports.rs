@@ -85,15 +85,46 @@ impl Reports {
     ) -> Result<GroupReport> {
         let owner_name = caller.owner_filter(narrowing.owner).map(String::from);
         let selection = self.log.select(caller, narrowing).await?;
-        let (owner, tag) = (selection.owner, selection.tag.clone());
+        let (groups, tag) = (self.groups_of(&selection).await?, selection.tag.clone());
         let domains = selection.domain.map_or_else(|| self.links.site.domains().ids(), |domain| vec![domain]);
-        let subjects = domains.iter().map(|&domain| Subject::Group { owner, domain, tag: tag.clone() }).collect();
+        let in_domain = |&domain| groups.iter().cloned().map(move |(owner, tag)| Subject::Group { owner, domain, tag });
+        let subjects = domains.iter().flat_map(in_domain).collect();
         let imported_clicks = match selection.filters[..] {
             [] => self.links.store.imported_clicks(owner_name, domains, tag).await?,
             _ => 0,
         };
         let report = self.ask(subjects, selection, period).await?;
         Ok(GroupReport { top_links: self.top_links(caller, &report, limit).await?, report, imported_clicks })
+    }
+
+    /// The owners and the stats names under which the roll-ups have the selection's clicks.
+    async fn groups_of(
+        &self,
+        Selection { owner, tag, tag_names, .. }: &Selection,
+    ) -> Result<Vec<(OwnerId, Option<String>)>> {
+        if tag_names.is_empty() {
+            return Ok(vec![(*owner, tag.clone())]);
+        }
+        let mut groups = Vec::new();
+        for (owner, names) in tag_names {
+            groups.extend(names.iter().map(|name| (*owner, Some(name.clone()))));
+        }
+        // The sum over all owners would have the clicks of those for whom this name has since come to mean another tag.
+        if *owner == OwnerId::EVERYONE {
+            let owners = self
+                .links
+                .store
+                .tag_counts(None, tag.clone())
+                .await?
+                .into_iter()
+                .map(|count| OwnerId::of(&count.owner));
+            groups.extend(
+                owners
+                    .filter(|owner| tag_names.iter().all(|known| known.0 != *owner))
+                    .map(|owner| (owner, tag.clone())),
+            );
+        }
+        Ok(groups)
     }
 
     /// The report covers all domains, since edges do not record a 404's. `domain` is only checked.

@@ -53,7 +53,8 @@ impl Sink {
     /// Starts the thread that counts. It ends when the sink is dropped.
     pub fn start(parts: SinkParts) -> std::io::Result<Arc<Self>> {
         let (deliveries, queue) = DeliveryQueue::open(parts.stats.linger());
-        let cache = Mutex::new(LinkCache::new(parts.log.clone(), parts.links.clone()));
+        let cache =
+            Mutex::new(LinkCache::new(parts.log.clone(), parts.links.clone(), parts.presenter.tag_names.clone()));
         let sink = Arc::new(Self { parts, deliveries, cache, subscribers: Subscribers::default() });
         let (counting, runtime) = (Arc::downgrade(&sink), Handle::current());
         std::thread::Builder::new().name("carom-sink".into()).spawn(move || Self::run(&counting, queue, &runtime))?;

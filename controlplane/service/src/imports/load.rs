@@ -334,9 +334,15 @@ impl Importer {
         let mut need_codes: Vec<usize> = (0..drafts.len()).filter(|&at| is_from_list(&drafts[at])).collect();
         let mut holders = Vec::new();
         loop {
-            let codes = self.allocator.codes(need_codes.len()).await?;
-            for (&at, code) in need_codes.iter().zip(codes) {
-                Arc::make_mut(drafts)[at].link.code = code;
+            if !need_codes.is_empty() {
+                let links = Arc::make_mut(drafts).iter_mut().map(|draft| &mut draft.link).enumerate();
+                let mut links: Vec<_> =
+                    links.filter(|(at, _)| need_codes.binary_search(at).is_ok()).map(|(_, link)| link).collect();
+                let domains = self.site.domains();
+                links
+                    .iter_mut()
+                    .for_each(|link| link.ignore_case = domains.code_style(link.domain).alphabet.ignores_case());
+                self.codes.assign(links).await?;
             }
             let found = conflicts(drafts, &holders);
             // An alias or an imported link may have a code that was generated just now.

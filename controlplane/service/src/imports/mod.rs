@@ -27,7 +27,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::export::{ExportCursor, ExportPage, ExportQuery, Exporter};
 use crate::archive::Archive;
 use crate::audit::AuditLog;
-use crate::codes::Allocator;
+use crate::code_source::CodeSource;
 use crate::domains::DomainAdmin;
 use crate::feed::{Fleet, Publisher};
 use crate::metrics::Metrics;
@@ -41,7 +41,7 @@ const WRITE_BYTES: usize = 1 << 20;
 
 pub struct Importer {
     pub store: Arc<dyn LinkWrites>,
-    pub allocator: Arc<Allocator>,
+    pub codes: Arc<CodeSource>,
     pub screen: Arc<Screen>,
     pub archive: Arc<Archive>,
     pub site: Arc<Site>,

@@ -15,7 +15,7 @@ use carom_store::{Inserted, Insertion, KeyedReply, LinkWrites};
 use super::visit_checks::Passwords;
 use crate::Result;
 use crate::auth::{Auth, Credentials};
-use crate::codes::Allocator;
+use crate::code_source::CodeSource;
 use crate::metrics::Metrics;
 use crate::rate::CreateLimits;
 use crate::screening::Screen;
@@ -24,7 +24,7 @@ use crate::site::Site;
 pub struct Creator {
     pub store: Arc<dyn LinkWrites>,
     pub site: Arc<Site>,
-    pub allocator: Arc<Allocator>,
+    pub codes: Arc<CodeSource>,
     pub screen: Arc<Screen>,
     pub passwords: Arc<Passwords>,
     pub auth: Arc<Auth>,
@@ -80,7 +80,9 @@ impl Creator {
         let _writing = self.auth.begin_write(credentials).await?;
         let refusals: Vec<_> = checked.iter().map(|draft| draft.as_ref().err().cloned()).collect();
         let (mut drafts, mut holders) = (checked.into_iter().flatten().collect::<Vec<_>>(), Vec::new());
-        self.assign_codes(drafts.iter_mut().filter(|draft| !draft.link.ignore_case).collect()).await?;
+        self.codes
+            .assign(drafts.iter_mut().map(|draft| &mut draft.link).filter(|link| link.has_generated_code()).collect())
+            .await?;
         loop {
             let plans = self.plan(&mut drafts, &holders).await?;
             let mut planned = drafts.iter().zip(&plans).map(|(draft, plan)| match plan {
@@ -154,19 +156,13 @@ impl Creator {
                     None => plans.push(Plan::Insert),
                     Some(Resolution::Reuse(link)) => plans.push(Plan::Reuse(link)),
                     Some(Resolution::Refuse(refusal)) => plans.push(Plan::Refuse(refusal)),
-                    Some(Resolution::NewCode) => need_codes.push(draft),
+                    Some(Resolution::NewCode) => need_codes.push(&mut draft.link),
                 }
             }
             if need_codes.is_empty() {
                 return Ok(plans);
             }
-            self.assign_codes(need_codes).await?;
+            self.codes.assign(need_codes).await?;
         }
-    }
-
-    async fn assign_codes(&self, drafts: Vec<&mut Draft>) -> Result<()> {
-        let codes = self.allocator.codes(drafts.len()).await?;
-        drafts.into_iter().zip(codes).for_each(|(draft, code)| draft.link.code = code);
-        Ok(())
     }
 }

@@ -37,12 +37,6 @@ pub struct CountedLink {
     pub clicks: u64,
 }
 
-#[derive(Default)]
-pub struct NamesInUse {
-    pub owners: BTreeSet<String>,
-    pub tags: BTreeSet<String>,
-}
-
 impl LinkReader {
     /// The link, which may be archived. Another owner's link is as unknown as one that does not exist.
     pub async fn visible(&self, caller: &Caller, domain: Option<&str>, code: &str) -> Result<Link> {
@@ -59,6 +53,11 @@ impl LinkReader {
     /// The links may be archived. The caller has seen to it that the filter shows nothing forbidden.
     pub async fn list(&self, filter: Filter) -> Result<Vec<Link>> {
         Ok(self.store.list(filter).await?)
+    }
+
+    /// In the order of `ids`. The links may be archived.
+    pub async fn by_ids(&self, ids: Vec<LinkId>) -> Result<Vec<Link>> {
+        Ok(self.store.by_ids(ids).await?)
     }
 
     /// Up to `limit` of the link's revisions below that version, newest first.
@@ -78,7 +77,7 @@ impl LinkReader {
         CountedLink { clicks: self.totals(std::slice::from_ref(&link)).await.map_or(0, |totals| totals[0]), link }
     }
 
-    async fn totals(&self, links: &[Link]) -> Result<Vec<u64>> {
+    pub(super) async fn totals(&self, links: &[Link]) -> Result<Vec<u64>> {
         let parts = self.stats.totals(links.iter().flat_map(StatsKey::all_of).collect()).await?;
         Ok(StatsKey::combine(links, parts, u64::saturating_add))
     }
@@ -97,15 +96,10 @@ impl LinkReader {
         }
     }
 
-    /// The owners and the tags of the newest links that the caller sees.
-    pub async fn names_in_use(&self, caller: &Caller) -> Result<NamesInUse> {
-        let (owner, mut names) = (caller.owner_filter(None).map(String::from), NamesInUse::default());
-        let filter = Filter { owner, tag: caller.tag.clone(), limit: SUGGESTING_LINKS, ..Filter::default() };
-        let note = |link: Link| {
-            names.owners.insert(link.owner);
-            names.tags.extend(link.tags);
-        };
-        self.for_each(filter, note).await.map(|()| names)
+    /// The owners of the newest links.
+    pub(crate) async fn newest_owners(&self) -> Result<BTreeSet<String>> {
+        let (filter, mut owners) = (Filter { limit: SUGGESTING_LINKS, ..Filter::default() }, BTreeSet::new());
+        self.for_each(filter, |link| _ = owners.insert(link.owner)).await.map(|()| owners)
     }
 
     /// Each link's clicks, or nothing if the stats cannot be read.

@@ -132,7 +132,7 @@ impl Passwords {
     }
 
     /// Gives the input the hash of the password that it sets, if it sets one.
-    pub(super) async fn hash_into(&self, input: &mut LinkInput) -> Result<(), Refusal> {
+    pub(crate) async fn hash_into(&self, input: &mut LinkInput) -> Result<(), Refusal> {
         let Some(password) = input.password_to_hash()?.map(String::from) else { return Ok(()) };
         self.hashers.hash(password).await.map(|hash| input.set_password_hash(hash))
     }

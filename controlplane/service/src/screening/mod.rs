@@ -97,7 +97,14 @@ pub(crate) fn block_reason(objection: &str) -> String {
 fn fields_of(link: &Link) -> Vec<(String, &str)> {
     let indexed = |name: &'static str, count| (0..count).map(move |index| format!("{name}[{index}].url"));
     let routed = indexed("rules", link.routing.rules.len()).chain(indexed("split", link.routing.split.len()));
-    ["url".to_owned()].into_iter().chain(routed).zip(link.urls()).collect()
+    let others =
+        [link.extras.expired_url.as_ref().map(|_| "expired_url"), link.extras.image_url().map(|_| "card.image_url")];
+    ["url".to_owned()]
+        .into_iter()
+        .chain(routed)
+        .chain(others.into_iter().flatten().map(String::from))
+        .zip(link.urls())
+        .collect()
 }
 
 fn refuse(fields: &[(String, &str)], objections: &Objections) -> Result<(), Refusal> {

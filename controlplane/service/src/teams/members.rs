@@ -41,7 +41,7 @@ impl Members {
             let people = self.roster().people.all().await?.into_values();
             let of_people: Vec<_> =
                 people.flat_map(|person| person.teams_with(self.roster().group_teams()).into_keys()).collect();
-            let of_links = self.links.names_in_use(caller).await?.owners;
+            let of_links = self.links.newest_owners().await?;
             teams.extend(
                 of_keys.chain(of_people).chain(of_links).chain([ADMIN_OWNER.into()]).map(|owner| (owner, Role::Admin)),
             );

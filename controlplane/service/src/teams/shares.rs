@@ -85,6 +85,22 @@ impl Shares {
         Ok(share.ok_or(Refusal::NotFound("These stats are no longer shared"))?)
     }
 
+    /// Those that have not expired.
+    pub(crate) async fn all(&self) -> Result<Vec<Share>> {
+        Ok(self.shares.all().await?.into_values().filter(|share| !self.has_expired(share)).collect())
+    }
+
+    pub(crate) async fn rename_tag(&self, owners: &[String], old: &str, new: &str) -> Result<()> {
+        for (token, share) in self.shares.all().await? {
+            if share.tag.as_deref() == Some(old) && owners.contains(&share.owner) {
+                self.shares
+                    .change(&token, |share| Ok(share.map(|share| Share { tag: Some(new.into()), ..share })))
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
     pub(crate) async fn remove_all_of(&self, owner: &str) -> Result<()> {
         self.shares.remove_if(|share| share.owner == owner).await
     }

@@ -68,8 +68,7 @@ impl WebhookAdmin {
         {
             return Err(Refusal::conflict(format!("this owner has {WEBHOOKS_PER_OWNER} webhooks already")).into());
         }
-        let (url, mut events) =
-            (self.check_url(url)?, events.unwrap_or_else(|| [&[Event::Created][..], &Event::CHANGES].concat()));
+        let (url, mut events) = (self.check_url(url)?, events.unwrap_or_else(|| Event::of_links().collect()));
         events.sort_by_key(|&event| event as u8);
         events.dedup();
         if events.is_empty() {

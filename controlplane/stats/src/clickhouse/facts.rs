@@ -125,7 +125,7 @@ fn column(dimension: Dimension) -> &'static str {
 }
 
 /// The condition for the rows that a selection takes.
-pub fn selected(Selection { owner, link, domain, tag, times_ms, is_bot, filters }: &Selection) -> String {
+pub fn selected(Selection { owner, link, domain, tag, tag_names, times_ms, is_bot, filters }: &Selection) -> String {
     let (start, end) = (times_ms.start.max(0), times_ms.end.max(0));
     let mut all = vec![
         is_bot.map_or(format!("kind <= {BOT}"), |is_bot| format!("kind = {}", u8::from(is_bot))),
@@ -135,7 +135,14 @@ pub fn selected(Selection { owner, link, domain, tag, times_ms, is_bot, filters 
     all.extend((*owner != OwnerId::EVERYONE).then(|| format!("owner = {}", owner.0)));
     all.extend(link.as_ref().map(|key| format!("link = {}", quoted(key.as_key().as_bytes()))));
     all.extend(domain.map(|domain| format!("domain = {}", domain.0)));
-    all.extend(tag.as_ref().map(|tag| format!("has(tags, {})", quoted(tag.as_bytes()))));
+    if let Some(tag) = tag {
+        let has = |name: &String| format!("has(tags, {})", quoted(name.as_bytes()));
+        let renamed = tag_names
+            .iter()
+            .flat_map(|(owner, names)| names.iter().map(move |name| format!("owner = {} AND {}", owner.0, has(name))));
+        let as_it_is = tag_names.iter().fold(has(tag), |sql, (owner, _)| format!("{sql} AND owner != {}", owner.0));
+        all.push(format!("({})", renamed.chain([as_it_is]).collect::<Vec<_>>().join(" OR ")));
+    }
     for Filter { dimension, value } in filters {
         let value = match (dimension, &value[..]) {
             (Dimension::Device | Dimension::Browser | Dimension::System | Dimension::Via, [number]) => {

@@ -11,6 +11,8 @@ pub struct Retention {
     pub days: Option<Duration>,
     /// From a link's expiry until it loses its target.
     pub expired_targets: Option<Duration>,
+    /// Whether its tags, its metadata and its other settings go with the target.
+    pub forgets_expired_tags: bool,
     pub rows: RowRetention,
 }
 

@@ -58,6 +58,12 @@ pub async fn a_link_comes_back_with_every_field_by_its_key_and_its_id(store: Arc
         revoked: true,
         block_reason: Some("spam".into()),
         imported_clicks: 11,
+        extras: carom_link::Extras {
+            expired_url: Some("https://example.org/over".into()),
+            confirm_visit: true,
+            ..Default::default()
+        },
+        metadata: [("order".into(), "a\0b".into())].into(),
         ..imported("~Menü", "ann")
     };
     let plain = link("Abc1234", "bob");

@@ -168,7 +168,7 @@ fn imported(code: &str, owner: &str) -> Link {
 /// Each link makes the claims that its source calls for, but none to its target.
 fn insertion(links: impl IntoIterator<Item = Link>) -> Insertion {
     let draft = |link: Link| match link.source {
-        Source::Api => Draft::requested(link, false),
+        Source::Api | Source::Caseless => Draft::requested(link, false),
         Source::Import | Source::List => Draft::imported(link, false),
     };
     Insertion { drafts: Arc::new(links.into_iter().map(draft).collect()), notifies: true, reply: None, at: NOW }

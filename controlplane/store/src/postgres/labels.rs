@@ -2,7 +2,7 @@
 //!
 //! They are stored. The first byte tells their kinds apart.
 
-use carom_link::looks;
+use carom_link::{GENERATED_CODE_CHARS, looks};
 use carom_model::link::{Link, LinkId, Source};
 use carom_model::list::Index;
 
@@ -15,8 +15,8 @@ pub fn of(link: &Link, id: LinkId) -> Vec<Label> {
     labels.extend(reuse(link));
     let expires_at = link.behaviour.expires_at.filter(|_| !link.url.is_empty());
     labels.extend(expires_at.map(|second| expiry(Shards::shard_of(id), second)));
-    // A generated code that looks like an alias is found by spelling it out.
-    if link.ignore_case || link.source == Source::Import {
+    // A standard generated code that looks like an alias is found by spelling it out.
+    if link.ignore_case || link.source == Source::Import || link.code.as_str().len() != GENERATED_CODE_CHARS {
         labels.extend(shapes(link));
     }
     labels.sort_unstable();
@@ -29,6 +29,7 @@ pub fn of_index(index: &Index) -> Option<Label> {
     Some(match index {
         Index::All | Index::Owner(_) => return None,
         Index::Tag(name) => [b"#", name.as_bytes()].concat(),
+        Index::Metadata(hash) => [b"m", &hash.to_be_bytes()[..]].concat(),
         Index::Domain(id) => [b"d", &id.0.to_be_bytes()[..]].concat(),
         Index::Blocked => b"b".into(),
         Index::Revoked => b"r".into(),
@@ -47,6 +48,20 @@ pub fn expiry(shard: u8, second: i64) -> Label {
     let mut label = if shard == 0 { vec![b'e'] } else { vec![b'E', shard] };
     label.extend((second ^ i64::MIN).to_be_bytes());
     label
+}
+
+pub fn second_of(expiry: &[u8]) -> i64 {
+    expiry.last_chunk().map_or(0, |&bytes| i64::from_be_bytes(bytes) ^ i64::MIN)
+}
+
+/// The first and the last label of one tag, or of all. No text has the byte 255.
+pub fn of_tags(tag: Option<String>) -> (Label, Label) {
+    let one = tag.and_then(|tag| of_index(&Index::Tag(tag)));
+    one.map_or((b"#".into(), b"#\xff".into()), |label| (label.clone(), label))
+}
+
+pub fn tag_of(label: &[u8]) -> String {
+    String::from_utf8_lossy(label.get(1..).unwrap_or_default()).into()
 }
 
 pub fn shapes(link: &Link) -> impl Iterator<Item = Label> {

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 
 use carom_engines::postgres::{Column, Db, Transaction};
 use carom_engines::{Result, values};
-use carom_link::{Behaviour, Code, Key, KeyBuf, RedirectStatus, Routing};
+use carom_link::{Behaviour, Code, Extras, Key, KeyBuf, RedirectStatus, Routing};
 use carom_model::claims::Claim;
 use carom_model::link::{Link, LinkId, Provenance, Source};
+use carom_model::metadata::Metadata;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -156,6 +157,8 @@ struct Details {
     block_reason: Option<String>,
     imported_clicks: u64,
     provenance: Option<Provenance>,
+    extras: Option<Extras>,
+    metadata: Option<Metadata>,
 }
 
 /// Returns the key that the link would have if it ignored case.
@@ -187,6 +190,8 @@ fn details(link: &Link) -> String {
         block_reason: link.block_reason.clone(),
         imported_clicks: link.imported_clicks,
         provenance: (!link.provenance.is_empty()).then(|| link.provenance.clone()),
+        extras: (!link.extras.is_empty()).then(|| link.extras.clone()),
+        metadata: (!link.metadata.is_empty()).then(|| link.metadata.clone()),
     });
     if let Some(fields) = details.as_object_mut() {
         fields.retain(|name, value| match value {
@@ -231,5 +236,7 @@ pub fn from_row(row: &dyn Columns) -> Result<Link> {
         block_reason: details.block_reason,
         imported_clicks: details.imported_clicks,
         provenance: details.provenance.unwrap_or_default(),
+        extras: details.extras.unwrap_or_default(),
+        metadata: details.metadata.unwrap_or_default(),
     })
 }

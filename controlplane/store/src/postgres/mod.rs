@@ -44,6 +44,7 @@ pub(crate) const PART: Part = Part {
         include_str!("3-writes-without-turns.sql"),
         include_str!("4-records.sql"),
         include_str!("5-teams.sql"),
+        include_str!("6-campaigns.sql"),
     ],
 };
 

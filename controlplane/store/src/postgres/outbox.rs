@@ -7,8 +7,9 @@ use async_trait::async_trait;
 use carom_engines::postgres::{Column, Db, NOW_MICROS, Transaction};
 use carom_engines::random::random_u64;
 use carom_engines::{Result, values};
-use carom_model::link::LinkId;
-use carom_model::outbox::{Addition, Clicks, Message, Settlement, Step};
+use carom_model::history::Event;
+use carom_model::link::{Link, LinkId};
+use carom_model::outbox::{Addition, Clicks, Message, Notice, Settlement, Step};
 use carom_model::webhooks::Webhook;
 use jiff::Timestamp;
 use serde_json::json;
@@ -49,6 +50,21 @@ impl Outbox for PostgresStore {
             while self.try_to_queue_clicks(hook, clicks, now).await? == Put::Rejected {}
         }
         Ok(())
+    }
+
+    async fn announce(&self, event: Event, links: Vec<Link>, at: Timestamp) -> Result<()> {
+        loop {
+            let hooks = self.database.quick(async |db: Db| listening(&db).await).await?;
+            let additions = Addition::of_notices(&hooks, &Notice::about_each(event, &links, at));
+            let stored = self.commit(|transaction| {
+                self.tables().queue(transaction, &additions);
+                transaction
+            });
+            // A try fails only if a webhook has just been disabled or removed.
+            if additions.is_empty() || stored.await? == Put::Stored {
+                return Ok(());
+            }
+        }
     }
 
     async fn due_webhooks(&self, now_ms: i64) -> Result<Vec<Webhook>> {

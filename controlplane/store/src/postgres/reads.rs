@@ -9,6 +9,7 @@ use carom_engines::{EngineError, Result};
 use carom_link::DomainId;
 use carom_model::claims::Draft;
 use carom_model::history::Revision;
+use carom_model::limits::LISTED_TAGS;
 use carom_model::link::{Link, LinkId};
 use carom_model::list::words::{BlockBounds, Search};
 use carom_model::list::{BlockIndex, Filter, Index, Indexes, Scan};
@@ -18,8 +19,9 @@ use super::links::COLUMNS;
 use super::spans::{Span, Walk, along, between};
 use super::{PostgresStore, claims, labels, links, select, words};
 use crate::shared::Shards;
+use crate::sql::rows::Columns;
 use crate::sql::{order, rows};
-use crate::traits::LinkReads;
+use crate::traits::{Expiry, LinkReads, TagCount};
 
 #[async_trait]
 impl LinkReads for PostgresStore {
@@ -42,6 +44,23 @@ impl LinkReads for PostgresStore {
     async fn expired(&self, before: i64, limit: usize) -> Result<Vec<Link>> {
         // Without one view, a link could get a later expiry between the two reads.
         self.database.slow(async |db: Db| in_one_view(&db, expired(&db, self.shards, before, limit)).await).await
+    }
+
+    async fn expiries(&self, after: Expiry, before: i64, limit: usize) -> Result<Vec<Expiry>> {
+        self.database.quick(async |db: Db| expiries(&db, self.shards, after, before, limit).await).await
+    }
+
+    async fn tag_counts(&self, owner: Option<String>, tag: Option<String>) -> Result<Vec<TagCount>> {
+        let ((first, last), whose) =
+            (labels::of_tags(tag), if owner.is_some() { "owner = $3" } else { "$3::TEXT = ''" });
+        let sql = format!(
+            "SELECT label, owner, count(*) FROM labels JOIN links ON links.id = link_id WHERE label >= $1 AND label <= $2 AND {whose}
+            GROUP BY label, owner ORDER BY label, owner LIMIT {LISTED_TAGS}"
+        );
+        let count = |row: &dyn Columns| {
+            Ok(TagCount { tag: labels::tag_of(row.bytes(0)?), owner: row.string(1)?, links: row.unsigned(2)? })
+        };
+        self.all_slowly(&sql, &[&first, &last, &owner.unwrap_or_default()], count).await
     }
 
     async fn holders(&self, drafts: Arc<Vec<Draft>>) -> Result<Vec<Link>> {
@@ -78,6 +97,22 @@ async fn expired(db: &Db, shards: Shards, before: i64, limit: usize) -> Result<V
     };
     let found = try_join_all((0..shards.0 as u8).map(in_shard)).await?;
     links::by_ids(db, &found.into_iter().flatten().take(limit).map(Shards::id_of).collect::<Vec<_>>()).await
+}
+
+async fn expiries(db: &Db, shards: Shards, (second, id): Expiry, before: i64, limit: usize) -> Result<Vec<Expiry>> {
+    let in_shard = async |(shard, later_ids): (u8, Span)| {
+        let sql = format!(
+            "(SELECT label, link_id FROM labels WHERE label = $1 AND link_id >= $2 ORDER BY link_id LIMIT {limit}) UNION ALL
+            (SELECT label, link_id FROM labels WHERE label > $1 AND label < $3 ORDER BY label, link_id LIMIT {limit})"
+        );
+        let expiry = |row: &dyn Columns| Ok((labels::second_of(row.bytes(0)?), Shards::id_of(row.number(1)?)));
+        select(db, &sql, &[&labels::expiry(shard, second), later_ids.start(), &labels::expiry(shard, before)], expiry)
+            .await
+    };
+    let mut found = try_join_all((0..).zip(shards.id_spans(id, LinkId::END)).map(in_shard)).await?.concat();
+    found.sort_unstable();
+    found.truncate(limit);
+    Ok(found)
 }
 
 pub async fn granted_visits(db: &Db, link: LinkId, checks: &[u64], since: i64) -> Result<HashSet<u64>> {

@@ -17,7 +17,7 @@ macro_rules! changeable {
     () => {
         "owner, created_at, version, url, title, tags, starts_at, expires_at, redirect_status, cache_seconds, forward_query, \
          forward_path, strict, pinned, revoked, block_reason, reuse_hash, routing, password_hash, max_visits, \
-         imported_clicks, visits, provenance"
+         imported_clicks, visits, provenance, extras, metadata"
     };
 }
 
@@ -83,7 +83,10 @@ pub fn insert(db: &Connection, links: &[&Link], serial_of: impl Fn(&Link) -> Opt
         (first..).zip(links).flat_map(|(id, link)| link.tags.iter().map(move |tag| (tag.as_str(), id))).collect();
     tags.sort_unstable();
     let tags: Vec<_> = tags.into_iter().map(|(tag, id)| [text(tag), number(id)]).collect();
-    db.insert("link_tags (tag, link_id)", &tags).map(|()| LinkId(first))
+    db.insert("link_tags (tag, link_id)", &tags)?;
+    let hashes =
+        (first..).zip(links).flat_map(|(id, link)| link.metadata_hashes().map(move |hash| [number(hash), number(id)]));
+    db.insert("link_metadata (hash, link_id)", &hashes.collect::<Vec<_>>()).map(|()| LinkId(first))
 }
 
 pub fn overwrite(db: &Connection, before: &Link, after: &Link) -> Result<()> {
@@ -102,6 +105,14 @@ pub fn overwrite(db: &Connection, before: &Link, after: &Link) -> Result<()> {
     }
     for tag in after.tags.iter().filter(|tag| !before.tags.contains(tag)) {
         db.run("INSERT INTO link_tags (tag, link_id) VALUES (?, ?)", (tag, after.id.0))?;
+    }
+    if before.metadata != after.metadata {
+        for hash in before.metadata_hashes() {
+            db.run("DELETE FROM link_metadata WHERE hash = ? AND link_id = ?", [hash, after.id.0])?;
+        }
+        for hash in after.metadata_hashes() {
+            db.run("INSERT INTO link_metadata (hash, link_id) VALUES (?, ?)", [hash, after.id.0])?;
+        }
     }
     Ok(())
 }
@@ -136,7 +147,9 @@ fn from_row(row: &Row<'_>) -> Result<Link> {
         imported_clicks: row.unsigned(24)?,
         visits: row.unsigned(25)?,
         provenance: json_or_default(row, 26)?,
-        source: *Source::ALL.get(row.unsigned(27)? as usize).ok_or_else(damaged)?,
+        extras: json_or_default(row, 27)?,
+        metadata: json_or_default(row, 28)?,
+        source: *Source::ALL.get(row.unsigned(29)? as usize).ok_or_else(damaged)?,
     })
 }
 
@@ -148,7 +161,7 @@ fn json_or_default<T: DeserializeOwned + Default>(row: &Row<'_>, column: usize) 
 }
 
 /// Returns the changeable columns, and then those that never change.
-fn values<'a>(link: &'a Link, serial: Option<i64>) -> [Cell<'a>; 29] {
+fn values<'a>(link: &'a Link, serial: Option<i64>) -> [Cell<'a>; 31] {
     let (behaviour, switch) = (&link.behaviour, |is_on: bool| number(i64::from(is_on)));
     [
         text(link.owner.as_str()),
@@ -174,6 +187,8 @@ fn values<'a>(link: &'a Link, serial: Option<i64>) -> [Cell<'a>; 29] {
         number(link.imported_clicks.cast_signed()),
         number(link.visits.cast_signed()),
         json(&link.provenance, link.provenance.is_empty()),
+        json(&link.extras, link.extras.is_empty()),
+        json(&link.metadata, link.metadata.is_empty()),
         number(i64::from(link.domain.0)),
         text(link.code.as_str()),
         number(serial),

@@ -48,6 +48,7 @@ pub const SQLITE_SCHEMA: Schema = Schema {
         include_str!("3-retired-hashes.sql"),
         include_str!("4-records.sql"),
         include_str!("5-teams.sql"),
+        include_str!("6-campaigns.sql"),
     ],
 };
 

@@ -6,6 +6,8 @@ use std::collections::BTreeSet;
 
 use async_trait::async_trait;
 use carom_engines::Result;
+use carom_model::history::Event;
+use carom_model::link::Link;
 use carom_model::outbox::{Addition, Clicks, Message, Notice, Settlement, Step};
 use carom_model::webhooks::Webhook;
 use jiff::Timestamp;
@@ -46,6 +48,10 @@ impl Outbox for SqliteStore {
             Ok(())
         };
         self.database.write(queue).await
+    }
+
+    async fn announce(&self, event: Event, links: Vec<Link>, at: Timestamp) -> Result<()> {
+        self.database.write(move |db| notify(db, &Notice::about_each(event, &links, at))).await
     }
 
     async fn due_webhooks(&self, now_ms: i64) -> Result<Vec<Webhook>> {

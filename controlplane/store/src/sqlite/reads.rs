@@ -8,6 +8,7 @@ use carom_engines::{EngineError, Result};
 use carom_link::DomainId;
 use carom_model::claims::Draft;
 use carom_model::history::Revision;
+use carom_model::limits::LISTED_TAGS;
 use carom_model::link::{Link, LinkId};
 use carom_model::list::words::{Blobs, BlockBounds, Search, StaleBlock};
 use carom_model::list::{BlockIndex, Filter, Index, Indexes, Scan};
@@ -19,7 +20,7 @@ use super::statements::{Statements, number, text};
 use super::{SqliteStore, claims, links, reuse};
 use crate::sql::order;
 use crate::sql::rows::{self, Columns, Decode};
-use crate::traits::{LinkReads, WordIndex};
+use crate::traits::{Expiry, LinkReads, TagCount, WordIndex};
 
 #[async_trait]
 impl LinkReads for SqliteStore {
@@ -42,6 +43,33 @@ impl LinkReads for SqliteStore {
     async fn expired(&self, before: i64, limit: usize) -> Result<Vec<Link>> {
         let rest = "INDEXED BY links_by_expiry WHERE expires_at < ? AND url <> '' LIMIT ?";
         self.database.slow.read(move |db| links::select(db, rest, [before, limit as i64])).await
+    }
+
+    async fn expiries(&self, (second, id): Expiry, before: i64, limit: usize) -> Result<Vec<Expiry>> {
+        let sql = "SELECT * FROM (SELECT expires_at, id FROM links INDEXED BY links_by_expiry
+                WHERE expires_at = ?1 AND id > ?2 AND url <> '' ORDER BY id LIMIT ?4)
+            UNION ALL SELECT * FROM (SELECT expires_at, id FROM links INDEXED BY links_by_expiry
+                WHERE expires_at > ?1 AND expires_at < ?3 AND url <> '' ORDER BY expires_at, id LIMIT ?4)
+            ORDER BY 1, 2 LIMIT ?4";
+        let values = [second, id.0, before, limit as i64];
+        self.database
+            .quick
+            .read(move |db| db.all(sql, values, |row| Ok((row.number(0)?, LinkId(row.number(1)?)))))
+            .await
+    }
+
+    async fn tag_counts(&self, owner: Option<String>, tag: Option<String>) -> Result<Vec<TagCount>> {
+        let pairs = match (&owner, &tag) {
+            (_, Some(_)) => "link_tags CROSS JOIN links ON id = link_id WHERE tag = ?2 AND owner = coalesce(?1, owner)",
+            (Some(_), None) => {
+                "(SELECT value AS tag, owner FROM links, json_each(tags) WHERE owner = ?1 AND ?2 IS NULL)"
+            }
+            (None, None) => "link_tags CROSS JOIN links ON id = link_id WHERE coalesce(?1, ?2) IS NULL",
+        };
+        let sql = format!("SELECT tag, owner, count(*) FROM {pairs} GROUP BY 1, 2 ORDER BY 1, 2 LIMIT {LISTED_TAGS}");
+        let count =
+            |row: &dyn Columns| Ok(TagCount { tag: row.string(0)?, owner: row.string(1)?, links: row.unsigned(2)? });
+        self.database.slow.read(move |db| db.all(&sql, (owner, tag), count)).await
     }
 
     async fn holders(&self, drafts: Arc<Vec<Draft>>) -> Result<Vec<Link>> {
@@ -98,6 +126,7 @@ fn ids(db: &Connection, scan: &Scan) -> Result<Vec<LinkId>> {
         Index::All => ("links NOT INDEXED", "true", None),
         Index::Owner(owner) => ("links INDEXED BY links_by_owner", "owner = ?4", Some(text(owner.as_str()))),
         Index::Tag(tag) => ("(SELECT tag, link_id AS id FROM link_tags)", "tag = ?4", Some(text(tag.as_str()))),
+        Index::Metadata(hash) => ("(SELECT hash, link_id AS id FROM link_metadata)", "hash = ?4", Some(number(*hash))),
         Index::Domain(domain) => {
             ("links INDEXED BY links_by_domain", "domain = ?4 AND domain <> 0", Some(number(i64::from(domain.0))))
         }

@@ -7,8 +7,11 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use carom_link::DomainId;
 use carom_model::access::Caller;
+use carom_model::brand::PagesView;
+use carom_model::code_style::{Alphabet, CodeStyle};
 use carom_model::domains::DomainInput;
 use carom_service::audit::AuditLog;
+use carom_service::code_source::{CodeSource, CodeUsage};
 use carom_service::domains::{DomainAdmin, StoredDomain};
 use carom_service::feed::Fleet;
 use carom_service::site::Site;
@@ -37,6 +40,21 @@ pub struct DomainView {
     pub apple_app_site_association: Option<Value>,
     #[schema(value_type = Option<Vec<Object>>)]
     pub assetlinks: Option<Value>,
+    pub code_length: u32,
+    pub code_alphabet: Alphabet,
+    pub codes: CodeSpace,
+    pub pages: Option<PagesView>,
+}
+
+/// How easily the domain's generated codes can be guessed: one guess in `possible` / `issued` finds a link.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct CodeSpace {
+    /// Of the next code. It is more than `code_length` once that has filled up.
+    pub length: u32,
+    /// How many codes of that length there are.
+    pub possible: f64,
+    /// About how many of them have been issued. It is null for the standard codes, which are not counted by domain.
+    pub issued: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -45,9 +63,11 @@ pub struct DomainList {
 }
 
 impl DomainView {
-    fn new(site: &Site, domain: Domain) -> Self {
+    async fn new(site: &Site, codes: &CodeSource, domain: Domain) -> Result<Self> {
+        let wanted = CodeStyle::of(&domain);
+        let CodeUsage { style, issued } = codes.usage(DomainId(domain.id), wanted).await?;
         let parsed = |text: Option<String>| serde_json::from_str(&text?).ok();
-        Self {
+        Ok(Self {
             default: domain.id == DomainId::DEFAULT.0,
             https_record: site.domains().https_record(&domain.host),
             host: domain.host,
@@ -57,7 +77,11 @@ impl DomainView {
             robots_txt: domain.robots_txt,
             apple_app_site_association: parsed(domain.apple_app_site_association),
             assetlinks: parsed(domain.assetlinks),
-        }
+            code_length: wanted.length,
+            code_alphabet: wanted.alphabet,
+            codes: CodeSpace { length: style.length, possible: style.capacity() as f64, issued },
+            pages: domain.pages.map(PagesView::from),
+        })
     }
 }
 
@@ -67,6 +91,7 @@ impl DomainView {
 #[utoipa::path(post, path = "/v1/domains", tag = "domains", request_body = DomainInput, responses((status = 201, description = "The domain.", body = DomainView)))]
 pub async fn add_domain(
     admin: Arc<DomainAdmin>,
+    codes: Arc<CodeSource>,
     fleet: Arc<Fleet>,
     audit: Arc<AuditLog>,
     caller: Caller,
@@ -76,20 +101,28 @@ pub async fn add_domain(
     let StoredDomain { domain, position } = admin.add(body?.0).await?;
     audit.note(&caller, &caller.owner, "domain_added", &domain.host).await;
     let receipt = receipt_headers(fleet.receipt(position).await?);
-    Ok((StatusCode::CREATED, receipt, Json(DomainView::new(&admin.site, domain))).into_response())
+    Ok((StatusCode::CREATED, receipt, Json(DomainView::new(&admin.site, &codes, domain).await?)).into_response())
 }
 
 /// List the domains
 #[utoipa::path(get, path = "/v1/domains", tag = "domains", responses((status = 200, description = "The default one first.", body = DomainList)))]
-pub async fn list_domains(site: Arc<Site>, _: Caller) -> Json<DomainList> {
-    let domains = site.domains().all.iter().map(|domain| DomainView::new(&site, domain.clone())).collect();
-    Json(DomainList { domains })
+pub async fn list_domains(site: Arc<Site>, codes: Arc<CodeSource>, _: Caller) -> Result<Json<DomainList>> {
+    let mut domains = Vec::new();
+    for domain in &site.domains().all {
+        domains.push(DomainView::new(&site, &codes, domain.clone()).await?);
+    }
+    Ok(Json(DomainList { domains }))
 }
 
 /// Get a domain
 #[utoipa::path(get, path = "/v1/domains/{host}", tag = "domains", params(("host" = String, Path)), responses((status = 200, description = "The domain.", body = DomainView)))]
-pub async fn get_domain(admin: Arc<DomainAdmin>, _: Caller, PathText(host): PathText) -> Result<Json<DomainView>> {
-    Ok(Json(DomainView::new(&admin.site, admin.named(&host)?)))
+pub async fn get_domain(
+    admin: Arc<DomainAdmin>,
+    codes: Arc<CodeSource>,
+    _: Caller,
+    PathText(host): PathText,
+) -> Result<Json<DomainView>> {
+    Ok(Json(DomainView::new(&admin.site, &codes, admin.named(&host)?).await?))
 }
 
 /// Edit a domain (admin)
@@ -99,6 +132,7 @@ pub async fn get_domain(admin: Arc<DomainAdmin>, _: Caller, PathText(host): Path
     responses((status = 200, description = "The domain as it is now.", body = DomainView)))]
 pub async fn edit_domain(
     admin: Arc<DomainAdmin>,
+    codes: Arc<CodeSource>,
     fleet: Arc<Fleet>,
     audit: Arc<AuditLog>,
     caller: Caller,
@@ -108,7 +142,8 @@ pub async fn edit_domain(
     caller.require_admin()?;
     let StoredDomain { domain, position } = admin.edit(&host, body?.0).await?;
     audit.note(&caller, &caller.owner, "domain_changed", &domain.host).await;
-    Ok((receipt_headers(fleet.receipt(position).await?), Json(DomainView::new(&admin.site, domain))).into_response())
+    Ok((receipt_headers(fleet.receipt(position).await?), Json(DomainView::new(&admin.site, &codes, domain).await?))
+        .into_response())
 }
 
 /// Delete a domain (admin)

@@ -1,6 +1,7 @@
 //! The routes beneath `/v1`, one file for each subject. The comment above a handler is its text in the OpenAPI document.
 
 mod abuse;
+mod bulk;
 pub mod click_log;
 mod clicks;
 pub mod domains;
@@ -11,6 +12,8 @@ pub mod links;
 pub mod people;
 pub mod shares;
 pub mod stats;
+pub mod tags;
+pub mod templates;
 pub mod webhooks;
 
 use axum::http::{HeaderMap, HeaderValue};
@@ -25,11 +28,16 @@ use crate::state::Services;
 
 pub fn router() -> OpenApiRouter<Services> {
     OpenApiRouter::new()
-        .routes(routes!(links::create::create_link, links::read::list_links))
+        .routes(routes!(links::create::create_link, links::list::list_links))
         .routes(routes!(links::create::create_batch))
         .routes(routes!(links::read::get_link))
         .routes(routes!(links::read::link_history))
-        .routes(routes!(links::read::list_tags))
+        .routes(routes!(bulk::change_links))
+        .routes(routes!(bulk::bulk_progress))
+        .routes(routes!(tags::list_tags))
+        .routes(routes!(tags::rename_tag))
+        .routes(routes!(templates::save_template, templates::list_templates))
+        .routes(routes!(templates::delete_template))
         .routes(routes!(links::qr::link_qr))
         .routes(routes!(stats::link_stats))
         .routes(routes!(stats::all_stats))

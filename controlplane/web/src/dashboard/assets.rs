@@ -21,12 +21,15 @@ const ASSETS: &[(&str, &str)] = assets![
     "icon.svg",
     "importer.js",
     "live.js",
+    "logo.js",
     "main.js",
     "morph.js",
     "notices.js",
     "page.js",
     "parts.css",
-    "stats.css"
+    "qr.js",
+    "stats.css",
+    "utm.js"
 ];
 
 /// Named after their content, so that a browser may keep them for ever.

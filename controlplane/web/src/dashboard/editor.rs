@@ -1,5 +1,8 @@
 //! The inputs for all that can be set on a link. `assets/fields.js` turns each `data-kind` into JSON.
 
+use carom_model::card::CardView;
+use carom_model::metadata::Metadata;
+use carom_model::utm::UtmTemplate;
 use jiff::Timestamp;
 use maud::{Markup, html};
 use serde::Deserialize;
@@ -8,6 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::Viewer;
 use super::routing::{Arm, Rule};
 use super::widgets::{icon, options};
+use crate::api::templates::TemplateList;
 
 const REDIRECTS: [(&str, &str); 4] = [
     ("302", "302 Temporary"),
@@ -35,6 +39,35 @@ pub struct Settings {
     pub split: Vec<Arm>,
     pub has_password: bool,
     pub max_visits: Option<u64>,
+    pub metadata: Metadata,
+    pub card: Option<CardView>,
+    pub expired_url: Option<String>,
+    replace_query: bool,
+    pub confirm_visit: bool,
+}
+
+/// What the editor needs to know of the server and the team.
+pub struct Surroundings {
+    knows_countries: bool,
+    templates: Vec<UtmTemplate>,
+}
+
+impl Surroundings {
+    pub async fn of(viewer: &Viewer, knows_countries: bool) -> Self {
+        let list = viewer.get::<TemplateList>("/v1/utm-templates").await;
+        Self { knows_countries, templates: list.map(|list| list.templates).unwrap_or_default() }
+    }
+}
+
+/// Rows of inputs that can be added, removed and moved.
+pub struct RowSet<'a> {
+    pub name: &'a str,
+    pub title: &'a str,
+    /// What one of its rows is called.
+    pub item: &'a str,
+    pub about: &'a str,
+    /// With this, it is sent as an object, whose names are what the rows have in that input.
+    pub keyed_by: Option<&'a str>,
 }
 
 /// What the pages call each of a link's fields.
@@ -55,26 +88,45 @@ pub fn label(field: &str) -> &str {
         "pinned" => "Keep it in every edge's memory",
         "rules" => "Rules",
         "split" => "Split",
+        "replace_query" => "Let the visitor's query replace the target's parameters",
+        "confirm_visit" => "Ask before a limited visit is spent",
+        "expired_url" => "Once it has expired, it leads to",
+        "metadata" => "Your own references",
+        "card" => "Card for chats and social sites",
         "owner" => "Team",
         "block_reason" => "Blocked for",
         other => other,
     }
 }
 
-pub fn fields(viewer: &Viewer, link: &Settings, knows_countries: bool) -> Markup {
+pub fn utm_label(parameter: &str) -> &str {
+    match parameter {
+        "utm_source" => "Source",
+        "utm_medium" => "Medium",
+        "utm_campaign" => "Campaign",
+        "utm_term" => "Term",
+        _ => "Content",
+    }
+}
+
+pub fn fields(viewer: &Viewer, link: &Settings, surroundings: &Surroundings) -> Markup {
     let switches = [
         ("forward_query", link.forward_query),
+        ("replace_query", link.replace_query),
         ("forward_path", link.forward_path),
+        ("confirm_visit", link.confirm_visit),
         ("strict", link.strict),
         ("pinned", link.pinned),
     ];
-    let rule = |one: &Rule| rule(viewer, one, knows_countries);
+    let rule = |one: &Rule| rule(viewer, one, surroundings.knows_countries);
+    let set = |name, item, about, keyed_by| RowSet { name, title: label(name), item, about, keyed_by };
     html! {
         div.grid {
             label { (label("title")) input name="title" value=[&link.title] maxlength="1024"; }
             (list(label("tags"), "tags", &link.tags, "print, spring"))
             (time(viewer, label("starts_at"), "starts_at", link.starts_at))
             (time(viewer, label("expires_at"), "expires_at", link.expires_at))
+            label.whole { (label("expired_url")) input name="expired_url" value=[&link.expired_url] inputmode="url" placeholder="What its domain has for that"; }
             label { (label("has_password")) input type="password" name="password" autocomplete="new-password" placeholder=(if link.has_password { "Unchanged" } else { "None" }); }
             label { (label("max_visits")) input type="number" name="max_visits" data-kind="number" min="1" value=[link.max_visits] placeholder="None"; }
             label { (label("redirect_status")) select name="redirect_status" data-kind="number" { (options(REDIRECTS, &link.redirect_status.unwrap_or(302).to_string())) } }
@@ -82,8 +134,48 @@ pub fn fields(viewer: &Viewer, link: &Settings, knows_countries: bool) -> Markup
             @for (name, is_on) in switches { label.check { input type="checkbox" name=(name) checked[is_on]; (label(name)) } }
             @if link.has_password { label.check { input type="checkbox" name="password" data-kind="remove"; "Remove the password" } }
         }
-        (row_set("rules", "Rule", "Send some visitors elsewhere. The first rule that holds wins.", link.rules.iter().map(rule), rule(&Rule::default())))
-        (row_set("split", "Destination", "Share everyone else out by weight, in place of the address above.", link.split.iter().map(arm), arm(&Arm { url: String::new(), weight: 50 })))
+        (utm_builder(&surroundings.templates))
+        (card(&link.card.clone().unwrap_or_default()))
+        (row_set(&set("rules", "Rule", "Send some visitors elsewhere. The first rule that holds wins.", None), link.rules.iter().map(rule), rule(&Rule::default())))
+        (row_set(&set("split", "Destination", "Share everyone else out by weight, in place of the address above.", None), link.split.iter().map(arm), arm(&Arm { url: String::new(), weight: 50 })))
+        (row_set(&set("metadata", "Reference", "Find the link by one, and get them back with every click. Visitors never see them.", Some("name")), link.metadata.iter().map(|(name, value)| reference(name, value)), reference("", "")))
+    }
+}
+
+/// Its inputs have no names. `assets/utm.js` keeps them and the address alike.
+fn utm_builder(templates: &[UtmTemplate]) -> Markup {
+    html! {
+        fieldset data-utm-builder {
+            legend { "UTM parameters" }
+            p.hint { "They become part of the address above. " a href="/tags" target="_blank" { "Save a template" } " for the ones that your team often uses." }
+            div.grid.thirds {
+                @if !templates.is_empty() {
+                    label { "Template" select data-utm-template { option value="{}" { "None" } @for one in templates { option value=(serde_json::json!(one)) { (one.name) } } } }
+                }
+                @for name in UtmTemplate::PARAMETERS { label { (utm_label(name)) input data-utm=(name) autocapitalize="off"; } }
+            }
+        }
+    }
+}
+
+fn card(card: &CardView) -> Markup {
+    html! {
+        fieldset data-whole {
+            legend { (label("card")) }
+            p.hint { "Without one, they show the target's own. A link with a password or a visit limit shows none." }
+            div.grid.thirds {
+                label { "Headline" input name="card.title" value=[&card.title] maxlength="256"; }
+                label { "Description" input name="card.description" value=[&card.description] maxlength="1024"; }
+                label { "Picture's address" input name="card.image_url" value=[&card.image_url] inputmode="url"; }
+            }
+        }
+    }
+}
+
+fn reference(name: &str, value: &str) -> Markup {
+    html! {
+        label { "Name" input name="name" value=(name) required placeholder="order" autocapitalize="off"; }
+        label { "Value" input name="value" value=(value) autocapitalize="off"; }
     }
 }
 
@@ -101,14 +193,17 @@ fn time(viewer: &Viewer, label: &str, name: &str, time: Option<Timestamp>) -> Ma
     html! { label { (label) input type="datetime-local" name=(name) data-kind="time" step=[time.filter(|time| time.as_second() % 60 != 0).map(|_| 1)] value=[value]; } }
 }
 
-/// `item` is what one of its rows is called.
-fn row_set(name: &str, item: &str, about: &str, rows: impl Iterator<Item = Markup>, blank: Markup) -> Markup {
+pub fn row_set(
+    RowSet { name, title, item, about, keyed_by }: &RowSet<'_>,
+    rows: impl Iterator<Item = Markup>,
+    blank: Markup,
+) -> Markup {
     let row = |inputs: Markup| {
         html! {
             div data-row {
                 div.grid { (inputs) }
                 div.handles {
-                    button.quiet type="button" data-row-action="raise" aria-label="Move up" title="Move up" { (icon("Up")) }
+                    @if keyed_by.is_none() { button.quiet type="button" data-row-action="raise" aria-label="Move up" title="Move up" { (icon("Up")) } }
                     button.quiet type="button" data-row-action="remove" aria-label="Remove" title="Remove" { (icon("Remove")) }
                 }
             }
@@ -116,8 +211,8 @@ fn row_set(name: &str, item: &str, about: &str, rows: impl Iterator<Item = Marku
     };
     let rows = html! { @for inputs in rows { (row(inputs)) } };
     html! {
-        fieldset name=(name) data-rows=(item) data-saved=(xxh3_64(rows.0.as_bytes())) {
-            legend { (label(name)) }
+        fieldset name=(name) data-rows=(item) data-keyed-by=[keyed_by] data-saved=(xxh3_64(rows.0.as_bytes())) {
+            legend { (title) }
             p.hint { (about) }
             (rows)
             template { (row(blank)) }

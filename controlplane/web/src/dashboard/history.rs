@@ -73,6 +73,15 @@ fn shown(viewer: &Viewer, field: &str, value: &Value) -> String {
             each(&|arm| Some(format!("{} with weight {}", arm["url"].as_str()?, arm["weight"])), "; ")
         }
         Value::Array(_) => each(&|tag| tag.as_str().map(String::from), ", "),
+        Value::Object(fields) if fields.is_empty() => "none".into(),
+        Value::Object(fields) => {
+            let name = |name: &str| if field == "card" { name.replace("_url", "") } else { name.into() };
+            fields
+                .iter()
+                .filter_map(|(key, text)| Some(format!("{}: {}", name(key), text.as_str()?)))
+                .collect::<Vec<_>>()
+                .join("; ")
+        }
         Value::Null => "none".into(),
         Value::Bool(is_on) => if *is_on { "on" } else { "off" }.into(),
         Value::String(text) if field.ends_with("_at") => {

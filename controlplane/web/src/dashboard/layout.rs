@@ -19,9 +19,10 @@ pub struct Section {
     role: Role,
 }
 
-pub const SECTIONS: [Section; 12] = [
+pub const SECTIONS: [Section; 13] = [
     Section { path: "/", name: "Links", role: Role::Viewer },
     Section { path: "/stats", name: "Stats", role: Role::Viewer },
+    Section { path: "/tags", name: "Tags", role: Role::Viewer },
     Section { path: "/import", name: "Import", role: Role::Member },
     Section { path: "/export", name: "Export", role: Role::Viewer },
     Section { path: "/people", name: "People", role: Role::Viewer },

@@ -3,6 +3,7 @@
 
 mod abuse;
 mod assets;
+mod domains;
 mod editor;
 mod fleet;
 mod history;
@@ -18,6 +19,7 @@ mod settings;
 mod sharing;
 mod sign_in;
 mod stats;
+mod tags;
 mod typed;
 mod viewer;
 mod widgets;
@@ -40,7 +42,7 @@ use crate::problem::{Problem, Result};
 use crate::replies::Replies;
 use crate::state::Services;
 
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; \
     form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
 /// Where a browser posts a form that the scripts should have sent to the API, if they have not loaded. A form that names no
@@ -81,11 +83,12 @@ async fn render(viewer: &Viewer, knows_countries: bool) -> Response {
     let page = match viewer.uri.path() {
         "/link" => link::page(viewer, knows_countries).await,
         "/stats" => stats::page(viewer).await,
+        "/tags" => tags::page(viewer).await,
         "/import" => moving::page(viewer).await,
         "/export" => Ok(moving::export(viewer)),
         "/people" => people::page(viewer).await,
         "/audit" => people::audit_log(viewer).await,
-        "/domains" => settings::domains(viewer).await,
+        "/domains" => domains::page(viewer).await,
         "/webhooks" => settings::webhooks(viewer).await,
         "/keys" => settings::keys(viewer).await,
         "/abuse" => abuse::page(viewer).await,

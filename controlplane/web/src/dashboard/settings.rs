@@ -1,4 +1,4 @@
-//! The pages of keys, domains and webhooks. Each has a form that adds one, above the list of them.
+//! The pages of keys and webhooks. Each has a form that adds one, above the list of them.
 
 use carom_model::access::KeyTerms;
 use carom_model::history::Event;
@@ -8,10 +8,8 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::people::role_options;
-use super::viewer::encoded;
 use super::widgets::{action, alert, badge, counted, empty, grouped, heading, table};
 use super::{NO_SCRIPT, Page, Viewer};
-use crate::api::domains::{DomainList, DomainView};
 use crate::api::webhooks::{DeliveryList, WebhookList, WebhookView};
 
 #[derive(Deserialize)]
@@ -37,7 +35,7 @@ pub async fn keys(viewer: &Viewer) -> Page {
         [
             html! { b { (key.terms.label.as_ref().unwrap_or(&key.id)) } p.hint { "Made " (viewer.date(key.created_at)) @if let Some(maker) = &key.terms.made_by { " by " (maker.email) } } },
             html! { bdi { (key.owner) } },
-            html! { (badge(&key.role)) @if let Some(tag) = &key.terms.tag { p.hint { "Only the tag " bdi { (tag) } } } },
+            html! { (badge(&key.role)) @if let Some(tag) = &key.terms.tag { p.hint { "Only the tag " bdi { (tag) } } } @match key.terms.creates_per_minute { Some(0) => p.hint { "Any number of links" }, Some(most) => p.hint { (grouped(most.into())) " links a minute" }, None => {} } },
             html! { @match key.terms.expires_at { Some(end) if end <= viewer.now => (badge("expired")), Some(end) => (viewer.time(end)), None => "Never" } },
             html! { @match key.last_used_at { Some(time) => (viewer.time(time)), None => "Not yet" } },
             delete_buttons(key),
@@ -52,6 +50,7 @@ pub async fn keys(viewer: &Viewer) -> Page {
                 label { "Role" select name="role" { (role_options(viewer, "member")) } }
                 label { "Only links with this tag" input name="tag" list="tags" placeholder="All links"; }
                 label { "Expires" input type="datetime-local" name="expires_at" data-kind="time"; }
+                @if viewer.caller.is_admin() { label { "Links a minute" input type="number" name="creates_per_minute" data-kind="number" min="0" placeholder="The server's limit"; } }
             }
             button.primary { "Make a key" }
             (alert())
@@ -83,51 +82,6 @@ fn delete_buttons(key: &Key) -> Markup {
     }
 }
 
-pub async fn domains(viewer: &Viewer) -> Page {
-    viewer.caller.require_admin()?;
-    let DomainList { domains } = viewer.get("/v1/domains").await?;
-    let content = html! {
-        (heading("Domains", "Each has codes of its own. Point its DNS at the edges."))
-        form.card method="post" action=(NO_SCRIPT) data-api="POST /v1/domains" data-done="Added." data-open="domain-{host}" autocomplete="off" {
-            div.line.inputs { label { "Host" input name="host" required placeholder="go.example" autocapitalize="off"; } button.primary { "Add a domain" } }
-            (alert())
-        }
-        div #results data-region { (counted(domains.len(), "domain")) @for domain in &domains { (domain_card(domain, domains.len() == 1)) } }
-    };
-    Ok(("Domains".into(), content))
-}
-
-fn domain_card(domain: &DomainView, is_open: bool) -> Markup {
-    let route = format!("/v1/domains/{}", encoded(&domain.host));
-    let pages = [
-        ("root_url", "The bare domain leads to", &domain.root_url),
-        ("not_found_url", "An unknown code leads to", &domain.not_found_url),
-        ("expired_url", "An expired link leads to", &domain.expired_url),
-    ];
-    let files = [
-        ("apple_app_site_association", "apple-app-site-association, for iOS", &domain.apple_app_site_association),
-        ("assetlinks", "assetlinks.json, for Android", &domain.assetlinks),
-    ];
-    html! {
-        details.card id={ "domain-" (domain.host) } open[is_open] {
-            summary { b { (domain.host) } " " @if domain.default { (badge("default")) } }
-            form.stack method="post" action=(NO_SCRIPT) data-api={ "PATCH " (route) } data-done="Saved." autocomplete="off" {
-                div.grid.thirds {
-                    @for (name, label, url) in pages { label { (label) input name=(name) value=[url] inputmode="url" placeholder="An error page"; } }
-                    label { "robots.txt" textarea name="robots_txt" rows="4" placeholder="User-agent: *\nDisallow:" { (domain.robots_txt.as_deref().unwrap_or_default()) } }
-                    @for (name, label, json) in files { label { (label) textarea name=(name) data-kind="json" rows="4" spellcheck="false" { @if let Some(json) = json { (format!("{json:#}")) } } } }
-                }
-                (alert())
-                button.primary { "Save" }
-            }
-            @if let Some(record) = &domain.https_record {
-                label { "If visitors reach the edges directly, this DNS record lets their first visit use HTTP/3" input readonly value=(record); }
-            }
-            @if !domain.default { div.aside { (action("Delete", &format!("DELETE {route}"), "Deleted.", Some("Delete this domain? That works only while it has no links."))) } }
-        }
-    }
-}
-
 pub async fn webhooks(viewer: &Viewer) -> Page {
     let WebhookList { webhooks } = viewer.get("/v1/webhooks").await?;
     let chosen = webhooks.iter().find(|hook| hook.id == viewer.parameter("calls"));
@@ -136,7 +90,7 @@ pub async fn webhooks(viewer: &Viewer) -> Page {
         None => html! {},
     };
     let name = |event: &Event| event.to_json().replace('"', "");
-    let events = [Event::Created].iter().chain(&Event::CHANGES).chain([&Event::Clicks]).map(name);
+    let events = Event::of_links().chain([Event::Clicks]).map(|event| name(&event));
     let row = |hook: &WebhookView| {
         let scope = match hook.scope {
             Scope::AllLinks => "Hears of all links",

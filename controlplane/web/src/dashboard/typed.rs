@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::Viewer;
 use super::viewer::address;
 use super::widgets::bare;
-use crate::api::links::read::TagList;
 use crate::api::people::TeamList;
+use crate::api::tags::TagList;
 
 /// Someone who pastes a whole short link means its code.
 pub fn search_text(viewer: &Viewer) -> String {
@@ -59,7 +59,8 @@ async fn tag_in_use(viewer: &Viewer, known: &[String], typed: &str) -> Option<St
 }
 
 async fn known_tags(viewer: &Viewer) -> Vec<String> {
-    viewer.get::<TagList>("/v1/tags").await.map(|list| list.tags).unwrap_or_default()
+    let list = viewer.get::<TagList>("/v1/tags?newest=true").await;
+    list.into_iter().flat_map(|list| list.tags).map(|tag| tag.name).collect()
 }
 
 /// For inputs with `list="tags"` or `list="owners"`.

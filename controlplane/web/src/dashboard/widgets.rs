@@ -8,6 +8,7 @@ pub fn icon(name: &str) -> Markup {
     let path = match name {
         "Links" => "M9 15l6-6M11 6.5l1.5-1.5a4.5 4.5 0 016.5 6.5L17.5 13M13 17.5L11.5 19A4.5 4.5 0 015 12.5L6.5 11",
         "Stats" => "M5 20v-7M12 20V4M19 20V9",
+        "Tags" => "M4 4h8l8 8-8 8-8-8zM8.5 8.5h.1",
         "Import" => "M12 4v11M7 10l5 5 5-5M4 20h16",
         "Export" => "M12 15V4M7 9l5-5 5 5M4 20h16",
         "People" => "M6 8a3 3 0 106 0 3 3 0 10-6 0M3 20a6 6 0 0112 0M16 5a3 3 0 010 6M18 15a6 6 0 013 5",
@@ -77,11 +78,13 @@ pub fn counted(number: usize, noun: &str) -> Markup {
 /// The way to a list's next page, and back to its first.
 pub fn pages(viewer: &Viewer, next_cursor: Option<&str>) -> Markup {
     let is_first = viewer.parameter("cursor").is_empty();
+    let [first, next] =
+        if viewer.parameter("sort") == "clicks" { ["Most clicked", "Next"] } else { ["Newest", "Older"] };
     html! {
         @if next_cursor.is_some() || !is_first {
             nav.pages aria-label="Pages" {
-                @if !is_first { a.button href=(viewer.here_with("cursor", "")) { "Newest" } }
-                @if let Some(cursor) = next_cursor { a.button href=(viewer.here_with("cursor", cursor)) { "Older" } }
+                @if !is_first { a.button href=(viewer.here_with("cursor", "")) { (first) } }
+                @if let Some(cursor) = next_cursor { a.button href=(viewer.here_with("cursor", cursor)) { (next) } }
             }
         }
     }

@@ -2,16 +2,23 @@
 
 pub mod change;
 pub mod create;
+pub mod list;
 pub mod qr;
+mod qr_picture;
 pub mod read;
 
+use carom_model::card::CardView;
 use carom_model::domains::Domains;
 use carom_model::link::{Link, Status};
+use carom_model::metadata::Metadata;
 use carom_model::routing::{ArmView, RuleView};
 use carom_model::time::timestamp;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
+
+use crate::extract::given;
+use crate::problem::{Problem, Result};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -58,6 +65,18 @@ pub struct LinkView {
     visits: Option<u64>,
     pinned: bool,
     block_reason: Option<String>,
+    #[serde(default)]
+    #[schema(value_type = std::collections::BTreeMap<String, String>)]
+    metadata: Metadata,
+    card: Option<CardView>,
+    expired_url: Option<String>,
+    #[serde(default)]
+    replace_query: bool,
+    #[serde(default)]
+    confirm_visit: bool,
+    /// Only in a list that asks for it: the clicks on each of the last seven days of UTC, today's last.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    recent_clicks: Option<Vec<u64>>,
 }
 
 impl LinkView {
@@ -91,10 +110,24 @@ impl LinkView {
             visits: link.max_visits.map(|_| link.visits),
             pinned: link.pinned,
             block_reason: link.block_reason.clone(),
+            metadata: link.metadata.clone(),
+            card: link.extras.card.as_deref().map(CardView::from),
+            expired_url: link.extras.expired_url.clone(),
+            replace_query: link.extras.replace_query,
+            confirm_visit: link.extras.confirm_visit,
+            recent_clicks: None,
         }
     }
 
     fn etag(&self) -> [(&'static str, String); 1] {
         [("etag", format!("\"{}\"", self.version))]
     }
+}
+
+fn parse_cursor(cursor: &Option<String>, radix: u32) -> Result<Option<i64>> {
+    given(cursor).map(|cursor| i64::from_str_radix(cursor, radix)).transpose().map_err(|_| unknown_cursor())
+}
+
+fn unknown_cursor() -> Problem {
+    Problem::invalid("cursor", "is not the next_cursor of an earlier page")
 }

@@ -1,21 +1,27 @@
-//! A link's QR code, as SVG or PNG.
+//! The route that draws a link's QR code.
 
-use std::fmt::Write;
 use std::sync::Arc;
 
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use carom_model::access::Caller;
+use carom_model::brand::{Color, Logo};
 use carom_service::links::LinkReader;
 use qrcodegen::{QrCode, QrCodeEcc};
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::extract::{PathText, Query, in_range};
+use super::qr_picture::Drawing;
+use crate::extract::{PathText, Query, given, in_range};
 use crate::problem::{Problem, Result};
 
 /// The light modules around a code, without which readers may not find it.
 const MARGIN: i32 = 4;
+
+/// A reader needs a dark code on a light ground. ISO/IEC 15415 gives the grade C from a difference in luminance of 0.4. Two
+/// light colours can differ by that much and still fail, so the ground must also be this many times as bright.
+const LEAST_DIFFERENCE: f64 = 0.4;
+const LEAST_RATIO: f64 = 2.5;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -29,6 +35,15 @@ pub struct QrQuery {
     size: Option<i32>,
     /// Draws the address with `?qr`, so that the stats tell its scans from other clicks.
     track: Option<bool>,
+    /// Like `0a7d5c`. Black unless given. Colours that would not scan get 422.
+    color: Option<String>,
+    /// White unless given.
+    background: Option<String>,
+    /// The blank modules around the code. Readers need 4, which is the default, unless your layout leaves that room.
+    #[param(minimum = 0, maximum = 32)]
+    margin: Option<i32>,
+    /// Puts the domain's logo in the middle.
+    logo: Option<bool>,
     domain: Option<String>,
 }
 
@@ -49,42 +64,41 @@ pub async fn link_qr(
     Query(query): Query<QrQuery>,
 ) -> Result<Response> {
     let size = in_range("size", query.size.unwrap_or(512), 64..=2048)?;
+    let margin = in_range("margin", query.margin.unwrap_or(MARGIN), 0..=32)?;
+    let color = given(&query.color).map_or(Ok(Color::BLACK), |text| Color::parse("color", text))?;
+    let background = given(&query.background).map_or(Ok(Color::WHITE), |text| Color::parse("background", text))?;
+    let (dark, light) = (color.luminance(), background.luminance());
+    if light - dark < LEAST_DIFFERENCE || (light + 0.05) / (dark + 0.05) < LEAST_RATIO {
+        let field = if query.color.is_some() { "color" } else { "background" };
+        return Err(Problem::invalid(
+            field,
+            format_args!(
+                "{color} on {background} would not scan; a code needs more contrast, and to be darker than its background"
+            ),
+        ));
+    }
     let link = reader.visible(&caller, query.domain.as_deref(), &code).await?;
-    let mut url = reader.site.domains().short_url(link.domain, link.code.as_str());
+    let domains = reader.site.domains();
+    let logo = domains.with_id(link.domain).and_then(|domain| domain.pages.as_ref()?.logo.as_deref());
+    let logo = match (query.logo, logo) {
+        (Some(true), Some(address)) => Some((address, Logo::decode(address)?)),
+        (Some(true), None) => return Err(Problem::invalid("logo", "the link's domain has none in its pages")),
+        _ => None,
+    };
+    let mut url = domains.short_url(link.domain, link.code.as_str());
     if query.track == Some(true) {
         url.extend(["?", carom_wire::QR_PARAMETER]);
     }
     let too_long = |_| Problem::invalid("code", "is too long for a QR code");
-    let code = QrCode::encode_text(&url, QrCodeEcc::Medium).map_err(too_long)?;
+    let code = QrCode::encode_text(&url, if logo.is_some() { QrCodeEcc::High } else { QrCodeEcc::Medium })
+        .map_err(too_long)?;
+    let drawing = Drawing { code, size, margin, color, background, logo };
     Ok(match query.format.unwrap_or(Picture::Svg) {
-        Picture::Svg => ([(CONTENT_TYPE, "image/svg+xml")], svg(&code, size)).into_response(),
-        Picture::Png => {
-            ([(CONTENT_TYPE, "image/png")], png(&code, size).map_err(Problem::unavailable)?).into_response()
-        }
+        Picture::Svg => ([(CONTENT_TYPE, "image/svg+xml")], drawing.svg()).into_response(),
+        Picture::Png => (
+            [(CONTENT_TYPE, "image/png")],
+            tokio::task::block_in_place(|| drawing.png()).map_err(Problem::unavailable)?,
+        )
+            .into_response(),
     })
-}
-
-fn svg(code: &QrCode, size: i32) -> String {
-    let (modules, mut path) = (code.size() + 2 * MARGIN, String::new());
-    let places = (0..code.size()).flat_map(|y| (0..code.size()).map(move |x| (x, y)));
-    for (x, y) in places.filter(|&(x, y)| code.get_module(x, y)) {
-        let _ = write!(path, "M{} {}h1v1h-1z", x + MARGIN, y + MARGIN);
-    }
-    format!(
-        "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{size}\" height=\"{size}\" viewBox=\"0 0 {modules} {modules}\" \
-         shape-rendering=\"crispEdges\"><rect width=\"{modules}\" height=\"{modules}\" fill=\"#fff\"/><path d=\"{path}\"/></svg>\n"
-    )
-}
-
-fn png(code: &QrCode, size: i32) -> Result<Vec<u8>, png::EncodingError> {
-    let modules = code.size() + 2 * MARGIN;
-    let scale = (size / modules).max(2);
-    let (width, mut file) = (modules * scale, Vec::new());
-    let is_light = |x: i32, y: i32| !code.get_module(x / scale - MARGIN, y / scale - MARGIN);
-    let eight_pixels = |x: i32, y| (x..x + 8).fold(0, |byte, x| byte << 1 | u8::from(is_light(x, y)));
-    let pixels: Vec<u8> = (0..width).flat_map(|y| (0..width).step_by(8).map(move |x| eight_pixels(x, y))).collect();
-    let mut encoder = png::Encoder::new(&mut file, width.cast_unsigned(), width.cast_unsigned());
-    encoder.set_depth(png::BitDepth::One);
-    encoder.write_header()?.write_image_data(&pixels)?;
-    Ok(file)
 }

@@ -228,7 +228,7 @@ fn destinations(LinkReport { report, destinations, first_target, .. }: &LinkRepo
     let named = routed.iter().map(|&(number, count)| {
         (number.try_into().ok().and_then(|number| destinations.numbered(u16::from_le_bytes(number))), count)
     });
-    let mut clicks: BTreeMap<_, _> = destinations.link.urls().map(|url| (url, 0)).collect();
+    let mut clicks: BTreeMap<_, _> = destinations.link.destinations().map(|url| (url, 0)).collect();
     for (url, count) in named.chain([(Some(first_target.as_str()), unrouted)]).filter(|&(_, count)| count > 0) {
         *clicks.entry(url.unwrap_or(OTHER)).or_default() += count;
     }

@@ -64,7 +64,12 @@ async function adoptSession() {
  * @returns {Promise<Reply>}
  */
 export async function call(route, body = null, headers = {}) {
-  const response = await send(route, body && JSON.stringify(body), headers, AbortSignal.timeout(PATIENCE_MS));
+  let response = await send(route, body && JSON.stringify(body), headers, AbortSignal.timeout(PATIENCE_MS));
+  // A long change goes on by itself, and says where to ask for its outcome.
+  while (response.status === 202 && response.headers.has("Location")) {
+    await new Promise((resolve) => setTimeout(resolve, 1000));
+    response = await send(`GET ${response.headers.get("Location")}`, null, {}, AbortSignal.timeout(PATIENCE_MS));
+  }
   const confirmed = response.headers.get("Carom-Edges-Confirmed");
   return {
     body: response.status === 204 ? {} : await response.json(),

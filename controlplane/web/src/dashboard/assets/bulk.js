@@ -1,9 +1,9 @@
-// Acts on the links that are selected.
+// Acts on the links that are selected: on those that are ticked one by one, and on all that match in one request.
 
 import { call, messageOf } from "./api.js";
 import { all, count } from "./dom.js";
 import { isSameTag, splitList, splitTags } from "./fields.js";
-import { ask, tell, tellReceipt } from "./notices.js";
+import { ask, askFor, tell, tellReceipt } from "./notices.js";
 import { refresh } from "./page.js";
 
 /** @typedef {Record<string, any>} Link */
@@ -61,6 +61,16 @@ const ACTIONS = {
 /** @returns {HTMLInputElement[]} */
 const boxes = () => all("[data-link]");
 
+/** The filter of the list whose links were all selected, beyond those on its page. */
+let chosenFilter = "";
+
+const shownFilter = () => all("[data-matching]")[0]?.dataset.matching ?? "";
+
+export function selectMatching() {
+  chosenFilter = shownFilter();
+  showSelection();
+}
+
 /** @param {HTMLInputElement} changed */
 export function select(changed) {
   if ("selectAll" in changed.dataset) for (const box of boxes()) box.checked = changed.checked;
@@ -71,12 +81,65 @@ export function showSelection() {
   const selected = boxes().filter((box) => box.checked).length;
   const state = { checked: selected === boxes().length, indeterminate: selected > 0 && selected < boxes().length };
   for (const box of all("[data-select-all]")) Object.assign(box, state);
-  for (const label of all("[data-selected]")) label.textContent = selected ? `${selected} selected` : "Select all";
+  if (!state.checked || chosenFilter !== shownFilter()) chosenFilter = "";
+  const [more] = all("[data-select-matching]");
+  if (more) more.hidden = !state.checked || chosenFilter !== "";
+  for (const label of all("[data-selected]"))
+    label.textContent = chosenFilter ? "All that match are selected" : selected ? `${selected} selected` : "Select all";
   for (const bar of all("[data-bulk-actions]")) bar.hidden = selected === 0;
+  for (const button of all("[data-bulk=move]")) button.hidden = more ? !chosenFilter : !state.checked;
+  for (const button of all("[data-bulk=block]")) button.hidden = chosenFilter !== "";
+}
+
+/** Gives the body of a bulk change, or null for no. @param {string} name */
+async function describe(name) {
+  if (name === "revoke" || name === "restore") return { action: name };
+  const isMove = name === "move";
+  const question = isMove ? "Which host is to be replaced, in all the links that match?" : "Which tag?";
+  const [first = "", second] = (await askFor([question], "Preview", isMove ? ["old host", "new host"] : ["tag"])) ?? [];
+  if (!first) return null;
+  const host = (/** @type {string} */ typed) => typed.replace(/^https?:\/\/|\/$/g, "");
+  if (second) return { action: "edit", replace_host: { from: host(first), to: host(second) } };
+  return { action: "edit", [name === "tag" ? "add_tags" : "remove_tags"]: splitTags(first) };
+}
+
+/** Shows what would change before it changes anything. @param {HTMLElement} button */
+async function actOnMatching(button) {
+  const change = await describe(button.dataset.bulk ?? "");
+  if (!change) return;
+  const request = { ...change, filter: JSON.parse(shownFilter()), all: true };
+  const refused = (/** @type {Link} */ { refused, refusals: [first] }) =>
+    refused
+      ? `${count(refused, "link")} cannot be changed, such as ${first.code}: ${first.cause.replace(/^\S*(url|to): /, "its address ")}.`
+      : "";
+  button.ariaBusy = "true";
+  try {
+    const { body: preview } = await call("POST /v1/bulk", { ...request, dry_run: true });
+    const words = `This changes ${preview.changed.toLocaleString("en")} of the ${count(preview.matched, "link")} that match.`;
+    if (preview.changed === 0) return tell(`Nothing would change. ${refused(preview)}`, preview.refused > 0);
+    const example = preview.examples[0]?.changes.url;
+    const paragraphs = [words, example ? `For example, ${example.from} becomes ${example.to}` : "", refused(preview)];
+    if (!(await askFor(paragraphs.filter(Boolean), button.textContent ?? "Yes", []))) return;
+    tell("Changing them. That goes on if you leave this page.");
+    const { body, receipt } = await call("POST /v1/bulk", request);
+    await refresh();
+    tellReceipt(`Changed ${count(body.changed, "link")}.`, receipt);
+    if (body.refused) tell(refused(body), true);
+  } catch (error) {
+    tell(
+      messageOf(error)
+        .replace(/^replace_host\.(from|to):/, "A host")
+        .replace(/^\w+_tags\S*/, "The tag"),
+      true,
+    );
+  } finally {
+    button.ariaBusy = null;
+  }
 }
 
 /** @param {HTMLElement} button */
 export async function act(button) {
+  if (!button.ariaBusy && (chosenFilter || button.dataset.bulk === "move")) return actOnMatching(button);
   const action = ACTIONS[button.dataset.bulk ?? ""];
   const paths = boxes().flatMap((box) => (box.checked ? [box.dataset.link ?? ""] : []));
   if (!action || button.ariaBusy) return;

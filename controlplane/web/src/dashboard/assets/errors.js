@@ -40,7 +40,7 @@ export function inOwnWords(form, text) {
 
 /** @param {HTMLFormElement} form @param {string} path Like `tags[2]`, `rules[1].if` or `rules[1].if.country`. */
 function fieldAt(form, path) {
-  const [, name = "", index] = /^(\w+)(?:\[(\d+)\])?/.exec(path) ?? [];
+  const [, name = "", index] = /^(pages\.texts|\w+)(?:\[(\d+)\])?/.exec(path) ?? [];
   const [named] = all(`[name="${name}"]`, form).filter((field) => !field.closest("[data-row]"));
   const row = named && index ? all("[data-row]", named)[Number(index)] : undefined;
   return inputsOf(form).find((input) => pathOf(input) === path) ?? row ?? named;
@@ -59,7 +59,7 @@ export function unfold(field) {
  */
 export function showError(form, message) {
   const [place] = all("[role=alert]", form);
-  const [, path = "", cause = ""] = /^([\w.[\]]+): (.*)/s.exec(message) ?? [];
+  const [, path = "", cause = ""] = /^([\w.[\]-]+): (.*)/s.exec(message) ?? [];
   const field = path ? fieldAt(form, path) : undefined;
   const label = field && labelOf(field);
   const isApiName = /^(code|id|body|domain|owner|email|role)$/.test(path);

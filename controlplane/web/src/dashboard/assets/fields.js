@@ -88,15 +88,30 @@ export function hasChanges(within) {
   return inputsOf(within).some(isChanged) || all("[data-changed]", within).length > 0;
 }
 
-/** A name like `if.country` stands within `if`. @param {HTMLElement} row */
+/** A name like `if.country` stands within `if`. @param {Record<string, any>} object @param {string} name @param {unknown} value */
+function place(object, name, value) {
+  const [outer = "", inner] = name.split(".");
+  object[outer] = inner ? { ...object[outer], [inner]: value } : value;
+}
+
+/** @param {HTMLElement} row */
 function readRow(row) {
   /** @type {Record<string, any>} */
   const object = {};
-  for (const input of inputsOf(row)) {
-    const [outer = "", inner] = input.name.split(".");
-    object[outer] = inner ? { ...object[outer], [inner]: read(input) ?? undefined } : read(input);
-  }
+  for (const input of inputsOf(row))
+    place(object, input.name, read(input) ?? (input.name.includes(".") ? undefined : null));
   return object;
+}
+
+/** A list, or an object with each row's `value`, or else its other fields. @param {HTMLFieldSetElement} set */
+function readRows(set) {
+  const [rows, key] = [all("[data-row]", set).map(readRow), set.dataset.keyedBy];
+  if (!key) return rows;
+  const twice = rows.findIndex((row, at) => rows.findIndex((other) => other[key] === row[key]) < at);
+  if (twice >= 0) throw new Error(`${set.name}[${twice}].${key}: is there twice`);
+  return Object.fromEntries(
+    rows.map(({ [key]: name, ...rest }) => [name, "value" in rest ? (rest.value ?? "") : rest]),
+  );
 }
 
 /** Only what has been changed. @param {HTMLFormElement} form */
@@ -104,10 +119,12 @@ export function changes(form) {
   /** @type {Record<string, unknown>} */
   const body = {};
   for (const input of inputsOf(form).filter((one) => !one.closest("[data-rows]"))) {
-    if (isChanged(input) || input.type === "hidden" || "always" in input.dataset) body[input.name] = read(input);
+    const whole = input.closest("[data-whole]");
+    if (isChanged(input) || input.type === "hidden" || "always" in input.dataset || (whole && hasChanges(whole)))
+      place(body, input.name, read(input));
   }
   for (const set of /** @type {HTMLFieldSetElement[]} */ (all("fieldset[name]", form))) {
-    if ("changed" in set.dataset) body[set.name] = all("[data-row]", set).map(readRow);
+    if ("changed" in set.dataset) place(body, set.name, readRows(set));
     if ("choices" in set.dataset) body[set.name] = all(":checked", set).map((box) => box.getAttribute("value"));
   }
   return body;

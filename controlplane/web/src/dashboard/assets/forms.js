@@ -124,6 +124,7 @@ async function conclude(form, { body, receipt }, settle) {
   const isShown = await refresh(next && filled(next, encodeURIComponent));
   for (const field of all("[data-conflict]", form)) delete field.dataset.conflict;
   if (isShown) reset(saved.filter((input, place) => input.value === states[place]));
+  form.dispatchEvent(new Event("reset", { bubbles: true }));
   if (failed && body.error) tell(filled(failed), true);
   else if (done) tellReceipt(filled(done), receipt);
   if (doneUnseen && !isShown) tell(filled(doneUnseen), true);

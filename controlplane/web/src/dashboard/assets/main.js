@@ -1,14 +1,17 @@
 // Gives the pages' `data-` attributes their behaviour.
 
-import { act, select, showSelection } from "./bulk.js";
+import { act, select, selectMatching, showSelection } from "./bulk.js";
 import { all, on } from "./dom.js";
 import { unfold } from "./errors.js";
 import { changeRows, hasChanges } from "./fields.js";
 import { ignoreSecondClick, submit } from "./forms.js";
 import { attach } from "./importer.js";
 import { follow } from "./live.js";
+import { chooseLogo } from "./logo.js";
 import { copy } from "./notices.js";
 import { decorate, filter, refresh, refreshQuietly, remember, switchTeam } from "./page.js";
+import { restyle } from "./qr.js";
+import { buildCampaigns } from "./utm.js";
 
 const TYPING_PAUSE_MS = 200;
 const POLL_MS = 3000;
@@ -50,6 +53,10 @@ on("input", "[data-rows]", (set) => set.setAttribute("data-changed", ""));
 on("click", "[data-row-action]", changeRows);
 on("click", "[data-copy]", copy);
 on("click", "[data-bulk]", act);
+on("click", "[data-select-matching]", selectMatching);
+on("change", "[data-logo]", chooseLogo);
+on("change", "[data-qr-style]", restyle);
+on("submit", "[data-qr-style]", (_, event) => event.preventDefault());
 on("change", "[data-link], [data-select-all]", select);
 on("click", "[data-switch-theme]", () => {
   const { dataset } = document.documentElement;
@@ -71,6 +78,7 @@ addEventListener("pageshow", (event) => event.persisted && all("#results[data-re
 
 decorate();
 follow();
+buildCampaigns();
 /** @type {HTMLFormElement[]} */ (all("[data-importer]")).forEach(attach);
 for (const here of all(".side [aria-current]")) here.parentElement?.scrollTo(here.offsetLeft - 100, 0);
 if (all("[data-poll]").length > 0) setInterval(() => refreshQuietly(2 * POLL_MS), POLL_MS);

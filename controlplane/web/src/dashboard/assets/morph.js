@@ -19,6 +19,8 @@ export function morph(node, fresh) {
     if (node.nodeValue !== fresh.nodeValue) node.nodeValue = fresh.nodeValue;
   } else if (node.matches("[data-rows]")) {
     morphRows(node, fresh);
+  } else if (node.matches("[type=file]")) {
+    // It holds what someone has chosen, which no script can put back.
   } else if (
     node instanceof HTMLInputElement ||
     node instanceof HTMLSelectElement ||

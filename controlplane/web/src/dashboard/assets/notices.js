@@ -53,15 +53,25 @@ function show(...parts) {
  * @param {string | undefined} field
  */
 export async function ask(question, yes, field = undefined) {
-  const input = make("input", { required: true, pattern: ".*\\S.*", autocomplete: "off" });
-  if (field === "tag") input.setAttribute("list", "tags");
+  const answers = await askFor([question], yes, field ? [field] : []);
+  return answers && (answers[0] ?? "");
+}
+
+/** Gives what was typed into each field, or null for no. @param {string[]} paragraphs @param {string} yes @param {string[]} fields */
+export async function askFor(paragraphs, yes, fields) {
+  const inputs = fields.map((field) => {
+    const input = make("input", { required: true, pattern: ".*\\S.*", autocomplete: "off" });
+    if (field === "tag") input.setAttribute("list", "tags");
+    return input;
+  });
   const buttons = [
     make("button", { className: "primary", value: "yes" }, yes),
     make("button", { formNoValidate: true }, "Cancel"),
   ];
-  const labels = field ? [make("label", { className: "capital" }, field, input)] : [];
-  const answer = await show(make("p", {}, question), ...labels, make("div", { className: "line" }, ...buttons));
-  return answer === "yes" ? input.value.trim() : null;
+  const labels = inputs.map((input, at) => make("label", { className: "capital" }, fields[at] ?? "", input));
+  const words = paragraphs.map((text) => make("p", {}, text));
+  const answer = await show(...words, ...labels, make("div", { className: "line" }, ...buttons));
+  return answer === "yes" ? inputs.map((input) => input.value.trim()) : null;
 }
 
 /** A path stands for its address on this server. @param {string} text */
