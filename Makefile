@@ -18,7 +18,7 @@ test:
 # The tests that need PostgreSQL, CockroachDB, etcd, a Kafka broker, ClickHouse, ZooKeeper, Flink and MinIO.
 test-cluster:
 	@scripts/install-packages build test engines
-	@scripts/install-engines conda tansu chdb flink
+	@scripts/install-engines conda tansu chdb flink deploy
 	cargo test --workspace $(CARGO_FLAGS) $(ARGS) -- --ignored
 
 cluster:

@@ -12,6 +12,8 @@ use crate::data_dir::{DataDir, Plane};
 use crate::settings::UsageError;
 
 const KEEP_IT_PRIVATE: &str = "It holds your keys and secrets, so keep it private.";
+pub const STAGING: &str =
+    "This copy is for staging: its webhooks are deleted, and it will purge no CDN and order no certificate.";
 
 pub fn backup(data_dir: &DataDir, file: &Path) -> Result<()> {
     let name = if file == Path::new("-") { "standard output".into() } else { file.display().to_string() };
@@ -44,22 +46,30 @@ fn open_stream(file: &Path) -> io::Result<Option<File>> {
     }
 }
 
-pub fn restore(data_dir: &DataDir, file: &Path) -> Result<()> {
+pub fn restore(data_dir: &DataDir, file: &Path, is_staging: bool) -> Result<()> {
     let is_stdin = file == Path::new("-");
     if is_stdin && io::stdin().is_terminal() {
         bail!(UsageError("standard input is a terminal; name a file, or pipe one in".into()));
     }
     let _lock = data_dir.lock(Plane::Control).context("a restore needs a stopped server")?;
-    let restored = if is_stdin {
-        let restored = carom_controlplane::restore_from(io::stdin(), data_dir.path()?);
-        let restored = restored.context("cannot restore from standard input")?;
+    let failed = || {
+        if is_stdin {
+            "cannot restore from standard input".into()
+        } else {
+            format!("cannot restore {}", file.display())
+        }
+    };
+    let input: Box<dyn io::Read> =
+        if is_stdin { Box::new(io::stdin()) } else { Box::new(File::open(file).with_context(failed)?) };
+    let restore = if is_staging { carom_controlplane::restore_for_staging } else { carom_controlplane::restore_from };
+    let restored = restore(input, data_dir.path()?).with_context(failed)?;
+    if is_stdin {
         // The end of the archive is still unread, and whatever writes it would fail on a closed pipe.
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
-        restored
-    } else {
-        carom_controlplane::restore(file, data_dir.path()?)
-            .with_context(|| format!("cannot restore {}", file.display()))?
-    };
+    }
+    if is_staging {
+        eprintln!("{STAGING} It has a new admin key and a new edge token.");
+    }
     eprintln!("Restored the backup of {}.", restored.backed_up_at);
     eprintln!(
         "warning: every change since then is lost, revocations and blocks included: those links will redirect again, \

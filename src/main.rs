@@ -40,7 +40,6 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-#[expect(clippy::large_enum_variant, reason = "there is one, for the life of the process")]
 enum Command {
     /// Run the control plane and an edge in one process
     Serve {
@@ -70,6 +69,22 @@ enum Command {
         #[command(flatten)]
         server: ServerOptions,
     },
+    /// Check the settings of serve, control or edge, and reach each engine. Nothing is started or changed
+    Check {
+        /// As for serve
+        #[arg(long, env = "CAROM_ADMIN_HOST", value_name = "HOST", value_parser = settings::values::host_name, help_heading = "HTTPS")]
+        admin_host: Option<String>,
+        #[command(flatten)]
+        control: ControlOptions,
+        #[command(flatten)]
+        source: SourceOptions,
+        #[command(flatten)]
+        edge: EdgeOptions,
+        #[command(flatten)]
+        server: ServerOptions,
+    },
+    /// Say which link and rule answer a request, and why. Nothing is counted or spent
+    Explain(client::Explain),
     /// Print a link that signs in to the dashboard
     Dashboard(client::Dashboard),
     /// Make a short link, and print it
@@ -123,6 +138,9 @@ enum Command {
         /// In place of a file: make this database fit to serve, after its own tools have put it back
         #[arg(long, value_name = "URL", conflicts_with = "file")]
         store: Option<String>,
+        /// Make a copy that is safe beside the original: with new secrets, and no webhooks, purges or ACME
+        #[arg(long)]
+        staging: bool,
     },
     /// Move the links and stats from the data directory to shared engines, and verify them. The server must be stopped
     Migrate(engines::StorageOptions),
@@ -165,6 +183,12 @@ fn run(cli: Cli) -> Result<()> {
         Command::Edge { source, edge, server } => {
             server::run(&data_dir, Wanted { edge: Some(edge), source: Some(source), ..Wanted::default() }, server)
         }
+        Command::Check { admin_host, control, source, edge, server } => server::check(
+            &data_dir,
+            Wanted { control: Some(control), edge: Some(edge), source: Some(source), admin_host },
+            &server,
+        ),
+        Command::Explain(command) => command.run(&data_dir),
         Command::Dashboard(command) => command.run(&data_dir),
         Command::Shorten(command) => command.run(&data_dir),
         Command::Links(command) => command.run(&data_dir),
@@ -187,10 +211,10 @@ fn run(cli: Cli) -> Result<()> {
         Command::Probe(command) => command.run(&data_dir),
         Command::Snapshot(command) => command.run(&data_dir),
         Command::Backup { file } => backup::backup(&data_dir, &file),
-        Command::Restore { file, store } => {
+        Command::Restore { file, store, staging } => {
             match engines::address("--store", &carom_controlplane::Form::STORE, &store)? {
-                Some(address) => migrate::prepare_restored(&address),
-                None => backup::restore(&data_dir, &file.unwrap_or_default()),
+                Some(address) => migrate::prepare_restored(&address, staging),
+                None => backup::restore(&data_dir, &file.unwrap_or_default(), staging),
             }
         }
         Command::Migrate(options) => migrate::migrate(&data_dir, &options),

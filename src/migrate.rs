@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use carom_controlplane::Address;
 use indicatif::ProgressBar;
 
+use crate::backup::STAGING;
 use crate::data_dir::{DataDir, Plane};
 use crate::plural::count;
 use crate::settings::UsageError;
@@ -32,8 +33,13 @@ pub fn migrate(data_dir: &DataDir, options: &StorageOptions) -> Result<()> {
     Ok(())
 }
 
-pub fn prepare_restored(address: &Address) -> Result<()> {
-    tokio::runtime::Runtime::new()?.block_on(carom_controlplane::prepare_restored(address))?;
+pub fn prepare_restored(address: &Address, is_staging: bool) -> Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    if is_staging {
+        runtime.block_on(carom_controlplane::prepare_staging(address))?;
+        eprintln!("{STAGING} Give its control planes an admin key and an edge token of their own.");
+    }
+    runtime.block_on(carom_controlplane::prepare_restored(address))?;
     eprintln!("{address} has a new epoch, and will not repeat a code. Start the control planes.");
     eprintln!("warning: every change since its backup is lost, revocations and blocks included.");
     Ok(())

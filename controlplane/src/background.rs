@@ -22,6 +22,11 @@ use crate::wiring::Wiring;
 impl Wiring {
     /// `blocklist_files` is how the files looked before the blocklist was read from them.
     pub async fn start_jobs(&mut self, capabilities: &Capabilities, blocklist_files: BlocklistFiles) -> Result<()> {
+        if let Err(error) = capabilities.domains.publish_base_path().await {
+            tracing::error!(
+                "the edges have not been told the path of --base-url; start again once this is mended: {error}"
+            );
+        }
         self.send_webhooks(capabilities).await?;
         self.watch_for_abuse(capabilities, blocklist_files);
         self.export_clicks(capabilities)?;

@@ -8,15 +8,17 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use carom_engines::random::new_token;
 use carom_engines::sqlite::open_reader;
 use carom_engines::{Clock, EngineError};
 use carom_model::time::timestamp;
 use carom_stats::{CLICKS_FOLDER, SQLITE_SCHEMA as STATS, forget_oldest_files, listed_files};
-use carom_store::SQLITE_SCHEMA as STORE;
+use carom_store::{SQLITE_SCHEMA as STORE, SqliteStore};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::layout::{STATS_ELSEWHERE, STORE_ELSEWHERE, Secret, control_directory};
+use crate::staging::make_staging;
 
 const VERSION: u32 = 2;
 const MANIFEST: &str = "backup.json";
@@ -201,18 +203,37 @@ pub fn restore(input: &Path, data_dir: &Path) -> Result<Restored, BackupError> {
 
 /// As [`restore`], from a stream.
 pub fn restore_from(input: impl Read, data_dir: &Path) -> Result<Restored, BackupError> {
+    restore_with(input, data_dir, |_| Ok(()))
+}
+
+/// As [`restore_from`], for a copy beside the original. It gets new secrets, and calls nobody that the original calls.
+pub fn restore_for_staging(input: impl Read, data_dir: &Path) -> Result<Restored, BackupError> {
+    restore_with(input, data_dir, |directory| {
+        Secret::ALL.into_iter().try_for_each(|secret| secret.write(directory, &new_token()))?;
+        let detach = async { make_staging(&SqliteStore::open(directory, Clock::system().now()).await?).await };
+        Ok(tokio::runtime::Runtime::new()?.block_on(detach)?)
+    })
+}
+
+/// `adapt` gets the folder of the unpacked files, before they take the place of the present ones.
+fn restore_with(
+    input: impl Read,
+    data_dir: &Path,
+    adapt: impl FnOnce(&Path) -> Result<(), BackupError>,
+) -> Result<Restored, BackupError> {
     let staging = private_directory(data_dir)?;
     let manifest = unpack(input, staging.path())?;
     let target = control_directory(data_dir);
     let (store_file, now) = (STORE.file_name, Clock::system().now());
     STATS.open(&staging.path().join(STATS.file_name))?;
     carom_store::prepare_restored(&staging.path().join(store_file), &target.join(store_file), now.as_millisecond())?;
+    adapt(staging.path())?;
 
     let replaced = target.exists().then(|| data_dir.join(format!("control-before-restore-{}", now.as_millisecond())));
     if let Some(replaced) = &replaced {
         fs::rename(&target, replaced)?;
     }
-    for secret in Secret::ALL.into_iter().filter(|secret| manifest.files.contains_key(secret.file_name())) {
+    for secret in Secret::ALL.into_iter().filter(|secret| secret.path(staging.path()).exists()) {
         if let Some(replaced) = replaced.as_ref().filter(|_| secret.path(data_dir).exists()) {
             fs::rename(secret.path(data_dir), secret.path(replaced))?;
         }

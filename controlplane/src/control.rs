@@ -28,6 +28,7 @@ use tokio_util::sync::CancellationToken;
 use crate::engines::OpenEngines;
 use crate::layout::control_directory;
 use crate::settings::{AbuseSettings, Settings};
+use crate::staging;
 use crate::wiring::Wiring;
 
 /// How often an edge's position is saved. Other control planes read it from a shared store, so there it must be recent.
@@ -62,10 +63,15 @@ impl Control {
 
         let engines =
             OpenEngines::open(&settings.engines, settings.retention.rows.keeps_any(), &directory, &clock).await?;
+        staging::restrain(&*engines.store, &mut settings).await.map_err(|error| engines.in_store(error))?;
         let fleet_settings = if settings.engines.store.is_some() {
             let token = hash_token(settings.edge_token.as_bytes());
-            let noted =
-                note_secret(&*engines.store, "edge token", token, || tracing::warn!("{OTHER_EDGE_TOKEN}")).await;
+            let warn = || {
+                if settings.old_edge_token.is_none() {
+                    tracing::warn!("{OTHER_EDGE_TOKEN}");
+                }
+            };
+            let noted = note_secret(&*engines.store, "edge token", token, warn).await;
             noted.map_err(|error| engines.in_store(error))?;
             FleetSettings { save_every: SAVE_EDGES_SHARED, others_wait: Box::new(|| true) }
         } else {

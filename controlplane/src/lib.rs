@@ -7,11 +7,13 @@
 
 mod background;
 mod backup;
+mod check;
 mod control;
 mod engines;
 mod layout;
 mod migrate;
 mod settings;
+mod staging;
 mod standalone;
 mod wiring;
 
@@ -25,12 +27,13 @@ pub use carom_service::auth::OidcSettings;
 pub use carom_service::certificates::{AcmeSettings, ExternalAccount};
 pub use carom_service::webhooks::PurgeZone;
 pub use carom_stats::{Retention, RowRetention};
-pub use carom_web::{ClickList, HandedOver, HttpServer, Monitored, Tls};
+pub use carom_web::{ClickList, HandedOver, HttpServer, Monitored, Tls, is_route};
 
-pub use self::backup::{BackupError, Restored, backup, backup_to, restore, restore_from};
+pub use self::backup::{BackupError, Restored, backup, backup_to, restore, restore_for_staging, restore_from};
+pub use self::check::check;
 pub use self::control::{Control, StartError};
 pub use self::layout::Secret;
-pub use self::migrate::{Migrated, MigrationError, migrate, prepare_restored};
+pub use self::migrate::{Migrated, MigrationError, migrate, prepare_restored, prepare_staging};
 pub use self::settings::{AbuseSettings, ClickExportTarget, Engines, Settings, WebhookSettings};
 #[allow(deprecated)]
 pub use self::standalone::{Shelf, SnapshotMirror, build_snapshot, try_import};

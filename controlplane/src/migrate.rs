@@ -95,6 +95,13 @@ pub async fn prepare_restored(address: &Address) -> Result<(), MigrationError> {
     prepare.await.map_err(at(address))
 }
 
+/// Makes a restored copy of a shared store call nobody that the original calls.
+pub async fn prepare_staging(address: &Address) -> Result<(), MigrationError> {
+    let prepare =
+        async { crate::staging::make_staging(&PostgresStore::open(address, Clock::system().now()).await?).await };
+    prepare.await.map_err(at(address))
+}
+
 fn at(place: impl Display) -> impl Fn(EngineError) -> MigrationError {
     move |error| MigrationError(EngineError::at(&place, error))
 }

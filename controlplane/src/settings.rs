@@ -16,6 +16,13 @@ pub struct Settings {
     pub base_url: url::Url,
     pub admin_key: String,
     pub edge_token: String,
+    /// Accepted beside the two above, while those are being changed.
+    pub old_admin_key: Option<String>,
+    pub old_edge_token: Option<String>,
+    /// The path that the dashboard and the API are beneath, like `/admin`, or nothing.
+    pub dashboard_path: String,
+    /// The edge's own way of answering, with which a request is explained.
+    pub try_request: fn(&carom_wire::Trial) -> carom_wire::TrialOutcome,
     /// Lower-case schemes that targets may have, beside `http` and `https`.
     pub extra_schemes: Vec<String>,
     pub snapshot_budget_bytes: u64,

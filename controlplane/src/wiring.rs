@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use carom_engines::random::random_id;
 use carom_engines::{EngineError, Result};
-use carom_model::access::hash_token;
+use carom_model::access::{TokenHash, hash_token};
 use carom_model::domains::Domains;
 use carom_model::limits::{IMPORTS, WEBHOOK_TESTS};
 use carom_model::reserved_words::ReservedWords;
@@ -26,7 +26,8 @@ use carom_service::hashers::Hashers;
 use carom_service::imports::{Exporter, Importer};
 use carom_service::jobs::Jobs;
 use carom_service::keys::KeyAdmin;
-use carom_service::links::{Creator, Editor, LinkReader, Passwords, VisitChecker};
+use carom_service::links::{Chains, Creator, Editor, Explainer, LinkReader, Passwords, VisitChecker};
+use carom_service::lock::StoreLock;
 use carom_service::metrics::Metrics;
 use carom_service::passed_links::PassedLinks;
 use carom_service::privacy::Eraser;
@@ -101,14 +102,16 @@ impl Wiring {
         let domains = Arc::new(DomainAdmin {
             store: store.clone(),
             links: store.clone(),
-            leases: store.clone(),
             site: site.clone(),
             screen: screen.clone(),
             catch_up: catch_up.clone(),
             admin_host: settings.admin_host.clone(),
-            clock: clock.clone(),
-            queue: Arc::default(),
+            lock: StoreLock::new("changing the domains", store.clone(), clock.clone()),
         });
+        let lock = StoreLock::new("changing a chain of links", store.clone(), clock.clone());
+        let chains = Arc::new(Chains { reader: reader.clone(), lock });
+        let first_token = settings.old_edge_token.as_ref().unwrap_or(&settings.edge_token);
+        let ticket_keys = TicketKeys::start(store.clone(), VisitorKey::new(first_token), jobs);
 
         let keys =
             Arc::new(KeyAdmin { keys: store.clone(), outbox: store.clone(), auth: auth.clone(), clock: clock.clone() });
@@ -124,6 +127,7 @@ impl Wiring {
             store: store.clone(),
             reader: reader.clone(),
             screen: screen.clone(),
+            chains: chains.clone(),
             passwords: passwords.clone(),
             passed_links: passed_links.clone(),
             fleet: fleet.clone(),
@@ -145,6 +149,7 @@ impl Wiring {
                 auth: auth.clone(),
                 trusted_proxies: abuse.trusted_proxies.clone(),
                 origin: installation.origin,
+                dashboard_path: settings.dashboard_path.clone(),
             }),
             replies: Arc::new(Replies::new(directory)),
             creator: Arc::new(Creator {
@@ -152,6 +157,7 @@ impl Wiring {
                 site: site.clone(),
                 codes: codes.clone(),
                 screen: screen.clone(),
+                chains: chains.clone(),
                 passwords: passwords.clone(),
                 auth: auth.clone(),
                 limits: limits.clone(),
@@ -205,6 +211,7 @@ impl Wiring {
                 store: store.clone(),
                 codes: codes.clone(),
                 screen: screen.clone(),
+                chains: chains.clone(),
                 archive: archive.clone(),
                 site: site.clone(),
                 domains: domains.clone(),
@@ -227,7 +234,8 @@ impl Wiring {
             }),
             click_log,
             live_streams: Arc::new(LiveStreams { sink: sink.clone(), auth }),
-            log_loader: Arc::new(LogLoader { sink: sink.clone(), visitor_key: VisitorKey::new(&settings.edge_token) }),
+            log_loader: Arc::new(LogLoader { sink: sink.clone(), keys: ticket_keys.clone() }),
+            explainer: Arc::new(Explainer { chains, try_request: settings.try_request, clock: clock.clone() }),
             delivery_accounts: Arc::new(DeliveryAccounts { stats: stats.clone(), fleet: fleet.clone() }),
             feed: Arc::new(Feed {
                 log: store.clone(),
@@ -236,11 +244,15 @@ impl Wiring {
                 publisher: publisher.clone(),
                 site: site.clone(),
                 archive,
-                ticket_keys: TicketKeys::start(store.clone(), jobs),
+                ticket_keys,
                 allocator,
                 clock: clock.clone(),
             }),
-            edge_access: EdgeAccess { token: hash_token(settings.edge_token.as_bytes()), region: settings.region },
+            edge_access: EdgeAccess {
+                token: hash_token(settings.edge_token.as_bytes()),
+                old_token: hash_of(&settings.old_edge_token),
+                region: settings.region,
+            },
             metrics: metrics.clone(),
             clock: clock.clone(),
             bulk,
@@ -264,6 +276,8 @@ impl Wiring {
             store: store.clone(),
             admin_key: hash_token(settings.admin_key.as_bytes()),
             pepper: hash_token(settings.edge_token.as_bytes()),
+            old_admin_key: hash_of(&settings.old_admin_key),
+            old_pepper: hash_of(&settings.old_edge_token),
             clock: self.jobs.clock.clone(),
         };
         let roster = Roster::new(store.clone(), settings.oidc.clone().map(Oidc::new), self.jobs.clock.clone());
@@ -312,4 +326,8 @@ impl Wiring {
         };
         Publisher::start(settings, sources, shared_files.clone().map(SnapshotBucket), self.metrics.clone())
     }
+}
+
+fn hash_of(secret: &Option<String>) -> Option<TokenHash> {
+    secret.as_ref().map(|secret| hash_token(secret.as_bytes()))
 }

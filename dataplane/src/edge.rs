@@ -7,8 +7,10 @@ use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use carom_wire::EdgeReport;
 use parking_lot::Mutex;
 
+use crate::access_log::{AccessLog, AccessRecorder};
 use crate::clicks::{self, BatchOutput, Batcher, ClickLog, RingWriter, Sender, Shipper, SpoolWriter};
 use crate::client::{BotAddresses, Countries, Networks, Ranges};
 use crate::clock::{Clock, Uptime};
@@ -39,6 +41,9 @@ pub struct Edge {
     drain: Arc<OnceLock<Drain>>,
     feed: Option<Feed>,
     shipper: OnceLock<Worker>,
+    access_log: Option<Worker>,
+    /// It still serves, but is no longer ready.
+    is_about_to_stop: AtomicBool,
     /// Stops the threads that need not be waited for.
     stop: Arc<Signal>,
     unstarted: Mutex<Vec<UnstartedCore>>,
@@ -49,12 +54,16 @@ pub struct Edge {
 struct UnstartedCore {
     notifications: UnixStream,
     clicks: Option<RingWriter>,
+    access_log: Option<AccessRecorder>,
 }
 
 /// The parts that only an edge with a control plane has. The fields that it shares with the [`Follower`] are described
 /// there.
 struct Feed {
-    name: String,
+    /// Only its name, instance and boot.
+    report: EdgeReport,
+    uplink: Arc<Uplink>,
+    delivered_all: Arc<Signal>,
     replica: Arc<Mutex<Replica>>,
     queues: ControlQueues,
     released: Arc<AtomicBool>,
@@ -71,7 +80,9 @@ impl Edge {
         let (notifiers, unstarted) = pairs
             .map_err(Error::System)?
             .into_iter()
-            .map(|(notifier, notifications)| (Arc::new(notifier), UnstartedCore { notifications, clicks: None }))
+            .map(|(notifier, notifications)| {
+                (Arc::new(notifier), UnstartedCore { notifications, clicks: None, access_log: None })
+            })
             .unzip();
         let mut edge = Self {
             started: Uptime::read(),
@@ -82,12 +93,20 @@ impl Edge {
             drain: Arc::default(),
             feed: None,
             shipper: OnceLock::new(),
+            access_log: None,
+            is_about_to_stop: AtomicBool::new(false),
             stop: Arc::default(),
             unstarted: Mutex::new(unstarted),
             cores: Mutex::default(),
             settings,
         };
         edge.links.certificates.follow_files(&edge.settings.tls.files)?;
+        if let Some(settings) = &edge.settings.access_log {
+            let path = settings.path.clone().unwrap_or_default();
+            let mut log = AccessLog::new(settings).map_err(Error::file(&path))?;
+            edge.unstarted.get_mut().iter_mut().for_each(|core| core.access_log = Some(log.add_core()));
+            edge.access_log = Some(Worker::spawn("access-log", Arc::default(), |stop| log.run(stop))?);
+        }
         if let Some(path) = &edge.settings.geoip {
             let watch = Reloader::new(path, edge.links.geography.clone(), Countries::load)?;
             Worker::spawn("geoip", edge.stop.clone(), |stop| watch.run(stop))?;
@@ -132,7 +151,14 @@ impl Edge {
         let unverified = feed::restore(directory, &mut replica)?;
 
         let mut feed = Feed {
-            name: identity.name.clone(),
+            report: EdgeReport {
+                name: identity.name.clone(),
+                instance: identity.instance,
+                boot,
+                ..EdgeReport::default()
+            },
+            uplink: uplink.clone(),
+            delivered_all: Arc::default(),
             replica: Arc::new(Mutex::new(replica)),
             queues: ControlQueues::new(metrics),
             released: Arc::default(),
@@ -149,7 +175,7 @@ impl Edge {
             directory: directory.clone(),
             replica: feed.replica.clone(),
             uplink: uplink.clone(),
-            ticket_keys: FleetTicketKeys::load(directory, self.links.ticket_keys.clone(), Clock::synchronised().now()),
+            ticket_keys: FleetTicketKeys::load(directory, self.links.clone(), Clock::synchronised().now()),
             metrics: metrics.clone(),
             predecessor: control.predecessor.clone(),
             released: feed.released.clone(),
@@ -179,7 +205,7 @@ impl Edge {
         }
 
         let tally = spool.tally();
-        self.ship_clicks(&feed.name, boot, &control.token, BatchOutput::Spool(spool, feed.spooled.clone()))?;
+        self.ship_clicks(&feed.report.name, boot, &control.token, BatchOutput::Spool(spool, feed.spooled.clone()))?;
         let sender = Sender {
             directory: spool_directory,
             boot,
@@ -189,6 +215,8 @@ impl Edge {
             released: feed.released.clone(),
             metrics: metrics.clone(),
             spooled: feed.spooled.clone(),
+            delivered_all: feed.delivered_all.clone(),
+            is_persistent: control.is_ephemeral,
         };
         feed.sender = Worker::spawn("sender", Arc::default(), |stop| sender.run(stop))?;
         Ok(feed)
@@ -206,7 +234,8 @@ impl Edge {
             let watch = Reloader::new(path, bots.networks.clone(), Networks::load)?;
             Worker::spawn("bot-networks", self.stop.clone(), |stop| watch.run(stop))?;
         }
-        let batcher = Batcher::new(name, boot, secret, self.links.geography.clone(), bots);
+        let mut batcher = Batcher::new(name, boot, secret, self.links.geography.clone(), bots);
+        batcher.fleet_key = self.links.visitor_key.clone();
         let mut rings = Vec::new();
         for core in self.unstarted.lock().iter_mut() {
             let (writer, reader) = clicks::ring();
@@ -259,7 +288,8 @@ impl Edge {
             (Arc::new(shared), listeners.quic.map(Arc::new))
         };
         let mut description = String::new();
-        for (index, UnstartedCore { notifications, clicks }) in self.unstarted.lock().drain(..).enumerate() {
+        for (index, UnstartedCore { notifications, clicks, access_log }) in self.unstarted.lock().drain(..).enumerate()
+        {
             let mut own = Vec::new();
             for (sockets, secure) in [(&listeners.plain, None), (&listeners.secure, secure.clone())] {
                 for socket in sockets.iter().skip(index).step_by(threads) {
@@ -268,6 +298,7 @@ impl Edge {
             }
             let mut responder =
                 Responder::new(self.links.clone(), self.policy.clone(), self.metrics.cores[index].clone(), clicks);
+            responder.access_log = access_log;
             responder.control = self.feed.as_ref().map(|feed| feed.queues.clone());
             let setup = CoreSetup {
                 responder,
@@ -313,7 +344,7 @@ impl Edge {
 
     /// Returns the name that the control plane knows this edge by.
     pub fn name(&self) -> Option<&str> {
-        self.feed.as_ref().map(|feed| feed.name.as_str())
+        self.feed.as_ref().map(|feed| feed.report.name.as_str())
     }
 
     /// Whether the edge has links that it may serve.
@@ -323,7 +354,9 @@ impl Edge {
 
     /// Whether a load balancer should send visitors here, and if not, why.
     pub fn readiness(&self) -> Result<(), &'static str> {
-        if self.drain.get().is_some_and(|drain| !drain.listeners_live_on) {
+        if self.is_about_to_stop.load(Ordering::Relaxed)
+            || self.drain.get().is_some_and(|drain| !drain.listeners_live_on)
+        {
             Err("the edge is draining")
         } else if !self.has_links() {
             Err("the edge has no snapshot yet, has not caught up, or has another edge's name")
@@ -332,6 +365,11 @@ impl Edge {
         } else {
             Ok(())
         }
+    }
+
+    /// Makes the edge unready while it goes on serving, so that a load balancer can take it out first.
+    pub fn announce_stop(&self) {
+        self.is_about_to_stop.store(true, Ordering::Relaxed);
     }
 
     /// Returns the metrics in Prometheus's text format.
@@ -362,17 +400,37 @@ impl Edge {
         for thread in std::mem::take(&mut *self.cores.lock()) {
             let _ = thread.join();
         }
-        if let Some(shipper) = self.shipper.get() {
-            shipper.stop.raise();
-            shipper.done.wait(5 * CONTROL_TIMEOUT);
+        for worker in self.shipper.get().into_iter().chain(&self.access_log) {
+            worker.stop.raise();
+            worker.done.wait(5 * CONTROL_TIMEOUT);
         }
         if let Some(feed) = &self.feed {
             feed.sender.stop.raise();
             feed.spooled.raise();
             // What is not sent by then is safe in the spool, for the next start.
             feed.sender.done.wait(CONTROL_TIMEOUT);
+            if let Source::Control(control) = &self.settings.source
+                && control.is_ephemeral
+                && !drain.listeners_live_on
+            {
+                feed.sender.done.wait(drain.timeout);
+                match self.leave(feed, control) {
+                    Ok(()) => tracing::info!("the edge has left the fleet"),
+                    Err(error) => tracing::error!("the edge stays in the fleet until `carom fleet forget`: {error}"),
+                }
+            }
         }
         self.stop.raise();
+    }
+
+    /// Receipts will pass over this edge, so its copy of the links goes first.
+    fn leave(&self, feed: &Feed, control: &ControlSettings) -> io::Result<()> {
+        if !feed.delivered_all.is_raised() {
+            return Err(io::Error::other("some of its clicks could not be delivered"));
+        }
+        self.release_files(true);
+        feed::discard(&control.directory)?;
+        feed.uplink.leave(&feed.report).map_err(io::Error::other)
     }
 }
 

@@ -16,6 +16,8 @@
 //! | `visit_checks` | asks the control plane about passwords, visit limits and reports |
 //! | `clicks` | carries clicks from the cores to the control plane |
 //! | `uplink` | the HTTP client for the control plane |
+//! | `check` | tries the settings, for `carom check` |
+//! | `access_log` | a line for each request, written off the serving cores |
 //! | `decide` | a request to a reply |
 //! | `metrics` | counters, latencies and their Prometheus text |
 //! | `links` | what the cores read: snapshot, overlay, miss cache and domains |
@@ -27,6 +29,8 @@
 //! | `handover`, `worker`, `notifier` | the old process in an upgrade; background threads; waking a core |
 //! | `clock`, `error`, `frames`, `hasher`, `limits`, `reload` | small parts that use no other module |
 
+mod access_log;
+mod check;
 mod clicks;
 mod client;
 mod clock;
@@ -65,9 +69,13 @@ pub mod bench;
 #[doc(hidden)]
 pub mod fuzz;
 
+pub use check::check;
 pub use cores::{Listeners, Mailbox, QuicSockets, bind, bind_quic};
+pub use decide::try_request;
 pub use edge::Edge;
 pub use error::Error;
 pub use handover::{Position, Predecessor};
-pub use settings::{AdminHost, ClickLogSettings, ControlSettings, Drain, Io, Settings, Source, TlsSettings};
+pub use settings::{
+    AccessLogSettings, AdminHost, ClickLogSettings, ControlSettings, Drain, Io, Settings, Source, TlsSettings,
+};
 pub use tls::Certificates;

@@ -208,3 +208,8 @@ pub const DELIVERY_BYTES: usize = 256 << 10;
 
 /// How often an edge that uses another region's control plane looks for one of its own.
 pub const REGION_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+
+/// How many bytes of requests may wait for the access log on each core, and the most that it takes of one field.
+pub const ACCESS_LOG_BYTES: usize = 16 << 20;
+pub const ACCESS_LOG_FIELD_BYTES: usize = 1024;
+pub const ACCESS_LOG_PAUSE: Duration = Duration::from_millis(50);

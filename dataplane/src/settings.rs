@@ -37,6 +37,17 @@ pub struct Settings {
     pub shared_cache: Option<Duration>,
     /// How many 404s an address may get in a second. Zero means no limit.
     pub miss_rate_limit: u32,
+    pub access_log: Option<AccessLogSettings>,
+}
+
+#[derive(Clone)]
+pub struct AccessLogSettings {
+    /// `None` stands for standard output.
+    pub path: Option<PathBuf>,
+    /// One request in this many is logged, chosen at random.
+    pub one_in: u32,
+    pub has_addresses: bool,
+    pub is_json: bool,
 }
 
 #[derive(Clone, Default)]
@@ -99,6 +110,8 @@ pub struct ControlSettings {
     pub miss_cache_bytes: u64,
     pub spool_bytes: u64,
     pub predecessor: Arc<Predecessor>,
+    /// The edge leaves the fleet when it stops.
+    pub is_ephemeral: bool,
 }
 
 /// How the serving threads talk to the kernel.

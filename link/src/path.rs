@@ -7,6 +7,7 @@ use unicode_normalization::UnicodeNormalization;
 
 use crate::code::MAX_CODE_BYTES;
 use crate::key::{DomainId, Key, push_chars, write_key};
+use crate::old_address::push_query;
 use crate::pasted::{is_invisible, is_trailing};
 
 /// The most segments that the code of a `forward_path` link may have. It bounds the look-ups of one request.
@@ -60,6 +61,35 @@ impl Matcher {
         self.walk(domain, path, &mut visit).break_value()
     }
 
+    /// As [`find`](Self::find), on a domain whose codes may be the addresses of a site that has moved. The path with its
+    /// query comes first. Then comes the path alone, as it is and with its final slash added or taken off.
+    pub fn find_old_address<'p, T>(
+        &mut self,
+        domain: DomainId,
+        (path, query): (&'p [u8], &[u8]),
+        mut visit: impl FnMut(Key<'_>, Match<'p>) -> Option<T>,
+    ) -> Option<T> {
+        let Self { decoded, composed, visible: other, key } = self;
+        if let Some(code) = normalise(path, decoded, composed) {
+            let (bare, mut offer) = (code.strip_suffix(b"/"), |code: &[u8]| {
+                offer_code(key, domain, code, Match::Whole, &mut visit).break_value()
+            });
+            other.clear();
+            other.extend_from_slice(bare.unwrap_or(code));
+            let bare_bytes = other.len();
+            let has_query = query.len() <= MAX_DECODED_BYTES && push_query(other, query);
+            let found = has_query.then(|| offer(other)).flatten().or_else(|| offer(code)).or_else(|| {
+                other.truncate(bare_bytes);
+                other.extend(bare.is_none().then_some(b'/'));
+                offer(other)
+            });
+            if found.is_some() {
+                return found;
+            }
+        }
+        self.find(domain, path, visit)
+    }
+
     /// Returns the key that [`find`](Self::find) would try first, if `path` is a short one with nothing to decode.
     #[inline]
     pub fn first_key(&mut self, domain: DomainId, path: &[u8]) -> Key<'_> {
@@ -81,17 +111,7 @@ impl Matcher {
         visit: &mut impl FnMut(Key<'_>, Match<'p>) -> Option<T>,
     ) -> ControlFlow<T> {
         let Self { decoded, composed, visible, key } = self;
-        let mut offer = |code: &[u8], how: Match<'p>| {
-            if !code.is_empty() && code.len() <= MAX_CODE_BYTES {
-                for ignore_case in [false, true] {
-                    write_key(key, domain, code, ignore_case);
-                    if let Some(found) = visit(Key::from_bytes(key), how) {
-                        return ControlFlow::Break(found);
-                    }
-                }
-            }
-            ControlFlow::Continue(())
-        };
+        let mut offer = |code: &[u8], how: Match<'p>| offer_code(key, domain, code, how, visit);
 
         if let Some(code) = normalise(path, decoded, composed) {
             offer(code, Match::Whole)?;
@@ -114,6 +134,26 @@ impl Matcher {
         }
         ControlFlow::Continue(())
     }
+}
+
+/// Tries a code as it is, and then case-folded.
+#[inline]
+fn offer_code<'p, T>(
+    key: &mut Vec<u8>,
+    domain: DomainId,
+    code: &[u8],
+    how: Match<'p>,
+    visit: &mut impl FnMut(Key<'_>, Match<'p>) -> Option<T>,
+) -> ControlFlow<T> {
+    if !code.is_empty() && code.len() <= MAX_CODE_BYTES {
+        for ignore_case in [false, true] {
+            write_key(key, domain, code, ignore_case);
+            if let Some(found) = visit(Key::from_bytes(key), how) {
+                return ControlFlow::Break(found);
+            }
+        }
+    }
+    ControlFlow::Continue(())
 }
 
 /// Returns the query that a mailer has joined to `path` with `&` where it should have used `?`, as in

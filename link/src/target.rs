@@ -23,7 +23,7 @@ pub struct Target(String);
 /// What an installation accepts as a target.
 #[derive(Clone, Debug, Default)]
 pub struct TargetRules {
-    /// Our own addresses. A link to one would loop.
+    /// Our own addresses. A target at one of them, or beneath its path, is refused.
     pub own: Vec<Url>,
     /// Lower-case schemes allowed beside `http` and `https`.
     pub extra_schemes: Vec<String>,
@@ -73,11 +73,11 @@ impl Target {
                 if !looks_like_a_host(authority) {
                     return Err(TargetError::NotAnAddress);
                 }
-                (origin("https", authority, rules)?, tail)
+                (origin("https", authority)?, tail)
             }
             Some((scheme, rest)) if scheme == "http" || scheme == "https" => {
                 let (authority, tail) = split_authority(rest.strip_prefix("//").ok_or(TargetError::NotAnAddress)?);
-                (origin(&scheme, authority, rules)?, tail)
+                (origin(&scheme, authority)?, tail)
             }
             Some((scheme, _)) if FORBIDDEN_SCHEMES.contains(&scheme.as_str()) => {
                 return Err(TargetError::ForbiddenScheme(scheme));
@@ -96,7 +96,15 @@ impl Target {
         } else {
             target.extend(utf8_percent_encode(tail, SPACES));
         }
-        if target.len() > MAX_TARGET_BYTES { Err(TargetError::TooLong) } else { Ok(Self(target)) }
+        if target.len() > MAX_TARGET_BYTES {
+            Err(TargetError::TooLong)
+        } else if !rules.own.is_empty()
+            && Url::parse(&target).is_ok_and(|url| rules.own.iter().any(|own| is_beneath(own, &url)))
+        {
+            Err(TargetError::Loop)
+        } else {
+            Ok(Self(target))
+        }
     }
 
     pub fn into_string(self) -> String {
@@ -138,9 +146,9 @@ fn refuse_disguises(authority: &str) -> Result<(), TargetError> {
 }
 
 /// Returns `scheme://host[:port]`, with the host in lower case or punycode and the port as it was written.
-fn origin(scheme: &str, authority: &str, rules: &TargetRules) -> Result<String, TargetError> {
+fn origin(scheme: &str, authority: &str) -> Result<String, TargetError> {
     refuse_disguises(authority)?;
-    if is_plain_name(authority) && !rules.own.iter().any(|own| own.as_str().contains(authority)) {
+    if is_plain_name(authority) {
         let mut origin = String::with_capacity(USUAL_TARGET_BYTES);
         origin.extend([scheme, "://", authority]);
         return Ok(origin);
@@ -149,8 +157,6 @@ fn origin(scheme: &str, authority: &str, rules: &TargetRules) -> Result<String, 
     // Refuse a scheme that was pasted twice, as in `https://https://example.com`.
     if authority.ends_with(':') && matches!(url.host_str(), Some("http" | "https")) {
         return Err(TargetError::NotAnAddress);
-    } else if rules.own.iter().any(|own| same_server(own, &url)) {
-        return Err(TargetError::Loop);
     }
     Ok(if authority.is_ascii() {
         format!("{scheme}://{}", authority.to_ascii_lowercase())
@@ -166,6 +172,14 @@ fn is_plain_name(authority: &str) -> bool {
     top_level.starts_with(|c: char| c.is_ascii_lowercase())
         && authority.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'-'))
         && !authority.contains("xn--")
+}
+
+/// Whether a web address is on the server of `own`, and beneath its path.
+pub fn is_beneath(own: &Url, other: &Url) -> bool {
+    let rest = other.path().strip_prefix(own.path().trim_end_matches('/'));
+    matches!(other.scheme(), "http" | "https")
+        && same_server(own, other)
+        && rest.is_some_and(|rest| rest.starts_with('/'))
 }
 
 /// A domain is ours on every port. An IP address or `localhost` is shared with other programs, so its port counts.

@@ -30,7 +30,7 @@ pub fn run(options: &Options) -> Result<()> {
     let links = Arc::new(Links::prepare(options, options.links)?);
     let (scratch, cores) = (links.scratch()?, options.cores);
     let control = Control::start_beside_load(options.port, options, &scratch.join("control"), "")?;
-    let [edge, _, other, _, nginx, haproxy, floor, standalone] =
+    let [edge, _, other, _, nginx, haproxy, floor, standalone, logging] =
         std::array::from_fn(|index| options.port + 1 + index as u16);
     let floor_command = words(&format!("{{}} floor --port {floor} --cores {cores}"), &[&std::env::current_exe()?]);
     let mut contenders = vec![
@@ -38,6 +38,9 @@ pub fn run(options: &Options) -> Result<()> {
         Contender::new(options, "nginx", nginx, peers::nginx(&links, cores, nginx, words("nginx", &[]), "")?),
         Contender::new(options, "HAProxy", haproxy, peers::haproxy(&links, cores, haproxy)?),
     ];
+    let mut with_log = Contender::edge(options, "Carom, with its access log", logging, &control, &scratch);
+    with_log.command.extend(words("--access-log {}", &[&scratch.join("access.log")]));
+    contenders.push(with_log);
     contenders.extend(Contender::other_build(options, other, &control, &scratch));
     contenders.push(Contender::new(options, "floor", floor, floor_command).sending(floor::LOCATION));
 

@@ -96,7 +96,8 @@ pub fn follow(api: &Api, mut reply: Reply, is_dry_run: bool, as_json: bool) -> R
     while let Some(path) = reply.header("location").filter(|_| reply.status == 202).map(String::from) {
         eprintln!("{} links so far. It goes on if you stop this command.", reply.body["matched"]);
         std::thread::sleep(POLL);
-        reply = api.call(Method::GET, &path, &Value::Null)?;
+        // The server's address has the dashboard's path already, if it needs it.
+        reply = api.call(Method::GET, &path[path.rfind("/v1/").unwrap_or(0)..], &Value::Null)?;
     }
     let outcome = &reply.body;
     let each = |name: &str| outcome[name].as_array().into_iter().flatten();

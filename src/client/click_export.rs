@@ -74,7 +74,7 @@ impl ClickExport {
 
     fn copy(&self, api: &Api, format: ClickFormat, output: impl Write + Send) -> Result<()> {
         let mut parameters = self.filters.parameters();
-        let link = self.code.clone().map(|code| Which { code, domain: self.domain.clone() }.parts());
+        let link = self.code.clone().map(|code| Which { code, domain: self.domain.clone() }.parts(api));
         let (code, domain) = link.map_or((None, self.domain.clone()), |(code, domain)| (Some(code), domain));
         parameters.extend([("code", code), ("domain", domain), ("bot", self.bot.map(|bot| bot.to_string()))]);
         let read = |cursor: &Option<String>| -> Result<ClickList> {

@@ -44,7 +44,7 @@ struct Settings {
     /// Where / leads
     #[arg(long, value_name = "URL")]
     root_url: Option<String>,
-    /// Where an unknown code leads, in place of 404
+    /// Where an unknown code leads, in place of 404. {path} in it stands for the path
     #[arg(long, value_name = "URL")]
     not_found_url: Option<String>,
     /// Where an expired link leads, in place of 410
@@ -79,6 +79,15 @@ struct Settings {
     /// Their language for a visitor who accepts none of those
     #[arg(long, value_name = "TAG")]
     default_language: Option<String>,
+    /// Also answer with www. before the host
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    www: Option<bool>,
+    /// Let scripts of other sites follow its links
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    cors: Option<bool>,
+    /// Match codes that have a query, with or without a final slash, and / itself. An import turns it on
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    old_addresses: Option<bool>,
 }
 
 fn path_or_empty() -> impl TypedValueParser<Value = PathBuf> {
@@ -92,6 +101,9 @@ impl Settings {
             [("root_url", self.root_url), ("not_found_url", self.not_found_url), ("expired_url", self.expired_url)]
         {
             url.into_iter().for_each(|url| body[name] = json!((!url.is_empty()).then_some(url)));
+        }
+        for (name, switch) in [("www", self.www), ("cors", self.cors), ("old_addresses", self.old_addresses)] {
+            switch.into_iter().for_each(|switch| body[name] = switch.into());
         }
         self.code_length.into_iter().for_each(|length| body["code_length"] = length.into());
         self.code_alphabet.into_iter().for_each(|alphabet| body["code_alphabet"] = alphabet.into());
@@ -170,7 +182,7 @@ impl Domains {
             Action::List if as_json => return print_json(&api.get("/v1/domains")?),
             Action::List => {
                 let columns = [
-                    ("HOST", "/host"),
+                    ("HOST", "/display_host"),
                     ("DEFAULT", "/default"),
                     ("ROOT", "/root_url"),
                     ("NOT FOUND", "/not_found_url"),

@@ -72,21 +72,24 @@ pub struct Which {
 
 impl Which {
     /// Returns the API's path for `action` on this link. It ends in `?` or `&`, so that a parameter can be appended.
-    pub fn path(&self, action: &str) -> String {
-        let (code, domain) = self.parts();
+    pub fn path(&self, api: &Api, action: &str) -> String {
+        let (code, domain) = self.parts(api);
         let query = domain.map(|domain| format!("domain={}&", encoded(&domain))).unwrap_or_default();
         format!("/v1/links/{}{action}?{query}", encoded(&code))
     }
 
     /// The code and the domain.
-    pub fn parts(&self) -> (String, Option<String>) {
-        match url::Url::parse(&self.code).ok().filter(|url| matches!(url.scheme(), "http" | "https")) {
-            Some(url) => (
-                percent_encoding::percent_decode_str(&url.path()[1..]).decode_utf8_lossy().into(),
-                url.host_str().map(String::from),
-            ),
-            None => (self.code.clone(), self.domain.clone()),
-        }
+    pub fn parts(&self, api: &Api) -> (String, Option<String>) {
+        let Some(url) = url::Url::parse(&self.code).ok().filter(|url| matches!(url.scheme(), "http" | "https")) else {
+            return (self.code.clone(), self.domain.clone());
+        };
+        let (host, path) = (url.host_str().unwrap_or_default(), &url.path()[1..]);
+        // If the server cannot be asked, the request that follows says why.
+        let known = path.contains('/').then(|| api.get(&format!("/v1/domains/{}", encoded(host))).ok()).flatten();
+        let domain =
+            carom_wire::Domain { base_path: text(&known.unwrap_or_default()["base_path"]), ..Default::default() };
+        let code = percent_encoding::percent_decode(domain.beneath_base(path.as_bytes())).decode_utf8_lossy();
+        (if code.is_empty() { carom_link::ROOT_CODE.into() } else { code.into() }, Some(host.into()))
     }
 }
 
@@ -200,23 +203,28 @@ impl Links {
         let (api, as_json) = (self.connection.open(data_dir)?, self.connection.json);
         let (done, method, path, body) = match self.action.unwrap_or(Action::List(List::default())) {
             Action::List(list) => return list.run(&api, as_json),
-            Action::Get(which) => return print_record(&api.get(&which.path(""))?, as_json),
-            Action::History(which) => return print_history(api.get(&which.path("/history"))?, as_json),
+            Action::Get(which) => return print_record(&api.get(&which.path(&api, ""))?, as_json),
+            Action::History(which) => return print_history(api.get(&which.path(&api, "/history"))?, as_json),
             Action::Qr { which, output: Some(output), look, track } => {
                 return qr::save(&api, &which, &output, look, track);
             }
             Action::Qr { which, output: None, track, .. } => {
-                return qr::draw(&(text(&api.get(&which.path(""))?["short_url"]) + if track { "?qr" } else { "" }));
+                return qr::draw(
+                    &(text(&api.get(&which.path(&api, ""))?["short_url"]) + if track { "?qr" } else { "" }),
+                );
             }
-            Action::Edit { which, url, owner, fields } => {
-                ("Changed", Method::PATCH, which.path(""), fields.added_to(json!({ "url": url, "owner": owner }))?)
-            }
-            Action::Revoke(which) => ("Revoked", Method::DELETE, which.path(""), Value::Null),
-            Action::Restore(which) => ("Restored", Method::POST, which.path("/restore"), Value::Null),
+            Action::Edit { which, url, owner, fields } => (
+                "Changed",
+                Method::PATCH,
+                which.path(&api, ""),
+                fields.added_to(json!({ "url": url, "owner": owner }))?,
+            ),
+            Action::Revoke(which) => ("Revoked", Method::DELETE, which.path(&api, ""), Value::Null),
+            Action::Restore(which) => ("Restored", Method::POST, which.path(&api, "/restore"), Value::Null),
             Action::Block { which, reason } => {
-                ("Blocked", Method::POST, which.path("/block"), json!({ "reason": reason }))
+                ("Blocked", Method::POST, which.path(&api, "/block"), json!({ "reason": reason }))
             }
-            Action::Unblock(which) => ("Unblocked", Method::POST, which.path("/unblock"), Value::Null),
+            Action::Unblock(which) => ("Unblocked", Method::POST, which.path(&api, "/unblock"), Value::Null),
         };
         if body == json!({}) {
             anyhow::bail!(UsageError("say what to change; `carom links edit --help` lists the options".into()));

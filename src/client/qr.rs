@@ -55,6 +55,6 @@ pub fn save(api: &Api, which: &Which, output: &Path, look: Look, track: bool) ->
             .into_iter()
             .chain(colors),
     );
-    std::io::copy(&mut api.download(&(which.path("/qr") + &query))?, &mut picture)?;
+    std::io::copy(&mut api.download(&(which.path(api, "/qr") + &query))?, &mut picture)?;
     std::fs::write(output, picture).with_context(|| format!("cannot write {}", output.display()))
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::tz::TimeZone;
 use serde_json::Value;
 
-use super::api::{Connection, query_of};
+use super::api::{Api, Connection, query_of};
 use super::filters::Filters;
 use super::links::Which;
 use super::output::{print_json, print_line, print_table, text};
@@ -45,10 +45,10 @@ impl Stats {
         let zone = self.filters.zone();
         if self.csv {
             let mut csv = String::new();
-            api.download(&(self.path() + "&format=csv"))?.read_to_string(&mut csv)?;
+            api.download(&(self.path(&api) + "&format=csv"))?.read_to_string(&mut csv)?;
             return print_line(format_args!("{}", csv.trim_end_matches('\n')));
         }
-        let stats = api.get(&self.path())?;
+        let stats = api.get(&self.path(&api))?;
         if self.connection.json {
             return print_json(&stats);
         } else if self.unknown {
@@ -86,9 +86,9 @@ impl Stats {
         Ok(())
     }
 
-    fn path(&self) -> String {
+    fn path(&self, api: &Api) -> String {
         let path = match &self.code {
-            Some(code) => Which { code: code.clone(), domain: self.domain.clone() }.path("/stats"),
+            Some(code) => Which { code: code.clone(), domain: self.domain.clone() }.path(api, "/stats"),
             None => if self.unknown { "/v1/stats/unknown?" } else { "/v1/stats?" }.to_owned(),
         };
         let own = [

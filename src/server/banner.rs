@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use crate::data_dir::DataDir;
+use crate::settings::LogFormat;
 
 #[derive(Default)]
 pub struct Addresses {
@@ -19,7 +20,7 @@ pub struct Addresses {
     pub sign_in_path: Option<String>,
 }
 
-pub fn print(data_dir: &DataDir, addresses: &Addresses) {
+pub fn print(data_dir: &DataDir, addresses: &Addresses, format: LogFormat) {
     let directory = data_dir.path().ok().and_then(|path| std::path::absolute(path).ok());
     let directory = directory.filter(|_| addresses.api.is_some() || addresses.edge_name.is_some());
     let visitors = addresses.visitors.map(|address| format!("http://{address}"));
@@ -43,7 +44,9 @@ pub fn print(data_dir: &DataDir, addresses: &Addresses) {
             let _ = writeln!(text, "  {label:<13}{value}");
         }
     }
-    if let Some(directory) = directory.filter(|_| addresses.api.is_some()) {
+    if format == LogFormat::Json {
+        return tracing::info!("{}", text.split_whitespace().collect::<Vec<_>>().join(" "));
+    } else if let Some(directory) = directory.filter(|_| addresses.api.is_some()) {
         let place = if data_dir.is_default() { String::new() } else { format!(" --data-dir {}", quoted(&directory)) };
         let key = if addresses.has_key_file { "" } else { " --api-key YOUR_ADMIN_KEY" };
         let _ = match addresses.admin.as_ref().or(addresses.api.as_ref()).zip(addresses.sign_in_path.as_ref()) {

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use carom_controlplane::{Form, Monitored, Secret};
-use carom_dataplane::{ClickLogSettings, ControlSettings, Edge, Listeners, Predecessor, Source, TlsSettings};
+use carom_dataplane::{
+    AccessLogSettings, ClickLogSettings, ControlSettings, Edge, Listeners, Predecessor, Source, TlsSettings,
+};
 
 use crate::data_dir::DataDir;
 use crate::roots;
 use crate::settings::values::{self, is_loopback, without_final_slash};
-use crate::settings::{EdgeOptions, Io, ServerOptions, SourceOptions, UsageError, engines};
+use crate::settings::{EdgeOptions, Io, LogFormat, ServerOptions, SourceOptions, UsageError, engines};
 
 /// A starting edge waits this long to catch up, so that it does not serve what was revoked while it was down. After
 /// that it serves the links that it has. One that has none yet waits longer, as it could only answer 503.
@@ -25,6 +27,7 @@ pub enum Origin {
         region: u8,
         roots: Option<Vec<ureq::tls::Certificate<'static>>>,
         default_name: Option<String>,
+        is_ephemeral: bool,
     },
     File(Source),
 }
@@ -71,6 +74,7 @@ pub fn origin_of(
                 token: values::secret("--edge-token", &token)?,
                 roots: roots::read("--control-ca", source.control_ca.as_deref())?,
                 default_name: None,
+                is_ephemeral: source.ephemeral,
             })
         }
     }
@@ -81,6 +85,7 @@ pub fn edge_settings(
     origin: Origin,
     tls: TlsSettings,
     data_dir: &DataDir,
+    log_format: LogFormat,
     predecessor: Arc<Predecessor>,
 ) -> Result<carom_dataplane::Settings> {
     if edge.country_header.is_some() && edge.trusted_proxies.is_empty() {
@@ -91,19 +96,22 @@ pub fn edge_settings(
         tls,
         source: match origin {
             Origin::File(source) => source,
-            Origin::Feed { urls, token, region, roots, default_name } => Source::Control(ControlSettings {
-                region,
-                urls,
-                token,
-                roots,
-                directory: data_dir.path()?.join("edge"),
-                name: edge.name,
-                default_name,
-                max_stale: edge.max_stale.0,
-                miss_cache_bytes: edge.miss_cache_size,
-                spool_bytes: edge.spool_size,
-                predecessor,
-            }),
+            Origin::Feed { urls, token, region, roots, default_name, is_ephemeral } => {
+                Source::Control(ControlSettings {
+                    region,
+                    urls,
+                    token,
+                    roots,
+                    directory: data_dir.path()?.join("edge"),
+                    name: edge.name,
+                    default_name,
+                    max_stale: edge.max_stale.0,
+                    miss_cache_bytes: edge.miss_cache_size,
+                    spool_bytes: edge.spool_size,
+                    predecessor,
+                    is_ephemeral,
+                })
+            }
         },
         io: match edge.io {
             Io::Auto => carom_dataplane::Io::Auto,
@@ -122,6 +130,12 @@ pub fn edge_settings(
         bot_asns: edge.bot_asns,
         miss_rate_limit: edge.miss_rate_limit,
         shared_cache: edge.shared_cache,
+        access_log: edge.access_log.map(|path| AccessLogSettings {
+            path: Some(path).filter(|path| path.as_os_str() != "-"),
+            one_in: edge.access_log_sample,
+            has_addresses: edge.access_log_addresses,
+            is_json: log_format == LogFormat::Json,
+        }),
     })
 }
 

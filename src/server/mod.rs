@@ -1,6 +1,7 @@
 //! `carom serve`, `control` and `edge`: starts the planes that the command asks for, and stops or replaces them.
 
 mod banner;
+mod check;
 mod edge;
 mod https;
 mod mirror;
@@ -18,12 +19,13 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 
+pub use self::check::check;
 use self::planes::Planes;
 use self::resources::Resources;
 use self::upgrade::Handover;
 pub use self::upgrade::request_upgrade;
 use crate::data_dir::DataDir;
-use crate::settings::{ControlOptions, EdgeOptions, ServerOptions, SourceOptions};
+use crate::settings::{ControlOptions, EdgeOptions, LogFormat, ServerOptions, SourceOptions};
 
 /// On a stop, an idle connection is closed soon. In an upgrade there is no hurry, so its client gets longer to send one
 /// more request, whose reply tells it to close.
@@ -45,7 +47,9 @@ pub fn run(data_dir: &DataDir, wanted: Wanted, options: ServerOptions) -> Result
         tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_max_level(options.log_level);
     // A failure to write the log, as on a full disk, is not reported. That report would fail too, and end the process.
     let logs = logs.log_internal_errors(false);
-    if std::io::stderr().is_terminal() {
+    if options.log_format == LogFormat::Json {
+        logs.json().flatten_event(true).init()
+    } else if std::io::stderr().is_terminal() {
         logs.without_time().init()
     } else {
         logs.init()
@@ -77,6 +81,7 @@ async fn serve(data_dir: &DataDir, wanted: Wanted, options: ServerOptions) -> Re
     let predecessor_running = tokio::sync::watch::Sender::new(());
     let (handover, inherited) = Handover::accept(predecessor.clone(), predecessor_running.subscribe())?.unzip();
     let mut resources = Resources::new(inherited.unwrap_or_default());
+    let drain_delay = wanted.edge.as_ref().and_then(|edge| edge.drain_delay);
     let start = Planes::start(data_dir, &mut resources, wanted, &options, predecessor);
     let planes = tokio::select! {
         planes = start => planes?,
@@ -86,7 +91,7 @@ async fn serve(data_dir: &DataDir, wanted: Wanted, options: ServerOptions) -> Re
     match handover {
         Some(handover) => handover.take_over(),
         None => {
-            banner::print(data_dir, &planes.addresses);
+            banner::print(data_dir, &planes.addresses, options.log_format);
             let _ = sd_notify::notify(&[NotifyState::Ready]);
         }
     }
@@ -111,6 +116,11 @@ async fn serve(data_dir: &DataDir, wanted: Wanted, options: ServerOptions) -> Re
             }
         }
     };
+    if let Some((edge, delay)) = planes.edge.as_ref().zip(drain_delay).filter(|_| !upgraded) {
+        tracing::info!("no longer ready, and serving for {delay:?} more; a second signal ends that wait");
+        edge.announce_stop();
+        let _ = tokio::time::timeout(delay, stop_requested()).await;
+    }
     if !upgraded {
         tracing::info!("finishing the open connections; a second signal stops at once");
         let _ = sd_notify::notify(&[NotifyState::Stopping]);

@@ -75,7 +75,11 @@ impl Planes {
             let tls = https::of_the_api(&control)?;
             let listener = resources.listen(Role::Api, "--api-listen", control.api_listen, 1)?.remove(0);
             let scheme = if tls.is_some() { "https" } else { "http" };
-            planes.addresses.api = Some(format!("{scheme}://{}", reachable(listener.local_addr()?)));
+            planes.addresses.api = Some(format!(
+                "{scheme}://{}{}",
+                reachable(listener.local_addr()?),
+                control.dashboard_path.as_deref().unwrap_or_default()
+            ));
             let token =
                 planes.open_control(data_dir, control, admin_host.clone(), options, predecessor.clone()).await?;
             if let Some(control) = planes.control.as_ref().filter(|_| edge.is_some()) {
@@ -87,6 +91,7 @@ impl Planes {
                     region: options.region,
                     roots: None,
                     default_name: Some(OWN_EDGE.into()),
+                    is_ephemeral: false,
                 });
                 planes._own_feed = Some(control.serve_feed(listener)?);
             }
@@ -100,7 +105,7 @@ impl Planes {
             planes.addresses.admin = admin.as_ref().map(|admin| admin.url.clone());
             let tls = https::edge_settings(&edge, port.filter(|_| visitors.quic.is_some()), admin);
             let is_successor = predecessor.is_serving();
-            let settings = edge_settings(edge, origin, tls, data_dir, predecessor)?;
+            let settings = edge_settings(edge, origin, tls, data_dir, options.log_format, predecessor)?;
             let threads = settings.threads;
             let (edge, io) = spawn_blocking(move || start_edge(settings, visitors, is_successor)).await??;
             tracing::info!("{} on {io}", count(threads as u64, "serving thread"));
@@ -162,6 +167,13 @@ impl Planes {
             base_url: control.base_url.map_or_else(|| Url::parse(&format!("http://{visitors}")), Ok)?,
             admin_key: secret(Secret::AdminKey, "--admin-key", &control.admin_key)?,
             edge_token: secret(Secret::EdgeToken, "--edge-token", &options.edge_token)?,
+            old_admin_key: control.old_admin_key.map(|key| values::secret("--old-admin-key", &key)).transpose()?,
+            old_edge_token: control
+                .old_edge_token
+                .map(|token| values::secret("--old-edge-token", &token))
+                .transpose()?,
+            dashboard_path: control.dashboard_path.unwrap_or_default(),
+            try_request: carom_dataplane::try_request,
             extra_schemes: control.schemes.allow_scheme,
             snapshot_budget_bytes: control.snapshot_budget,
             snapshot_min_changes: control.snapshot_after,

@@ -13,7 +13,9 @@ use anyhow::{Result, bail};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command, Parser};
 
-pub use self::options::{ControlOptions, EdgeOptions, Http3, Io, SchemeOptions, ServerOptions, SourceOptions};
+pub use self::options::{
+    ControlOptions, EdgeOptions, Http3, Io, LogFormat, SchemeOptions, ServerOptions, SourceOptions,
+};
 
 /// A mistake in how Carom was called, which ends it with exit code 2.
 #[derive(Debug)]

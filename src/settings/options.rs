@@ -26,6 +26,10 @@ pub struct ControlOptions {
     #[arg(long, env = "CAROM_BASE_URL", value_name = "URL", value_parser = values::base_url)]
     pub base_url: Option<Url>,
 
+    /// Put the dashboard and the API beneath this path, like /admin
+    #[arg(long, env = "CAROM_DASHBOARD_PATH", value_name = "PATH", value_parser = values::dashboard_path)]
+    pub dashboard_path: Option<String>,
+
     /// Serve --api-listen over TLS, with this PEM certificate chain
     #[arg(long, env = "CAROM_API_TLS_CERT", value_name = "FILE")]
     pub api_tls_cert: Option<PathBuf>,
@@ -37,6 +41,14 @@ pub struct ControlOptions {
     /// The admin key, in place of the one in the data directory
     #[arg(long, env = "CAROM_ADMIN_KEY", value_name = "KEY", hide_env_values = true)]
     pub admin_key: Option<String>,
+
+    /// Also accept this admin key, while the key is being changed
+    #[arg(long, env = "CAROM_OLD_ADMIN_KEY", value_name = "KEY", hide_env_values = true)]
+    pub old_admin_key: Option<String>,
+
+    /// Also accept this edge token, while the token is being changed
+    #[arg(long, env = "CAROM_OLD_EDGE_TOKEN", value_name = "TOKEN", hide_env_values = true)]
+    pub old_edge_token: Option<String>,
 
     /// The largest snapshot. If the links need more, it holds the hot set
     #[arg(long, env = "CAROM_SNAPSHOT_BUDGET", default_value = "4GiB", value_name = "SIZE", value_parser = values::size)]
@@ -214,6 +226,10 @@ pub struct SourceOptions {
     /// With --snapshot, append clicks to this file as JSON Lines, for `carom clicks ingest`
     #[arg(long, env = "CAROM_CLICK_LOG", value_name = "FILE")]
     pub click_log: Option<PathBuf>,
+
+    /// On a stop, deliver the clicks and leave the fleet, so that no receipt waits for this edge
+    #[arg(long, env = "CAROM_EPHEMERAL", conflicts_with = "snapshot", value_parser = BoolishValueParser::new())]
+    pub ephemeral: bool,
 }
 
 #[derive(Args)]
@@ -299,6 +315,22 @@ pub struct EdgeOptions {
     #[arg(long, env = "CAROM_SPOOL_SIZE", default_value = "1GiB", value_name = "SIZE", value_parser = values::size)]
     pub spool_size: u64,
 
+    /// On a stop, go on serving for this long while /readyz fails
+    #[arg(long, env = "CAROM_DRAIN_DELAY", value_name = "DURATION", value_parser = values::delay)]
+    pub drain_delay: Option<Duration>,
+
+    /// Write a line for each request, with why it got its answer. - is standard output
+    #[arg(long, env = "CAROM_ACCESS_LOG", value_name = "FILE")]
+    pub access_log: Option<PathBuf>,
+
+    /// Log only one request in this many, chosen at random
+    #[arg(long, env = "CAROM_ACCESS_LOG_SAMPLE", default_value_t = 1, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub access_log_sample: u32,
+
+    /// Put each visitor's address into the access log
+    #[arg(long, env = "CAROM_ACCESS_LOG_ADDRESSES", value_parser = BoolishValueParser::new())]
+    pub access_log_addresses: bool,
+
     #[command(flatten)]
     pub tls: TlsOptions,
 }
@@ -328,4 +360,14 @@ pub struct ServerOptions {
     /// error, warn, info or debug
     #[arg(long, env = "CAROM_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
     pub log_level: tracing::Level,
+
+    /// Of the server's log and of the access log
+    #[arg(long, env = "CAROM_LOG_FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
 }

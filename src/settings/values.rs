@@ -137,9 +137,34 @@ pub fn server_url(text: &str) -> Result<Url, &'static str> {
 }
 
 pub fn base_url(text: &str) -> Result<Url, &'static str> {
-    Some(server_url(text)?)
-        .filter(|url| url.path() == "/")
-        .ok_or("must have no path, since codes follow the host directly")
+    let url = server_url(text)?;
+    plain_path(url.path()).map(|_| url)
+}
+
+/// Returns it with a slash before it and none after, or empty.
+fn plain_path(text: &str) -> Result<String, &'static str> {
+    let path = text.trim_matches('/');
+    let is_part = |part: &str| {
+        !part.is_empty()
+            && !part.starts_with('.')
+            && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.~".contains(&byte))
+    };
+    match path {
+        "" => Ok(String::new()),
+        _ if path.split('/').all(is_part) => Ok(format!("/{path}")),
+        _ => Err("the path may have only letters, digits, '-', '_', '.' and '~' between its slashes"),
+    }
+}
+
+pub fn dashboard_path(text: &str) -> Result<String, &'static str> {
+    let path = plain_path(text)?;
+    let is_taken = carom_controlplane::is_route(path.split('/').nth(1).unwrap_or_default());
+    if is_taken { Err("begins like one of Carom's own routes; choose another, like /admin") } else { Ok(path) }
+}
+
+/// A duration that may be zero.
+pub fn delay(text: &str) -> Result<Duration, &'static str> {
+    if humantime::parse_duration(text) == Ok(Duration::ZERO) { Ok(Duration::ZERO) } else { duration(text) }
 }
 
 /// Returns an address in the form that paths are appended to.

@@ -29,6 +29,7 @@ DELETE /v1/links/{code}                        | mMA    | /v1/links/$LINK       
 POST /v1/links/{code}/restore                  | mMA    | /v1/links/$LINK/restore                 |
 POST /v1/links/{code}/block                    | A      | /v1/links/$LINK/block                   | {"reason": "x"}
 POST /v1/links/{code}/unblock                  | A      | /v1/links/$LINK/unblock                 |
+GET /v1/explain                                | vmMA   | /v1/explain?url=secret                  |
 GET /v1/links/{code}/history                   | vmMA   | /v1/links/secret/history                |
 GET /v1/links/{code}/qr                        | vmMA   | /v1/links/secret/qr                     |
 GET /v1/links/{code}/stats                     | vmMA   | /v1/links/secret/stats                  |

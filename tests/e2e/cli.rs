@@ -69,7 +69,8 @@ fn a_bad_setting_stops_the_start_and_is_named() {
     }
     for (arguments, named) in [
         ("serve --snapshot-budget lots", "64MiB"),
-        ("serve --base-url https://s.example/links", "no path"),
+        ("serve --base-url https://s.example/a%20b", "only letters"),
+        ("serve --dashboard-path /stats", "own routes"),
         ("serve --allow-scheme javascript", "never allowed"),
         ("edge", "--control URL or --snapshot FILE"),
         ("edge --control http://127.0.0.1:1", "CAROM_EDGE_TOKEN"),

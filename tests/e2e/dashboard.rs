@@ -48,6 +48,16 @@ fn a_campaign_is_built_branded_and_changed_as_a_whole_in_a_browser() {
 }
 
 #[test]
+fn the_dashboard_works_beneath_a_path_of_another_site() {
+    let (server, recipe) = crate::own_site::beneath_paths("nginx.conf");
+    let proxy = Proxy::nginx(&recipe);
+    let path = server.api("POST /v1/sign-in-links", Value::Null).json(201)["path"].take();
+    let mut node = tool("node", &[&format!("{}/tests/browser/beneath.js", env!("CARGO_MANIFEST_DIR"))]);
+    let base = format!("http://{}/admin", proxy.address);
+    run_tool(node.env("SIGN_IN_LINK", format!("{base}{}", path.as_str().unwrap())).env("SERVER", base).env("KEY", KEY));
+}
+
+#[test]
 fn a_dropped_file_is_imported_and_the_admins_pages_do_their_work() {
     drive("admin", &Carom::serve(""), "");
 }

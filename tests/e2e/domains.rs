@@ -14,7 +14,7 @@ fn each_domain_is_a_namespace_which_an_edge_keeps_through_a_restart() {
     let made =
         control.cli(&["shorten", "example.org/books", "--alias", "menu", "--domain", "bücher.example"]).expect(0);
     assert_eq!(made.stdout.trim(), format!("https://{host}/menu"));
-    control.api("POST /v1/links", json!({ "url": format!("https://{host}/menu") })).problem(422, "url");
+    control.api("POST /v1/links", json!({ "url": format!("https://{host}/none") })).problem(422, "url");
     control.api("POST /v1/links", json!({ "url": "example.org", "domain": "other.example" })).problem(422, "domain");
     assert_eq!(control.read(&format!("/v1/links?domain={host}"))["links"].as_array().unwrap().len(), 1);
     control.cli(&["links", "edit", made.stdout.trim(), "--title", "Books"]).expect(0);

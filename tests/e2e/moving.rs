@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::support::*;
 
-fn import(server: &Carom, text: &str, options: &str) -> Output {
+pub fn import(server: &Carom, text: &str, options: &str) -> Output {
     fs::write(server.path("links.csv"), text).unwrap();
     server.cli(&["import", "links.csv"].into_iter().chain(options.split_whitespace()).collect::<Vec<_>>())
 }
@@ -268,7 +268,7 @@ fn imported_links_answer_as_they_did_at_their_source() {
         let reply = server.visit(path);
         assert_eq!(format!("{} {}", reply.status, reply.header("location").unwrap_or_default()), expected, "{path}");
     }
-    import(&server, "short_url,url\nhttps://s.example/page?id=1,example.org", "").expect(1).says("has a query");
+    import(&server, "short_url,url\nhttps://s.example/page?id=1,example.org", "").expect(0);
     assert_eq!(server.status_of("page"), 404);
 }
 

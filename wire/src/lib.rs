@@ -14,6 +14,7 @@ mod pages;
 mod sequence;
 mod site;
 mod tickets;
+mod trial;
 mod visit_check;
 mod visitor;
 
@@ -28,8 +29,9 @@ pub use forwarded::forwarded_client;
 pub use pages::{PAGE_TEXTS, Pages, Translation};
 pub use prost::Message;
 pub use sequence::Sequence;
-pub use site::{Certificate, Challenge, Domain, ItemizedSite, Site, SiteIndex, item_digest};
+pub use site::{Certificate, Challenge, Domain, ItemizedSite, PATH_PLACEHOLDER, Site, SiteIndex, item_digest};
 pub use tickets::{TICKET_KEY_PERIOD, TICKET_LIFETIME, TicketKey, TicketKeyList};
+pub use trial::{Trial, TrialOutcome};
 pub use visit_check::{MAX_VISIT_CHECKS, REPEAT_WINDOW, Ruling, Verdict, Verdicts, VisitCheck, VisitChecks};
 pub use visitor::{VisitorKey, as_ipv6, referrer_host};
 
@@ -56,6 +58,9 @@ pub const MAX_REPLY_BYTES: usize = 128 << 20;
 
 /// `POST` a [`FeedRequest`], get a [`FeedReply`].
 pub const FEED_PATH: &str = "/feed/changes";
+
+/// `POST` an [`EdgeReport`], once the edge has stopped serving for good. Receipts no longer wait for it.
+pub const LEAVE_PATH: &str = "/feed/leave";
 
 /// `POST` a [`ClickDelivery`]; 204 says that it is counted and durable.
 pub const CLICKS_PATH: &str = "/feed/clicks";

@@ -107,7 +107,34 @@ pub struct Domain {
     pub code_alphabet: Option<String>,
     #[prost(message, optional, tag = "11")]
     pub pages: Option<Pages>,
+    /// The path that its links live beneath, like `/s`. Only the default domain has one, from `--base-url`.
+    #[prost(string, tag = "12")]
+    pub base_path: String,
+    /// It also answers with `www.` before its host.
+    #[prost(bool, tag = "13")]
+    pub www: bool,
+    /// Scripts of any site may read its replies.
+    #[prost(bool, tag = "14")]
+    pub cors: bool,
+    /// Its codes may be the addresses of a site that has moved. See [`carom_link::Matcher::find_old_address`].
+    #[prost(bool, tag = "15")]
+    pub old_addresses: bool,
 }
+
+impl Domain {
+    /// Returns a path, which has no leading slash, without the base path. A proxy may have taken that off already.
+    pub fn beneath_base<'a>(&self, path: &'a [u8]) -> &'a [u8] {
+        let base = self.base_path.as_bytes().get(1..);
+        base.and_then(|base| path.strip_prefix(base)?.strip_prefix(b"/")).unwrap_or(path)
+    }
+
+    pub fn www_host(&self) -> Option<String> {
+        self.www.then(|| format!("www.{}", self.host))
+    }
+}
+
+/// In a domain's `not_found_url`, this stands for the path that was asked for.
+pub const PATH_PLACEHOLDER: &str = "{path}";
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Certificate {

@@ -18,6 +18,9 @@ pub struct TicketKeyList {
     pub id: u64,
     #[prost(message, repeated, tag = "2")]
     pub keys: Vec<TicketKey>,
+    /// The installation's [`VisitorKey`](crate::VisitorKey), which outlasts a change of the edge token.
+    #[prost(bytes = "bytes", tag = "3")]
+    pub visitor_key: Bytes,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

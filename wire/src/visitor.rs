@@ -15,6 +15,14 @@ impl VisitorKey {
         Self(SipHasher13::new_with_key(&std::array::from_fn(|at| digest[at])))
     }
 
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        Some(Self(SipHasher13::new_with_key(bytes.try_into().ok()?)))
+    }
+
+    pub fn to_bytes(self) -> [u8; 16] {
+        self.0.key()
+    }
+
     /// Returns the hash of a visitor. `address` has IPv4 mapped into IPv6, and `agent_hash` is the xxh3 of the user
     /// agent.
     #[inline]

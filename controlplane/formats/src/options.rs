@@ -39,6 +39,8 @@ pub struct ImportOptions {
     pub encoding: Option<String>,
     /// Headings that Carom does not know, like `code=Kurz,url=Ziel`.
     pub column: Option<String>,
+    /// The address that relative targets are relative to, like `https://example.com`.
+    pub site: Option<String>,
     /// How many of the links to give back. Unless given, those that got a new code.
     pub list: Option<u64>,
 }
@@ -53,6 +55,15 @@ impl ImportOptions {
             caller.require_admin()?;
         }
         Ok(self)
+    }
+
+    pub(crate) fn site_url(&self) -> Result<Option<url::Url>, ImportError> {
+        let parse = |site: &String| {
+            let target = carom_link::Target::parse(site, &carom_link::TargetRules::default());
+            let target = target.map_err(|error| ImportError::Unreadable(format!("--site: {error}")))?;
+            url::Url::parse(&target.into_string()).map_err(|error| ImportError::Unreadable(format!("--site: {error}")))
+        };
+        self.site.as_ref().map(parse).transpose()
     }
 
     /// Returns each field that `column` names, with its heading.

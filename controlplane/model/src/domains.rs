@@ -1,10 +1,11 @@
 //! The hosts under which this installation's links live, and the checks on a change to one.
 
-use carom_link::{DomainId, TargetRules};
-use carom_wire::{Domain, Message};
+use carom_link::{DomainId, ROOT_CODE, TargetRules, is_beneath};
+use carom_wire::{Domain, Message, PATH_PLACEHOLDER};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::Value;
+use unicode_security::{MixedScript, RestrictionLevel, RestrictionLevelDetection};
 use url::Url;
 use utoipa::ToSchema;
 
@@ -32,7 +33,10 @@ pub struct Domains {
     base_url: Url,
     /// The default one first, with its host filled in.
     pub all: Vec<Domain>,
+    /// For links, which may lead to other short links.
     pub target_rules: TargetRules,
+    /// Each address beneath which links live, with the place of its domain in `all`.
+    own: Vec<(Url, usize)>,
     pub reserved_words: ReservedWords,
 }
 
@@ -40,7 +44,7 @@ impl Domains {
     /// Only the default domain, whose host is that of `base_url`.
     pub fn new(base_url: Url, extra_schemes: Vec<String>, reserved_words: ReservedWords) -> Self {
         let target_rules = TargetRules { own: Vec::new(), extra_schemes };
-        Self { base_url, all: Vec::new(), target_rules, reserved_words }.with_stored(Vec::new())
+        Self { base_url, all: Vec::new(), target_rules, own: Vec::new(), reserved_words }.with_stored(Vec::new())
     }
 
     pub fn with_stored(mut self, stored: Vec<Domain>) -> Self {
@@ -49,8 +53,36 @@ impl Domains {
         let host = self.base_url.host_str().unwrap_or_default().into();
         self.all =
             [Domain { host, ..default.into_iter().next().unwrap_or_default() }].into_iter().chain(others).collect();
-        self.target_rules.own = self.all.iter().map(|domain| self.url_at(&domain.host)).collect();
+        let places = || self.all.iter().enumerate();
+        let with_www = places().filter_map(|(at, domain)| Some((self.url_at(&domain.www_host()?, domain), at)));
+        self.own = with_www.chain(places().map(|(at, domain)| (self.url_at(&domain.host, domain), at))).collect();
         self
+    }
+
+    /// The path of `--base-url`, like `/s`. It is empty if links follow the host directly.
+    pub fn base_path(&self) -> &str {
+        self.base_url.path().trim_end_matches('/')
+    }
+
+    /// If a target is a short address of this installation: its domain, and the address with its path beneath the base.
+    pub fn locate(&self, target: &str) -> Option<(&Domain, Url)> {
+        let authority = target.split_once("://")?.1.split(['/', '?', '#']).next()?;
+        // Parsing takes long, and a target's host is in lower case and punycode, unless it has escapes or is a number.
+        let is_name = authority.starts_with(|c: char| c.is_ascii_lowercase()) && !authority.contains('%');
+        if is_name && !self.all.iter().any(|domain| authority.contains(&domain.host)) {
+            return None;
+        }
+        let mut url = Url::parse(target).ok()?;
+        let (own, at) = self.own.iter().rfind(|(own, _)| is_beneath(own, &url))?;
+        let beneath = url.path()[own.path().trim_end_matches('/').len()..].to_owned();
+        url.set_path(&beneath);
+        Some((&self.all[*at], url))
+    }
+
+    /// Every host that the edges answer at, which needs a certificate.
+    pub fn served_hosts(&self) -> Vec<String> {
+        let with_www = self.all.iter().filter_map(Domain::www_host).filter(|host| self.find(host).is_none());
+        self.hosts().into_iter().chain(with_www).collect()
     }
 
     /// Finds a domain by its host, with or without a port. If `--base-url` has come to name the host of another domain,
@@ -95,7 +127,10 @@ impl Domains {
     /// Every domain has the scheme and the port of the default one, as the same edges serve them all.
     pub fn short_url(&self, domain: DomainId, code: &str) -> String {
         let port = self.base_url.port().map(|port| format!(":{port}")).unwrap_or_default();
-        format!("{}://{}{port}/{}", self.base_url.scheme(), self.host_of(domain), utf8_percent_encode(code, PATH))
+        let base = if domain == DomainId::DEFAULT { self.base_path() } else { "" };
+        let is_root = code == ROOT_CODE && self.with_id(domain).is_some_and(|domain| domain.old_addresses);
+        let path = utf8_percent_encode(if is_root { "" } else { code }, PATH);
+        format!("{}://{}{port}{base}/{path}", self.base_url.scheme(), self.host_of(domain))
     }
 
     /// The DNS record (RFC 9460) that lets a browser use HTTP/3 for its first visit. `None` unless links use HTTPS and a name.
@@ -126,11 +161,22 @@ impl Domains {
         }
     }
 
-    fn url_at(&self, host: &str) -> Url {
+    fn url_at(&self, host: &str, domain: &Domain) -> Url {
         let mut url = self.base_url.clone();
         let _ = url.set_host(Some(host));
+        if domain.id != DomainId::DEFAULT.0 || domain.host != self.all[0].host {
+            url.set_path("");
+        }
         url
     }
+}
+
+/// An international host in its own script. One that mixes scripts stays in punycode, as it does in a browser.
+pub fn in_its_own_script(host: &str) -> String {
+    let shown = if host.contains("xn--") { url::quirks::domain_to_unicode(host) } else { String::new() };
+    let is_plain =
+        |label: &str| label.check_restriction_level(RestrictionLevel::HighlyRestrictive) || label.is_single_script();
+    if !shown.is_empty() && shown.split('.').all(is_plain) { shown } else { host.into() }
 }
 
 /// A field that is left out stays as it is, and `null` removes it.
@@ -143,7 +189,7 @@ pub struct DomainInput {
     #[serde(default, deserialize_with = "present")]
     #[schema(value_type = Option<String>)]
     root_url: Option<Option<String>>,
-    /// Where an unknown code leads, in place of 404.
+    /// Where an unknown code leads, in place of 404. `{path}` in it stands for the path that was asked for.
     #[serde(default, deserialize_with = "present")]
     #[schema(value_type = Option<String>)]
     not_found_url: Option<Option<String>>,
@@ -174,6 +220,12 @@ pub struct DomainInput {
     #[serde(default, deserialize_with = "present")]
     #[schema(value_type = Option<PagesView>)]
     pages: Option<Option<PagesView>>,
+    /// It also answers with `www.` before its host.
+    www: Option<bool>,
+    /// Scripts of any site may follow its links, and read its replies.
+    cors: Option<bool>,
+    /// A code may have a query, a final slash is optional, and `/` may be a link. An import of such addresses turns it on.
+    pub old_addresses: Option<bool>,
 }
 
 impl DomainInput {
@@ -184,7 +236,19 @@ impl DomainInput {
     /// Changes `domain`. Returns the addresses that it has set, each with its field, which have yet to be screened.
     pub fn apply(self, domain: &mut Domain, domains: &Domains) -> Result<Vec<(String, String)>, Refusal> {
         let (mut targets, mut new_pages) = (domains.target_rules.clone(), Vec::new());
-        targets.own.push(domains.url_at(&domain.host));
+        domain.www = self.www.unwrap_or(domain.www);
+        domain.cors = self.cors.unwrap_or(domain.cors);
+        domain.old_addresses = self.old_addresses.unwrap_or(domain.old_addresses);
+        let hosts = [domain.host.clone()].into_iter().chain(domain.www_host());
+        let known = domains.own.iter().map(|(url, _)| url.clone());
+        targets.own = known.chain(hosts.map(|host| domains.url_at(&host, domain))).collect();
+        if let Some(Some(url)) = &self.not_found_url
+            && let Some((before, after)) = url.split_once(PATH_PLACEHOLDER)
+        {
+            let is_after_host = before.split_once("://").map_or(before, |parts| parts.1).contains(['/', '?', '#']);
+            let cause = "may have {path} once, after the slash that ends the host";
+            require(is_after_host && !after.contains(PATH_PLACEHOLDER), "not_found_url", cause)?;
+        }
         let pages = [
             ("root_url", self.root_url, &mut domain.root_url),
             ("not_found_url", self.not_found_url, &mut domain.not_found_url),
@@ -194,6 +258,11 @@ impl DomainInput {
             let Some(given) = given else { continue };
             *kept = given.map(|url| check_url(field, &url, &targets)).transpose()?;
             new_pages.extend(kept.clone().map(|url| (field.to_owned(), url)));
+        }
+        for url in [&domain.root_url, &domain.not_found_url, &domain.expired_url].into_iter().flatten() {
+            let is_at_www =
+                |host: String| Url::parse(url).is_ok_and(|url| is_beneath(&domains.url_at(&host, domain), &url));
+            require(!domain.www_host().is_some_and(is_at_www), "www", format_args!("would make {url:.200} loop"))?;
         }
         let association = self.apple_app_site_association.map(|json| json.map(|json| Value::Object(json).to_string()));
         let assetlinks = self.assetlinks.map(|json| json.map(|json| Value::from(json).to_string()));

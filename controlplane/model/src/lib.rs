@@ -8,6 +8,7 @@ pub mod access;
 pub mod brand;
 pub mod bulk;
 pub mod card;
+pub mod chains;
 pub mod change;
 pub mod claims;
 pub mod click;

@@ -483,3 +483,19 @@ pub const MERGED_TAGS: usize = 32;
 
 /// A team's templates of UTM parameters.
 pub const UTM_TEMPLATES: usize = 100;
+
+/// The short links that a visitor may pass through after the first, and those that one link may reach by all its rules.
+pub const CHAIN_LINKS: usize = 5;
+pub const CHAINED_LINKS: usize = 100;
+
+/// The bytes of an import's rows that lead to short links. They are held back until all others are stored.
+pub const CHAINED_ROW_BYTES: usize = 64 << 20;
+
+/// A YAML file is read as a whole.
+pub const YAML_BYTES: u64 = 16 << 20;
+
+/// YOURLS's and Shlink's APIs page by number, and sort in ways that no index has. A request of theirs may go through this
+/// many links, with this many bytes of targets, or through this many clicks.
+pub const COMPATIBLE_LINKS: usize = 10_000;
+pub const COMPATIBLE_BYTES: usize = 32 << 20;
+pub const COMPATIBLE_CLICKS: usize = 50_000;

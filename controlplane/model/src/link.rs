@@ -241,6 +241,18 @@ impl Link {
         self.destinations().chain(self.extras.expired_url.as_deref()).chain(self.extras.image_url())
     }
 
+    /// The field that has this place in [`urls`](Self::urls), as an error names it.
+    pub fn field_of_url(&self, place: usize) -> String {
+        let (rules, arms) = (self.routing.rules.len(), self.routing.split.len());
+        match place.checked_sub(1) {
+            None => "url".into(),
+            Some(at) if at < rules => format!("rules[{at}].url"),
+            Some(at) if at < rules + arms => format!("split[{}].url", at - rules),
+            Some(at) if at == rules + arms && self.extras.expired_url.is_some() => "expired_url".into(),
+            Some(_) => "card.image_url".into(),
+        }
+    }
+
     fn gate(&self) -> Gate {
         Gate { has_password: self.password_hash.is_some(), has_visit_limit: self.max_visits.is_some() }
     }

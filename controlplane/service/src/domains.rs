@@ -1,44 +1,32 @@
 //! Adding, editing and deleting domains. One request at a time does so, in all the control planes that share a store.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use carom_engines::Clock;
-use carom_engines::random::random_id;
 use carom_link::DomainId;
 use carom_model::domains::DomainInput;
 use carom_model::feed::{Position, SiteChange};
-use carom_model::limits::QUEUE_TIMEOUT;
 use carom_model::link::LinkId;
 use carom_model::list::{Index, Scan};
 use carom_model::refusal::Refusal;
-use carom_store::{JobLeases, LinkReads, Put, SiteItems};
+use carom_store::{LinkReads, SiteItems};
 use carom_wire::Domain;
-use tokio::sync::{Mutex, OwnedMutexGuard};
-use tokio::time::{Instant, sleep};
 
 use crate::Result;
 use crate::catch_up::CatchUp;
+use crate::lock::{Held, StoreLock};
 use crate::screening::{Objections, Screen};
 use crate::site::Site;
-
-const JOB: &str = "changing the domains";
-/// How long the lock is held at most. Screening a domain's three pages takes less.
-const LOCK_MS: i64 = 40_000;
-const LOCK_POLL: Duration = Duration::from_millis(50);
 
 pub struct DomainAdmin {
     pub store: Arc<dyn SiteItems>,
     pub links: Arc<dyn LinkReads>,
-    pub leases: Arc<dyn JobLeases>,
     pub site: Arc<Site>,
     pub screen: Arc<Screen>,
     pub catch_up: Arc<CatchUp>,
     /// It cannot become a domain.
     pub admin_host: Option<String>,
-    pub clock: Clock,
-    /// This process's own requests queue here for the lock in the store.
-    pub queue: Arc<Mutex<()>>,
+    /// Held from reading a domain until its change is stored.
+    pub lock: StoreLock,
 }
 
 /// A domain as it has been stored, and the change for which to ask for a receipt.
@@ -87,6 +75,17 @@ impl DomainAdmin {
         self.save(id.0, None).await
     }
 
+    /// Stores the path of `--base-url` with the default domain, if it has changed, so that the edges learn of it.
+    pub async fn publish_base_path(&self) -> Result<()> {
+        let path = self.site.domains().base_path().to_owned();
+        if self.site.domains().all[0].base_path != path {
+            let _lock = self.lock().await?;
+            let domain = Domain { base_path: path, ..self.site.domains().all[0].clone() };
+            self.save(domain.id, Some(&domain)).await?;
+        }
+        Ok(())
+    }
+
     /// Removes the listed addresses from the domains that send visitors there.
     pub(crate) async fn drop_pages(&self, objections: &Objections) -> Result<()> {
         if objections.is_empty() {
@@ -123,35 +122,8 @@ impl DomainAdmin {
     }
 
     /// This process's copy of the domains is up to date when this returns.
-    async fn lock(&self) -> Result<DomainsLock> {
-        let place = Some(self.queue.clone().lock_owned().await);
-        let lock = DomainsLock { leases: self.leases.clone(), holder: random_id(), place };
-        let (began, now_ms) = (Instant::now(), || self.clock.millisecond());
-        while self.leases.take_job(JOB, lock.holder, now_ms(), now_ms() + LOCK_MS).await? == Put::Rejected {
-            if began.elapsed() > QUEUE_TIMEOUT {
-                return Err(Refusal::unavailable("another control plane is changing the domains").into());
-            }
-            sleep(LOCK_POLL).await;
-        }
-        self.site.refresh().await?;
-        Ok(lock)
-    }
-}
-
-/// Held from reading a domain until its change is stored.
-struct DomainsLock {
-    leases: Arc<dyn JobLeases>,
-    holder: u64,
-    /// It is given up once the store has freed the lock, so that the next in the queue gets that at its first try.
-    place: Option<OwnedMutexGuard<()>>,
-}
-
-impl Drop for DomainsLock {
-    fn drop(&mut self) {
-        let (leases, holder, place) = (self.leases.clone(), self.holder, self.place.take());
-        tokio::spawn(async move {
-            let _place = place;
-            leases.release_job(JOB, holder).await
-        });
+    async fn lock(&self) -> Result<Held> {
+        let held = self.lock.take().await?;
+        self.site.refresh().await.map(|_| held).map_err(Into::into)
     }
 }

@@ -25,6 +25,7 @@ pub mod imports;
 pub mod jobs;
 pub mod keys;
 pub mod links;
+pub mod lock;
 pub mod metrics;
 pub mod monitor;
 pub mod passed_links;

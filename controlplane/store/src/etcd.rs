@@ -41,6 +41,16 @@ struct Gateway {
 impl EtcdLedgers {
     /// `floor` is the store, and `origin` is that of its installation.
     pub fn new(address: &Address, origin: u64, floor: Arc<dyn Ledgers>) -> Result<Self> {
+        let (gateway, health, prefix) = Self::connect(address, origin)?;
+        Ok(Self { gateway, health: Arc::new(health), prefix, floor })
+    }
+
+    /// Reads a key, to see that the address and its credentials work.
+    pub async fn reach(address: &Address) -> Result<()> {
+        Self::connect(address, 0)?.1.check().await
+    }
+
+    fn connect(address: &Address, origin: u64) -> Result<(Arc<Gateway>, Health, String)> {
         let gateway =
             Arc::new(Gateway { agent: address.agent()?, address: address.clone(), preferred: AtomicUsize::new(0) });
         let prefix = format!("/{}/{origin:016x}/ledgers", address.path_or("carom"));
@@ -49,7 +59,7 @@ impl EtcdLedgers {
             let read = read.clone();
             async move { gateway.call("kv/range", &read).await.map(drop) }
         });
-        Ok(Self { gateway, health: Arc::new(health), prefix, floor })
+        Ok((gateway, health, prefix))
     }
 
     fn key(&self, region: u8) -> String {

@@ -28,6 +28,8 @@ pub struct Authenticator {
     pub trusted_proxies: Vec<IpNet>,
     /// The installation's number, which goes into the names of its cookies.
     pub origin: u64,
+    /// The path that the dashboard and the API are beneath, like `/admin`, or nothing.
+    pub dashboard_path: String,
 }
 
 /// What one of Carom's cookies is for.
@@ -91,13 +93,14 @@ impl Authenticator {
     }
 
     /// Browsers share cookies between ports, so two servers on one host need two names. The `__Host-` prefix keeps
-    /// sibling hosts from setting the cookie.
+    /// sibling hosts from setting the cookie, but a cookie that is kept to a path cannot have it.
     pub(crate) fn cookie_name(&self, headers: &HeaderMap, purpose: Purpose) -> String {
         let purpose = match purpose {
             Purpose::Session => "session",
             Purpose::Oidc => "oidc",
         };
-        format!("{}carom-{purpose}-{:06x}", if is_secure(headers) { "__Host-" } else { "" }, self.origin & 0xff_ffff)
+        let prefix = if self.dashboard_path.is_empty() { "__Host-" } else { "__Secure-" };
+        format!("{}carom-{purpose}-{:06x}", if is_secure(headers) { prefix } else { "" }, self.origin & 0xff_ffff)
     }
 }
 

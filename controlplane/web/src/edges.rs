@@ -11,13 +11,13 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use bytes::BytesMut;
 use carom_service::clicks::Sink;
-use carom_service::feed::{Feed, Publisher};
+use carom_service::feed::{Feed, Fleet, Publisher};
 use carom_service::links::VisitChecker;
 use carom_service::metrics::Metrics;
 use carom_wire::{
-    CLICKS_PATH, CONTENT_TYPE, ClickBatch, ClickDelivery, FEED_PATH, FeedRequest, MAX_COMMITS, MAX_LOOKUP_KEYS,
-    MAX_REQUEST_BYTES, MAX_VISIT_CHECKS, Message, PROTOCOL_HEADER, PROTOCOL_VERSION, REGION_HEADER, SNAPSHOTS_PATH,
-    VISIT_CHECKS_PATH, Verdicts, VisitChecks,
+    CLICKS_PATH, CONTENT_TYPE, ClickBatch, ClickDelivery, FEED_PATH, FeedRequest, LEAVE_PATH, MAX_COMMITS,
+    MAX_LOOKUP_KEYS, MAX_REQUEST_BYTES, MAX_VISIT_CHECKS, Message, PROTOCOL_HEADER, PROTOCOL_VERSION, REGION_HEADER,
+    SNAPSHOTS_PATH, VISIT_CHECKS_PATH, Verdicts, VisitChecks,
 };
 
 use crate::authenticator::bearer;
@@ -30,6 +30,7 @@ pub fn edge_router(services: Services) -> Router {
     Router::new()
         .route(FEED_PATH, post(changes))
         .route(CLICKS_PATH, post(clicks))
+        .route(LEAVE_PATH, post(leave))
         .route(VISIT_CHECKS_PATH, post(visit_checks))
         .route(&format!("{SNAPSHOTS_PATH}/{{id}}"), get(snapshot))
         .route_layer(middleware::from_fn_with_state(services.clone(), admit))
@@ -37,7 +38,7 @@ pub fn edge_router(services: Services) -> Router {
 }
 
 async fn admit(access: EdgeAccess, request: Request, next: Next) -> Result<Response> {
-    if bearer(request.headers()) != Some(access.token) {
+    if !bearer(request.headers()).is_some_and(|token| token == access.token || Some(token) == access.old_token) {
         let cause = "the edge token is wrong or missing; it is in edge.token, in the control plane's data directory";
         return Err(Problem::new(StatusCode::UNAUTHORIZED, cause));
     }
@@ -76,6 +77,11 @@ async fn read_message<M: Message + Default>(body: Body) -> Result<M> {
         }
     }
     M::decode(bytes.freeze()).map_err(malformed)
+}
+
+async fn leave(fleet: Arc<Fleet>, body: Body) -> Result<StatusCode> {
+    fleet.leave(&read_message(body).await?).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 async fn clicks(sink: Arc<Sink>, body: Body) -> Result<StatusCode> {

@@ -5,9 +5,11 @@
 
 mod api;
 mod authenticator;
+mod compatible;
 mod dashboard;
 mod edges;
 mod extract;
+mod mount;
 mod ops;
 mod problem;
 mod replies;
@@ -18,6 +20,7 @@ mod state;
 pub use self::api::click_log::ClickList;
 pub use self::authenticator::Authenticator;
 pub use self::edges::edge_router;
+pub use self::mount::is_route;
 pub use self::ops::Monitored;
 pub use self::replies::Replies;
 pub use self::router::api_router;

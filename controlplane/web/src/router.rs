@@ -20,12 +20,12 @@ use utoipa_axum::router::OpenApiRouter;
 
 use crate::api::{self, operations};
 use crate::authenticator::Authenticator;
-use crate::dashboard;
 use crate::edges::edge_router;
 use crate::ops::{self, Monitored};
 use crate::problem::{Problem, Result};
 use crate::replies::{Replies, WhenFull};
 use crate::state::Services;
+use crate::{compatible, dashboard, mount};
 
 /// The routes at which a `GET` may scan a database or give megabytes. An export queues for each of its pages instead.
 const COSTLY_READS: [&str; 11] = [
@@ -67,7 +67,9 @@ pub fn api_router(
         .merge(api::router())
         .merge(monitored.map(ops::router).unwrap_or_default())
         .split_for_parts();
-    let document = Bytes::from(complete(document).to_pretty_json().unwrap_or_default());
+    let (path, mut document) = (services.0.authenticator.dashboard_path.clone(), complete(document));
+    document.servers = (!path.is_empty()).then(|| vec![utoipa::openapi::Server::new(&path)]);
+    let document = Bytes::from(document.to_pretty_json().unwrap_or_default());
     let mut api = router
         .route("/openapi.json", get(async move || ([(header::CONTENT_TYPE, "application/json")], document)))
         .method_not_allowed_fallback(async |method: Method| {
@@ -80,7 +82,8 @@ pub fn api_router(
         api = api.route_layer(middleware::from_fn_with_state(standby, wait_for_standby));
     }
     let unknown = Router::new().fallback(dashboard::no_such_route).with_state(services.clone());
-    api.clone().merge(dashboard::router(services, api)).merge(feed).merge(unknown)
+    let others = compatible::router(services.clone(), api.clone()).merge(feed).merge(unknown);
+    mount::beneath(&path, api.clone().merge(dashboard::router(services, api)).merge(others))
 }
 
 /// Adds what every operation shares: the key, and the form of an error.

@@ -47,6 +47,7 @@ capabilities! {
     reader: Arc<links::LinkReader>,
     creator: Arc<links::Creator>,
     editor: Arc<links::Editor>,
+    explainer: Arc<links::Explainer>,
     bulk: Arc<bulk::BulkChanges>,
     tags: Arc<tags::Tags>,
     templates: Arc<utm_templates::UtmTemplates>,
@@ -80,6 +81,7 @@ capabilities! {
 #[derive(Clone, Copy)]
 pub struct EdgeAccess {
     pub token: TokenHash,
+    pub old_token: Option<TokenHash>,
     pub region: u8,
 }
 

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
 
+use arc_swap::ArcSwapOption;
 use carom_wire::{BatchId, Click, ClickBatch, UnknownCode, VisitorKey, campaign_parameters, referrer_host};
 use hashbrown::{HashMap, HashTable};
 
@@ -25,6 +26,8 @@ pub struct Batcher {
     unknown: HashMap<Vec<u8>, (i64, u64)>,
     hasher: KeyHasher,
     visitors: VisitorKey,
+    /// It takes the place of `visitors` once there is one.
+    pub fleet_key: Arc<ArcSwapOption<VisitorKey>>,
     geography: Arc<Geography>,
     /// The country database as it was at this batch's first click.
     countries: Option<Arc<Countries>>,
@@ -44,6 +47,7 @@ impl Batcher {
             unknown: HashMap::new(),
             hasher: KeyHasher::default(),
             visitors: VisitorKey::new(secret),
+            fleet_key: Arc::default(),
             geography,
             countries: None,
             bots,
@@ -76,6 +80,7 @@ impl Batcher {
             return self.add_unknown(click.key.as_bytes(), click.time_ms);
         } else if self.batch.is_empty() {
             self.countries = self.geography.load_full();
+            self.visitors = self.fleet_key.load().as_deref().copied().unwrap_or(self.visitors);
             self.bots.refresh();
         }
         let agent_hash = xxhash_rust::xxh3::xxh3_64(click.agent);

@@ -28,6 +28,10 @@ pub struct Sender {
     pub released: Arc<AtomicBool>,
     pub metrics: Arc<Metrics>,
     pub spooled: Arc<Signal>,
+    /// Raised if nothing is left in the spool when this ends.
+    pub delivered_all: Arc<Signal>,
+    /// After a stop it goes on trying, until the process ends.
+    pub is_persistent: bool,
 }
 
 /// How far this run's own clicks have been delivered.
@@ -53,7 +57,9 @@ impl Sender {
             let stopping = stop.is_raised();
             self.spooled.lower();
             match self.send_all(&mut progress, stopping) {
-                _ if stopping => return,
+                Ok(()) if stopping => return self.delivered_all.raise(),
+                Err(_) if stopping && self.is_persistent => std::thread::sleep(pauses.next().unwrap_or(BACKOFF.max)),
+                Err(_) if stopping => return,
                 Ok(()) => {
                     (pauses, is_failing) = (retry_pauses(), false);
                     self.spooled.wait(Duration::from_secs(1));

@@ -83,11 +83,11 @@ impl Visit<'_> {
         match self.how {
             Match::Whole | Match::Trimmed => {}
             Match::Preview if is_gated => {
-                pages::write_page_of_link(text, Page::NoPreview, self.key, &Brand::default());
+                pages::write_page_of_link(text, Page::NoPreview, self.reported(), &Brand::default());
                 return Decision::Reply(Reply::Form(Page::NoPreview));
             }
             Match::Preview => {
-                pages::turn_into_preview(text, self.key);
+                pages::turn_into_preview(text, self.reported());
                 return Decision::Reply(Reply::Document);
             }
             Match::Prefix { rest } if location::stays_beneath(rest, text) => location::append_path(text, rest),
@@ -102,7 +102,7 @@ impl Visit<'_> {
             && request.is_read()
             && Agent::draws_cards(request.user_agent)
         {
-            pages::turn_into_card(text, self.key, card);
+            pages::turn_into_card(text, self.reported(), card);
             return Decision::Reply(Reply::Document);
         } else if link.forward_query && !request.query.is_empty() {
             location::forward_query(text, request.query, extras.replace_query);
@@ -113,7 +113,12 @@ impl Visit<'_> {
             max_age_seconds: may_be_kept.then_some((left_ms / 1000).min(link.cache_seconds.into()) as u32),
             // A CDN is purged by address, so it may cache only the link's exact address without a query. It would
             // give a chat the redirect in place of the card.
-            shared_seconds: if self.how == Match::Whole && request.query.is_empty() && extras.card.is_none() {
+            shared_seconds: if self.view.shared_seconds > 0
+                && self.how == Match::Whole
+                && request.query.is_empty()
+                && request.path.ends_with(b"/") == self.key.as_bytes().ends_with(b"/")
+                && extras.card.is_none()
+            {
                 self.view.shared_seconds
             } else {
                 0
@@ -121,6 +126,11 @@ impl Visit<'_> {
             destination: chosen.map_or(0, |(number, _)| number),
             version: record.version() as u32,
         })
+    }
+
+    #[cold]
+    fn reported(&self) -> pages::Reported<'_> {
+        pages::Reported { key: self.key, base_path: &self.view.site.domain_of(self.request.host).base_path }
     }
 
     /// Applies a link's password and visit limit. Returns `None` if the visitor may be redirected.
@@ -142,7 +152,7 @@ impl Visit<'_> {
         };
         if matches!(page, Page::PasswordForm | Page::WrongPassword | Page::Confirmation) {
             let own = self.view.site.domain_of(self.request.host).pages.as_ref();
-            pages::write_page_of_link(text, page, self.key, &Brand::new(own, self.request.accept_language));
+            pages::write_page_of_link(text, page, self.reported(), &Brand::new(own, self.request.accept_language));
             return Some(Decision::Reply(Reply::Form(page)));
         }
         Some(Decision::Reply(Reply::Page(page)))

@@ -4,8 +4,9 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
+use carom_wire::PATH_PLACEHOLDER;
 use memchr::{memchr, memchr2, memmem};
-use percent_encoding::{CONTROLS, percent_decode, percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode};
 
 /// Appends `query` to the target's own, before any fragment. With `replaces`, the target loses its parameters of those names.
 pub fn forward_query(location: &mut Vec<u8>, query: &[u8], replaces: bool) {
@@ -39,6 +40,15 @@ pub fn append_path(location: &mut Vec<u8>, rest: &[u8]) {
     let end = memchr2(b'?', b'#', location).unwrap_or(location.len());
     let rest = if location[..end].ends_with(b"/") { &rest[1..] } else { rest };
     insert(location, end, b"", rest);
+}
+
+/// Puts the visitor's path in the place of [`PATH_PLACEHOLDER`]. In a query it stays one value.
+pub fn fill_in_path(location: &mut Vec<u8>, path: &[u8]) {
+    const IN_PATH: &AsciiSet = &CONTROLS.add(b' ').add(b'#').add(b'?').add(b'\\');
+    const IN_QUERY: &AsciiSet = &IN_PATH.add(b'&').add(b'+').add(b'=').add(b';');
+    let Some(at) = memmem::find(location, PATH_PLACEHOLDER.as_bytes()) else { return };
+    let escaped = if memchr2(b'?', b'#', &location[..at]).is_some() { IN_QUERY } else { IN_PATH };
+    location.splice(at..at + PATH_PLACEHOLDER.len(), percent_encode(path, escaped).flat_map(str::bytes));
 }
 
 /// Whether appending `rest` leaves the visitor on the target's host and beneath its path.

@@ -7,6 +7,7 @@ mod pages;
 mod reply;
 #[cfg(test)]
 mod tests;
+mod trial;
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -16,10 +17,12 @@ use carom_link::{DomainId, Key, MAX_TARGET_BYTES, Match, Matcher, Record, varint
 use carom_wire::{Domain, Fill, Ruling, Sequence, Verdict};
 
 pub use pages::{PAGE_POLICY, Page};
-pub use reply::{Reply, cache_control, format_in};
+pub use reply::{CORS_FIELDS, Reply, cache_control, format_in};
+pub use trial::try_request;
 
 use self::brand::Brand;
 use self::link::Visit;
+use self::pages::Reported;
 use crate::clock::Now;
 use crate::limits;
 use crate::links::{Found, Generation, Links, Site, SiteFile};
@@ -118,6 +121,27 @@ pub enum Need {
     Report,
 }
 
+/// Offers `visit` the keys that a request to this domain may mean.
+#[inline]
+fn find<'p, T>(
+    matcher: &mut Matcher,
+    domain: &Domain,
+    request: &Request<'p>,
+    visit: impl FnMut(Key<'_>, Match<'p>) -> Option<T>,
+) -> Option<T> {
+    #[inline(never)]
+    fn of_old_site<'p, T>(
+        matcher: &mut Matcher,
+        domain: DomainId,
+        request: &Request<'p>,
+        visit: impl FnMut(Key<'_>, Match<'p>) -> Option<T>,
+    ) -> Option<T> {
+        matcher.find_old_address(domain, (request.path, request.query), visit)
+    }
+    let id = DomainId(domain.id);
+    if domain.old_addresses { of_old_site(matcher, id, request, visit) } else { matcher.find(id, request.path, visit) }
+}
+
 /// One core's buffers for deciding, sized up front so that a hit allocates nothing.
 pub struct Decider {
     matcher: Matcher,
@@ -142,7 +166,7 @@ impl Decider {
         let domain = view.site.domain_of(request.host);
         // An ACME challenge that the edge lacks is treated as an unknown code, so the edge catches up with the feed
         // before it answers.
-        if matches!(request.path, [] | [b'.', ..])
+        if (request.path.starts_with(b".") || request.path.is_empty() && !domain.old_addresses)
             && let Some(decision) = self.answer_site_path(request, domain, view)
         {
             return decision;
@@ -160,7 +184,7 @@ impl Decider {
         missing.clear();
         let mut asked = false;
         let mut fill: Option<&Fill> = None;
-        let matched = matcher.find(DomainId(domain.id), request.path, |key, how| {
+        let matched = find(matcher, domain, request, |key, how| {
             asked = true;
             if !key.is_folded() {
                 fill = None;
@@ -188,7 +212,12 @@ impl Decider {
 
         // A match of the whole path is final. No new link can outrank it, because a code may not differ only in case
         // from one that ignores case.
+        // But among old addresses, a link with the request's query may be outside the hot set.
+        let may_be_outranked = domain.old_addresses
+            && !self.missing.is_empty()
+            && matches!(view.fetched.catch_up, CatchUp::NotAsked | CatchUp::Done(_));
         let decision = match matched {
+            _ if may_be_outranked => return Decision::Need(Need::CatchUp),
             Some((Match::Whole, decision)) => return decision,
             Some((_, decision)) => decision,
             // Paths such as `robots.txt` are tried after the links, because an imported link may have such a code.
@@ -215,12 +244,8 @@ impl Decider {
             let page = match view.fetched.verdict.map(|about| about.verdict.ruling()) {
                 None if request.method == Method::Post => return Some(Decision::Need(Need::Report)),
                 None => {
-                    pages::write_page_of_link(
-                        &mut self.text,
-                        Page::ReportForm,
-                        Key::from_bytes(&[]),
-                        &Brand::default(),
-                    );
+                    let link = Reported { key: Key::from_bytes(&[]), base_path: "" };
+                    pages::write_page_of_link(&mut self.text, Page::ReportForm, link, &Brand::default());
                     return Some(Decision::Reply(Reply::Form(Page::ReportForm)));
                 }
                 Some(Ruling::Granted) => Page::Reported,
@@ -241,9 +266,19 @@ impl Decider {
         Some(Decision::Reply(reply))
     }
 
-    /// Returns what a domain has in place of a page that says that a link is unknown or over.
+    /// Returns the reply, or what the domain has in place of a page that says that a link is unknown or over.
+    #[inline]
+    pub fn as_the_domain_has_it(&mut self, reply: Reply, site: &Site, request: &Request<'_>) -> Reply {
+        match reply {
+            Reply::Page(page @ (Page::NotFound | Page::Expired | Page::Gone)) => {
+                self.in_place_of(page, site.domain_of(request.host), request)
+            }
+            _ => reply,
+        }
+    }
+
     #[cold]
-    pub fn as_the_domain_has_it(&mut self, page: Page, domain: &Domain, request: &Request<'_>) -> Reply {
+    fn in_place_of(&mut self, page: Page, domain: &Domain, request: &Request<'_>) -> Reply {
         let url = match page {
             Page::Expired => domain.expired_url.as_ref(),
             Page::NotFound => domain.not_found_url.as_ref(),
@@ -251,6 +286,9 @@ impl Decider {
         };
         if let Some(url) = url {
             self.set_text(url.as_bytes());
+            if page == Page::NotFound {
+                location::fill_in_path(&mut self.text, request.path);
+            }
             Reply::Fallback
         } else if domain.pages.is_some() {
             pages::write_branded(&mut self.text, page, &Brand::new(domain.pages.as_ref(), request.accept_language));

@@ -172,37 +172,45 @@ pub fn write_branded(text: &mut Vec<u8>, page: Page, brand: &Brand<'_>) {
     };
 }
 
+/// The link that a page offers to report.
+#[derive(Clone, Copy)]
+pub struct Reported<'a> {
+    pub key: Key<'a>,
+    /// Of its domain.
+    pub base_path: &'a str,
+}
+
 /// Writes a page about a link, with the way to report that link.
 ///
 /// A form ends with a random token. A double click or a reload sends it twice, and the token shows that both are one.
-pub fn write_page_of_link(text: &mut Vec<u8>, page: Page, key: Key<'_>, brand: &Brand<'_>) {
+pub fn write_page_of_link(text: &mut Vec<u8>, page: Page, link: Reported<'_>, brand: &Brand<'_>) {
     write_branded(text, page, brand);
     if matches!(page, Page::PasswordForm | Page::WrongPassword | Page::Confirmation | Page::ReportForm) {
         let _ = write!(text, "<input type=HIDDEN name=visit value={:x}></form>", fastrand::u64(1..));
     }
     if page != Page::ReportForm {
-        write_report_link(text, key, brand);
+        write_report_link(text, link, brand);
     }
 }
 
-fn write_report_link(text: &mut Vec<u8>, key: Key<'_>, brand: &Brand<'_>) {
+fn write_report_link(text: &mut Vec<u8>, Reported { key, base_path }: Reported<'_>, brand: &Brand<'_>) {
     let (code, words) = (key.parts().map_or("", |(_, code, _)| code), brand.text("report_link"));
-    let code = utf8_percent_encode(code, NON_ALPHANUMERIC);
-    let _ = writeln!(text, "<p><small><a href=\"/.well-known/report?{code}\">{words}</a></small></p>");
+    let (code, base) = (utf8_percent_encode(code, NON_ALPHANUMERIC), Escaped(base_path.as_bytes()));
+    let _ = writeln!(text, "<p><small><a href=\"{base}/.well-known/report?{code}\">{words}</a></small></p>");
 }
 
 /// Replaces the target in `text` with a page that shows it.
-pub fn turn_into_preview(text: &mut Vec<u8>, key: Key<'_>) {
+pub fn turn_into_preview(text: &mut Vec<u8>, link: Reported<'_>) {
     let target = text.clone();
     text.clear();
     text.extend_from_slice(page_start!("This link leads to").as_bytes());
     let _ = write!(text, "<p><a rel=\"nofollow noreferrer\" href=\"{0}\">{0}</a></p>", Escaped(&target));
-    write_report_link(text, key, &Brand::default());
+    write_report_link(text, link, &Brand::default());
 }
 
 /// Replaces the target in `text` with a page from which a chat draws the link's card. The card names the target's host, so
 /// that it cannot pass one site off as another.
-pub fn turn_into_card(text: &mut Vec<u8>, key: Key<'_>, [title, description, image_url]: [&[u8]; 3]) {
+pub fn turn_into_card(text: &mut Vec<u8>, link: Reported<'_>, [title, description, image_url]: [&[u8]; 3]) {
     let target = text.clone();
     text.clear();
     let address = url::Url::parse(&String::from_utf8_lossy(&target)).ok();
@@ -224,5 +232,5 @@ pub fn turn_into_card(text: &mut Vec<u8>, key: Key<'_>, [title, description, ima
         Escaped(&target),
         Escaped(host)
     );
-    write_report_link(text, key, &Brand::default());
+    write_report_link(text, link, &Brand::default());
 }

@@ -2,6 +2,13 @@
 
 use super::Page;
 
+/// Every reply of a domain that allows cross-origin requests has these.
+pub const CORS_FIELDS: [(&str, &str); 3] = [
+    ("access-control-allow-origin", "*"),
+    ("access-control-allow-headers", "*"),
+    ("access-control-allow-methods", "*"),
+];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reply {
     /// A link's redirect to [`Decider::text`](super::Decider::text). Without `max_age_seconds` it may not be cached.
@@ -35,6 +42,25 @@ impl Reply {
             Self::Document | Self::Text | Self::Json => 200,
             Self::Page(page) | Self::Form(page) => page.status(),
         }
+    }
+
+    /// Appends a word for why this is the reply, like `link` or `not_found`.
+    pub fn write_reason(self, out: &mut Vec<u8>) {
+        let word = match self {
+            Self::Redirect { destination: 0, .. } => "link",
+            Self::Redirect { .. } => "routed",
+            Self::Fallback => "fallback",
+            Self::Document => "preview",
+            Self::Text | Self::Json => "file",
+            Self::Page(page) | Self::Form(page) => {
+                for (at, letter) in format_in(&mut [0; 64], format_args!("{page:?}")).iter().enumerate() {
+                    out.extend((at > 0 && letter.is_ascii_uppercase()).then_some(b'_'));
+                    out.push(letter.to_ascii_lowercase());
+                }
+                return;
+            }
+        };
+        out.extend_from_slice(word.as_bytes());
     }
 
     /// Returns the `Content-Type` of a reply that has content.

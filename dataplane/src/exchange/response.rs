@@ -1,7 +1,7 @@
 //! A reply as a list of fields.
 
 use crate::clock::Now;
-use crate::decide::{PAGE_POLICY, Reply, cache_control, format_in};
+use crate::decide::{CORS_FIELDS, PAGE_POLICY, Reply, cache_control, format_in};
 use crate::request::{Method, Peer};
 use crate::responder::Responder;
 
@@ -21,6 +21,9 @@ pub fn describe(
     field("date", &responder.date(now));
     if peer.is_secure {
         responder.policy.secure_fields.iter().for_each(|(name, value)| field(name, value.as_bytes()));
+    }
+    if responder.allows_any_origin {
+        CORS_FIELDS.iter().for_each(|(name, value)| field(name, value.as_bytes()));
     }
     let (text, mut buffer) = (responder.decider.text(), [0; 64]);
     let content = match reply {

@@ -59,6 +59,17 @@ pub fn restore(directory: &Path, replica: &mut Replica) -> Result<Option<Arc<Sna
     Ok(Some(snapshot))
 }
 
+/// Deletes the links in `directory`, so that the next start there serves nothing before it has caught up.
+pub fn discard(directory: &Path) -> io::Result<()> {
+    for name in [SNAPSHOT_FILE, JOURNAL_FILE] {
+        match std::fs::remove_file(directory.join(name)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            outcome => outcome?,
+        }
+    }
+    std::fs::File::open(directory)?.sync_all()
+}
+
 pub struct Follower {
     pub identity: Identity,
     /// The random id of this run of the edge, as in its click batches.

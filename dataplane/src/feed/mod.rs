@@ -13,7 +13,7 @@ mod site_items;
 mod ticket_keys;
 mod watch;
 
-pub use follower::{Follower, restore};
+pub use follower::{Follower, discard, restore};
 pub use identity::Identity;
 #[cfg(feature = "fuzz")]
 pub use journal::Journal;

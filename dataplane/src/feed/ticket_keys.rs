@@ -1,22 +1,22 @@
-//! Takes the keys for TLS session tickets from the feed, and keeps them on disk for a restart without the control
-//! plane.
+//! Takes the keys for TLS session tickets and for visitors' hashes from the feed, and keeps them on disk for a restart
+//! without the control plane.
 
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use carom_wire::{Message, TicketKeyList};
+use carom_wire::{Message, TicketKeyList, VisitorKey};
 
 use crate::clock::Now;
 use crate::frames::{self, Format};
-use crate::tls::TicketKeys;
+use crate::links::Links;
 
 const FORMAT: Format = Format { name: "file of ticket keys", magic: *b"CAROMTKT", version: 1 };
 
 pub struct FleetTicketKeys {
     path: PathBuf,
-    keys: Arc<TicketKeys>,
+    links: Arc<Links>,
     /// The [`TicketKeyList::id`] of the keys in service, or zero if there are none.
     pub id: u64,
 }
@@ -24,8 +24,8 @@ pub struct FleetTicketKeys {
 impl FleetTicketKeys {
     /// Loads the keys from disk. A file that cannot be read costs visitors no more than a full handshake, so it is only
     /// logged.
-    pub fn load(directory: &Path, keys: Arc<TicketKeys>, now: Now) -> Self {
-        let mut this = Self { path: directory.join("ticket-keys"), keys, id: 0 };
+    pub fn load(directory: &Path, links: Arc<Links>, now: Now) -> Self {
+        let mut this = Self { path: directory.join("ticket-keys"), links, id: 0 };
         match this.read() {
             Ok(list) => this.put_in_service(list, now),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
@@ -51,6 +51,7 @@ impl FleetTicketKeys {
 
     fn put_in_service(&mut self, list: TicketKeyList, now: Now) {
         self.id = list.id;
-        self.keys.set_fleet_keys(list.keys, now.unix_seconds());
+        self.links.visitor_key.store(VisitorKey::from_bytes(&list.visitor_key).map(Arc::new));
+        self.links.ticket_keys.set_fleet_keys(list.keys, now.unix_seconds());
     }
 }

@@ -1,6 +1,6 @@
 //! Writes replies as HTTP/1.1.
 
-use crate::decide::{PAGE_POLICY, Reply, cache_control};
+use crate::decide::{CORS_FIELDS, PAGE_POLICY, Reply, cache_control};
 
 /// What a reply says about its connection.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -17,6 +17,7 @@ pub struct ReplyOptions<'a> {
     /// False for `HEAD`.
     pub with_body: bool,
     pub more_fields: &'a [(&'static str, String)],
+    pub allows_any_origin: bool,
 }
 
 /// Writes a reply. `text` is the location of a redirect, or the content of a document.
@@ -65,6 +66,9 @@ fn start(out: &mut Vec<u8>, status: u16, options: &ReplyOptions<'_>) {
         Persistence::Close => out.extend_from_slice(b"\r\nConnection: close\r\n"),
     }
     options.more_fields.iter().for_each(|(name, value)| field(out, name, value));
+    if options.allows_any_origin {
+        CORS_FIELDS.iter().for_each(|(name, value)| field(out, name, value));
+    }
 }
 
 fn field(out: &mut Vec<u8>, name: &str, value: &str) {

@@ -124,7 +124,8 @@ impl Engine {
         };
         let (date, with_body) = (responder.date(now), head.method != Method::Head);
         let more_fields = if self.peer.is_secure { &responder.policy.secure_fields[..] } else { &[] };
-        let options = ReplyOptions { date, persistence, with_body, more_fields };
+        let options =
+            ReplyOptions { date, persistence, with_body, more_fields, allows_any_origin: responder.allows_any_origin };
         encode::reply(output, reply, responder.decider.text(), &options);
         *input = rest.unwrap_or_default();
         // Only a client that asked for the close, and has sent nothing more, is known to be done.
@@ -135,7 +136,12 @@ impl Engine {
 /// Writes the last reply of a connection that has sent no request which could be answered.
 pub fn refuse(status: u16, cause: &str, with_body: bool, output: &mut Vec<u8>, responder: &mut Responder, now: Now) {
     responder.metrics.count_reply(status);
-    let options =
-        ReplyOptions { date: responder.date(now), persistence: Persistence::Close, with_body, more_fields: &[] };
+    let options = ReplyOptions {
+        date: responder.date(now),
+        persistence: Persistence::Close,
+        with_body,
+        more_fields: &[],
+        allows_any_origin: false,
+    };
     encode::refusal(output, status, cause, &options);
 }

@@ -12,6 +12,7 @@ use std::time::Duration;
 use arc_swap::{ArcSwap, ArcSwapOption};
 use carom_link::{Key, Record};
 use carom_snapshot::Snapshot;
+use carom_wire::VisitorKey;
 use parking_lot::Mutex;
 
 pub use cache::{CacheWriter, MissCache};
@@ -74,6 +75,8 @@ pub struct Links {
     pub geography: Arc<Geography>,
     pub certificates: Arc<Certificates>,
     pub ticket_keys: Arc<TicketKeys>,
+    /// `None` until a control plane has sent it.
+    pub visitor_key: Arc<ArcSwapOption<VisitorKey>>,
     pub unanswered: UnansweredVisits,
     /// When the edge sent the last request whose reply it has fully applied. It had every change committed before then.
     /// Zero if there has been none.

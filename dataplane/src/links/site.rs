@@ -20,6 +20,8 @@ pub struct Site {
     default: Domain,
     /// Indexes into the domains of `source`.
     by_host: HashMap<Vec<u8>, usize>,
+    /// If no domain has, a request need not be looked at for them.
+    pub has_base_path_or_cors: bool,
 }
 
 /// The content of a file that a domain serves beside its links.
@@ -36,9 +38,13 @@ impl Site {
     pub fn new(source: Arc<carom_wire::Site>) -> Self {
         let is_default = |domain: &Domain| domain.id == DomainId::DEFAULT.0;
         let named = source.domains.iter().enumerate().filter(|(_, domain)| !is_default(domain));
+        // A host of its own comes later, and so wins over another domain's `www.`.
+        let with_www = named.clone().filter_map(|(at, domain)| Some((domain.www_host()?, at)));
+        let hosts = with_www.chain(named.map(|(at, domain)| (domain.host.clone(), at)));
         Self {
             default: source.domains.iter().find(|domain| is_default(domain)).cloned().unwrap_or_default(),
-            by_host: named.map(|(at, domain)| (domain.host.clone().into_bytes(), at)).collect(),
+            by_host: hosts.map(|(host, at)| (host.into_bytes(), at)).collect(),
+            has_base_path_or_cors: source.domains.iter().any(|domain| !domain.base_path.is_empty() || domain.cors),
             source,
         }
     }

@@ -15,6 +15,7 @@ use carom_wire::VisitCheck;
 
 pub use self::progress::{Next, Progress};
 pub use self::wait::Wait;
+use crate::access_log::{AccessRecorder, Answered};
 use crate::clicks::{HeldClicks, RingWriter, Served};
 use crate::clock::Now;
 use crate::decide::{Decider, Decision, EdgeView, Fetched, Need, Page, Reply};
@@ -36,6 +37,9 @@ pub struct Responder {
     pub pending_check: Option<PendingCheck>,
     /// The requests that are being answered came as early data, and may be replays.
     pub is_early: bool,
+    /// The last reply is of a domain that allows cross-origin requests.
+    pub allows_any_origin: bool,
+    pub access_log: Option<AccessRecorder>,
     links: Arc<Links>,
     /// This core's own reference, so that reading the generation changes no shared count.
     generation: arc_swap::Cache<Current, Option<Arc<Generation>>>,
@@ -88,6 +92,8 @@ impl Responder {
             control: None,
             pending_check: None,
             is_early: false,
+            allows_any_origin: false,
+            access_log: None,
             site: arc_swap::Cache::new(links.site.clone()),
             links,
             generation,
@@ -112,6 +118,7 @@ impl Responder {
     /// click.
     #[inline]
     pub fn respond(&mut self, request: &Request<'_>, fetched: Fetched<'_>, now: Now) -> Decision {
+        self.allows_any_origin = false;
         if self.policy.admin.is_some()
             && let Some(reply) = self.reply_for_admin_host(request)
         {
@@ -119,6 +126,22 @@ impl Responder {
             return Decision::Reply(reply);
         }
         let (generation, site) = (self.generation.load().as_deref(), self.site.load());
+        let asked = request;
+        let beneath_base;
+        let request = if site.has_base_path_or_cors {
+            let domain = site.domain_of(request.host);
+            self.allows_any_origin = domain.cors;
+            // A browser asks this before a request that has headers of a script's own.
+            if domain.cors && request.method == Method::Options {
+                self.decider.set_text(b"");
+                self.metrics.count_reply(Reply::Text.status());
+                return Decision::Reply(Reply::Text);
+            }
+            beneath_base = Request { path: domain.beneath_base(request.path), ..*request };
+            &beneath_base
+        } else {
+            request
+        };
         let Policy { max_stale, shared_seconds, .. } = *self.policy;
         let view = EdgeView { links: &self.links, generation, site, max_stale, shared_seconds, fetched };
         let mut reply = match self.decider.decide(request, &view, now) {
@@ -147,8 +170,9 @@ impl Responder {
             }
             _ => {}
         }
-        if let Reply::Page(page @ (Page::NotFound | Page::Expired | Page::Gone)) = reply {
-            reply = self.decider.as_the_domain_has_it(page, site.domain_of(request.host), request);
+        let (cause, reply) = (reply, self.decider.as_the_domain_has_it(reply, site, request));
+        if let Some(log) = &mut self.access_log {
+            log.record(asked, Answered { cause, reply, unix_ms: now.unix_ms }, &self.decider);
         }
         self.metrics.count_reply(reply.status());
         Decision::Reply(reply)

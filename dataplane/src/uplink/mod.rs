@@ -11,8 +11,9 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use carom_wire::{
-    CLICKS_PATH, CONTENT_TYPE, ClickDelivery, FEED_PATH, FeedReply, FeedRequest, MAX_REPLY_BYTES, Message,
-    PROTOCOL_HEADER, PROTOCOL_VERSION, REGION_HEADER, SNAPSHOTS_PATH, VISIT_CHECKS_PATH, Verdicts, VisitChecks,
+    CLICKS_PATH, CONTENT_TYPE, ClickDelivery, EdgeReport, FEED_PATH, FeedReply, FeedRequest, LEAVE_PATH,
+    MAX_REPLY_BYTES, Message, PROTOCOL_HEADER, PROTOCOL_VERSION, REGION_HEADER, SNAPSHOTS_PATH, VISIT_CHECKS_PATH,
+    Verdicts, VisitChecks,
 };
 use parking_lot::Mutex;
 use ureq::http::Response;
@@ -138,6 +139,11 @@ impl Uplink {
             Err(_) => {}
         }
         answer.map(drop)
+    }
+
+    pub fn leave(&self, report: &EdgeReport) -> Result<(), UplinkError> {
+        let body = report.encode_to_vec();
+        self.with_failover(|index| self.post(index, LEAVE_PATH, &body, Timeout::Total(CONTROL_TIMEOUT))).map(drop)
     }
 
     /// Sends visit checks. Their ids make it safe to send them again, also to another control plane.

@@ -41,9 +41,12 @@ pub struct Reading {
     /// Like windows-1251 [default: guessed from the file]
     #[arg(long, value_name = "NAME")]
     encoding: Option<String>,
-    /// Headings that Carom does not know, like code=Kurz,url=Ziel
+    /// Headings that Carom does not know, like code=Kurz,url=Ziel. Without a header, their numbers
     #[arg(long, value_name = "FIELD=HEADING,...")]
     column: Vec<String>,
+    /// The address that relative targets are relative to, like https://example.com
+    #[arg(long, value_name = "URL")]
+    site: Option<String>,
     #[command(flatten)]
     pub schemes: SchemeOptions,
 }
@@ -53,7 +56,7 @@ impl Reading {
         let mut options = ImportOptions::default();
         (options.domain, options.create_domains, options.ignore_case) =
             (self.domain.clone(), self.create_domains, self.ignore_case);
-        (options.tz, options.encoding) = (self.tz.clone(), self.encoding.clone());
+        (options.tz, options.encoding, options.site) = (self.tz.clone(), self.encoding.clone(), self.site.clone());
         options.date_order =
             self.date_order.as_ref().map(|order| if order == "dmy" { DateOrder::Dmy } else { DateOrder::Mdy });
         options.column = Some(self.column.join(",")).filter(|columns| !columns.is_empty());
@@ -83,7 +86,7 @@ pub fn open(path: &Path) -> Result<(File, String)> {
 
 #[derive(Args)]
 pub struct Import {
-    /// CSV, xlsx, JSON, another shortener's export, an nginx map, _redirects, vercel.json or a list of addresses. - is standard input
+    /// CSV, xlsx, JSON, YAML, another shortener's export or dump, an nginx map, an .htaccess, _redirects, vercel.json or a list of addresses. - is standard input
     #[arg(required_unless_present = "running", conflicts_with = "running")]
     file: Option<PathBuf>,
     /// Say what would happen, and change nothing. It needs no server. With --json, print each link

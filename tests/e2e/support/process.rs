@@ -81,7 +81,20 @@ pub struct Carom {
 
 impl Carom {
     pub fn serve(options: &str) -> Self {
-        Self::new(&format!("serve {} --listen 127.0.0.1:0 --threads 2 {options}", Self::control_options())).started()
+        Self::new_serve(options).started()
+    }
+
+    pub fn new_serve(options: &str) -> Self {
+        Self::new(&format!("serve {} --listen 127.0.0.1:0 --threads 2 {options}", Self::control_options()))
+    }
+
+    /// Gives a flag of its command line another value, from its next start on.
+    pub fn with(mut self, flag: &str, value: &str) -> Self {
+        match self.words.iter().position(|word| word == flag) {
+            Some(at) => self.words[at + 1] = value.into(),
+            None => self.words.extend([flag.into(), value.into()]),
+        }
+        self
     }
 
     pub fn control(options: &str) -> Self {
@@ -231,7 +244,7 @@ impl Carom {
     }
 
     fn announced(&self, label: &str) -> Option<SocketAddr> {
-        self.log().lines().find_map(|line| line.strip_prefix(&format!("  {label} "))?.split_once("://")?.1.parse().ok())
+        self.log().lines().find_map(|line| line.strip_prefix(&format!("  {label} "))?.split('/').nth(2)?.parse().ok())
     }
 
     pub fn address(&self) -> SocketAddr {

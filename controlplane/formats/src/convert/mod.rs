@@ -16,6 +16,7 @@ use jiff::Timestamp;
 use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::TimeZone;
 
+pub use self::rules::from_shlink as rule_from_shlink;
 pub use self::update::Update;
 use crate::events::ImportError;
 use crate::options::ImportOptions;
@@ -148,7 +149,11 @@ impl Converter {
             let cause = "the A/B test is still running, and a split has no end; make the link with --split";
             Err(RowError::invalid("test_variants", cause))
         } else if row.get(Field::Url).is_some_and(paths::is_relative) {
-            Err(RowError::invalid("url", "is a path on the old site; write the whole address"))
+            Err(RowError::invalid("url", "is a path on the old site; give --site URL, or write the whole address"))
+        } else if cell(row, Field::KeepsSuffix, values::switch)? == Some(false)
+            && cell(row, Field::ForwardPath, values::switch)? == Some(true)
+        {
+            Err(RowError::Unsupported { heading: "subpath_matching without its suffix".into() })
         } else {
             Ok(())
         }

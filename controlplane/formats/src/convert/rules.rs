@@ -48,7 +48,8 @@ fn parsed<T: DeserializeOwned + Default>(row: &Row, field: Field) -> Result<T, R
     Ok(cell(row, field, parse)?.unwrap_or_default())
 }
 
-fn from_shlink(rule: &Value) -> Result<Value, RowError> {
+/// Returns one of Shlink's rules as the API takes a rule.
+pub fn from_shlink(rule: &Value) -> Result<Value, RowError> {
     let mut conditions = Map::new();
     for condition in rule["conditions"].as_array().into_iter().flatten() {
         let [kind, key, value] =

@@ -1,10 +1,11 @@
 //! Makes a snapshot of a file's links, without a server.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use carom_link::{DomainId, Key, TargetRules, varint};
+use carom_link::{DomainId, Key, TargetRules, is_old_address, varint};
 use carom_model::link::{Link, Source};
 use carom_snapshot::{Builder, Lineage, Summary};
 use carom_wire::{Domain, Message, Site};
@@ -64,7 +65,7 @@ pub fn build_snapshot(
         new_domains.iter().find(|domain| domain.host == host).map_or(DomainId::DEFAULT, |domain| DomainId(domain.id))
     };
 
-    let links = match first_pass.filter(|_| converter.reads_like(&assumed)) {
+    let mut links = match first_pass.filter(|_| converter.reads_like(&assumed)) {
         Some(links) => links,
         None => {
             let mut links = Output::new(output)?;
@@ -81,6 +82,9 @@ pub fn build_snapshot(
             links
         }
     };
+    if options.site.is_some() {
+        links.old_sites.extend(0..=new_domains.len() as u32);
+    }
     let (summary, tally) = links.finish(new_domains, emit)?;
     Ok((summary, ImportTally { format: survey.format.into(), ..tally }))
 }
@@ -91,6 +95,8 @@ struct Converted {
     /// The line, the key and the record of each link. Key and record follow their lengths.
     entries: Vec<u8>,
     rejects: Vec<ImportEvent>,
+    /// The ids of the domains that need `old_addresses`.
+    old_sites: BTreeSet<u32>,
 }
 
 impl Converted {
@@ -99,6 +105,9 @@ impl Converted {
         for row in batch {
             match converter.link(row, domain_of(row)).and_then(|link| check(link, blocklist)) {
                 Ok(link) => {
+                    if is_old_address(link.code.as_str()) || link.code.as_str().ends_with('/') {
+                        converted.old_sites.insert(link.domain.0);
+                    }
                     varint::write(&mut converted.entries, row.line);
                     varint::write_bytes(&mut converted.entries, link.key().as_key().as_bytes());
                     varint::write_bytes(&mut converted.entries, &link.record());
@@ -128,15 +137,17 @@ struct Output<'a> {
     tally: ImportTally,
     /// The rejects that have not been emitted yet.
     rejects: Vec<ImportEvent>,
+    old_sites: BTreeSet<u32>,
 }
 
 impl<'a> Output<'a> {
     fn new(path: &'a Path) -> Result<Self, ImportError> {
         let builder = Builder::new(path).map_err(|error| unwritable(path, error))?;
-        Ok(Self { path, builder, tally: ImportTally::default(), rejects: Vec::new() })
+        Ok(Self { path, builder, tally: ImportTally::default(), rejects: Vec::new(), old_sites: BTreeSet::new() })
     }
 
-    fn add(&mut self, Converted { entries, rejects }: Converted) -> Result<(), ImportError> {
+    fn add(&mut self, Converted { entries, rejects, old_sites }: Converted) -> Result<(), ImportError> {
+        self.old_sites.extend(old_sites);
         let mut rest = &entries[..];
         while let Some(line) = varint::read(&mut rest) {
             let mut next = || varint::read_bytes(&mut rest).unwrap_or_default();
@@ -148,8 +159,10 @@ impl<'a> Output<'a> {
         Ok(())
     }
 
-    fn finish(self, domains: Vec<Domain>, emit: &mut Emit<'_>) -> Result<(Summary, ImportTally), ImportError> {
-        let Self { path, mut builder, mut tally, rejects } = self;
+    fn finish(self, mut domains: Vec<Domain>, emit: &mut Emit<'_>) -> Result<(Summary, ImportTally), ImportError> {
+        let Self { path, mut builder, mut tally, rejects, old_sites } = self;
+        domains.extend(old_sites.contains(&DomainId::DEFAULT.0).then(Domain::default));
+        domains.iter_mut().for_each(|domain| domain.old_addresses = old_sites.contains(&domain.id));
         rejects.into_iter().try_for_each(&mut *emit)?;
         if tally.rejected > 0 && tally.created == 0 {
             let cause = format!("no row could be used, so {} was not written", path.display());

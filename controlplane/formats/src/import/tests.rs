@@ -116,7 +116,7 @@ fn the_exports_of_other_shorteners_keep_their_codes_dates_tags_and_clicks() {
         ]
     );
     let dub = "Short link,Destination URL,Clicks,Tags,Archived\nhttps://d.example/Up,example.com,3,\"'@x, y\",Yes\nhttps://d.example,example.com,1,,No";
-    assert_begin(all(dub), &["d.example Up active true [@x,y] 3", "3! code: is the domain's root"]);
+    assert_begin(all(dub), &["d.example Up active true [@x,y] 3", "d.example / active"]);
     assert_eq!(
         all("shortUrl,longUrl,tags,visits\nhttps://S.example:8443/s/%C3%BC,example.com,\"a,b|c\",2"),
         ["s.example s/ü active [a,b,c] 2"]
@@ -207,8 +207,12 @@ fn what_is_ambiguous_or_unreadable_stops_all_and_names_the_way_out() {
             "a.example (1), b.example (1); --create-domains",
         ),
         ("id,url\nx1,example.com", "--column 'code=id'"),
-        ("a,https://example.com\n", "no header"),
-        ("https://bit.ly/a,https://example.com\n", "no header"),
+        ("https://example.com/menu,lunch\n", "--column url=1,code=2"),
+        ("a,https://example.com,2030-01-01\n", "no header"),
+        ("[[redirects]]\nfrom = \"/a\"\n", "netlify.toml"),
+        ("<?xml version=\"1.0\"?>\n<rules/>", "it is XML"),
+        ("INSERT INTO links VALUES (1);", "it is SQL"),
+        ("a: [\n", "is not YAML"),
         ("code,url,URL\n", "'url' twice"),
         (" \n", "empty"),
         ("[\n{\"url\": 1,}\n]", "line 3: is not JSON"),
@@ -260,6 +264,51 @@ fn a_json_object_maps_codes_to_targets_whatever_the_codes_are_called() {
 }
 
 #[test]
+fn files_without_a_header_and_those_of_other_servers_behave_as_they_did() {
+    let read = |text: &str| read_with(text, "site=new.example", "code url redirect_status forward_path forward_query");
+    for text in [
+        "a,https://a.example\n",
+        "Our links\n\na;https://a.example;\n",
+        "https://a.example\ta",
+        "---\n# moved\nredirects:\n  - from: /a\n    to: https://a.example\n",
+        "a,a.example",
+        "a,https://a.example,a remark",
+        "```yaml\na: https://a.example\n```",
+        "-- dump\nINSERT INTO `x_log` VALUES (1,'into');\nINSERT INTO `x_url` VALUES ('a','https://a.example','It\\'s (1),','2020-01-01 00:00:00','',1);",
+    ] {
+        assert_eq!(read(text), ["a a.example 302"], "{text}");
+    }
+    assert_eq!(read_with("x,a,a.example", "column=code=2,url=3", "code url"), ["a a.example"]);
+    assert_begin(read("- from: /a\n  to: /b\n- from: /c/*\n  to: /d\n"), &["a new.example/b", "4! code: is a pattern"]);
+    let cloudflare = "s.example/a,https://a.example\ns.example/b/,https://b.example,302,TRUE,FALSE,TRUE\ns.example/c,https://c.example,301,,TRUE";
+    assert_begin(read(cloudflare), &["a a.example 301", "b b.example 302 true true", "3! 'include_subdomains'"]);
+    let golink = r#"{"Short":"a","Long":"https://a.example","Created":"2023-04-05T06:07:08Z"}
+        {"Short":"b","Long":"https://b.example/{{.User}}","Created":"2023-04-05T06:07:08Z"}"#;
+    assert_begin(read(golink), &["a a.example 302 true true", "2! url: is a template"]);
+    let apache = r#"RewriteEngine On
+        redirect 301 "/old.html" /new
+        Redirect /old.html/x https://a.example
+        RedirectMatch permanent ^/a\.b/?$ https://a.example?x
+        RewriteRule ^docs/(.*)$ https://a.example/$1 [R=308,L]
+        RewriteCond %{HTTP_HOST} x
+        RewriteRule ^c$ https://a.example [R]
+        RewriteRule ^d$ index.php [L]
+        Redirect gone /e"#;
+    assert_begin(
+        read(apache),
+        &[
+            "old.html new.example/new 301 true true",
+            "a.b a.example?x 301",
+            "docs a.example 308 true true",
+            "3! code: was never reached",
+            "7! has a condition",
+            "8! is a rewrite",
+            "9! is a rewrite",
+        ],
+    );
+}
+
+#[test]
 fn an_old_path_that_no_code_could_match_is_rejected_in_every_format() {
     for (path, cause) in [
         ("/blog/*", "code: is a pattern"),
@@ -267,11 +316,8 @@ fn an_old_path_that_no_code_could_match_is_rejected_in_every_format() {
         ("/post-:id", "code: is a pattern"),
         ("/(en|de)/docs", "code: is a pattern"),
         ("/old/(.*)$", "code: is a pattern"),
-        ("/index.php?id=7", "code: has a query"),
-        ("/out?to=https://b.example", "code: has a query"),
         ("/page#top", "code: has a fragment"),
         ("/caf%E9", "code: has an escaped byte"),
-        ("/", "code: is the domain's root"),
     ] {
         for text in [
             format!("source,target\n{path},https://a.example"),

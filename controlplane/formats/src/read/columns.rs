@@ -10,11 +10,14 @@ use crate::row::{Field, Row, paths, values};
 use crate::spreadsheet;
 
 /// Other names for each field, as [`plain`] spells them. A field's own name is preferred, and then the earliest of these.
-const NAMES: [(Field, &str); 22] = [
-    (Field::Code, "shortcode keyword slashtag alias slug key backhalf customcode shortpath source from path"),
+const NAMES: [(Field, &str); 23] = [
+    (
+        Field::Code,
+        "shortcode keyword slashtag alias slug key backhalf customcode shortpath source sourceurl from path short oldurl oldpath old",
+    ),
     (
         Field::Url,
-        "longurl destinationurl destination target targeturl originalurl longlink originallink fullurl redirecturl redirectto to",
+        "longurl destinationurl destination target targeturl originalurl longlink originallink fullurl redirecturl redirectto to long newurl new",
     ),
     (Field::Short, "shortlink shortenedurl shortenedlink bitlink bitlylink"),
     (Field::Custom, "customlinks custombitlink custombitlinks customshortlink"),
@@ -32,6 +35,7 @@ const NAMES: [(Field, &str); 22] = [
     (Field::ExpiresAt, "validuntil expirein enddate"),
     (Field::RedirectStatus, "statuscode redirecttype redirectcode httpstatus httpcode"),
     (Field::ForwardQuery, "forwardparameters preservequerystring preservequeryparams"),
+    (Field::ForwardPath, "subpathmatching"),
     (Field::Ios, "iosurl iphoneurl"),
     (Field::Android, "androidurl"),
     (Field::Password, "password secretkey"),
@@ -43,7 +47,7 @@ const EITHER: [&str; 3] = ["url", "link", "address"];
 
 /// Conditions, and ways of matching or answering, that no link has. A row that sets one must not pass for a plain link.
 const UNSUPPORTED: &str = "has missing conditions regex isregex rewrite cloak cloaking cloaked deeplinks spliturl \
-    includesubdomains subpathmatching";
+    includesubdomains";
 
 pub struct Columns {
     fields: Vec<Option<Field>>,
@@ -122,7 +126,7 @@ impl Columns {
 
         let has = |wanted: &str| names.iter().any(|name| name.starts_with(wanted));
         let code_name = fields.iter().position(|field| *field == Some(Field::Code)).map(|at| names[at].as_str());
-        let has_addresses = matches!(code_name, Some("source" | "from"));
+        let has_addresses = matches!(code_name, Some("source" | "sourceurl" | "from" | "oldurl" | "old"));
         let maybe_status = (0..names.len()).find(|&at| fields[at].is_none() && names[at] == "type" && has_addresses);
         let (unsupported, unused): (Vec<_>, Vec<_>) = (0..names.len())
             .filter(|&at| fields[at].is_none() && !headings[at].is_empty() && Some(at) != maybe_status)
@@ -134,7 +138,7 @@ impl Columns {
             metadata,
             maybe_status,
             has_addresses,
-            product: Product::of_headings(has),
+            product: Product::of_names(&names).or_else(|| Product::of_headings(has)),
             is_guarded: has("importedclicks") || has("line") && has("cause"),
             has_paths: has("source") && has("target"),
             fields,
@@ -200,7 +204,7 @@ impl Columns {
                 {
                     row.set(Field::Code, &format!("https://{address}"))
                 }
-                (Some(Field::Code), path) if self.has_paths && path != "/" => {
+                (Some(Field::Code), path) if self.has_paths && path != "/" && !path.contains('?') => {
                     row.set(Field::Code, path.trim_end_matches('/'))
                 }
                 // Database tools write an empty cell like this. A code may really be that word.

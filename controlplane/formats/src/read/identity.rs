@@ -1,5 +1,7 @@
 //! Finds a row's host and code, among the ways in which files write a short link.
 
+use carom_link::ROOT_CODE;
+
 use super::products::Product;
 use crate::row::paths::{self, Forwarding};
 use crate::row::{Field, Row};
@@ -48,7 +50,7 @@ fn settle(row: &mut Row, product: Option<Product>) {
         fixed_path.is_empty() && (row.get(Field::Short).is_some() || row.get(Field::Code).is_some()) || path == "_root";
     let host = row.get(Field::Domain).unwrap_or(host);
     let code = match paths::code_of(fixed_path, product.is_some_and(Product::has_only_patterns)) {
-        _ if is_root => Err("code: is the domain's root; set that with `carom domains edit HOST --root-url URL`"),
+        _ if is_root => Ok(ROOT_CODE.to_owned()),
         _ if is_own_export => Ok(path.to_owned()),
         _ if host.is_empty()
             && row.get(Field::Code).is_some_and(|code| code.contains('/') && paths::begins_with_host(code)) =>
@@ -85,11 +87,16 @@ fn cut_address(address: &str) -> (&str, &str) {
         address.split_once("://").filter(|(scheme, _)| !scheme.contains(['/', '?'])).map(|parts| parts.1);
     let rest = after_scheme.unwrap_or(address);
     let (host, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-    if host.contains(['.', ':']) || after_scheme.is_some() {
-        (host, path.strip_prefix('/').unwrap_or(path).trim_end_matches('/'))
+    if host.contains(['.', ':']) && !paths::is_relative(host) || after_scheme.is_some() {
+        (host, without_final_slash(path.strip_prefix('/').unwrap_or(path)))
     } else {
-        ("", rest.trim_matches('/'))
+        ("", without_final_slash(rest.trim_start_matches('/')))
     }
+}
+
+/// One at the end of a query is part of its value.
+fn without_final_slash(path: &str) -> &str {
+    if path.contains('?') { path } else { path.trim_end_matches('/') }
 }
 
 /// Returns the host in lower case and punycode, without scheme and port.

@@ -17,8 +17,20 @@ use crate::row::paths::begins_with_host;
 use crate::row::{Field, Row};
 
 /// The keys under which lists of links stand. YOURLS has `link_1`, `link_2` and so on for a list.
-const LISTS: [&str; 10] =
-    ["hosting", "data", "links", "shortUrls", "short_urls", "urls", "items", "results", "records", "redirects"];
+const LISTS: [&str; 12] = [
+    "result",
+    "redirect_maps",
+    "hosting",
+    "data",
+    "links",
+    "shortUrls",
+    "short_urls",
+    "urls",
+    "items",
+    "results",
+    "records",
+    "redirects",
+];
 
 /// The parts of a web host's settings that look like redirects, and are none.
 const NO_REDIRECTS: [&str; 3] = ["rewrites", "routes", "bulkRedirectsPath"];
@@ -304,7 +316,7 @@ fn flatten(key: String, value: Value, cells: &mut (Vec<String>, Vec<String>)) {
     let text = match (key.as_str(), value) {
         (_, Value::Null) => String::new(),
         (_, Value::String(text)) => text,
-        ("meta" | "deviceLongUrls", Value::Object(inner)) => {
+        ("meta" | "deviceLongUrls" | "redirect", Value::Object(inner)) => {
             return inner.into_iter().for_each(|(key, value)| flatten(key, value, cells));
         }
         ("visitsSummary", mut summary @ Value::Object(_)) => {

@@ -16,7 +16,16 @@ fn holds_two_addresses(line: &str) -> bool {
 }
 
 pub fn is_address(line: &str) -> bool {
-    !holds_two_addresses(line) && Target::parse(line.trim_matches('"'), &TargetRules::default()).is_ok()
+    let host = line.split_once("://").map_or(line, |parts| parts.1).split(['/', '?', '#']).next().unwrap_or_default();
+    !holds_two_addresses(line)
+        && !host.contains([',', ';'])
+        && Target::parse(line.trim_matches('"'), &TargetRules::default()).is_ok()
+}
+
+/// Whether the line may be one address, or an address and its code, as `https://example.com/menu,lunch` may.
+pub fn may_end_with_a_code(line: &str) -> bool {
+    let is_word = |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_".contains(c));
+    line.split_once([',', ';', '|']).is_some_and(|(address, rest)| !address.contains('?') && is_word(rest.trim()))
 }
 
 pub fn read_list(input: impl BufRead, pass: &mut Pass<'_>) -> Result<(), ImportError> {

@@ -1,6 +1,8 @@
 //! Works out a file's format from its content, and reads its rows one at a time.
 
+mod apache;
 mod columns;
+mod dump;
 mod identity;
 mod json;
 mod lines;
@@ -9,6 +11,7 @@ mod products;
 mod table;
 mod text;
 mod workbook;
+mod yaml;
 
 use std::fs::File;
 use std::io::{BufRead, Read};
@@ -22,7 +25,7 @@ use self::identity::identify;
 use self::products::Product;
 use crate::events::ImportError;
 use crate::options::ImportOptions;
-use crate::row::paths::Shadowing;
+use crate::row::paths::{self, Shadowing};
 use crate::row::{Field, Row};
 
 /// Receives the rows of a file. An error from it stops the reading.
@@ -45,6 +48,10 @@ struct Pass<'a> {
     /// The product that wrote the current rows, if that is known.
     product: Option<Product>,
     shadowing: Shadowing,
+    /// What relative targets are relative to.
+    site: Option<url::Url>,
+    /// Only in YAML.
+    places: Option<yaml::Places>,
     each: &'a mut EachRow<'a>,
 }
 
@@ -52,10 +59,18 @@ impl Pass<'_> {
     /// Passes a row on, with its product's defaults and its code and host. A row with several short links becomes several.
     fn push(&mut self, mut row: Row) -> Result<(), ImportError> {
         let (mut outcome, product) = (Ok(()), self.product);
+        if let Some((places, url)) = self.places.as_mut().zip(row.get(Field::Url)) {
+            row.line = places.line_of(url);
+        }
         if let Some(product) = product.filter(|_| !row.has(Field::Fault)) {
             product.complete(&mut row, self.options);
         }
         identify(row, product, |mut row| {
+            if let Some(url) =
+                row.get(Field::Url).zip(self.site.as_ref()).and_then(|(url, site)| paths::resolved(url, site))
+            {
+                row.set(Field::Url, &url);
+            }
             if product.is_some_and(Product::takes_the_first_match) {
                 self.shadowing.check(&mut row);
             }
@@ -99,8 +114,18 @@ pub fn check_unpacked_size(file: &File, most_bytes: u64) -> Result<(), ImportErr
 
 /// Passes each row of the file to `each`.
 pub fn rows(file: &File, options: &ImportOptions, each: &mut EachRow<'_>) -> Result<FileInfo, ImportError> {
-    let (mut pass, mut start) =
-        (Pass { options, info: FileInfo::default(), product: None, shadowing: Shadowing::default(), each }, [0; 4]);
+    let (mut pass, mut start) = (
+        Pass {
+            options,
+            info: FileInfo::default(),
+            product: None,
+            shadowing: Shadowing::default(),
+            site: options.site_url()?,
+            places: None,
+            each,
+        },
+        [0; 4],
+    );
     file.read_at(&mut start, 0)?;
     match start {
         ZIP => workbook::read(file, &mut pass)?,
@@ -129,24 +154,60 @@ fn read_text(file: &File, pass: &mut Pass<'_>) -> Result<(), ImportError> {
     let (Some(first), input) = (significant.next(), text::open(file, encoding)?) else {
         return Err(ImportError::Unreadable("it is empty".into()));
     };
-    if json::is_start(first) {
-        json::read(input, [first, significant.next().unwrap_or_default()], pass)
+    let (second, any_line) = (significant.next(), |is_it: fn(&str) -> bool| start.lines().map(str::trim).any(is_it));
+    if json::is_start(first) && !first.starts_with("[[redirects") {
+        json::read(input, [first, second.unwrap_or_default()], pass)
+    } else if any_line(dump::is_statement) {
+        dump::read(input, pass)
+    } else if any_line(apache::is_directive) {
+        apache::read(input, pass)
+    } else if let Some(cause) = unread_format(first, &start) {
+        Err(ImportError::Unreadable(cause.into()))
+    } else if yaml::is_line(first) && second.is_none_or(yaml::is_line) {
+        yaml::read(input, pass)
     } else if nginx::is_entry(first) || start.lines().any(|line| line.trim_start().starts_with("map $")) {
         nginx::read(|| text::open(file, encoding), pass)
     } else if lines::is_redirect(first) {
         lines::read_redirects(input, pass)
     } else if let Some(header) = table::Header::find(start.lines().take(HEADER_LINES), pass.options) {
         table::read(input, header, pass)
-    } else if lines::is_address(first) {
+    } else if lines::is_address(first) && pass.options.column.is_none() {
+        if !pass.options.new_codes && [Some(first), second].into_iter().flatten().all(lines::may_end_with_a_code) {
+            let cause = "its lines may be addresses, or addresses and their codes; give --new-codes for the first, or --column url=1,code=2";
+            return Err(ImportError::Unreadable(cause.into()));
+        }
         lines::read_list(input, pass)
+    } else if let Some(header) = table::Header::invent(start.lines().take(HEADER_LINES), pass.options) {
+        pass.info.notes.push(format!("It has no header, so its columns are read as {}.", header.describe()));
+        table::read(input, header, pass)
     } else {
         Err(no_header())
     }
 }
 
+/// Names a format that people keep links in and that is not read, and the way round.
+fn unread_format(first: &str, start: &str) -> Option<&'static str> {
+    let has_line = |begin: &str| start.lines().any(|line| line.trim_start().starts_with(begin));
+    Some(if first.starts_with("SQLite format 3") {
+        "it is an SQLite database; export its table of links with `sqlite3 -header -csv FILE 'SELECT * FROM TABLE'`"
+    } else if first.starts_with("%PDF") {
+        "it is a PDF file; save the table that it was made from as CSV"
+    } else if first.starts_with("<?xml") || first.starts_with("<configuration") {
+        "it is XML; open it in a spreadsheet, and save its old and new addresses as CSV"
+    } else if first.to_lowercase().starts_with("<!doctype") || first.starts_with("<html") {
+        "it is an HTML page, as a sign-in page or saved bookmarks are; export the links as CSV or JSON"
+    } else if has_line("[[redirects]]") {
+        "it is a netlify.toml; write each redirect as a line `FROM TO STATUS`, as a _redirects file has them"
+    } else if has_line("redir ") {
+        "it is a Caddyfile; write each `redir` as a line `FROM TO STATUS`, as a _redirects file has them"
+    } else {
+        return None;
+    })
+}
+
 fn no_header() -> ImportError {
     ImportError::Unreadable(format!(
-        "no header that Carom knows stands in its first {HEADER_LINES} lines; begin a table with the line `code,url`, or name its columns like --column code=Short,url=Long"
+        "no header that Carom knows stands in its first {HEADER_LINES} lines; begin a table with the line `code,url`, or name its columns like --column code=Kurz,url=Ziel, or by number"
     ))
 }
 

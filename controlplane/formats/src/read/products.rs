@@ -12,9 +12,23 @@ pub enum Product {
     /// Next.js writes its redirects in the same way.
     Vercel,
     Firebase,
+    Apache,
+    Cloudflare,
+    Golink,
 }
 
 impl Product {
+    /// The products that are known by whole headings, in lower case and without spaces.
+    pub fn of_names(names: &[String]) -> Option<Self> {
+        let has_all = |wanted: &str| wanted.split(' ').all(|one| names.iter().any(|name| name == one));
+        if has_all("short long created") {
+            Some(Self::Golink)
+        } else {
+            let has_own = ["statuscode", "subpathmatching", "preservequerystring"].into_iter().any(has_all);
+            (has_all("sourceurl targeturl") && has_own).then_some(Self::Cloudflare)
+        }
+    }
+
     /// `has` says whether a heading begins with this, in lower case and without spaces.
     pub fn of_headings(has: impl Fn(&str) -> bool) -> Option<Self> {
         let has_all = |names: &str| names.split(' ').all(&has);
@@ -38,7 +52,7 @@ impl Product {
 
     /// Whether it tries its redirects from the top, so that a pattern hides the paths that stand below it.
     pub fn takes_the_first_match(self) -> bool {
-        matches!(self, Self::Netlify | Self::Vercel | Self::Firebase)
+        matches!(self, Self::Netlify | Self::Vercel | Self::Firebase | Self::Apache)
     }
 
     /// Whether brackets and colons are always syntax in its paths.
@@ -51,6 +65,10 @@ impl Product {
     pub fn complete(self, row: &mut Row, options: &ImportOptions) {
         let is_unsaid = row.get(Field::Permanent).is_none();
         let has_own_query = row.get(Field::Url).is_some_and(|url| url.contains('?'));
+        if self == Self::Golink && row.get(Field::Url).is_some_and(|url| url.contains("{{")) {
+            return row
+                .set(Field::Fault, "url: is a template; a link can only append the rest of the path and the query");
+        }
         let mut default = |field, text| {
             if row.get(field).is_none() {
                 row.set(field, text);
@@ -58,6 +76,13 @@ impl Product {
         };
         match self {
             Self::Bitly => return,
+            Self::Cloudflare => return default(Field::RedirectStatus, "301"),
+            // A target's own query takes the place of the visitor's.
+            Self::Apache if has_own_query => return,
+            Self::Golink => {
+                default(Field::IgnoreCase, if options.ignore_case == Some(false) { "false" } else { "true" });
+                default(Field::ForwardPath, "true");
+            }
             Self::Dub => default(Field::IgnoreCase, if options.ignore_case == Some(false) { "false" } else { "true" }),
             Self::Vercel if is_unsaid => default(Field::RedirectStatus, "308"),
             Self::Netlify | Self::Firebase if is_unsaid => default(Field::RedirectStatus, "301"),

@@ -10,10 +10,22 @@ use super::text::{Filtered, retain};
 use super::{Pass, is_blank};
 use crate::events::ImportError;
 use crate::options::ImportOptions;
-use crate::row::Row;
+use crate::row::paths::begins_with_host;
+use crate::row::{Field, Row, values};
 
 /// This is appended to the input. A quotation mark that is never closed is found by a cell that ends with it.
 const END_MARK: &str = "\n\0\n";
+
+/// The columns of Cloudflare's bulk redirects, whose files have no header.
+const CLOUDFLARE: [&str; 7] = [
+    "source_url",
+    "target_url",
+    "status_code",
+    "preserve_query_string",
+    "include_subdomains",
+    "subpath_matching",
+    "preserve_path_suffix",
+];
 
 pub struct Header {
     pub line: u64,
@@ -44,6 +56,58 @@ impl Header {
             })
         };
         Self::best((1..).zip(lines).flat_map(cut))
+    }
+
+    /// Makes up the header of a table that has none, from its first row. Only titles may stand above that.
+    ///
+    /// Two columns are a code and a target. More are Cloudflare's bulk redirects, a status or remarks, or are named by
+    /// number in `--column`.
+    pub fn invent<'a>(lines: impl Iterator<Item = &'a str>, options: &ImportOptions) -> Option<Self> {
+        let cut = |text: &str| {
+            b"\t,;|".iter().find_map(|&separator| {
+                let cells = reader(text.as_bytes(), separator).records().next()?.ok()?;
+                (cells.iter().filter(|cell| !cell.trim().is_empty()).count() > 1).then_some((separator, cells))
+            })
+        };
+        let (line, (separator, cells)) = (0..).zip(lines).find_map(|(line, text)| Some((line, cut(text)?)))?;
+        let is_target = |cell: &str| cell.contains("://") || options.site.is_some() && cell.starts_with('/');
+        let is_status = |cell: &str| matches!(values::whole_number(cell), Ok(301 | 302 | 307 | 308));
+        // Passing a date over could leave a link alive for ever.
+        let is_remark = |cell: &&str| !cell.contains("://") && !cell.starts_with(|c: char| c.is_ascii_digit());
+        let is_switch = |cell: &&str| ["", "true", "false"].contains(&cell.to_lowercase().as_str());
+        let cells: Vec<_> = cells.iter().map(str::trim).collect();
+        let has_two = cells[2..].iter().all(|cell| cell.is_empty());
+        let numbers: Vec<_> = (1..=cells.len()).map(|number| number.to_string()).collect();
+        let headings = match cells[..] {
+            _ if options.column.is_some() => numbers.iter().map(String::as_str).collect(),
+            [source, target, ref rest @ ..]
+                if is_target(target)
+                    && (source.contains('/') && begins_with_host(source) || source.contains("://") && !has_two)
+                    && rest.first().is_none_or(|status| status.is_empty() || is_status(status))
+                    && rest.iter().skip(1).all(is_switch) =>
+            {
+                CLOUDFLARE.to_vec()
+            }
+            [_, target, ..] if is_target(target) && has_two => vec!["from", "url"],
+            [_, target, status] if is_target(target) && is_status(status) => vec!["from", "url", "redirect_status"],
+            [code, target, ..] if begins_with_host(target) && !code.contains(['.', ' ']) && has_two => {
+                vec!["from", "url"]
+            }
+            [code, target, ref rest @ ..]
+                if is_target(target) && !begins_with_host(code) && rest.iter().all(is_remark) =>
+            {
+                ["from", "url"].into_iter().chain(numbers[2..].iter().map(String::as_str)).collect()
+            }
+            [target, _, ..] if target.contains("://") && has_two => vec!["url", "from"],
+            _ => return None,
+        };
+        let header = Self { separator, ..Self::new(line, headings.into(), options) };
+        header.columns.has(Field::Url).then_some(header)
+    }
+
+    /// The fields of its columns, like `code,url`.
+    pub fn describe(&self) -> String {
+        self.columns.fields().iter().map(|field| field.map_or("-", Field::name)).collect::<Vec<_>>().join(",")
     }
 
     /// Returns `None` for an empty row, and for a repeated header, which files have that were joined.

@@ -52,6 +52,8 @@ fields! {
     CacheSeconds "cache_seconds",
     ForwardQuery "forward_query",
     ForwardPath "forward_path",
+    /// If it is false, Cloudflare takes the paths beneath a link and does not pass them on.
+    KeepsSuffix "preserve_path_suffix",
     Strict "strict",
     Pinned "pinned",
     Rules "rules",

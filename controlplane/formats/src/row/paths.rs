@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use carom_link::{ROOT_CODE, push_query};
 use hashbrown::HashMap;
 use percent_encoding::percent_decode_str;
 
@@ -13,23 +14,36 @@ const SHADOWING_PATTERNS: usize = 100_000;
 /// Endings by which `page.html` is a file, and not a host.
 const FILE_ENDINGS: [&str; 9] = ["html", "htm", "php", "asp", "aspx", "jsp", "pdf", "js", "txt"];
 
+const NOT_UTF8: &str = "code: has an escaped byte that is not UTF-8, which no link can match";
+
 /// `path` is still percent-encoded, so a mark that is part of a code can be written as an escape.
 pub fn code_of(path: &str, has_only_patterns: bool) -> Result<Cow<'_, str>, &'static str> {
     if path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./".contains(&byte)) {
         Ok(path.into())
+    } else if let Some((page, query)) = path.split_once('?').filter(|(_, query)| is_query(query)) {
+        let mut code = code_of(page.trim_end_matches('/'), has_only_patterns)?.into_owned().into_bytes();
+        push_query(&mut code, query.as_bytes());
+        String::from_utf8(if code.is_empty() { ROOT_CODE.into() } else { code }).map(Cow::from).map_err(|_| NOT_UTF8)
     } else if is_pattern(path) || has_only_patterns && path.split('?').take(1).any(|path| path.contains(['(', ':'])) {
         Err(
             "code: is a pattern; a link can only pass the whole rest of a path on, like /a/* to https://example.com/:splat",
         )
     } else if path.contains('?') {
-        Err("code: has a query, and a link is found by its path alone; make the link with a --rule on the query")
+        Err("code: has a question mark, but no plain query after it; write %3F if it is part of the code")
     } else if path.contains('#') {
         Err("code: has a fragment (#), which browsers never send")
     } else {
-        percent_decode_str(path)
-            .decode_utf8()
-            .map_err(|_| "code: has an escaped byte that is not UTF-8, which no link can match")
+        percent_decode_str(path).decode_utf8().map_err(|_| NOT_UTF8)
     }
+}
+
+/// Whether what follows a question mark is a query, and not the rest of a pattern such as `colou?r(.*)$`.
+fn is_query(text: &str) -> bool {
+    !text.is_empty()
+        && !text.contains(['*', '\\', '^', '#'])
+        && !text.contains("=:")
+        && !text.ends_with('$')
+        && !text.starts_with([':', '!', '<', '='])
 }
 
 /// Whether the path has a wildcard, a placeholder or a regular expression. `wiki/Help:Rust_(language)` has none.
@@ -83,6 +97,12 @@ pub fn begins_with_host(address: &str) -> bool {
 pub fn is_relative(url: &str) -> bool {
     url.starts_with('/') && !url.starts_with("//")
         || ending_of_first_part(url).is_some_and(|ending| FILE_ENDINGS.contains(&ending))
+}
+
+/// Returns a target of a page on `site` as a whole address. `None` if it is one already, or begins with a host.
+pub fn resolved(url: &str, site: &url::Url) -> Option<String> {
+    let has_scheme = url.split(['/', '?', '#']).next().is_some_and(|first| first.contains(':'));
+    (!has_scheme && !begins_with_host(url)).then(|| site.join(url).ok().map(String::from))?
 }
 
 fn ending_of_first_part(address: &str) -> Option<&str> {

@@ -211,7 +211,7 @@ impl Auth {
     }
 
     async fn holder_of(&self, key: TokenHash, address: IpAddr) -> Result<Option<Caller>> {
-        if key == self.sessions.admin_key {
+        if self.sessions.is_admin_key(key) {
             return Ok(Some(Caller::new(ADMIN_OWNER, Role::Admin, key, address)));
         }
         let stored = self.stored_key(key).await?.filter(|stored| !self.has_expired(stored));

@@ -23,6 +23,9 @@ pub struct SessionTokens {
     /// A secret that the store lacks. The admin key may be a weak one of the operator's own, so the store gets it only
     /// mixed with this.
     pub pepper: TokenHash,
+    /// While the admin key or the edge token is being changed, the other of each.
+    pub old_admin_key: Option<TokenHash>,
+    pub old_pepper: Option<TokenHash>,
     pub clock: Clock,
 }
 
@@ -35,7 +38,10 @@ enum Kind {
 impl SessionTokens {
     async fn issue(&self, identity: Identity, kind: Kind) -> Result<String> {
         let (token, now, is_link) = (new_token().replace("carom_", ""), self.clock.second(), kind == Kind::SignInLink);
-        let identity = if identity == Identity::Key(self.admin_key) { self.stored_admin() } else { identity };
+        let identity = match identity {
+            Identity::Key(key) if self.is_admin_key(key) => stored_admin(self.pepper, key),
+            other => other,
+        };
         let expires_at = now + if is_link { SIGN_IN_LINK_TTL } else { SESSION_TTL }.as_secs() as i64;
         let session = Session { identity, is_link, expires_at };
         self.store.add_session(hash_token(token.as_bytes()), session, now, SESSIONS_PER_IDENTITY).await?;
@@ -45,13 +51,21 @@ impl SessionTokens {
     /// Who a stored session stands for, if it is of that kind and has not expired.
     fn identity_of(&self, session: Option<Session>, kind: Kind) -> Option<Identity> {
         let Session { identity, is_link, expires_at } = session?;
-        let identity = if identity == self.stored_admin() { Identity::Key(self.admin_key) } else { identity };
+        let is_its = |&key: &TokenHash| {
+            [self.pepper].into_iter().chain(self.old_pepper).any(|pepper| identity == stored_admin(pepper, key))
+        };
+        let admin_key = [self.admin_key].into_iter().chain(self.old_admin_key).find(is_its);
+        let identity = admin_key.map_or(identity, Identity::Key);
         (is_link == (kind == Kind::SignInLink) && expires_at > self.clock.second()).then_some(identity)
     }
 
-    fn stored_admin(&self) -> Identity {
-        Identity::Key(hash_token(&[self.pepper, self.admin_key].concat()))
+    pub(super) fn is_admin_key(&self, key: TokenHash) -> bool {
+        key == self.admin_key || Some(key) == self.old_admin_key
     }
+}
+
+fn stored_admin(pepper: TokenHash, admin_key: TokenHash) -> Identity {
+    Identity::Key(hash_token(&[pepper, admin_key].concat()))
 }
 
 impl Auth {

@@ -2,6 +2,7 @@
 
 use carom_model::access::Caller;
 use carom_model::bulk::{BulkEdit, Tally};
+use carom_model::chains::is_extended;
 use carom_model::change::Change;
 use carom_model::edit::needs_screening;
 use carom_model::link::{Link, LinkId};
@@ -11,7 +12,8 @@ use carom_store::Put;
 use jiff::Timestamp;
 
 use crate::Result;
-use crate::links::Editor;
+use crate::links::{Editor, Pending};
+use crate::lock::Held;
 
 pub struct Step<'a> {
     pub editor: &'a Editor,
@@ -35,6 +37,7 @@ impl Step<'_> {
         tally.matched += links.len() as u64;
         loop {
             let revised = self.screen(self.revise(links, tally).await?, tally).await?;
+            let (revised, _lock) = self.follow_chains(revised, tally).await?;
             if self.is_dry_run {
                 let domains = self.editor.reader.site.domains();
                 revised.iter().for_each(|Revised { old, new, .. }| tally.preview(old, new, &domains));
@@ -83,6 +86,22 @@ impl Step<'_> {
             }
         }
         Ok(passed)
+    }
+
+    /// Returns those whose chains end elsewhere, and the lock if any has one.
+    async fn follow_chains(&self, revised: Vec<Revised>, tally: &mut Tally) -> Result<(Vec<Revised>, Option<Held>)> {
+        let (chains, domains) = (&self.editor.chains, self.editor.reader.site.domains());
+        let (chained, mut passed): (Vec<_>, Vec<_>) =
+            revised.into_iter().partition(|one| is_extended(&one.old, &one.new, &domains));
+        let lock = if chained.is_empty() || self.is_dry_run { None } else { Some(chains.lock.take().await?) };
+        let mut pending = Pending::default();
+        for one in chained {
+            match chains.admit(&one.new, &mut pending).await? {
+                Ok(()) => passed.push(one),
+                Err(cause) => tally.refuse(&one.old, &cause, &domains),
+            }
+        }
+        Ok((passed, lock))
     }
 
     /// Returns the links that must be read again: those that had changed, and those that it has recalled from the archive.

@@ -131,7 +131,7 @@ impl Renewer {
             self.issued = store.site().await?.certificates.iter().map(read).collect();
             self.issued_as_of = Some(log.site);
         }
-        let hosts = [site.domains().hosts(), settings.more_hosts.clone()].concat();
+        let hosts = [site.domains().served_hosts(), settings.more_hosts.clone()].concat();
         for gone in self.issued.keys().filter(|host| !hosts.contains(host)) {
             store.change_site(SiteChange::certificate(gone, None)).await?;
         }

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use carom_link::{DomainId, KeyBuf};
 use carom_stats::logs::{LogReader, ParsedLog, RefusedLine, segments};
-use carom_wire::VisitorKey;
 
 use super::Sink;
 use crate::Result;
+use crate::feed::TicketKeys;
 
 pub struct LogLoader {
     pub sink: Arc<Sink>,
-    pub visitor_key: VisitorKey,
+    pub keys: Arc<TicketKeys>,
 }
 
 /// What has become of a log's lines.
@@ -46,6 +46,12 @@ impl LogLoader {
     fn parse(&self, text: &[u8]) -> ParsedLog {
         let domains = self.sink.parts.site.domains();
         let domain_of_host = &|host: &str| domains.id_of(Some(host)).unwrap_or(DomainId::DEFAULT);
-        LogReader { domain_of_host, visitor_key: self.visitor_key, now: self.sink.parts.clock.now() }.read(text)
+        LogReader {
+            domain_of_host,
+            default_domain: &domains.all[0],
+            visitor_key: self.keys.visitor_key(),
+            now: self.sink.parts.clock.now(),
+        }
+        .read(text)
     }
 }

@@ -3,7 +3,7 @@
 //! The store keeps which edges are known, so one that has dropped off is still waited for after a restart. How far each
 //! has confirmed is mostly in memory. Forgetting that can make a receipt partial, but never false.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -39,6 +39,8 @@ pub struct Fleet {
     heard: Mutex<HashMap<String, Heard>>,
     /// For a name that is taken, the last other instance that has asked for it.
     rivals: Mutex<HashMap<String, Rival>>,
+    /// The boots of the last edges that have left. A request of theirs may still be on its way.
+    departed: Mutex<VecDeque<u64>>,
     /// Held while an edge is written to the store or removed from it, so that memory and store agree on who is known.
     registering: tokio::sync::Mutex<()>,
     confirmations: watch::Sender<()>,
@@ -91,6 +93,7 @@ impl Fleet {
             clock,
             heard: Mutex::default(),
             rivals: Mutex::default(),
+            departed: Mutex::default(),
             registering: tokio::sync::Mutex::new(()),
             confirmations: watch::Sender::new(()),
             wanted: watch::Sender::new(Sequence(0)),
@@ -179,6 +182,9 @@ impl Fleet {
             return Err(Refusal::invalid("name", "must be 1 to 64 letters, digits, '-', '_' and '.'").into());
         }
         let _registering = self.registering.lock().await;
+        if self.departed.lock().contains(&report.boot) {
+            return Err(Refusal::conflict("name: this edge has left the fleet").into());
+        }
         let known = self.known().await?;
         let namesake = known.iter().find(|edge| edge.report.name == report.name);
         let edge = match namesake {
@@ -240,6 +246,21 @@ impl Fleet {
             Removal::Removed => Ok(()),
             Removal::NotFound => Err(Refusal::NotFound("name: there is no such edge").into()),
         }
+    }
+
+    /// Forgets an edge that has stopped serving, unless another has its name by now.
+    pub async fn leave(&self, report: &EdgeReport) -> Result<()> {
+        let _registering = self.registering.lock().await;
+        let is_it = |edge: &KnownEdge| (&edge.report.name, edge.report.instance) == (&report.name, report.instance);
+        if self.store.edges().await?.iter().any(is_it) {
+            self.store.remove_edge(report.name.clone()).await?;
+            self.heard.lock().remove(&report.name);
+            let mut departed = self.departed.lock();
+            departed.truncate(EDGES);
+            departed.push_front(report.boot);
+            tracing::info!("edge {} has left", report.name);
+        }
+        Ok(())
     }
 
     /// The last committed change.

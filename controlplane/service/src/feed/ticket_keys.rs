@@ -1,4 +1,5 @@
-//! Makes and rotates the keys with which all edges seal session tickets. They are kept in the store, for all control planes.
+//! Makes and rotates the keys with which all edges seal session tickets. They are kept in the store, for all control planes,
+//! beside the key of visitors' hashes, which never changes.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use base64::prelude::BASE64_STANDARD;
 use carom_engines::Progress;
 use carom_engines::random::{random_id, random_u64};
 use carom_store::{Notes, Put};
-use carom_wire::{Message, TicketKey, TicketKeyList};
+use carom_wire::{Message, TicketKey, TicketKeyList, VisitorKey};
 
 use crate::Result;
 use crate::jobs::Jobs;
@@ -26,13 +27,24 @@ pub struct TicketKeys {
     notes: Arc<dyn Notes>,
     jobs: Jobs,
     current: ArcSwap<TicketKeyList>,
+    /// The key of the edge token, which becomes the installation's own unless it has one.
+    first_visitor_key: VisitorKey,
 }
 
 impl TicketKeys {
-    pub fn start(notes: Arc<dyn Notes>, jobs: &Jobs) -> Arc<Self> {
-        let keys = Arc::new(Self { notes, jobs: jobs.clone(), current: ArcSwap::default() });
+    pub fn start(notes: Arc<dyn Notes>, first_visitor_key: VisitorKey, jobs: &Jobs) -> Arc<Self> {
+        let keys = Arc::new(Self { notes, jobs: jobs.clone(), current: ArcSwap::default(), first_visitor_key });
         jobs.repeat(JOB, REFRESH_EVERY, keys.clone(), Self::refresh);
         keys
+    }
+
+    pub(crate) fn visitor_key(&self) -> VisitorKey {
+        VisitorKey::from_bytes(&self.current().visitor_key).unwrap_or(self.first_visitor_key)
+    }
+
+    /// Deletes all the keys of a store, so that new ones are made.
+    pub async fn discard(notes: &dyn Notes) -> carom_engines::Result<()> {
+        notes.save_note(NOTE, "").await
     }
 
     pub(super) fn current(&self) -> Arc<TicketKeyList> {
@@ -42,9 +54,9 @@ impl TicketKeys {
     /// Reads the keys, and rotates them if that is due and no other control plane is at it.
     async fn refresh(self: Arc<Self>) -> Result<Progress> {
         let (now, now_ms) = (self.jobs.clock.second(), self.jobs.clock.millisecond());
-        if rotated(&*self.read().await?, now).is_some()
+        if rotated(&*self.read().await?, self.first_visitor_key, now).is_some()
             && self.jobs.leases.take_job(JOB, random_id(), now_ms, now_ms + JOB_MS).await? == Put::Stored
-            && let Some(next) = rotated(&*self.read().await?, now)
+            && let Some(next) = rotated(&*self.read().await?, self.first_visitor_key, now)
         {
             self.notes.save_note(NOTE, &BASE64_STANDARD.encode(next.encode_to_vec())).await?;
             self.current.store(next.into());
@@ -62,7 +74,7 @@ impl TicketKeys {
 }
 
 /// The list without its expired keys, and with one for the present and one to follow it. `None` if it is so already.
-fn rotated(list: &TicketKeyList, now: i64) -> Option<TicketKeyList> {
+fn rotated(list: &TicketKeyList, first_visitor_key: VisitorKey, now: i64) -> Option<TicketKeyList> {
     let mut keys: Vec<_> = list.keys.iter().filter(|key| !key.has_expired(now)).cloned().collect();
     let mut key_for = |second: i64, starts_at: i64| {
         keys.iter().find(|key| key.seals_at(second)).cloned().unwrap_or_else(|| {
@@ -72,7 +84,12 @@ fn rotated(list: &TicketKeyList, now: i64) -> Option<TicketKeyList> {
     };
     let next_at = key_for(now, now - CLOCK_SKEW_SECONDS).seals_until();
     key_for(next_at, next_at);
-    (keys != list.keys).then(|| TicketKeyList { id: random_id(), keys })
+    let visitor_key = VisitorKey::from_bytes(&list.visitor_key).unwrap_or(first_visitor_key).to_bytes();
+    (keys != list.keys || list.visitor_key.is_empty()).then(|| TicketKeyList {
+        id: random_id(),
+        keys,
+        visitor_key: visitor_key.to_vec().into(),
+    })
 }
 
 #[cfg(test)]
@@ -81,15 +98,15 @@ mod tests {
 
     #[test]
     fn each_key_is_known_a_period_before_it_seals_and_is_dropped_when_its_tickets_have_expired() {
-        let (mut list, mut changes) = (rotated(&TicketKeyList::default(), 0).unwrap(), 0);
+        let (mut list, mut changes) = (rotated(&TicketKeyList::default(), VisitorKey::new("first"), 0).unwrap(), 0);
         for now in (0..10 * 86_400).step_by(600) {
             let sealing: Vec<_> = list.keys.iter().filter(|key| key.seals_at(now + 5 * 3600)).collect();
             assert_eq!(sealing.len(), 1, "edges that are cut off now have a key five hours on");
-            if let Some(next) = rotated(&list, now) {
+            if let Some(next) = rotated(&list, VisitorKey::new("later"), now) {
                 (list, changes) = (next, changes + 1);
             }
             assert!(list.keys.iter().all(|key| now - key.starts_at < 30 * 3600) && list.keys.len() <= 6);
         }
-        assert_eq!(changes, 40);
+        assert_eq!((changes, &list.visitor_key[..]), (40, &VisitorKey::new("first").to_bytes()[..]));
     }
 }

@@ -11,6 +11,7 @@ use carom_formats::row::Row;
 use carom_formats::{Emit, ImportError, ImportEvent, ImportOptions, ImportTally, export};
 use carom_link::{DomainId, KeyBuf};
 use carom_model::access::Caller;
+use carom_model::chains::onward;
 use carom_model::change::Change;
 use carom_model::claims::{Claim, Conflict, Draft, conflicts};
 use carom_model::domains::{DomainInput, Domains};
@@ -21,6 +22,8 @@ use carom_store::{Inserted, Insertion, Put};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
+use super::chained::ChainedRows;
+use super::old_sites::OldSites;
 use super::{ImportRequest, Importer};
 use crate::rate::CreateLimits;
 use crate::{Error, Result};
@@ -74,6 +77,8 @@ impl Importer {
             rejects: Rejects::new(&self.directory),
             charge,
             next: Step::default(),
+            chained: ChainedRows::default(),
+            old_sites: OldSites { importer: self, request, domains: &domains, turned_on: Vec::new() },
             storing: None,
             tally: ImportTally::new(survey.format, options.dry_run),
             total_rows: survey.rows,
@@ -89,7 +94,9 @@ impl Importer {
             |row| loader.add(domain_ids[hosts.domain_of(&row)], row),
         )?;
         let mut tally = loader.finish()?;
-        if tally.updated > 0 && !options.dry_run {
+        // An edge does not ask about a page with a query if it has a link for the path alone.
+        if (tally.updated > 0 || self.site.domains().all.iter().any(|domain| domain.old_addresses)) && !options.dry_run
+        {
             tally.pending_edges = runtime.block_on(self.fleet.receipt_for_head())?.pending;
         }
         Ok(tally)
@@ -159,6 +166,8 @@ struct Loader<'a> {
     rejects: Rejects,
     charge: Charge<'a>,
     next: Step,
+    chained: ChainedRows,
+    old_sites: OldSites<'a>,
     storing: Option<Storing>,
     tally: ImportTally,
     total_rows: u64,
@@ -170,14 +179,23 @@ struct Loader<'a> {
 
 impl Loader<'_> {
     fn add(&mut self, domain: DomainId, row: Row) -> Result<(), ImportError> {
-        match self.converter.link(&row, domain) {
-            Ok(link) => {
-                self.next.url_bytes += link.urls().map(str::len).sum::<usize>();
-                self.next.rows.push(row);
-                self.next.links.push(link);
-            }
-            Err(cause) => self.reject(&row, cause)?,
+        let link = match self.converter.link(&row, domain) {
+            Ok(link) => link,
+            Err(cause) => return self.reject(&row, cause),
+        };
+        if let Err(cause) = self.old_sites.allow(&link).map_err(stopped)? {
+            self.reject(&row, cause)
+        } else if onward(&link, self.domains).next().is_some() {
+            self.chained.hold(&row, link).or_else(|cause| self.reject(&row, cause))
+        } else {
+            self.push(row, link)
         }
+    }
+
+    fn push(&mut self, row: Row, link: Link) -> Result<(), ImportError> {
+        self.next.url_bytes += link.urls().map(str::len).sum::<usize>();
+        self.next.rows.push(row);
+        self.next.links.push(link);
         if self.next.rows.len() >= IMPORT_STEP || self.next.url_bytes >= PAGE_BYTES { self.advance() } else { Ok(()) }
     }
 
@@ -260,9 +278,28 @@ impl Loader<'_> {
         self.rejects.add(row, cause)
     }
 
-    fn finish(mut self) -> Result<ImportTally, ImportError> {
+    fn store_all(&mut self) -> Result<(), ImportError> {
         while !self.next.rows.is_empty() || self.storing.is_some() {
             self.advance()?;
+        }
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<ImportTally, ImportError> {
+        self.store_all()?;
+        if !self.chained.is_empty() {
+            let (runtime, chains) = (Handle::current(), self.importer.chains.clone());
+            let _lock = runtime.block_on(chains.lock.take()).map_err(stopped)?;
+            // A dry run has stored none of the links that they lead to, and a site may share its host with Carom.
+            let allows_dead_ends = self.options.dry_run || self.options.site.is_some();
+            let settled = runtime.block_on(std::mem::take(&mut self.chained).settle(&chains, allows_dead_ends));
+            for (row, link) in settled.map_err(stopped)? {
+                match link {
+                    Ok(link) => self.push(row, link)?,
+                    Err(cause) => self.reject(&row, cause)?,
+                }
+            }
+            self.store_all()?;
         }
         if self.outdated > 0 {
             let text = format!(

@@ -3,8 +3,10 @@
 //! An import is [authorized](Importer::authorize), [receives its file](Importer::begin), and then [runs](Upload::run) on a
 //! thread of its own. `carom_formats` reads the file and decides about each row.
 
+mod chained;
 mod export;
 mod load;
+mod old_sites;
 
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
@@ -30,6 +32,7 @@ use crate::audit::AuditLog;
 use crate::code_source::CodeSource;
 use crate::domains::DomainAdmin;
 use crate::feed::{Fleet, Publisher};
+use crate::links::Chains;
 use crate::metrics::Metrics;
 use crate::rate::CreateLimits;
 use crate::screening::Screen;
@@ -43,6 +46,7 @@ pub struct Importer {
     pub store: Arc<dyn LinkWrites>,
     pub codes: Arc<CodeSource>,
     pub screen: Arc<Screen>,
+    pub chains: Arc<Chains>,
     pub archive: Arc<Archive>,
     pub site: Arc<Site>,
     pub domains: Arc<DomainAdmin>,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use carom_engines::Clock;
 use carom_link::DomainId;
 use carom_model::access::Caller;
+use carom_model::chains::onward;
 use carom_model::claims::{Draft, Resolution, conflicts};
 use carom_model::idempotency::IdempotentRequest;
 use carom_model::input::LinkInput;
@@ -12,6 +13,7 @@ use carom_model::link::Link;
 use carom_model::refusal::Refusal;
 use carom_store::{Inserted, Insertion, KeyedReply, LinkWrites};
 
+use super::chains::{Chains, Pending};
 use super::visit_checks::Passwords;
 use crate::Result;
 use crate::auth::{Auth, Credentials};
@@ -26,6 +28,7 @@ pub struct Creator {
     pub site: Arc<Site>,
     pub codes: Arc<CodeSource>,
     pub screen: Arc<Screen>,
+    pub chains: Arc<Chains>,
     pub passwords: Arc<Passwords>,
     pub auth: Arc<Auth>,
     pub limits: Arc<CreateLimits>,
@@ -76,7 +79,7 @@ impl Creator {
         // Even a refused request goes to the store if it has a key. A retry must get its first reply although its link's
         // expiry has passed since, or its caller has reached the limit.
         let (count, allowed) = (inputs.len(), self.limits.take(caller, inputs.len()));
-        let checked = if allowed.is_ok() { self.check(caller, domain, inputs).await } else { Vec::new() };
+        let checked = if allowed.is_ok() { self.check(caller, domain, inputs).await? } else { Vec::new() };
         let _writing = self.auth.begin_write(credentials).await?;
         let refusals: Vec<_> = checked.iter().map(|draft| draft.as_ref().err().cloned()).collect();
         let (mut drafts, mut holders) = (checked.into_iter().flatten().collect::<Vec<_>>(), Vec::new());
@@ -128,7 +131,7 @@ impl Creator {
         caller: &Caller,
         domain: DomainId,
         inputs: Vec<Result<LinkInput, E>>,
-    ) -> Vec<Result<Draft, E>> {
+    ) -> Result<Vec<Result<Draft, E>>> {
         let (domains, mut checked) = (self.site.domains(), Vec::with_capacity(inputs.len()));
         for input in inputs {
             let draft = async {
@@ -144,7 +147,19 @@ impl Creator {
         for (draft, refusal) in checked.iter_mut().filter(|draft| draft.is_ok()).zip(refusals) {
             refusal.into_iter().for_each(|refusal| *draft = Err(refusal.into()));
         }
-        checked
+        // A new link needs no lock, since none leads to an address before it has a link.
+        let is_chained = checked.iter().flatten().any(|draft| onward(&draft.link, &domains).next().is_some());
+        let mut pending = Pending::default();
+        for result in checked.iter_mut().filter(|_| is_chained) {
+            let Ok(draft) = result else { continue };
+            match self.chains.admit(&draft.link, &mut pending).await? {
+                Err(refusal) => *result = Err(refusal.into()),
+                // A later link of the batch may lead to this one.
+                Ok(()) if !draft.link.has_generated_code() => pending.add(&draft.link),
+                Ok(()) => {}
+            }
+        }
+        Ok(checked)
     }
 
     /// Decides on each draft. One whose generated code is taken gets another.

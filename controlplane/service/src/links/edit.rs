@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use carom_engines::Clock;
 use carom_model::access::Caller;
+use carom_model::chains::is_extended;
 use carom_model::change::Change;
 use carom_model::edit::{Edit, needs_screening};
 use carom_model::limits::QUEUE_TIMEOUT;
@@ -12,6 +13,7 @@ use carom_model::refusal::Refusal;
 use carom_store::LinkWrites;
 use tokio::time::Instant;
 
+use super::chains::{Chains, Pending};
 use super::read::LinkReader;
 use super::visit_checks::Passwords;
 use crate::Result;
@@ -23,6 +25,7 @@ pub struct Editor {
     pub store: Arc<dyn LinkWrites>,
     pub reader: Arc<LinkReader>,
     pub screen: Arc<Screen>,
+    pub chains: Arc<Chains>,
     pub passwords: Arc<Passwords>,
     pub passed_links: Arc<PassedLinks>,
     pub fleet: Arc<Fleet>,
@@ -63,11 +66,17 @@ impl Editor {
                 // There is nothing to store, so repeating a change is how to ask for its receipt again.
                 return Ok(Edited { link: new, receipt: self.fleet.receipt_for_head().await? });
             }
+            let mut lock = None;
+            if is_extended(&old, &new, &self.reader.site.domains()) {
+                lock = Some(self.chains.lock.take().await?);
+                self.chains.admit(&new, &mut Pending::default()).await??;
+            }
             if new.owner != old.owner {
                 self.passed_links.note(&old).await?;
             }
             let change = Change::revise(old, new, caller.author(), self.clock.now());
             let (link, updated) = (change.new.clone(), self.store.update(vec![change]).await?);
+            drop(lock);
             if let Some(head) = updated.head {
                 return Ok(Edited { link, receipt: self.fleet.receipt(head).await? });
             }

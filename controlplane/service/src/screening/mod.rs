@@ -95,16 +95,7 @@ pub(crate) fn block_reason(objection: &str) -> String {
 
 /// The link's addresses, each behind the name of its field.
 fn fields_of(link: &Link) -> Vec<(String, &str)> {
-    let indexed = |name: &'static str, count| (0..count).map(move |index| format!("{name}[{index}].url"));
-    let routed = indexed("rules", link.routing.rules.len()).chain(indexed("split", link.routing.split.len()));
-    let others =
-        [link.extras.expired_url.as_ref().map(|_| "expired_url"), link.extras.image_url().map(|_| "card.image_url")];
-    ["url".to_owned()]
-        .into_iter()
-        .chain(routed)
-        .chain(others.into_iter().flatten().map(String::from))
-        .zip(link.urls())
-        .collect()
+    link.urls().enumerate().map(|(place, url)| (link.field_of_url(place), url)).collect()
 }
 
 fn refuse(fields: &[(String, &str)], objections: &Objections) -> Result<(), Refusal> {

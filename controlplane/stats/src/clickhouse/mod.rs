@@ -64,6 +64,19 @@ impl ClickHouseStats {
         Ok(Self { client: Client::new(address)?, ledger: Ledger(records), first_free, tidy_at_ms, missing_since })
     }
 
+    /// Asks each server a question, to see that the address and its credentials work.
+    pub async fn reach(address: &Address) -> Result<()> {
+        let client = Client::new(address)?;
+        for _ in &address.hosts {
+            match client.session().select_within("SELECT 1", carom_model::limits::ENGINE_CONNECT_TIMEOUT).await {
+                // The database is unknown until the first start makes it.
+                Err(error) if error.to_string().contains("Code: 81") => {}
+                outcome => drop(outcome?),
+            }
+        }
+        Ok(())
+    }
+
     /// Like any first call, it makes the tables and checks their version.
     pub async fn prepare(&self) -> Result<()> {
         self.first_free_number().await.map(drop)

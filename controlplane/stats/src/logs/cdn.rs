@@ -97,7 +97,9 @@ fn click(
         return Ok(None);
     }
     let (path, query) = target.split_once('?').unwrap_or((&target, ""));
-    let code = Code::parse(&percent_decode_str(path.trim_start_matches('/')).decode_utf8_lossy())?;
+    let (domain, path) = ((reader.domain_of_host)(&host).0, path.trim_start_matches('/').as_bytes());
+    let path = if domain == reader.default_domain.id { reader.default_domain.beneath_base(path) } else { path };
+    let code = Code::parse(&percent_encoding::percent_decode(path).decode_utf8_lossy())?;
     let address: IpAddr = address.parse().map_err(|_| LineError::Address)?;
     let time = time.filter(|time| time.as_second() < reader.now.as_second() + 86_400).ok_or(LineError::Time)?;
     let visitor = reader.visitor_key.visitor(&as_ipv6(address).octets(), xxh3_64(user_agent.as_bytes()));
@@ -108,7 +110,7 @@ fn click(
         boot: format!("{:x}", time.as_second().div_euclid(86_400).clamp(1, LAST_CDN_BOOT)).into(),
         number: (xxh3_64(id.as_bytes()) >> 2).max(1),
         time,
-        domain: (reader.domain_of_host)(&host).0,
+        domain,
         code: code.to_string().into(),
         ignore_case: false,
         visitor: format!("{visitor:016x}").into(),

@@ -15,6 +15,8 @@ use crate::dedup::LogSegment;
 /// Turns lines into clicks. Its fields supply what an edge knows and a CDN's log lacks.
 pub struct LogReader<'a> {
     pub domain_of_host: &'a dyn Fn(&str) -> DomainId,
+    /// Its links may live beneath a path.
+    pub default_domain: &'a carom_wire::Domain,
     pub visitor_key: VisitorKey,
     pub now: Timestamp,
 }
@@ -181,7 +183,12 @@ mod tests {
 
     fn read(lines: &[String]) -> ParsedLog {
         let now = "2030-01-31T12:00:00Z".parse().unwrap();
-        let reader = LogReader { domain_of_host: &|_| DomainId(7), visitor_key: VisitorKey::new("secret"), now };
+        let reader = LogReader {
+            domain_of_host: &|_| DomainId(7),
+            default_domain: &Default::default(),
+            visitor_key: VisitorKey::new("secret"),
+            now,
+        };
         reader.read(lines.join("\n").as_bytes())
     }
 

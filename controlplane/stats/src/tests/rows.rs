@@ -63,7 +63,8 @@ pub async fn filters_and_pages_find_exactly_their_clicks_wherever_the_rows_are(m
     let one_link = Selection { link: Some(key(4)), ..Selection::all_of(owner(4)) };
     let one_hour =
         Selection { tag: Some("even".into()), times_ms: (START + 60) * 60_000..(START + 120) * 60_000, ..everything() };
-    let cases: [(Selection, fn(&Plain) -> bool); 4] = [
+    type Takes = fn(&Plain) -> bool;
+    let cases: [(Selection, Takes); 4] = [
         (filtered(&[(Dimension::Via, "qr"), (Dimension::Country, "se")], everything()), |click| {
             click.query.starts_with("qr") && click.visitor % 2 == 0
         }),

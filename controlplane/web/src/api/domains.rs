@@ -9,7 +9,7 @@ use carom_link::DomainId;
 use carom_model::access::Caller;
 use carom_model::brand::PagesView;
 use carom_model::code_style::{Alphabet, CodeStyle};
-use carom_model::domains::DomainInput;
+use carom_model::domains::{DomainInput, in_its_own_script};
 use carom_service::audit::AuditLog;
 use carom_service::code_source::{CodeSource, CodeUsage};
 use carom_service::domains::{DomainAdmin, StoredDomain};
@@ -28,6 +28,8 @@ use crate::problem::Result;
 #[schema(as = Domain)]
 pub struct DomainView {
     pub host: String,
+    /// An international host in its own script, and otherwise the same as `host`.
+    pub display_host: String,
     /// True for the host of `--base-url`, which also takes the requests for every unknown host.
     pub default: bool,
     /// The DNS record that lets a browser use HTTP/3 for its first visit. It is null unless `--base-url` has HTTPS.
@@ -44,6 +46,11 @@ pub struct DomainView {
     pub code_alphabet: Alphabet,
     pub codes: CodeSpace,
     pub pages: Option<PagesView>,
+    /// The path that its links live beneath, like `/s`, or empty. It comes from `--base-url`.
+    pub base_path: String,
+    pub www: bool,
+    pub cors: bool,
+    pub old_addresses: bool,
 }
 
 /// How easily the domain's generated codes can be guessed: one guess in `possible` / `issued` finds a link.
@@ -70,6 +77,11 @@ impl DomainView {
         Ok(Self {
             default: domain.id == DomainId::DEFAULT.0,
             https_record: site.domains().https_record(&domain.host),
+            display_host: in_its_own_script(&domain.host),
+            base_path: domain.base_path,
+            www: domain.www,
+            cors: domain.cors,
+            old_addresses: domain.old_addresses,
             host: domain.host,
             root_url: domain.root_url,
             not_found_url: domain.not_found_url,

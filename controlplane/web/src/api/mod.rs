@@ -5,6 +5,7 @@ mod bulk;
 pub mod click_log;
 mod clicks;
 pub mod domains;
+pub mod explain;
 pub mod fleet;
 mod imports;
 mod keys;
@@ -32,6 +33,7 @@ pub fn router() -> OpenApiRouter<Services> {
         .routes(routes!(links::create::create_batch))
         .routes(routes!(links::read::get_link))
         .routes(routes!(links::read::link_history))
+        .routes(routes!(explain::explain))
         .routes(routes!(bulk::change_links))
         .routes(routes!(bulk::bulk_progress))
         .routes(routes!(tags::list_tags))

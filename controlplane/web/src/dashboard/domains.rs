@@ -45,13 +45,17 @@ fn domain_card(domain: &DomainView, is_open: bool) -> Markup {
     ];
     html! {
         details.card id={ "domain-" (domain.host) } open[is_open] {
-            summary { b { (domain.host) } " " @if domain.default { (badge("default")) } }
+            summary { b { bdi { (domain.display_host) } } " " @if domain.default { (badge("default")) } }
             form.stack method="post" action=(NO_SCRIPT) data-api={ "PATCH " (route) } data-done="Saved." autocomplete="off" {
                 div.grid.thirds {
                     @for (name, label, url) in pages { label { (label) input name=(name) value=[url] inputmode="url" placeholder="An error page"; } }
                     label { "robots.txt" textarea name="robots_txt" rows="4" placeholder="User-agent: *\nDisallow:" { (domain.robots_txt.as_deref().unwrap_or_default()) } }
                     @for (name, label, json) in files { label { (label) textarea name=(name) data-kind="json" rows="4" spellcheck="false" { @if let Some(json) = json { (format!("{json:#}")) } } } }
                 }
+                p.hint { "In the address for an unknown code, {path} stands for the path that was asked for." }
+                label.check { input type="checkbox" name="www" checked[domain.www]; "Also answer with www. before it" }
+                label.check { input type="checkbox" name="cors" checked[domain.cors]; "Let scripts of other sites follow its links" }
+                label.check { input type="checkbox" name="old_addresses" checked[domain.old_addresses]; "Match the addresses of a moved site: with their query, and with or without a final slash" }
                 (codes(domain))
                 (visitors_pages(domain.pages.as_ref().unwrap_or(&PagesView::default())))
                 (alert())

@@ -10,6 +10,7 @@ use super::viewer::{Browser, encoded};
 use super::widgets::{alert, empty, icon, options};
 use super::{NO_SCRIPT, Page, Viewer};
 use crate::authenticator::read_cookie;
+use crate::mount::links_beneath;
 use crate::problem::Problem;
 
 pub struct Section {
@@ -41,7 +42,7 @@ const OF_WHOLE_TEAM: [&str; 3] = ["/import", "/people", "/webhooks"];
 fn document(Browser { authenticator, headers }: &Browser, status: StatusCode, title: &str, body: Markup) -> Response {
     let page = html! {
         (DOCTYPE)
-        html lang="en" data-theme=[read_cookie(headers, "carom-theme")] data-csrf=(authenticator.csrf_token(headers)) {
+        html lang="en" data-theme=[read_cookie(headers, "carom-theme")] data-base=(authenticator.dashboard_path) data-csrf=(authenticator.csrf_token(headers)) {
             head {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
@@ -58,7 +59,7 @@ fn document(Browser { authenticator, headers }: &Browser, status: StatusCode, ti
             }
         }
     };
-    (status, Html(page.into_string())).into_response()
+    (status, Html(links_beneath(&authenticator.dashboard_path, page.into_string()))).into_response()
 }
 
 fn brand() -> Markup {

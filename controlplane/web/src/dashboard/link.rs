@@ -55,6 +55,7 @@ fn summary(viewer: &Viewer, link: &Link, knows_countries: bool) -> Markup {
                 @if let Some(reason) = &link.block_reason { p.alert { "Blocked: " (reason) } }
                 div.line {
                     a.button href=(link.short_url) target="_blank" rel="noreferrer" { "Open" }
+                    a.button href=(super::viewer::address("/explain", [("url", link.short_url.as_str())])) { "Try a visit" }
                     @if viewer.may_write() && link.status == "revoked" {
                         form method="post" action=(NO_SCRIPT) data-api=(call("POST", "/restore")) data-done="Restored. It is {status}." data-saves-first="#editor" { button { "Restore" } }
                     } @else if viewer.may_write() { (action("Revoke", &call("DELETE", ""), "Revoked.", Some("Revoke this link? It stops everywhere, and you can restore it."))) }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use carom_model::domains::in_its_own_script;
 use carom_model::limits::COUNTED_LINKS;
 use jiff::Timestamp;
 use maud::{Markup, html};
@@ -9,7 +10,7 @@ use serde::Deserialize;
 
 use super::editor::{self, Settings, Surroundings};
 use super::viewer::{address, path_segment};
-use super::widgets::{alert, badge, bare, copy_button, counted, empty, grouped, icon, options, pages};
+use super::widgets::{alert, badge, bare, copy_button, counted, domain_options, empty, grouped, icon, options, pages};
 use super::{NO_SCRIPT, Page, Viewer, people, routing, typed};
 
 const FILTERS: [&str; 6] = ["q", "metadata", "tag", "status", "domain", "owner"];
@@ -52,7 +53,10 @@ impl Link {
 
     /// The short address, with its code as it was typed.
     pub fn name(&self) -> Markup {
-        html! { span.host { (bare(&self.short_url).split('/').next().unwrap_or_default()) "/" } (self.code) }
+        let parts: Vec<_> = bare(&self.short_url).split('/').collect();
+        let code = self.code.strip_prefix('/').filter(|_| self.code == carom_link::ROOT_CODE).unwrap_or(&self.code);
+        let base = parts[..parts.len().saturating_sub(code.split('/').count()).max(1)].join("/");
+        html! { span.host { (base.replacen(&self.domain, &in_its_own_script(&self.domain), 1)) "/" } (code) }
     }
 
     /// `show` renders one address.
@@ -144,7 +148,7 @@ fn maker(viewer: &Viewer, domains: &[String], surroundings: &Surroundings) -> Ma
                 summary { "Choose the code, and more" }
                 div.grid {
                     label { "Code" input name="alias" placeholder="Generated if empty" maxlength="128" autocapitalize="off"; }
-                    label { "Domain" select name="domain" { (options(domains.iter().map(|host| (host.as_str(), host.as_str())), &domains[0])) } }
+                    label { "Domain" select name="domain" { (domain_options(domains, &domains[0])) } }
                 }
                 (editor::fields(viewer, &Settings::default(), surroundings))
                 button.primary { "Shorten with these" }
@@ -171,7 +175,6 @@ fn result(viewer: &Viewer, link: &Link) -> Markup {
 }
 
 fn filter_form(viewer: &Viewer, domains: &[String]) -> Markup {
-    let domains = domains.iter().map(|host| (host.as_str(), host.as_str()));
     html! {
         form.filters role="search" action="/" data-filter autocomplete="off" {
             label.search { (icon("Search")) input #search type="search" name="q" value=(viewer.parameter("q")) aria-label="Search" placeholder="Search" maxlength="2048"; kbd { "/" } }
@@ -179,7 +182,7 @@ fn filter_form(viewer: &Viewer, domains: &[String]) -> Markup {
             @if viewer.caller.is_admin() { input name="owner" value=(viewer.parameter("owner")) aria-label="Owner" list="owners" placeholder="Owner"; }
             input name="metadata" value=(viewer.parameter("metadata")) aria-label="Reference, as name:value" placeholder="name:value" autocapitalize="off";
             select name="status" aria-label="Status" { (options(STATUSES, viewer.parameter("status"))) }
-            @if domains.len() > 1 { select name="domain" aria-label="Domain" { (options([("", "Any domain")].into_iter().chain(domains), viewer.parameter("domain"))) } }
+            @if domains.len() > 1 { select name="domain" aria-label="Domain" { option value="" { "Any domain" } (domain_options(domains, viewer.parameter("domain"))) } }
             select name="sort" aria-label="Order" { (options([("", "Newest first"), ("clicks", "Most clicked")], viewer.parameter("sort"))) }
         }
     }

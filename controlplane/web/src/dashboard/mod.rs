@@ -5,6 +5,7 @@ mod abuse;
 mod assets;
 mod domains;
 mod editor;
+mod explain;
 mod fleet;
 mod history;
 mod joining;
@@ -38,6 +39,7 @@ use maud::Markup;
 
 use self::layout::sign_in_page;
 use self::viewer::{Browser, Viewer};
+pub use self::viewer::{address, path_segment};
 use crate::problem::{Problem, Result};
 use crate::replies::Replies;
 use crate::state::Services;
@@ -54,7 +56,7 @@ type Page = Result<(String, Markup)>;
 
 /// `api` answers the requests that the pages make.
 pub fn router(services: Services, api: Router) -> Router {
-    let paths = layout::SECTIONS.iter().map(|section| section.path).chain(["/link"]);
+    let paths = layout::SECTIONS.iter().map(|section| section.path).chain(["/link", "/explain"]);
     let pages = paths.fold(Router::new(), |router, path| router.route(path, get(show)));
     let pages = pages.route("/shared/{token}", get(sharing::show)).layer(Extension(api));
     pages.merge(sign_in::router()).with_state(services).merge(assets::router()).layer(map_response(guard))
@@ -82,6 +84,7 @@ async fn show(
 async fn render(viewer: &Viewer, knows_countries: bool) -> Response {
     let page = match viewer.uri.path() {
         "/link" => link::page(viewer, knows_countries).await,
+        "/explain" => explain::page(viewer).await,
         "/stats" => stats::page(viewer).await,
         "/tags" => tags::page(viewer).await,
         "/import" => moving::page(viewer).await,

@@ -2,31 +2,30 @@
 
 use maud::{Markup, html};
 
-use super::widgets::{alert, heading, icon, options};
+use super::widgets::{alert, domain_options, heading, icon, options};
 use super::{NO_SCRIPT, Page, Viewer};
 
 pub async fn page(viewer: &Viewer) -> Page {
     viewer.caller.require_writer().and(viewer.caller.require_whole_team())?;
     let domains = viewer.domains.hosts();
-    let domains =
-        [("", "As the rows say")].into_iter().chain(domains.iter().map(|host| (host.as_str(), host.as_str())));
     let content = html! {
         (heading("Import", "Every link keeps its code. Nothing is changed until you have seen a preview."))
         form.card.stack method="post" action=(NO_SCRIPT) data-importer autocomplete="off" {
             label.drop {
                 (icon("Import"))
                 b data-file-name { "Drop a file here, or choose one" }
-                span.hint { "CSV, Excel or JSON; an export of Bitly, YOURLS, Shlink, Dub, Kutt or Rebrandly; an nginx map; _redirects, vercel.json or firebase.json; or a list of addresses" }
+                span.hint { "CSV, Excel, JSON or YAML; an export of Bitly, YOURLS, Shlink, Dub, Kutt, Rebrandly, golink or Cloudflare; an nginx map or an .htaccess; _redirects, vercel.json or firebase.json; or a list of addresses" }
                 input.unseen type="file";
             }
             details {
                 summary { "How to read it" }
                 div.grid {
-                    label { "Domain for unknown hosts" select name="domain" { (options(domains, "")) } }
+                    label { "Domain for unknown hosts" select name="domain" { option value="" { "As the rows say" } (domain_options(&domains, "")) } }
                     label { "Date order" select name="date_order" { (options([("", "Work it out"), ("dmy", "Day first: 31/1/2030"), ("mdy", "Month first: 1/31/2030")], "")) } }
                     label { "Letter case of codes" select name="ignore_case" { (options([("", "As in the source"), ("true", "Any case matches"), ("false", "Case matters")], "")) } }
                     label { "Zone of times without one" input name="tz" placeholder="UTC" data-own-zone; }
-                    label { "Columns that Carom does not know" input name="column" placeholder="code=Short,url=Long"; }
+                    label { "Columns that Carom does not know" input name="column" placeholder="code=Kurz,url=Ziel"; }
+                    label { "Site that relative targets are on" input name="site" inputmode="url" placeholder="https://example.com"; }
                     label { "Encoding" input name="encoding" placeholder="Work it out"; }
                     @if viewer.caller.is_admin() { label.whole { "Owner" input name="owner" list="owners" placeholder=(viewer.caller.owner); } }
                     label.check { input type="checkbox" name="update" value="true"; "Update links from an earlier import" }

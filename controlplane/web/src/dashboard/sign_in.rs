@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use axum::http::{HeaderMap, StatusCode, Uri, header};
+use axum::http::{StatusCode, Uri, header};
 use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
@@ -72,14 +72,14 @@ async fn follow_link(browser: Browser, PathText(token): PathText) -> Response {
 async fn start_oidc(browser: Browser) -> Result<impl IntoResponse> {
     let Browser { authenticator, headers } = &browser;
     authenticator.check_csrf(headers)?;
-    let OidcAttempt { url, cookie } = authenticator.auth.provider()?.start(&callback_url(headers)).await?;
+    let OidcAttempt { url, cookie } = authenticator.auth.provider()?.start(&callback_url(&browser)).await?;
     Ok(([browser.set_cookie(Purpose::Oidc, &cookie, OIDC_TTL)], Json(json!({ "go_to": url }))))
 }
 
 async fn finish_oidc(browser: Browser, uri: Uri) -> Response {
     let (Browser { authenticator, headers }, query) = (&browser, uri.query().unwrap_or_default());
     let cookie = authenticator.cookie(headers, Purpose::Oidc).unwrap_or_default();
-    let (callback, address) = (callback_url(headers), authenticator.address(headers));
+    let (callback, address) = (callback_url(&browser), authenticator.address(headers));
     enter(&browser, authenticator.auth.sign_in_with_provider(&callback, &cookie, query, address).await)
 }
 
@@ -96,8 +96,8 @@ fn enter(browser: &Browser, session: carom_service::Result<String>) -> Response 
 }
 
 /// The provider checks this address against the one that is registered, so it is safe to take the host from the client.
-fn callback_url(headers: &HeaderMap) -> String {
+fn callback_url(Browser { authenticator, headers }: &Browser) -> String {
     let host = headers.get("x-forwarded-host").or(headers.get(header::HOST));
     let host = host.and_then(|host| host.to_str().ok()).unwrap_or_default();
-    format!("{}://{host}{CALLBACK}", if is_secure(headers) { "https" } else { "http" })
+    format!("{}://{host}{}{CALLBACK}", if is_secure(headers) { "https" } else { "http" }, authenticator.dashboard_path)
 }

@@ -16,6 +16,12 @@ pub fn search_text(viewer: &Viewer) -> String {
     let typed = viewer.parameter("q");
     match bare(typed).split_once('/').filter(|(host, _)| viewer.domains.find(&host.to_lowercase()).is_some()) {
         Some((_, path)) => {
+            let path = viewer
+                .domains
+                .base_path()
+                .get(1..)
+                .and_then(|base| path.strip_prefix(base)?.strip_prefix('/'))
+                .unwrap_or(path);
             let code = path.split(['?', '#']).next().unwrap_or_default().trim_end_matches(['/', '+']);
             percent_decode_str(code).decode_utf8_lossy().into()
         }

@@ -41,7 +41,9 @@ impl FromRequestParts<Services> for Browser {
 impl Browser {
     /// The header that sets a cookie. A `ttl` of zero removes it.
     pub fn set_cookie(&self, purpose: Purpose, value: &str, ttl: Duration) -> (HeaderName, String) {
-        let cookie = Cookie::build((self.authenticator.cookie_name(&self.headers, purpose), value)).path("/");
+        let cookie = Cookie::build((self.authenticator.cookie_name(&self.headers, purpose), value));
+        let cookie =
+            cookie.path(Some(&*self.authenticator.dashboard_path).filter(|path| !path.is_empty()).unwrap_or("/"));
         let cookie = cookie.http_only(true).same_site(SameSite::Lax).secure(is_secure(&self.headers));
         (header::SET_COOKIE, cookie.max_age(ttl.try_into().unwrap_or_default()).to_string())
     }

@@ -99,3 +99,8 @@ pub fn grouped(number: u64) -> String {
 pub fn bare(url: &str) -> &str {
     url.strip_prefix("https://").or(url.strip_prefix("http://")).unwrap_or(url)
 }
+
+pub fn domain_options(hosts: &[String], chosen: &str) -> Markup {
+    let shown: Vec<_> = hosts.iter().map(|host| carom_model::domains::in_its_own_script(host)).collect();
+    options(hosts.iter().zip(&shown).map(|(host, shown)| (host.as_str(), shown.as_str())), chosen)
+}

@@ -15,6 +15,18 @@ export class Refusal extends Error {
   }
 }
 
+const BASE = document.documentElement.dataset.base ?? "";
+
+/** Puts the dashboard's own path before a path that lacks it. @param {string} address */
+export function beneathBase(address) {
+  return address.startsWith("/") && !address.startsWith(`${BASE}/`) ? BASE + address : address;
+}
+
+/** The page's path, without the dashboard's own. */
+export function here() {
+  return beneathBase(`${location.pathname}/`).slice(BASE.length, -1);
+}
+
 /** The team whose page this is. Another tab may have switched the browser to another since. */
 export function teamHeader() {
   return { "Carom-Team": document.querySelector("[data-team]")?.getAttribute("data-team") ?? "" };
@@ -30,7 +42,9 @@ export function teamHeader() {
 export async function send(route, body, headers = {}, signal = null) {
   const [method = "", path = ""] = route.split(" ");
   const own = { "Carom-CSRF": document.documentElement.dataset.csrf ?? "", ...teamHeader() };
-  const response = await fetch(path, { method, body, signal, headers: { ...own, ...headers } }).catch(() => null);
+  const response = await fetch(beneathBase(path), { method, body, signal, headers: { ...own, ...headers } }).catch(
+    () => null,
+  );
   if (response?.ok) return response;
   const { detail } = (await response?.json().catch(() => null)) ?? {};
   if (response?.status === 413 && !detail)

@@ -1,6 +1,6 @@
 // Sends a form to the route in its `data-api`, and then does what its other `data-` attributes ask for.
 
-import { call, messageOf, Refusal } from "./api.js";
+import { beneathBase, call, here, messageOf, Refusal } from "./api.js";
 import { all } from "./dom.js";
 import { labelOf, showError } from "./errors.js";
 import { changes, hasChanges, inputsOf, noteSent, reset } from "./fields.js";
@@ -112,9 +112,9 @@ async function conclude(form, { body, receipt }, settle) {
   const { api = "", done, doneUnseen, failed, next, focus, open, go, reveal: secret, revealAs, reload } = form.dataset;
   const filled = (/** @type {string} */ text, encode = (/** @type {string} */ value) => value) =>
     text.replace(/\{(\w+)\}/g, (_, name) => encode(body[name]));
-  if (body[go ?? "go_to"]) return location.assign(body[go ?? "go_to"]);
+  if (body[go ?? "go_to"]) return location.assign(beneathBase(body[go ?? "go_to"]));
   if (reload !== undefined)
-    return /^\/(sign-in|oidc|join)/.test(location.pathname) ? location.replace("/") : location.reload();
+    return /^\/(sign-in|oidc|join)/.test(here()) ? location.replace(beneathBase("/")) : location.reload();
   if (secret) reveal(revealAs ?? secret, body[secret]);
   if (api.startsWith("POST")) clear(form, settle());
   for (const filters of next ? all("[data-filter]") : []) for (const input of inputsOf(filters)) input.value = "";

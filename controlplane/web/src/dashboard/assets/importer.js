@@ -1,6 +1,6 @@
 // Previews a file with a dry run, and then imports it.
 
-import { messageOf, send } from "./api.js";
+import { beneathBase, messageOf, send } from "./api.js";
 import { all, count, make } from "./dom.js";
 import { inOwnWords, showError } from "./errors.js";
 
@@ -140,7 +140,7 @@ function present({ notes, links, rejects, tally }, proceed) {
         { type: "button", className: "primary", onclick: proceed, disabled: changed === 0 },
         changed ? `Import ${count(changed, "link")}` : "Nothing to import",
       )
-    : make("a", { href: "/", className: "button primary" }, "See the links");
+    : make("a", { href: beneathBase("/"), className: "button primary" }, "See the links");
   return [
     make("h2", {}, proceed ? `Preview: read as ${tally.format}` : "The import is done"),
     make("dl", { className: "totals" }, ...totals),

@@ -1,5 +1,6 @@
 // Shows clicks as they happen, and keeps the figures above them current.
 
+import { beneathBase } from "./api.js";
 import { all, countryName, make } from "./dom.js";
 import { refreshQuietly } from "./page.js";
 
@@ -39,7 +40,7 @@ export function follow() {
     if (wanted !== address) list()?.replaceChildren();
     address = wanted;
     if (document.hidden || !address) return;
-    source = new EventSource(address);
+    source = new EventSource(beneathBase(address));
     source.addEventListener("click", show);
     source.onerror = () => showConnected(false);
     source.onopen = () => {

@@ -1,5 +1,6 @@
 // Gives the pages' `data-` attributes their behaviour.
 
+import { beneathBase, here } from "./api.js";
 import { act, select, selectMatching, showSelection } from "./bulk.js";
 import { all, on } from "./dom.js";
 import { unfold } from "./errors.js";
@@ -44,7 +45,7 @@ on("click", "a[data-tab]", (/** @type {HTMLAnchorElement} */ tab, event) => {
 });
 on("change", "[data-switch-team]", (/** @type {HTMLSelectElement} */ chooser) => {
   switchTeam(chooser.value);
-  location.assign(location.pathname === "/link" ? "/" : location.pathname);
+  location.assign(here() === "/link" ? beneathBase("/") : location.pathname);
 });
 document.addEventListener("refreshed", showSelection);
 on("input", "[data-filter]", filterSoon);

@@ -1,5 +1,6 @@
 // Messages, questions and the clipboard.
 
+import { beneathBase } from "./api.js";
 import { all, make } from "./dom.js";
 
 const SHOWN_MS = 8000;
@@ -76,7 +77,7 @@ export async function askFor(paragraphs, yes, fields) {
 
 /** A path stands for its address on this server. @param {string} text */
 function whole(text) {
-  return text.startsWith("/") ? location.origin + text : text;
+  return text.startsWith("/") ? location.origin + beneathBase(text) : text;
 }
 
 /** @param {string} name @param {string} given */

@@ -1,6 +1,6 @@
 // Fetches the page again, and brings its regions up to date.
 
-import { PATIENCE_MS, teamHeader } from "./api.js";
+import { beneathBase, PATIENCE_MS, teamHeader } from "./api.js";
 import { all, countryName, make } from "./dom.js";
 import { morph } from "./morph.js";
 
@@ -22,6 +22,7 @@ export function decorate(within = document) {
  * @returns {Promise<boolean>}
  */
 export function refresh(address = wanted || location.href, patienceMs = PATIENCE_MS) {
+  address = beneathBase(address);
   wanted = address;
   /** @type {Promise<boolean>} */
   const turn = fetchPage(address, patienceMs).then((fresh) => {

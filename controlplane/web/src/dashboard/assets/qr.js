@@ -1,13 +1,13 @@
 // Redraws a link's QR code, and points its downloads at the new look.
 
-import { messageOf, send } from "./api.js";
+import { beneathBase, messageOf, send } from "./api.js";
 import { all } from "./dom.js";
 import { showError } from "./errors.js";
 
 /** @param {HTMLFormElement} form */
 export async function restyle(form) {
   const given = [...new FormData(form)].filter(([, value]) => value).map(([name, value]) => [name, String(value)]);
-  const address = `${form.dataset.qrStyle}&track=true&${new URLSearchParams(given)}`;
+  const address = beneathBase(`${form.dataset.qrStyle}&track=true&${new URLSearchParams(given)}`);
   const failure = await send(`GET ${address}`, null).then(() => "", messageOf);
   showError(form, failure);
   for (const figure of all(".qr")) figure.hidden = failure !== "";
