@@ -130,7 +130,7 @@ fn a_bad_change_is_refused_whole_and_a_listed_target_reaches_no_link() {
         body.as_object_mut().unwrap().entry("action").or_insert("edit".into());
         server.api("POST /v1/bulk", body).problem(422, cause);
     }
-    for (host, cause) in [("www.bad.example", "blocklist"), ("s.example", "replace_host.to")] {
+    for (host, cause) in [("www.bad.example", "blocklist"), ("s.example", "loop")] {
         server
             .cli(&["bulk", "--tag", "sale", "edit", "--replace-host", &format!("old.example={host}")])
             .expect(1)

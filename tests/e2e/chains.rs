@@ -42,12 +42,23 @@ fn a_chain_must_end_elsewhere_however_it_would_be_closed() {
 
 #[test]
 fn of_two_edits_that_would_close_a_loop_together_only_one_is_made() {
-    let server = Carom::serve("");
+    race_edits(&[Carom::serve("")]);
+}
+
+#[test]
+#[ignore = "make test-cluster"]
+fn two_control_planes_cannot_close_a_loop_together_either() {
+    let postgres = Engine::start("postgres");
+    let store = format!("--store {}", postgres.url());
+    race_edits(&[(); 2].map(|()| Carom::control(&store)));
+}
+
+fn race_edits(servers: &[Carom]) {
     for round in 0..8 {
         let codes = [format!("left-{round}"), format!("right-{round}")];
-        codes.iter().for_each(|code| server.alias(code));
+        codes.iter().for_each(|code| servers[0].alias(code));
         let edit = |at: usize| {
-            server.api(
+            servers[at % servers.len()].api(
                 &format!("PATCH /v1/links/{}", codes[at]),
                 json!({ "url": format!("s.example/{}", codes[1 - at]) }),
             )

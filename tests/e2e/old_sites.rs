@@ -59,3 +59,12 @@ fn a_page_outside_the_hot_set_is_not_hidden_by_its_path_and_a_member_cannot_take
         .step_by(23)
         .for_each(|id| assert!(server.visit(&format!("/index.php?id={id}")).location().ends_with(&format!("/p/{id}"))));
 }
+
+#[test]
+#[ignore = "make test-cluster"]
+fn old_addresses_work_on_postgres() {
+    let postgres = Engine::start("postgres");
+    let server = Carom::serve(&format!("--store {}", postgres.url()));
+    import(&server, &site(), "--site https://new.example").expect(0);
+    assert_moved(&server);
+}

@@ -78,3 +78,19 @@ fn a_copy_for_staging_has_its_own_secrets_and_calls_nobody_of_productions() {
     assert_eq!(receiver.calls().len(), earlier);
     assert!(staging.log().contains("purges no CDN"));
 }
+
+#[test]
+#[ignore = "make test-cluster"]
+fn a_shared_store_that_is_restored_for_staging_loses_its_webhooks_and_orders_no_certificate() {
+    let (postgres, authority) = (Engine::start("postgres"), Receiver::start(|_| (500, Vec::new())));
+    let store = postgres.url();
+    let mut control = Carom::control(&format!("--store {store} --webhook-allow 127.0.0.1"));
+    control.api("POST /v1/webhooks", json!({ "url": format!("http://{}/hook", authority.address) })).json(201);
+    control.stop();
+    carom(&["restore", "--staging", "--store", &store]).expect(0).says("for staging");
+    let control = control.with("--acme-email", "ops@example.com");
+    let control = control.with("--acme-directory", &format!("http://{}/directory", authority.address)).started();
+    control.alias("menu");
+    assert_eq!(control.read("/v1/webhooks")["webhooks"], json!([]));
+    assert!(control.log().contains("orders no certificate") && authority.calls().is_empty());
+}
