@@ -13,6 +13,7 @@ use carom_model::limits::{EDGE_SILENCE, EDGES, HEAD_POLL, QUICK_POLL, RECEIPT_TI
 use carom_model::refusal::Refusal;
 use carom_store::{ChangeLog, Edges, Put, Removal};
 use carom_wire::{Commit, EdgeReport, Sequence};
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
@@ -22,6 +23,9 @@ use crate::jobs::Jobs;
 use crate::metrics::Metrics;
 
 const SAVE_PROGRESS_EVERY: Duration = Duration::from_secs(1);
+
+/// In the embedded store, writes that wait together share a commit, and each commit makes the feed read its log.
+const SAVED_TOGETHER: usize = 256;
 
 /// Other processes learn only through the store what an edge has told this one.
 pub struct FleetSettings {
@@ -131,7 +135,7 @@ impl Fleet {
             || has_moved && (self.settings.others_wait)();
         if is_due && !std::mem::replace(&mut heard.is_queued, true) {
             heard.saved_at_ms = now_ms;
-            tokio::spawn(self.clone().save(report.name.clone()));
+            tokio::spawn(self.clone().save(vec![report.name.clone()]));
         }
         heard.has_unsaved_progress |= has_moved;
         if has_moved {
@@ -150,8 +154,8 @@ impl Fleet {
                     names.push(name.clone());
                 }
             }
-            for name in names {
-                fleet.clone().save(name).await;
+            for some in names.chunks(SAVED_TOGETHER) {
+                fleet.clone().save(some.to_vec()).await;
             }
             Ok(Progress::Done)
         });
@@ -162,8 +166,12 @@ impl Fleet {
         Ok(self.known().await?.iter().all(|edge| !edge.report.lacks_countries))
     }
 
-    async fn save(self: Arc<Self>, name: String) {
+    async fn save(self: Arc<Self>, names: Vec<String>) {
         let _registering = self.registering.lock().await;
+        join_all(names.into_iter().map(|name| self.save_one(name))).await;
+    }
+
+    async fn save_one(&self, name: String) {
         let edge = self.heard.lock().get_mut(&name).map(|heard| {
             (heard.is_queued, heard.has_unsaved_progress) = (false, false);
             heard.edge.clone()
