@@ -179,8 +179,9 @@ fn snapshots_come_by_themselves_and_old_state_is_trimmed_while_no_request_fails(
     assert!(during(slow_visit, create) > 0);
     assert!(edge.metric("snapshot_swaps_total") >= 12.0);
     assert!(memory_kib[11] < memory_kib[3] + 2048, "{memory_kib:?}");
-    assert!(fs::metadata(edge.path("data/edge/journal")).unwrap().len() < 40_000);
-    assert_eq!(fs::read_dir(control.path("data/control/snapshots")).unwrap().count(), 2);
+    // The files follow the swap in memory.
+    eventually("the journal is short", || fs::metadata(edge.path("data/edge/journal")).unwrap().len() < 40_000);
+    eventually("two snapshots are kept", || fs::read_dir(control.path("data/control/snapshots")).unwrap().count() == 2);
     let kept_changes = run_tool(
         tool("sqlite3", &["-readonly", "store.db", "SELECT count(*) FROM changes"])
             .current_dir(control.path("data/control")),
