@@ -11,6 +11,7 @@ mod edges;
 mod extract;
 mod mount;
 mod ops;
+mod own_api;
 mod problem;
 mod replies;
 mod router;

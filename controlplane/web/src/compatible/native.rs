@@ -1,14 +1,12 @@
 //! Calls Carom's own API in this process, for a client of another.
 
 use axum::Router;
-use axum::body::{Body, to_bytes};
+use axum::body::Body;
 use axum::http::{HeaderMap, HeaderValue, Method, Request, header};
 use carom_model::limits::{COMPATIBLE_BYTES, COMPATIBLE_LINKS, PAGE_LINKS};
-use hyper::service::Service;
-use hyper_util::service::TowerToHyperService;
 use serde_json::Value;
 
-use crate::dashboard::{address, path_segment};
+use crate::own_api::{self, address, link_route};
 use crate::problem::{Problem, Result};
 use crate::server::PEER_HEADER;
 
@@ -49,11 +47,6 @@ pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// An empty domain is the default one.
-pub fn link_route(code: &str, domain: &str) -> String {
-    address(&format!("/v1/links/{}", path_segment(code)), [("domain", domain)])
-}
-
 impl Native {
     /// Of the client's headers, only those that give its address are passed on.
     pub fn new(api: Router, client: &HeaderMap, key: &str) -> Self {
@@ -70,22 +63,15 @@ impl Native {
 
     pub async fn call(&self, method: Method, route: &str, body: &Value) -> Result<Value> {
         let body = if body.is_null() { Body::empty() } else { body.to_string().into() };
-        let request = Request::builder().method(method).uri(route).body(body);
-        let mut request = request.map_err(|error| Problem::invalid("address", error))?;
-        *request.headers_mut() = self.headers.clone();
-        let Ok(reply) = TowerToHyperService::new(self.api.clone()).call(request).await;
-        let is_success = reply.status().is_success();
-        let body = to_bytes(reply.into_body(), 2 * COMPATIBLE_BYTES).await.map_err(Problem::unavailable)?;
-        if is_success {
-            Ok(serde_json::from_slice(&body).unwrap_or_default())
-        } else {
-            Err(serde_json::from_slice(&body).unwrap_or_else(Problem::unavailable))
-        }
+        let request = Request::builder().method(method).uri(route);
+        let request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
+        let reply = own_api::call(&self.api, request, body, 2 * COMPATIBLE_BYTES).await?;
+        Ok(serde_json::from_slice(&reply).unwrap_or_default())
     }
 
     /// A revoked link is one that the client has deleted, and so counts as unknown.
     pub async fn link(&self, code: &str, domain: &str) -> Result<Value> {
-        let link = self.get(&link_route(code, domain)).await?;
+        let link = self.get(&link_route(code, domain, "")).await?;
         if link["status"] == "revoked" { Err(Problem::not_found("code: there is no such link")) } else { Ok(link) }
     }
 

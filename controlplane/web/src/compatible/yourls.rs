@@ -60,7 +60,7 @@ async fn act(native: &Native, parameters: &Parameters) -> Result<Value> {
         if !given.contains("://") && !address.split(['/', ':']).next().is_some_and(is_domain) {
             return native.link(&percent_decode_str(given).decode_utf8_lossy(), "").await;
         }
-        let found = native.get(&crate::dashboard::address("/v1/explain", [("url", given)])).await;
+        let found = native.get(&crate::own_api::address("/v1/explain", [("url", given)])).await;
         let found = found.or_else(|problem| if problem.status == 422 { Ok(Value::Null) } else { Err(problem) })?;
         let code = found["code"].as_str().ok_or_else(|| Problem::not_found("url: is no link"))?;
         native.link(code, text(&found["domain"])).await

@@ -6,9 +6,9 @@ use serde::Deserialize;
 
 use super::link::block_button;
 use super::links::Link;
-use super::viewer::address;
 use super::widgets::{action, alert, badge, counted, empty, heading, pages};
 use super::{NO_SCRIPT, Page, Viewer};
+use crate::own_api::address;
 
 #[derive(Deserialize)]
 struct Queue {

@@ -7,10 +7,10 @@ use carom_wire::PAGE_TEXTS;
 use maud::{Markup, html};
 
 use super::editor::{RowSet, row_set};
-use super::viewer::encoded;
 use super::widgets::{action, alert, badge, counted, grouped, heading, options};
 use super::{NO_SCRIPT, Page, Viewer};
 use crate::api::domains::{CodeSpace, DomainList, DomainView};
+use crate::own_api::encoded;
 
 const ALPHABETS: [(&str, &str); 3] = [
     ("base62", "Letters of both cases, and digits"),

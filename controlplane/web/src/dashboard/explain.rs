@@ -3,10 +3,10 @@
 use axum::http::header;
 use maud::html;
 
-use super::viewer::address;
 use super::widgets::heading;
 use super::{Page, Viewer};
 use crate::api::explain::Explanation;
+use crate::own_api::address;
 
 const FIELDS: [(&str, &str); 4] = [
     ("url", "Short address, with its query"),

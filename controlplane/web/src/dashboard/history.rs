@@ -9,9 +9,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::links::Link;
-use super::viewer::encoded;
 use super::widgets::{badge, counted, pages, table};
 use super::{Viewer, editor, routing};
+use crate::own_api::encoded;
 use crate::problem::Result;
 
 #[derive(Deserialize)]

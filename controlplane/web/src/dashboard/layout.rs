@@ -6,11 +6,12 @@ use carom_model::access::Role;
 use maud::{DOCTYPE, Markup, html};
 
 use super::assets::FOLDER;
-use super::viewer::{Browser, encoded};
+use super::viewer::Browser;
 use super::widgets::{alert, empty, icon, options};
 use super::{NO_SCRIPT, Page, Viewer};
 use crate::authenticator::read_cookie;
 use crate::mount::links_beneath;
+use crate::own_api::encoded;
 use crate::problem::Problem;
 
 pub struct Section {

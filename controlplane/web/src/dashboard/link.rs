@@ -4,12 +4,13 @@ use carom_model::access::Role;
 use maud::{Markup, html};
 
 use super::editor::{self, NO_COUNTRIES, Surroundings, label};
-use super::links::{Link, route};
+use super::links::Link;
 use super::widgets::{action, alert, badge, copy_button};
 use super::{NO_SCRIPT, Page, Viewer, history, sharing, stats};
+use crate::own_api::link_route;
 
 pub async fn page(viewer: &Viewer, knows_countries: bool) -> Page {
-    let link: Link = viewer.get(&route(viewer.parameter("code"), viewer.parameter("domain"), "")).await?;
+    let link: Link = viewer.get(&link_route(viewer.parameter("code"), viewer.parameter("domain"), "")).await?;
     let tabs = [("", "Clicks"), ("edit", if viewer.may_write() { "Edit" } else { "Settings" }), ("history", "History")];
     let chosen = Some(viewer.parameter("tab")).filter(|&chosen| tabs.iter().any(|tab| tab.0 == chosen)).unwrap_or("");
     let panel = match chosen {
@@ -55,7 +56,7 @@ fn summary(viewer: &Viewer, link: &Link, knows_countries: bool) -> Markup {
                 @if let Some(reason) = &link.block_reason { p.alert { "Blocked: " (reason) } }
                 div.line {
                     a.button href=(link.short_url) target="_blank" rel="noreferrer" { "Open" }
-                    a.button href=(super::viewer::address("/explain", [("url", link.short_url.as_str())])) { "Try a visit" }
+                    a.button href=(crate::own_api::address("/explain", [("url", link.short_url.as_str())])) { "Try a visit" }
                     @if viewer.may_write() && link.status == "revoked" {
                         form method="post" action=(NO_SCRIPT) data-api=(call("POST", "/restore")) data-done="Restored. It is {status}." data-saves-first="#editor" { button { "Restore" } }
                     } @else if viewer.may_write() { (action("Revoke", &call("DELETE", ""), "Revoked.", Some("Revoke this link? It stops everywhere, and you can restore it."))) }

@@ -9,9 +9,9 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::editor::{self, Settings, Surroundings};
-use super::viewer::{address, path_segment};
 use super::widgets::{alert, badge, bare, copy_button, counted, domain_options, empty, grouped, icon, options, pages};
 use super::{NO_SCRIPT, Page, Viewer, people, routing, typed};
+use crate::own_api::{address, link_route};
 
 const FILTERS: [&str; 6] = ["q", "metadata", "tag", "status", "domain", "owner"];
 const STATUSES: [(&str, &str); 7] = [
@@ -44,7 +44,7 @@ pub struct Link {
 impl Link {
     /// The link's route in the API. It has a query, so more parameters follow an `&`.
     pub fn route(&self, action: &str) -> String {
-        route(&self.code, &self.domain, action)
+        link_route(&self.code, &self.domain, action)
     }
 
     pub fn page(&self) -> String {
@@ -76,10 +76,6 @@ impl Link {
 
 pub fn link_page(code: &str, domain: &str) -> String {
     address("/link", [("code", code), ("domain", domain)])
-}
-
-pub fn route(code: &str, domain: &str, action: &str) -> String {
-    address(&format!("/v1/links/{}{action}", path_segment(code)), [("domain", domain)])
 }
 
 #[derive(Deserialize)]
@@ -115,7 +111,7 @@ pub async fn page(viewer: &Viewer, knows_countries: bool) -> Page {
     let offers_account = has_admin_key && !viewer.browser.authenticator.auth.roster.has_people().await?;
     let made = match viewer.parameter("made") {
         "" => None,
-        code => viewer.get::<Link>(&route(code, viewer.parameter("in"), "")).await.ok(),
+        code => viewer.get::<Link>(&link_route(code, viewer.parameter("in"), "")).await.ok(),
     };
     let is_filtered = FILTERS.iter().chain(&["cursor"]).any(|name| !viewer.parameter(name).is_empty());
     let content = html! {

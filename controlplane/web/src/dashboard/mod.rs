@@ -39,7 +39,6 @@ use maud::Markup;
 
 use self::layout::sign_in_page;
 use self::viewer::{Browser, Viewer};
-pub use self::viewer::{address, path_segment};
 use crate::problem::{Problem, Result};
 use crate::replies::Replies;
 use crate::state::Services;

@@ -4,10 +4,10 @@ use carom_model::access::Role;
 use carom_service::auth::Member;
 use maud::{Markup, html};
 
-use super::viewer::{address, path_segment};
 use super::widgets::{action, alert, badge, counted, empty, heading, options, pages, table};
 use super::{NO_SCRIPT, Page, Viewer};
 use crate::api::people::{AuditPage, InvitationList, InvitationView, MemberList};
+use crate::own_api::{address, path_segment};
 
 const ROLES: [(&str, &str); 4] = [
     ("member", "Member: makes and changes links"),

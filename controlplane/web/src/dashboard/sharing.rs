@@ -13,12 +13,13 @@ use carom_service::teams::Shares;
 use maud::{Markup, html};
 
 use super::layout::{door, public_page};
-use super::links::{Link, route};
-use super::viewer::{Browser, address};
+use super::links::Link;
+use super::viewer::Browser;
 use super::widgets::{action, alert};
 use super::{NO_SCRIPT, Viewer, stats};
 use crate::api::shares::ShareList;
 use crate::extract::PathText;
+use crate::own_api::{address, link_route};
 use crate::problem::{Problem, Result};
 use crate::replies::Replies;
 
@@ -54,7 +55,7 @@ pub async fn show(
     let page = async {
         let link: Option<Link> = match &share.link {
             Some((domain, code)) => {
-                match viewer.get(&route(code, &viewer.domains.host_of(DomainId(*domain)), "")).await {
+                match viewer.get(&link_route(code, &viewer.domains.host_of(DomainId(*domain)), "")).await {
                     Ok(link) => Some(link),
                     Err(problem) => return refuse(&viewer.browser, problem),
                 }

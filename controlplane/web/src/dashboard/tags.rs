@@ -4,11 +4,11 @@ use carom_model::utm::UtmTemplate;
 use maud::{Markup, html};
 
 use super::editor::utm_label;
-use super::viewer::{address, path_segment};
 use super::widgets::{action, alert, counted, empty, grouped, heading, table};
 use super::{NO_SCRIPT, Page, Viewer};
 use crate::api::tags::{TagList, TagView};
 use crate::api::templates::TemplateList;
+use crate::own_api::{address, path_segment};
 
 /// Each has a form, which makes a page of all 10,000 slow.
 const SHOWN_TAGS: usize = 500;

@@ -6,10 +6,10 @@ use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 use super::Viewer;
-use super::viewer::address;
 use super::widgets::bare;
 use crate::api::people::TeamList;
 use crate::api::tags::TagList;
+use crate::own_api::address;
 
 /// Someone who pastes a whole short link means its code.
 pub fn search_text(viewer: &Viewer) -> String {

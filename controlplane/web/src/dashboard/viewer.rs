@@ -11,16 +11,13 @@ use axum::http::{HeaderMap, HeaderName, Request, Uri, header};
 use carom_model::access::Caller;
 use carom_model::domains::Domains;
 use cookie::{Cookie, SameSite};
-use hyper::service::Service;
-use hyper_util::service::TowerToHyperService;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use maud::{Markup, html};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 
 use crate::authenticator::{Authenticator, Purpose, is_secure, read_cookie};
-use crate::extract::SLASH_STAND_IN;
+use crate::own_api::{self, address};
 use crate::problem::{Problem, Result};
 use crate::state::Services;
 
@@ -61,21 +58,6 @@ pub struct Viewer {
     query: Vec<(String, String)>,
 }
 
-pub fn path_segment(text: &str) -> String {
-    encoded(&text.replace('/', SLASH_STAND_IN))
-}
-
-pub fn encoded(text: &str) -> String {
-    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
-}
-
-/// A path with a query, which leaves out the parameters that are empty.
-pub fn address<'a>(path: &str, parameters: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
-    let given = parameters.into_iter().filter(|pair| !pair.1.is_empty());
-    let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish();
-    if query.is_empty() { path.into() } else { format!("{path}?{query}") }
-}
-
 impl Viewer {
     pub fn new(browser: Browser, caller: Caller, uri: Uri, now: Timestamp, domains: Arc<Domains>, api: Router) -> Self {
         let zone = read_cookie(&browser.headers, "carom-zone").and_then(|name| TimeZone::get(&name).ok());
@@ -106,17 +88,9 @@ impl Viewer {
 
     /// Asks the API, as the viewer.
     pub async fn get<T: DeserializeOwned>(&self, address: &str) -> Result<T> {
-        let mut request =
-            Request::get(address).body(Body::empty()).map_err(|error| Problem::invalid("address", error))?;
-        request.extensions_mut().insert(self.caller.clone());
-        let Ok(reply) = TowerToHyperService::new(self.api.clone()).call(request).await;
-        let is_success = reply.status().is_success();
-        let body = axum::body::to_bytes(reply.into_body(), usize::MAX).await.map_err(Problem::unavailable)?;
-        if is_success {
-            serde_json::from_slice(&body).map_err(Problem::unavailable)
-        } else {
-            Err(serde_json::from_slice(&body).unwrap_or_else(Problem::unavailable))
-        }
+        let request = Request::get(address).extension(self.caller.clone());
+        let body = own_api::call(&self.api, request, Body::empty(), usize::MAX).await?;
+        serde_json::from_slice(&body).map_err(Problem::unavailable)
     }
 
     pub fn local(&self, time: Timestamp, format: &str) -> String {

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Call, paged, visits_summary};
 use crate::compatible::native::{items, text};
-use crate::dashboard::path_segment;
+use crate::own_api::path_segment;
 use crate::problem::{Problem, Result};
 
 /// The stats are asked about each tag by itself.
@@ -57,7 +57,7 @@ impl Call {
     }
 
     async fn is_in_use(&self, tag: &str) -> Result<bool> {
-        let route = crate::dashboard::address("/v1/links", [("tag", tag), ("limit", "1")]);
+        let route = crate::own_api::address("/v1/links", [("tag", tag), ("limit", "1")]);
         Ok(!items(&self.native.get(&route).await?["links"]).is_empty() && !tag.is_empty())
     }
 

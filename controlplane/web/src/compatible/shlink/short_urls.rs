@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{Call, date, paged, visits_summary};
-use crate::compatible::native::{items, link_route, text};
+use crate::compatible::native::{items, text};
+use crate::own_api::link_route;
 use crate::problem::{Problem, Result};
 
 /// Shlink's name for each field, and Carom's. The last two are only for a new link.
@@ -108,7 +109,7 @@ impl Call {
 
     pub(super) async fn change(&self, method: Method, code: &str, body: &Value) -> Result<Value> {
         self.native.link(code, self.query.get("domain")).await?;
-        self.native.call(method, &link_route(code, self.query.get("domain")), body).await
+        self.native.call(method, &link_route(code, self.query.get("domain"), ""), body).await
     }
 
     pub(super) async fn list(&self) -> Result<Value> {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Call, date, paged, visits_summary};
 use crate::api::click_log::ClickList;
-use crate::dashboard::address;
+use crate::own_api::address;
 use crate::problem::{Problem, Result};
 
 impl Call {

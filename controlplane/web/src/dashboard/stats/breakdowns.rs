@@ -7,8 +7,8 @@ use super::{FILTERS, filtered_page};
 use crate::api::stats::view::{OTHER, Share, StatsView, TopLink};
 use crate::dashboard::Viewer;
 use crate::dashboard::links::link_page;
-use crate::dashboard::viewer::address;
 use crate::dashboard::widgets::{bare, grouped, table};
+use crate::own_api::address;
 
 /// The rest of a list is folded away.
 const SHOWN_VALUES: usize = 8;

@@ -10,11 +10,11 @@ use maud::{Markup, html};
 
 use self::period::Period;
 use super::links::Link;
-use super::viewer::address;
 use super::widgets::{grouped, heading, icon};
 use super::{Page, Viewer, sharing, typed};
 use crate::api::click_log::ClickList;
 use crate::api::stats::view::StatsView;
+use crate::own_api::address;
 use crate::problem::{Problem, Result};
 
 /// Each filter's parameter, its name, and the title of its list.
