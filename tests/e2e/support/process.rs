@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU16, Ordering};
 
+use jiff::Timestamp;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tempfile::TempDir;
 
@@ -26,7 +27,7 @@ pub fn command(program: &str) -> Command {
     let mut command = Command::new(program);
     command.env_clear().env("PATH", std::env::var("PATH").unwrap()).env("HOME", "/nonexistent").stdin(Stdio::null());
     // Nor may it ask for the role of the instance that the tests run on. Nothing can listen on port 0.
-    command.env("AWS_METADATA_ENDPOINT", "http://127.0.0.1:0");
+    command.env("AWS_METADATA_ENDPOINT", "http://127.0.0.1:0").env("AWS_EC2_METADATA_DISABLED", "true");
     command
 }
 
@@ -105,10 +106,14 @@ impl Carom {
         Self::new(&format!("control {} {options}", Self::control_options()))
     }
 
+    /// `CAROM_TEST_ENGINES` has flags for every control plane, in which `{new}` becomes a name of its own.
     fn control_options() -> String {
         format!(
-            "--api-listen 127.0.0.1:{} --admin-key {KEY} --edge-token {TOKEN} --base-url https://s.example",
-            free_port()
+            "--api-listen 127.0.0.1:{} --admin-key {KEY} --edge-token {TOKEN} --base-url https://s.example {}",
+            free_port(),
+            std::env::var("CAROM_TEST_ENGINES")
+                .unwrap_or_default()
+                .replace("{new}", &format!("t{}", Timestamp::now().as_nanosecond()))
         )
     }
 
@@ -347,7 +352,12 @@ impl Carom {
     #[track_caller]
     pub fn await_clicks(&self, code: &str, clicks: usize) {
         let counted = || self.read(&format!("/v1/links/{code}/stats"))["clicks"].as_u64().unwrap();
-        eventually("the clicks are counted", || counted() >= clicks as u64);
+        // Counting gives way to all other work, so on a busy machine only a count that stands still is a failure.
+        while let so_far = counted()
+            && so_far < clicks as u64
+        {
+            eventually(&format!("more than {so_far} of {clicks} clicks are counted"), || counted() > so_far);
+        }
         assert_eq!(counted(), clicks as u64);
     }
 
