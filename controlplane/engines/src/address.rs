@@ -99,6 +99,18 @@ impl Form {
         options: &["endpoint", "region", "sslrootcert"],
         ignored: &[],
     };
+    pub const LINKS: Self = Self {
+        example: "dynamodb://table?region=eu-west-1",
+        schemes: &[("dynamodb", None)],
+        options: &["endpoint", "region"],
+        ignored: &[],
+    };
+    pub const CACHE: Self = Self {
+        example: "redis://user:password@host:6379/0",
+        schemes: &[("redis", Some(6379)), ("rediss", Some(6379)), ("valkey", Some(6379)), ("valkeys", Some(6379))],
+        options: &["sslrootcert", "sslcert", "sslkey"],
+        ignored: &[],
+    };
 
     /// The error never repeats `text`, which may hold a password.
     pub fn parse(&self, text: &str) -> Result<Address, String> {
@@ -224,7 +236,8 @@ impl Address {
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}/{}", self.scheme, self.hosts.join(","), self.path)
+        let slash = if self.scheme == "dynamodb" && self.path.is_empty() { "" } else { "/" };
+        write!(f, "{}://{}{slash}{}", self.scheme, self.hosts.join(","), self.path)
     }
 }
 

@@ -24,6 +24,11 @@ pub enum EngineError {
     /// The database has rejected a statement, or holds something that cannot be read.
     #[error("the database failed: {0}")]
     Failed(Cause),
+    /// The engine has no index of words, and has read as many links as one search may.
+    #[error(
+        "q: too many links would have to be read for this search; narrow it by an owner, a tag, a domain or a status"
+    )]
+    SearchTooBroad,
     /// The cause says by itself which engine, file or setting is at fault.
     #[error("{0}")]
     Other(Cause),

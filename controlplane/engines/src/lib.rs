@@ -1,4 +1,4 @@
-//! How the control plane reaches the outside: SQLite files, PostgreSQL, S3, HTTP, the clock and random numbers.
+//! How the control plane reaches the outside: SQLite files, PostgreSQL, S3, Redis, HTTP, the clock and random numbers.
 //!
 //! An *engine* is whatever keeps data for Carom, embedded or as a server. The store and the stats share the code here.
 //! It knows nothing of links or clicks.
@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod address;
+mod cache;
 mod clock;
 mod error;
 mod files;
@@ -19,6 +20,7 @@ mod records;
 pub mod sqlite;
 
 pub use self::address::{Address, Form};
+pub use self::cache::Cache;
 pub use self::clock::Clock;
 pub use self::error::{Cause, EngineError, Result};
 pub use self::files::SharedFiles;

@@ -7,6 +7,7 @@
 pub mod access;
 pub mod brand;
 pub mod bulk;
+pub mod cached_fill;
 pub mod card;
 pub mod chains;
 pub mod change;
@@ -39,3 +40,4 @@ pub mod time;
 pub mod utm;
 pub mod visits;
 pub mod webhooks;
+pub mod worker;

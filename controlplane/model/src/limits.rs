@@ -499,3 +499,51 @@ pub const YAML_BYTES: u64 = 16 << 20;
 pub const COMPATIBLE_LINKS: usize = 10_000;
 pub const COMPATIBLE_BYTES: usize = 32 << 20;
 pub const COMPATIBLE_CLICKS: usize = 50_000;
+
+/// The links that one search reads in DynamoDB, which has no index of words. Each costs a read unit.
+pub const TABLE_SEARCHED_LINKS: usize = 50_000;
+
+/// The requests to DynamoDB that one read or write of many items has under way at once.
+pub const TABLE_REQUESTS: usize = 32;
+
+/// The groups of new links that one control plane writes to DynamoDB at once.
+pub const TABLE_WRITERS: usize = 16;
+
+/// How long one try of a request to DynamoDB may take.
+pub const TABLE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A write to DynamoDB whose control plane gives no sign of life for this long is finished or cancelled by another.
+pub const INTENT_SILENCE: Duration = Duration::from_millis(1500);
+
+/// The entries that a control plane adds to one partition of an index in an hour. Any more are spread over 16 others.
+pub const UNSPREAD_ENTRIES: u32 = 256;
+
+/// The indexes, and the partitions of them, that a control plane keeps count of, at some 100 bytes each.
+pub const COUNTED_LABELS: usize = 100_000;
+
+/// The longest wait for Redis. After one that long, nothing waits for it until it has answered again.
+pub const CACHE_TIMEOUT: Duration = Duration::from_millis(250);
+
+/// How long Redis keeps the answer to a look-up, and so an erased link's target.
+pub const CACHED_FILL_AGE: Duration = Duration::from_secs(3600);
+
+/// The changed links that a control plane remembers, at some 20 bytes each. Cached answers from before those are not used.
+pub const REMEMBERED_EDITS: usize = 1 << 20;
+
+/// The links that were looked up for an edge, and wait in memory for their click to be counted.
+pub const PRIMED_LINKS: usize = 4096;
+
+/// The messages of other control planes that wait to be read. Older ones are dropped.
+pub const RELAYED_MESSAGES: usize = 1024;
+
+/// The live streams of other control planes that one sends its clicks to.
+pub const RELAYED_STREAMS: usize = 4 * LIVE_STREAMS;
+
+/// A link goes to the Worker once it has more clicks than this in a minute.
+pub const WORKER_CLICKS: u64 = 10;
+
+/// The links that the Worker has at one time, whatever its budget.
+pub const WORKER_LINKS: usize = 1000;
+
+/// How long one call of Cloudflare's API may take.
+pub const WORKER_KV_TIMEOUT: Duration = Duration::from_secs(15);

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use carom_wire::{Entry, Sequence};
 
+use crate::cached_fill::{CachedFill, Edits};
 use crate::feed::{Changes, ChangesQuery, Log, Membership, Position};
 use crate::limits::{WINDOW_BYTES, WINDOW_ENTRIES};
 
@@ -17,6 +18,8 @@ pub struct LogWindow {
     size_bytes: usize,
     /// The stamps of the commits that end in the window, or just before it.
     stamps: BTreeMap<Sequence, u64>,
+    /// They reach further back than the entries. `None` if no cache needs them.
+    edits: Option<Edits>,
 }
 
 impl LogWindow {
@@ -40,14 +43,28 @@ impl LogWindow {
         };
         let Some(mut window) = window.filter(is_continued) else {
             let stamps = BTreeMap::from([(head.sequence, head.stamp)]);
-            return Self { log: changes.log, entries: VecDeque::new(), size_bytes: 0, stamps };
+            return Self { log: changes.log, entries: VecDeque::new(), size_bytes: 0, stamps, edits: None };
         };
         window.log = changes.log;
         window.size_bytes += changes.entries.iter().map(size_bytes).sum::<usize>();
+        window.edits.iter_mut().for_each(|edits| changes.entries.iter().for_each(|entry| edits.note(entry)));
         window.entries.extend(changes.entries);
         window.stamps.extend(changes.stamps.into_iter().chain([(head.sequence, head.stamp)]));
         window.drop_the_oldest();
         window
+    }
+
+    /// Keeps track of the changed links from its head on, unless it does so already.
+    pub fn noting_edits(mut self) -> Self {
+        self.edits.get_or_insert_with(|| Edits::starting_at(self.log.head.sequence));
+        self
+    }
+
+    /// Whether the answer is what the store had for the key at the window's head, and that is no earlier than `head`.
+    pub fn vouches_for(&self, key: &[u8], cached: &CachedFill, head: Position) -> bool {
+        self.head().epoch == head.epoch
+            && self.head().sequence >= head.sequence
+            && self.edits.as_ref().is_some_and(|edits| edits.vouch_for(key, cached, self.head()))
     }
 
     /// Keeps to the limits, and to what the store keeps: an entry that it has trimmed may hold an erased target.

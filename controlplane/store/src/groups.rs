@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use carom_engines::{EngineError, Result};
-use carom_model::limits::{BATCH_LINKS, QUEUE_TIMEOUT, WRITE_QUEUE, WRITES_PER_COMMIT};
-use tokio::sync::{mpsc, oneshot};
+use carom_model::limits::{BATCH_LINKS, GATHERING_TIME, QUEUE_TIMEOUT, WRITE_QUEUE, WRITES_PER_COMMIT};
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::time::timeout;
 
 use crate::traits::{Inserted, Insertion};
 
@@ -44,6 +45,28 @@ impl Groups {
         }
         group.retain(|(_, reply)| !reply.is_closed());
         Some(Group(group))
+    }
+
+    /// Answers what comes through the queue until its sender is dropped, up to `most` groups at a time. The next group
+    /// begins early only if the last is slow.
+    pub async fn answer_side_by_side<F>(
+        mut self,
+        most: usize,
+        insert_all: impl Fn(Arc<[Insertion]>) -> F + Send + Sync + 'static,
+    ) where
+        F: Future<Output = Result<Vec<Inserted>>> + Send,
+    {
+        let (places, insert_all) = (Arc::new(Semaphore::new(most)), Arc::new(insert_all));
+        while let Ok(place) = places.clone().acquire_owned().await
+            && let Some(group) = self.next().await
+        {
+            let insert_all = insert_all.clone();
+            let commit = tokio::spawn(async move {
+                group.answer(&*insert_all).await;
+                drop(place);
+            });
+            let _ = timeout(GATHERING_TIME, commit).await;
+        }
     }
 }
 

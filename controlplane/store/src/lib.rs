@@ -7,8 +7,11 @@
 
 #[cfg(test)]
 mod conformance;
+#[cfg(feature = "dynamodb")]
+mod dynamodb;
 mod etcd;
 mod groups;
+mod intents;
 mod moving;
 mod postgres;
 mod shared;
@@ -16,7 +19,10 @@ mod sql;
 mod sqlite;
 mod traits;
 
+#[cfg(feature = "dynamodb")]
+pub use self::dynamodb::{DynamoStore, move_to_table, reach_table};
 pub use self::etcd::EtcdLedgers;
+pub use self::intents::{Home, SqlStore};
 pub use self::moving::{compare_stores, copy_store};
 pub use self::postgres::PostgresStore;
 pub use self::sqlite::{SQLITE_SCHEMA, SqliteStore, prepare_restored};

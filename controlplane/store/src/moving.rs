@@ -23,7 +23,7 @@ const STEP_ROWS: usize = 1000;
 
 /// The tables that are copied as they are. Each has its name, its columns in PostgreSQL, and what is selected for them
 /// from SQLite if that differs.
-const TABLES: [(&str, &str, &str); 17] = [
+const TABLES: [(&str, &str, &str); 20] = [
     ("link_words", "block, start, words", "block, CAST(start AS BLOB), words"),
     ("stale_words", "link_id, version", ""),
     ("imported_clicks", "tag, owner, domain, clicks", ""),
@@ -31,6 +31,9 @@ const TABLES: [(&str, &str, &str); 17] = [
     ("site", "name, value, position", "name, value, rowid"),
     ("acme_accounts", "directory, credentials", ""),
     ("idempotency_keys", "owner, key, fingerprint, created_at, reply", ""),
+    ("intents", "slot, id, beats, names, plan", ""),
+    ("locks", "name, intent", ""),
+    ("tag_sums", "tag, owner, links", ""),
     ("erasures", "owner", ""),
     ("notes", "name, value", ""),
     ("records", "list, name, value", ""),

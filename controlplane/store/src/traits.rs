@@ -129,6 +129,12 @@ pub struct Insertion {
     pub at: Timestamp,
 }
 
+impl Insertion {
+    pub(crate) fn owner_and_key(&self) -> Option<(&String, &String)> {
+        self.reply.as_ref().map(|reply| (&reply.owner, &reply.key))
+    }
+}
+
 /// An owner's `Idempotency-Key`. The insertion happens only if it is unused.
 #[derive(Clone)]
 pub struct KeyedReply {
@@ -180,7 +186,11 @@ pub trait ChangeLog: Send + Sync {
     async fn installation(&self) -> Result<Installation>;
     /// The head covers every change that was committed before this call.
     async fn log(&self) -> Result<Log>;
-    /// Such a head, and all that the query asks for. No fill is older than the head.
+    /// The head also covers every change that a read of links may have shown, although its writer has died.
+    async fn settled_log(&self) -> Result<Log> {
+        self.log().await
+    }
+    /// Such a head as [`log`](Self::log) gives, and all that the query asks for. No fill is older than the head.
     async fn changes(&self, query: ChangesQuery) -> Result<Changes>;
     /// Wakes when there may be new changes. It is only a hint, so a reader also asks the store whenever its wait ends.
     fn hints(&self) -> watch::Receiver<()>;

@@ -93,6 +93,9 @@ impl From<Refusal> for Problem {
 
 impl From<EngineError> for Problem {
     fn from(error: EngineError) -> Self {
+        if matches!(error, EngineError::SearchTooBroad) {
+            return Self::new(StatusCode::UNPROCESSABLE_ENTITY, error);
+        }
         tracing::error!("{error}");
         match error {
             EngineError::DiskFull => Self::new(StatusCode::INSUFFICIENT_STORAGE, error),

@@ -70,6 +70,28 @@ pub async fn each_index_has_its_links_in_either_order_also_after_an_edit(store: 
     }
 }
 
+pub async fn tags_are_counted_by_owner_through_edits_and_erasure(store: Arc<dyn Store>) {
+    let tagged =
+        |code, owner, tags: &str| Link { tags: tags.split(' ').map(String::from).collect(), ..link(code, owner) };
+    add(
+        &*store,
+        [tagged("a", "ann", "x é"), tagged("b", "ann", "x"), tagged("c", "bob", "x Z"), tagged("d", "cyd", "y")],
+    )
+    .await;
+    apply(&*store, revision(&find(&*store, "b").await.unwrap(), |link| link.owner = "bob".into())).await;
+    apply(&*store, Change::erase(find(&*store, "d").await.unwrap(), NOW)).await;
+    for (owner, tag, expected) in [
+        (None, None, "Z bob 1, x ann 1, x bob 2, é ann 1"),
+        (Some("ann"), None, "x ann 1, é ann 1"),
+        (None, Some("x"), "x ann 1, x bob 2"),
+        (Some("cyd"), Some("y"), ""),
+    ] {
+        let counts = store.tag_counts(owner.map(String::from), tag.map(String::from)).await.unwrap();
+        let counts: Vec<_> = counts.iter().map(|one| format!("{} {} {}", one.tag, one.owner, one.links)).collect();
+        assert_eq!(counts.join(", "), expected);
+    }
+}
+
 pub async fn every_combination_of_filters_finds_what_a_scan_of_all_links_finds(store: Arc<dyn Store>) {
     let mut rng = fastrand::Rng::with_seed(14);
     // Each trait is on one link in four. The first owner is rare among the oldest links, and common among the rest.

@@ -1,4 +1,5 @@
-//! What every engine must do. Each check takes an empty store, and runs on SQLite, PostgreSQL and CockroachDB.
+//! What every engine must do. Each check takes an empty store, and runs on SQLite, PostgreSQL, CockroachDB and
+//! DynamoDB's API.
 
 mod access;
 mod changes;
@@ -12,6 +13,10 @@ mod lists;
 mod outbox;
 mod shared;
 mod spread;
+#[cfg(feature = "dynamodb")]
+mod table;
+#[cfg(feature = "dynamodb")]
+mod table_crashes;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -68,6 +73,7 @@ conformance!(
     changes::an_erased_link_keeps_nothing_but_its_code,
     changes::the_sums_of_imported_clicks_follow_the_links,
     lists::each_index_has_its_links_in_either_order_also_after_an_edit,
+    lists::tags_are_counted_by_owner_through_edits_and_erasure,
     lists::every_combination_of_filters_finds_what_a_scan_of_all_links_finds,
     feed::the_log_has_no_gaps_and_replays_to_the_stored_links,
     feed::a_commit_is_known_by_its_stamp_until_it_is_trimmed,
@@ -123,16 +129,25 @@ async fn on_cockroachdb() {
     let engine = Engine::start("cockroach");
     run_all_checks(&engine).await;
     shared::run_all_checks(&engine).await;
+    #[cfg(feature = "dynamodb")]
+    table::beside_a_shared_store(&engine.url()).await;
 }
 
 /// CockroachDB takes seconds to make the tables, so the checks share one database, which is emptied before each.
 async fn run_all_checks(engine: &Engine) {
-    let (url, mut failed) = (engine.url(), Vec::new());
+    let url = engine.url();
     let janitor = open_postgres(&url).await.unwrap();
-    for &(name, check) in CHECKS {
-        let started = Instant::now();
+    run_checks(&[], async || {
         janitor.database.slow(delete_all_rows).await.unwrap();
-        let (store, tasks) = (Arc::new(open_postgres(&url).await.unwrap()), LocalSet::new());
+        Arc::new(open_postgres(&url).await.unwrap()) as _
+    })
+    .await;
+}
+
+async fn run_checks(left_out: &[&str], empty_store: impl AsyncFn() -> Arc<dyn Store>) {
+    let mut failed = Vec::new();
+    for &(name, check) in CHECKS.iter().filter(|(name, _)| !left_out.contains(name)) {
+        let (started, store, tasks) = (Instant::now(), empty_store().await, LocalSet::new());
         // As a task of its own, a check that panics does not keep the others from running.
         failed.extend(tasks.run_until(tasks.spawn_local(check(store))).await.is_err().then_some(name));
         eprintln!("{name}: {:.1?}", started.elapsed());

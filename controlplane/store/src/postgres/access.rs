@@ -88,7 +88,7 @@ impl Erasures for PostgresStore {
         // An unnumbered commit may still add to the owner's sums, and holds the owner's targets.
         self.writer.numberer.number_all().await?;
         let outcome = self.commit(|transaction| {
-            for table in ["idempotency_keys", "imported_clicks", "erasures"] {
+            for table in ["idempotency_keys", "imported_clicks", "tag_sums", "erasures"] {
                 transaction.run(&format!("DELETE FROM {table} WHERE owner = $1"), values![owner.clone()]);
             }
             transaction

@@ -4,20 +4,19 @@ use std::collections::{HashMap, HashSet};
 
 use carom_engines::Result;
 use carom_engines::postgres::{Db, NOW_MICROS, Value};
-use carom_link::{Alias, KeyBuf};
-use carom_model::claims::{Claim, ClaimName, Draft, Holders, prefixes};
+use carom_model::claims::{Claim, ClaimName, Draft, Holders};
 use carom_model::history::Event;
 use carom_model::link::{Link, LinkId};
 use carom_model::list::{Index, Scan};
 use futures_util::future::try_join_all;
 
-use super::labels::Label;
 use super::reads::ids_with_label;
-use super::{labels, links, select};
+use super::{links, select};
 use crate::shared::{Replies, Shards, Survey};
+use crate::sql::labels::{LabelSearch, places_to_look};
 use crate::sql::rows::{self, Columns, Decode};
 use crate::sql::{damaged, distinct, holders_among};
-use crate::traits::{Insertion, KeyedReply};
+use crate::traits::Insertion;
 
 /// Hardly any label is on more than one link. All are asked for together, unless they have this many links on average.
 const LINKS_PER_LABEL: usize = 4;
@@ -43,7 +42,7 @@ pub async fn holders(db: Db, shards: Shards, drafts: &[Draft]) -> Result<Vec<Lin
 
 pub async fn survey(db: Db, shards: Shards, insertions: &[Insertion], names: &[ClaimName]) -> Result<Survey> {
     let drafts: Vec<_> = insertions.iter().flat_map(|insertion| insertion.drafts.iter()).collect();
-    let keyed: Vec<_> = insertions.iter().filter_map(|insertion| insertion.reply.as_ref()).collect();
+    let keyed: Vec<_> = insertions.iter().filter_map(Insertion::owner_and_key).collect();
     look_for(&db, shards, &drafts, names, &keyed).await
 }
 
@@ -51,17 +50,19 @@ fn target_name(draft: &Draft) -> Option<ClaimName> {
     draft.claims.contains(&Claim::Target).then(|| Claim::Target.names(&draft.link).pop())?
 }
 
+/// `keyed` has owners, each with an `Idempotency-Key`.
+///
 /// One statement looks everywhere, and returns only numbers. Most often it finds nothing, and there is no more to read.
-async fn look_for(
+pub async fn look_for(
     db: &Db,
     shards: Shards,
     drafts: &[&Draft],
     names: &[ClaimName],
-    keyed: &[&KeyedReply],
+    keyed: &[(&String, &String)],
 ) -> Result<Survey> {
     let ((keys, searches), names) = (places_to_look(drafts), names.iter().map(|name| name.0).collect::<Vec<_>>());
     let labels: Vec<&[u8]> = searches.iter().map(|search| &search.label[..]).collect();
-    let (owners, reply_keys): (Vec<_>, Vec<_>) = keyed.iter().map(|reply| (&reply.owner, &reply.key)).unzip();
+    let (owners, reply_keys): (Vec<_>, Vec<_>) = keyed.iter().copied().unzip();
     let (most_labelled, created) = (labels.len() * LINKS_PER_LABEL, Event::Created.to_json());
     let mut values: Vec<&dyn Value> = vec![&names, &keys, &labels, &created];
     let mut sql = format!(
@@ -106,41 +107,6 @@ async fn saved_replies(db: &Db, owners: &[&String], keys: &[&String]) -> Result<
     let sql = format!("SELECT fingerprint, reply, saved.owner, saved.key FROM {SAVED}");
     let decode: Decode<_> = |row| Ok(((row.string(2)?, row.string(3)?), rows::saved_reply(row)?));
     Ok(select(db, &sql, &[&owners, &keys], decode).await?.into_iter().collect())
-}
-
-/// Looks among the links with one label for the oldest that holds a claim.
-struct LabelSearch<'a> {
-    label: Label,
-    claim: Claim,
-    draft: &'a Link,
-    /// The links up to this one do not hold it.
-    after: LinkId,
-}
-
-/// Returns the folded keys and the labels under which holders of the drafts' claims are stored.
-fn places_to_look<'a>(drafts: &[&'a Draft]) -> (Vec<Vec<u8>>, Vec<LabelSearch<'a>>) {
-    let (mut keys, mut searches) = (HashSet::new(), HashMap::new());
-    for Draft { link, claims } in drafts {
-        let key = |code: &str| KeyBuf::folded(link.domain, code).into_bytes();
-        for &claim in *claims {
-            let mut search = |label: Label| {
-                let search = LabelSearch { label: label.clone(), claim, draft: link, after: LinkId::NONE };
-                searches.insert((label, link.domain, &link.owner), search);
-            };
-            match claim {
-                Claim::Target => labels::reuse(link).into_iter().for_each(&mut search),
-                Claim::Code => _ = keys.insert(key(link.code.as_str())),
-                Claim::Path => keys.extend(prefixes(link.code.as_str()).map(key)),
-                Claim::Shape => {
-                    labels::shapes(link).for_each(&mut search);
-                    // Generated codes have no labels for their shapes, so those that would look alike are spelled out.
-                    let codes = Alias::generated_look_alikes(&link.code, true);
-                    keys.extend(codes.iter().map(|code| key(code)));
-                }
-            }
-        }
-    }
-    (keys.into_iter().collect(), searches.into_values().collect())
 }
 
 /// One target may have a million links, and one owner any number of look-alikes. So each label is read only as far as

@@ -4,18 +4,16 @@ use std::collections::HashMap;
 
 use carom_engines::postgres::{Column, Db, Transaction};
 use carom_engines::{Result, values};
-use carom_link::{Behaviour, Code, Extras, Key, KeyBuf, RedirectStatus, Routing};
+use carom_link::Key;
 use carom_model::claims::Claim;
-use carom_model::link::{Link, LinkId, Provenance, Source};
-use carom_model::metadata::Metadata;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use carom_model::link::{Link, LinkId};
 
-use super::labels::{self, Label};
 use super::select;
 use crate::shared::{NewLink, Shards};
+use crate::sql::details::{Details, details};
+use crate::sql::labels::{self, Label};
 use crate::sql::rows::Columns;
-use crate::sql::{ClickSum, Update, damaged};
+use crate::sql::{ClickSum, Update, damaged, folded_key, folded_keys, match_keys};
 
 pub const COLUMNS: &str = "id, folded, code, owner, url, visits, details";
 
@@ -39,16 +37,8 @@ async fn by_folded(db: &Db, keys: &[Vec<u8>]) -> Result<Vec<Link>> {
 }
 
 pub async fn by_keys(db: &Db, keys: &[impl AsRef<[u8]>]) -> Result<Vec<Option<Link>>> {
-    let folded: Vec<_> = keys.iter().map(|key| Key::from_bytes(key.as_ref()).folded().into_bytes()).collect();
-    let mut found: HashMap<_, Vec<_>> = HashMap::new();
-    for link in by_folded(db, &folded).await? {
-        found.entry(folded_key(&link)).or_default().push(link);
-    }
-    let find = |(key, folded): (&[u8], &Vec<u8>)| {
-        let (_, code, _) = Key::from_bytes(key).parts()?;
-        found.get(folded)?.iter().find(|link| link.ignore_case || link.code.as_str() == code).cloned()
-    };
-    Ok(keys.iter().map(AsRef::as_ref).zip(&folded).map(find).collect())
+    let folded = folded_keys(keys);
+    Ok(match_keys(keys, &folded, by_folded(db, &folded).await?))
 }
 
 pub fn insert<'a>(transaction: &'a mut Transaction, links: &[NewLink<'_>]) -> &'a mut Transaction {
@@ -59,7 +49,7 @@ pub fn insert<'a>(transaction: &'a mut Transaction, links: &[NewLink<'_>]) -> &'
         Column::texts(links, |new| new.link.owner.clone()),
         Column::texts(links, |new| new.link.url.clone()),
         Column::numbers(links, |new| new.link.visits.cast_signed()),
-        Column::texts(links, |new| details(new.link)),
+        Column::texts(links, |new| details(new.link).to_string()),
     ];
     let mut all_labels = Vec::new();
     for &NewLink { id, link, has_target_claim } in links {
@@ -87,7 +77,7 @@ pub fn overwrite<'a>(transaction: &'a mut Transaction, updates: &[Update<'_>]) -
         Column::numbers(&sorted, |update| Shards::stored_id(update.after.id)),
         Column::texts(&sorted, |update| update.after.owner.clone()),
         Column::texts(&sorted, |update| update.after.url.clone()),
-        Column::texts(&sorted, |update| details(&update.after)),
+        Column::texts(&sorted, |update| details(&update.after).to_string()),
         Column::numbers(&sorted, |update| update.after.version.cast_signed()),
         Column::numbers(&sorted, |update| update.change.spent_visits().cast_signed()),
         Column::numbers(&sorted, |update| update.before.version.cast_signed()),
@@ -132,111 +122,10 @@ pub fn add_clicks(transaction: &mut Transaction, sums: &[ClickSum]) {
     transaction.insert("imported_clicks (tag, owner, domain, clicks)", columns, rest);
 }
 
-/// The column `details`, as JSON. What most links do not have is left out.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-struct Details {
-    version: u64,
-    created_at: i64,
-    ignore_case: bool,
-    source: usize,
-    title: Option<String>,
-    tags: Vec<String>,
-    starts_at: Option<i64>,
-    expires_at: Option<i64>,
-    redirect_status: u16,
-    cache_seconds: u32,
-    forward_query: bool,
-    forward_path: bool,
-    strict: bool,
-    routing: Option<Routing>,
-    password_hash: Option<String>,
-    max_visits: Option<u64>,
-    pinned: bool,
-    revoked: bool,
-    block_reason: Option<String>,
-    imported_clicks: u64,
-    provenance: Option<Provenance>,
-    extras: Option<Extras>,
-    metadata: Option<Metadata>,
-}
-
-/// Returns the key that the link would have if it ignored case.
-fn folded_key(link: &Link) -> Vec<u8> {
-    KeyBuf::new(link.domain, &link.code, true).into_bytes()
-}
-
-fn details(link: &Link) -> String {
-    let behaviour = &link.behaviour;
-    let mut details = json!(Details {
-        version: link.version,
-        created_at: link.created_at,
-        ignore_case: link.ignore_case,
-        source: link.source as usize,
-        title: link.title.clone(),
-        tags: link.tags.clone(),
-        starts_at: behaviour.starts_at,
-        expires_at: behaviour.expires_at,
-        redirect_status: behaviour.redirect_status.get(),
-        cache_seconds: behaviour.cache_seconds,
-        forward_query: behaviour.forward_query,
-        forward_path: behaviour.forward_path,
-        strict: behaviour.strict,
-        routing: (!link.routing.is_empty()).then(|| link.routing.clone()),
-        password_hash: link.password_hash.clone(),
-        max_visits: link.max_visits,
-        pinned: link.pinned,
-        revoked: link.revoked,
-        block_reason: link.block_reason.clone(),
-        imported_clicks: link.imported_clicks,
-        provenance: (!link.provenance.is_empty()).then(|| link.provenance.clone()),
-        extras: (!link.extras.is_empty()).then(|| link.extras.clone()),
-        metadata: (!link.metadata.is_empty()).then(|| link.metadata.clone()),
-    });
-    if let Some(fields) = details.as_object_mut() {
-        fields.retain(|name, value| match value {
-            Value::Null | Value::Bool(false) => false,
-            Value::Array(items) => !items.is_empty(),
-            _ => *value != 0 || !matches!(name.as_str(), "source" | "imported_clicks"),
-        });
-    }
-    details.to_string()
-}
-
 /// Reads a row of [`COLUMNS`].
 pub fn from_row(row: &dyn Columns) -> Result<Link> {
     let details: Details = serde_json::from_str(row.text(6)?).map_err(|_| damaged())?;
-    Ok(Link {
-        id: Shards::id_of(row.number(0)?),
-        domain: Key::from_bytes(row.bytes(1)?).parts().ok_or_else(damaged)?.0,
-        code: Code::parse(row.text(2)?).map_err(|_| damaged())?,
-        owner: row.string(3)?,
-        url: row.string(4)?,
-        visits: row.unsigned(5)?,
-        version: details.version,
-        created_at: details.created_at,
-        ignore_case: details.ignore_case,
-        source: *Source::ALL.get(details.source).ok_or_else(damaged)?,
-        title: details.title,
-        tags: details.tags,
-        behaviour: Behaviour {
-            starts_at: details.starts_at,
-            expires_at: details.expires_at,
-            redirect_status: RedirectStatus::new(details.redirect_status).ok_or_else(damaged)?,
-            cache_seconds: details.cache_seconds,
-            forward_query: details.forward_query,
-            forward_path: details.forward_path,
-            strict: details.strict,
-        },
-        routing: details.routing.unwrap_or_default(),
-        password_hash: details.password_hash,
-        max_visits: details.max_visits,
-        pinned: details.pinned,
-        revoked: details.revoked,
-        block_reason: details.block_reason,
-        imported_clicks: details.imported_clicks,
-        provenance: details.provenance.unwrap_or_default(),
-        extras: details.extras.unwrap_or_default(),
-        metadata: details.metadata.unwrap_or_default(),
-    })
+    let domain = Key::from_bytes(row.bytes(1)?).parts().ok_or_else(damaged)?.0;
+    let link = details.into_link(row.text(2)?, row.string(3)?, row.string(4)?)?;
+    Ok(Link { id: Shards::id_of(row.number(0)?), domain, visits: row.unsigned(5)?, ..link })
 }

@@ -9,7 +9,7 @@ mod coordination;
 pub(crate) mod counters;
 mod feed;
 mod files;
-mod labels;
+mod intents;
 pub(crate) mod links;
 mod log;
 mod outbox;
@@ -45,6 +45,7 @@ pub(crate) const PART: Part = Part {
         include_str!("4-records.sql"),
         include_str!("5-teams.sql"),
         include_str!("6-campaigns.sql"),
+        include_str!("7-intents.sql"),
     ],
 };
 

@@ -17,10 +17,10 @@ use futures_util::future::try_join_all;
 
 use super::links::COLUMNS;
 use super::spans::{Span, Walk, along, between};
-use super::{PostgresStore, claims, labels, links, select, words};
+use super::{PostgresStore, claims, links, select, words};
 use crate::shared::Shards;
 use crate::sql::rows::Columns;
-use crate::sql::{order, rows};
+use crate::sql::{labels, order, rows};
 use crate::traits::{Expiry, LinkReads, TagCount};
 
 #[async_trait]

@@ -17,8 +17,8 @@ use serde_json::json;
 use super::reads::granted_visits;
 use super::spans::{Walk, along, within};
 use super::{PostgresStore, PostgresTables, claims, commit, links, log};
-use crate::shared::{Backlog, LogReading, NewLinks, Numbering, Shards, Survey, Tables, Unnumbered};
-use crate::sql::{FORGOTTEN_REPLIES, Update, forgets_grants_before};
+use crate::shared::{Backlog, LogReading, NewLinks, NewReply, Numbering, Shards, Survey, Tables, Unnumbered};
+use crate::sql::{FORGOTTEN_REPLIES, Grant, Update, forgets_grants_before};
 use crate::traits::{Inserted, Insertion, LinkWrites, Put, Updated};
 
 /// How long a granted visit may outlast its time before a process that grants more drops it.
@@ -31,7 +31,7 @@ impl LinkWrites for PostgresStore {
     }
 
     async fn update(&self, changes: Vec<Change>) -> Result<Updated> {
-        self.tables().drop_old_grants(&changes, GRANTS_DROPPED_EVERY_SECONDS).await?;
+        self.tables().drop_old_grants(forgets_grants_before(&changes), GRANTS_DROPPED_EVERY_SECONDS).await?;
         self.writer.update(&changes).await
     }
 
@@ -58,15 +58,8 @@ impl Tables for PostgresTables {
             Column::numbers(claims, |claim| claim.turn),
             Column::numbers(claims, |claim| claim.link.0),
         ];
-        let replies = [
-            Column::texts(replies, |reply| reply.owner.into()),
-            Column::texts(replies, |reply| reply.key.into()),
-            Column::bytes(replies, |reply| reply.saved.fingerprint.to_vec()),
-            Column::texts(replies, |reply| reply.saved.results.clone()),
-            Column::numbers(replies, |reply| self.shards.spread(reply.created_at, random_u64())),
-        ];
         commit(&self.database, |transaction| {
-            transaction.insert("idempotency_keys (owner, key, fingerprint, reply, created_at)", replies, "");
+            self.save_replies(transaction, replies);
             transaction.insert("claims (name, turn, link_id)", turns, "");
             leave(links::insert(transaction, links), unnumbered.as_ref())
         })
@@ -82,7 +75,7 @@ impl Tables for PostgresTables {
 
     async fn current(&self, changes: &[Change]) -> Result<(Vec<Link>, Vec<HashSet<u64>>)> {
         // A grant that is past its time may be what has been in the way.
-        self.drop_old_grants(changes, 1).await?;
+        self.drop_old_grants(forgets_grants_before(changes), 1).await?;
         let ids: Vec<_> = changes.iter().map(|change| change.old.id).collect();
         let read = async |db: Db| {
             let granted: Vec<_> = changes
@@ -114,9 +107,30 @@ pub fn leave<'a>(transaction: &'a mut Transaction, unnumbered: Option<&Unnumbere
 }
 
 impl PostgresTables {
-    /// Drops the granted visits that the changes no longer remember, unless that was done less than `seconds` before.
-    async fn drop_old_grants(&self, changes: &[Change], seconds: i64) -> Result<()> {
-        let Some(before) = forgets_grants_before(changes) else { return Ok(()) };
+    pub(super) fn save_replies(&self, transaction: &mut Transaction, replies: &[NewReply]) {
+        let columns = [
+            Column::texts(replies, |reply| reply.owner.clone()),
+            Column::texts(replies, |reply| reply.key.clone()),
+            Column::bytes(replies, |reply| reply.saved.fingerprint.to_vec()),
+            Column::texts(replies, |reply| reply.saved.results.clone()),
+            Column::numbers(replies, |reply| self.shards.spread(reply.created_at, random_u64())),
+        ];
+        transaction.insert("idempotency_keys (owner, key, fingerprint, reply, created_at)", columns, "");
+    }
+
+    /// `rest` is the end of the statement.
+    pub(super) fn save_grants(&self, transaction: &mut Transaction, grants: &[Grant], rest: &str) {
+        let columns = [
+            Column::numbers(grants, |grant| grant.check.cast_signed()),
+            Column::numbers(grants, |grant| grant.link.0),
+            Column::numbers(grants, |grant| self.shards.spread(grant.at, grant.check)),
+        ];
+        transaction.insert("granted_visits (id, link_id, granted_at)", columns, rest);
+    }
+
+    /// Drops the visits that were granted before that second, unless that was done less than `seconds` before.
+    pub(super) async fn drop_old_grants(&self, before: Option<i64>, seconds: i64) -> Result<()> {
+        let Some(before) = before else { return Ok(()) };
         let is_due = |last: i64| (before - last >= seconds).then_some(before);
         if self.grants_dropped_before.fetch_update(SeqCst, SeqCst, is_due).is_ok() {
             let sql = format!(
@@ -130,7 +144,7 @@ impl PostgresTables {
 
     /// Writes the history, the granted visits, the complaints and the marks for the index of words.
     fn write_beside_links<'a>(&self, transaction: &'a mut Transaction, updates: &[Update<'_>]) -> &'a mut Transaction {
-        let (mut revisions, mut grants, mut outdated) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut revisions, mut outdated) = (Vec::new(), Vec::new());
         let (mut without_history, mut without_complaints) = (Vec::new(), Vec::new());
         for Update { change, after, .. } in updates {
             let (id, version) = (Shards::stored_id(after.id), after.version.cast_signed());
@@ -145,17 +159,13 @@ impl PostgresTables {
                 }
                 History::Clear => without_history.push(id),
             }
-            let grant =
-                |&check: &u64| (check.cast_signed(), after.id.0, self.shards.spread(change.at.as_second(), check));
-            grants.extend(change.granted_checks.iter().map(grant));
             outdated.extend(change.outdates_words().then_some((id, version)));
             without_complaints.extend(change.clears_complaints().then_some(after.id.0));
         }
         let (ids, versions, revisions) = revisions.into_iter().collect();
         let columns = [Column::Numbers(ids), Column::Numbers(versions), Column::Texts(revisions)];
         transaction.insert("link_history (link_id, version, revision)", columns, "");
-        let (checks, ids, seconds) = grants.into_iter().collect();
-        transaction.insert("granted_visits (id, link_id, granted_at)", [checks, ids, seconds].map(Column::Numbers), "");
+        self.save_grants(transaction, &Grant::all_in(updates), "");
         let (ids, versions) = outdated.into_iter().collect();
         let rest = "ON CONFLICT (link_id) DO UPDATE SET version = excluded.version";
         transaction.insert("stale_words (link_id, version)", [ids, versions].map(Column::Numbers), rest);

@@ -17,10 +17,10 @@ const VALUE_BITS: u32 = 63 - SHARD_BITS;
 const MAX_VALUE: i64 = (1 << VALUE_BITS) - 1;
 
 /// The start of 2020, from which the ticks last until 2162.
-const FIRST_MICROS: i64 = 1_577_836_800_000_000;
+pub const FIRST_MICROS: i64 = 1_577_836_800_000_000;
 const TICKS_PER_MICRO: i64 = 128;
 /// No tick is below this, and no counted id reaches it.
-const FIRST_TICK: i64 = 1 << 44;
+pub const FIRST_TICK: i64 = 1 << 44;
 
 /// How many shards a store uses: one, or [`SHARDS`].
 #[derive(Clone, Copy, Debug)]

@@ -10,14 +10,13 @@ use carom_engines::{EngineError, Result};
 use carom_model::claims::{Claim, ClaimName, Draft, Holders};
 use carom_model::history::Event;
 use carom_model::idempotency::SavedReply;
-use carom_model::limits::{BURST_WAIT, GATHERING_TIME, QUEUE_TIMEOUT, SHARED_WRITERS};
+use carom_model::limits::{BURST_WAIT, QUEUE_TIMEOUT};
 use carom_model::link::{Link, LinkId};
 use carom_model::outbox::Notice;
-use tokio::sync::{Semaphore, mpsc};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep};
 
 use super::{Contents, Ids, Numberer, Replies, Survey, Tables, Unnumbered, Writer};
-use crate::groups::Groups;
 use crate::sql::{click_sums, holders_among};
 use crate::traits::{Inserted, Insertion, KeyedReply, Put};
 
@@ -27,7 +26,7 @@ pub struct NewLinks<'a> {
     pub links: Vec<NewLink<'a>>,
     /// In the order of their names, as the replies are in that of their keys, so that no two transactions deadlock.
     pub claims: Vec<NewClaim>,
-    pub replies: Vec<NewReply<'a>>,
+    pub replies: Vec<NewReply>,
     pub unnumbered: Option<Unnumbered>,
 }
 
@@ -45,10 +44,11 @@ pub struct NewClaim {
     pub link: LinkId,
 }
 
-pub struct NewReply<'a> {
-    pub owner: &'a str,
-    pub key: &'a str,
-    pub saved: &'a SavedReply,
+#[derive(Clone)]
+pub struct NewReply {
+    pub owner: String,
+    pub key: String,
+    pub saved: SavedReply,
     /// In Unix seconds.
     pub created_at: i64,
 }
@@ -60,31 +60,15 @@ impl<T> Writer<T> {
     }
 }
 
-/// Commits what comes through the queue, until its sender is dropped.
-pub async fn commit_in_groups<T: Tables>(numberer: Arc<Numberer<T>>, ids: Arc<Ids>, mut groups: Groups) {
-    let (places, (committed, to_number)) = (Arc::new(Semaphore::new(SHARED_WRITERS / 2)), mpsc::channel(1));
-    tokio::spawn(number_after_commits(numberer.clone(), to_number));
-    while let Ok(place) = places.clone().acquire_owned().await
-        && let Some(group) = groups.next().await
-    {
-        let (numberer, ids, committed) = (numberer.clone(), ids.clone(), committed.clone());
-        let commit = tokio::spawn(async move {
-            group.answer(|insertions| insert_all(&numberer, &ids, insertions)).await;
-            drop((committed.try_send(()), place));
-        });
-        let _ = timeout(GATHERING_TIME, commit).await;
-    }
-}
-
 /// A failure needs no retry here, since whoever next reads the head numbers what is waiting.
-async fn number_after_commits<T: Tables>(numberer: Arc<Numberer<T>>, mut commits: mpsc::Receiver<()>) {
+pub async fn number_after_commits<T: Tables>(numberer: Arc<Numberer<T>>, mut commits: mpsc::Receiver<()>) {
     while commits.recv().await.is_some() {
         let _ = numberer.number_all().await;
         sleep(BURST_WAIT).await;
     }
 }
 
-async fn insert_all<T: Tables>(
+pub async fn insert_all<T: Tables>(
     numberer: &Numberer<T>,
     ids: &Ids,
     insertions: Arc<[Insertion]>,
@@ -110,7 +94,7 @@ async fn insert_all<T: Tables>(
 }
 
 /// Each insertion finds the earlier ones as if they had been committed before it. `ids` has one for each draft.
-fn decide(insertions: &[Insertion], candidates: &[Link], mut replies: Replies, ids: &[LinkId]) -> Vec<Inserted> {
+pub fn decide(insertions: &[Insertion], candidates: &[Link], mut replies: Replies, ids: &[LinkId]) -> Vec<Inserted> {
     let drafts = || insertions.iter().flat_map(|insertion| insertion.drafts.iter());
     let (mut holders, mut outcomes) = (Holders::new(drafts(), candidates), Vec::new());
     let with_id = |holder: &Link| {
@@ -136,7 +120,7 @@ fn decide(insertions: &[Insertion], candidates: &[Link], mut replies: Replies, i
 }
 
 /// Returns what to write for the insertions that are stored, and what that leaves for the numbering.
-fn rows_for<'a>(
+pub fn rows_for<'a>(
     insertions: &'a [Insertion],
     outcomes: &[Inserted],
     survey: &Survey,
@@ -162,13 +146,13 @@ fn rows_for<'a>(
                 at: *at,
             }));
         }
-        if let Some(KeyedReply { owner, key, to_save: Some(saved) }) = reply {
+        if let Some(KeyedReply { owner, key, to_save: Some(saved) }) = reply.clone() {
             new.replies.push(NewReply { owner, key, saved, created_at: at.as_second() });
         }
     }
     let next_turn = |(name, link)| NewClaim { name, turn: survey.turns.get(&name).map_or(0, |last| last + 1), link };
     new.claims = claims.into_iter().map(next_turn).collect();
-    new.replies.sort_unstable_by_key(|reply| (reply.owner, reply.key));
+    new.replies.sort_unstable_by(|a, b| (&a.owner, &a.key).cmp(&(&b.owner, &b.key)));
     let links = || new.links.iter().map(|new| new.link);
     let made = new.links.iter().map(|new| new.id.0).collect();
     let contents = Contents { made, ..Contents::new(links(), &notices, click_sums([], links())) };

@@ -6,7 +6,7 @@
 //!
 //! This folder has those steps. An engine has only the reads and the transactions of [`Tables`].
 
-mod ids;
+pub mod ids;
 mod inserts;
 mod numbering;
 #[cfg(test)]
@@ -23,11 +23,15 @@ use carom_model::change::Change;
 use carom_model::claims::ClaimName;
 use carom_model::feed::{Changes, ChangesQuery, Log};
 use carom_model::idempotency::SavedReply;
+use carom_model::limits::SHARED_WRITERS;
 use carom_model::link::{Link, LinkId};
 use carom_model::webhooks::Webhook;
+use tokio::sync::mpsc;
 
 pub use self::ids::{Ids, SHARDS, Shards};
-pub use self::inserts::{NewLink, NewLinks};
+pub use self::inserts::{NewLink, NewLinks, NewReply};
+#[cfg(feature = "dynamodb")]
+pub use self::inserts::{decide, rows_for};
 pub use self::numbering::{Numberer, Numbering};
 pub use self::unnumbered::{Contents, Unnumbered};
 use crate::groups::InsertionQueue;
@@ -86,13 +90,25 @@ pub struct LogReading {
 pub struct Writer<T> {
     pub numberer: Arc<Numberer<T>>,
     insertions: InsertionQueue,
+    committed: mpsc::Sender<()>,
 }
 
 impl<T: Tables> Writer<T> {
     /// `seed` must differ from that of every other writer.
     pub fn start(tables: Arc<T>, ids: Arc<Ids>, seed: u64) -> Self {
         let (numberer, (insertions, groups)) = (Arc::new(Numberer::new(tables, seed)), InsertionQueue::new());
-        tokio::spawn(inserts::commit_in_groups(numberer.clone(), ids, groups));
-        Self { numberer, insertions }
+        let (committed, to_number) = mpsc::channel(1);
+        tokio::spawn(inserts::number_after_commits(numberer.clone(), to_number));
+        let writer = Self { numberer: numberer.clone(), insertions, committed: committed.clone() };
+        tokio::spawn(groups.answer_side_by_side(SHARED_WRITERS / 2, move |insertions| {
+            let (numberer, ids, committed) = (numberer.clone(), ids.clone(), committed.clone());
+            async move { inserts::insert_all(&numberer, &ids, insertions).await.inspect(|_| _ = committed.try_send(())) }
+        }));
+        writer
+    }
+
+    /// Has what is committed numbered in a moment.
+    pub fn number_soon(&self) {
+        let _ = self.committed.try_send(());
     }
 }

@@ -1,14 +1,17 @@
-//! What the SQLite store and the PostgreSQL store do alike.
+//! What several engines do alike.
 
+pub mod details;
+pub mod labels;
 pub mod rows;
 
 use std::collections::{HashMap, HashSet};
 
 use carom_engines::EngineError;
 use carom_engines::random::{random_id, random_u64};
+use carom_link::{Key, KeyBuf};
 use carom_model::change::Change;
 use carom_model::claims::{Draft, Holders};
-use carom_model::link::Link;
+use carom_model::link::{Link, LinkId};
 use carom_model::outbox::Notice;
 use carom_model::visits::remembered_since;
 
@@ -34,6 +37,28 @@ pub fn new_installation() -> Installation {
 /// Returns a new `webhook-id`.
 pub fn new_message_name() -> String {
     format!("msg_{:016x}{:016x}", random_u64(), random_u64())
+}
+
+/// Returns the key that the link would have if it ignored case.
+pub fn folded_key(link: &Link) -> Vec<u8> {
+    KeyBuf::new(link.domain, &link.code, true).into_bytes()
+}
+
+pub fn folded_keys(keys: &[impl AsRef<[u8]>]) -> Vec<Vec<u8>> {
+    keys.iter().map(|key| Key::from_bytes(key.as_ref()).folded().into_bytes()).collect()
+}
+
+/// Picks the link of each key from `links`, which are all that have the [`folded_keys`].
+pub fn match_keys(keys: &[impl AsRef<[u8]>], folded: &[Vec<u8>], links: Vec<Link>) -> Vec<Option<Link>> {
+    let mut found: HashMap<_, Vec<_>> = HashMap::new();
+    for link in links {
+        found.entry(folded_key(&link)).or_default().push(link);
+    }
+    let find = |(key, folded): (&[u8], &Vec<u8>)| {
+        let (_, code, _) = Key::from_bytes(key).parts()?;
+        found.get(folded)?.iter().find(|link| link.ignore_case || link.code.as_str() == code).cloned()
+    };
+    keys.iter().map(AsRef::as_ref).zip(folded).map(find).collect()
 }
 
 /// Returns each link once, oldest first.
@@ -84,6 +109,26 @@ pub fn click_sums<'a>(
             clicks,
         })
         .collect()
+}
+
+/// A visit check that gets a visit.
+#[derive(Clone, Copy)]
+pub struct Grant {
+    pub check: u64,
+    pub link: LinkId,
+    /// In Unix seconds.
+    pub at: i64,
+}
+
+impl Grant {
+    pub fn all_in(updates: &[Update<'_>]) -> Vec<Self> {
+        let mut grants = Vec::new();
+        for Update { change, after, .. } in updates {
+            let (link, at) = (after.id, change.at.as_second());
+            grants.extend(change.granted_checks.iter().map(|&check| Self { check, link, at }));
+        }
+        grants
+    }
 }
 
 /// Returns the second before which granted visits are dropped. `None` if no change grants one.

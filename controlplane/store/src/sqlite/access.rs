@@ -86,6 +86,7 @@ impl Erasures for SqliteStore {
         let statements = &[
             "DELETE FROM idempotency_keys WHERE owner = ?",
             "DELETE FROM imported_clicks WHERE owner = ?",
+            "DELETE FROM tag_sums WHERE owner = ?",
             "DELETE FROM erasures WHERE owner = ?",
         ];
         self.database.write(|db| super::reuse::drop_retired(db, 0)).await?;

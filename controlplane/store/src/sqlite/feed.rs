@@ -144,7 +144,7 @@ pub fn append(db: &Connection, links: &[&Link]) -> Result<Position> {
 }
 
 /// Takes the key and the value of each entry, and returns the new head.
-fn append_entries(db: &Connection, kind: EntryKind, entries: Vec<(Vec<u8>, Vec<u8>)>) -> Result<Position> {
+pub fn append_entries(db: &Connection, kind: EntryKind, entries: Vec<(Vec<u8>, Vec<u8>)>) -> Result<Position> {
     let before = state(db)?.head;
     let row = |(sequence, (key, value))| {
         [number(sequence), number(kind as i64), number(0), Cell::Blob(key), Cell::Blob(value), number(0)]

@@ -5,6 +5,7 @@ mod claims;
 mod complaints;
 mod coordination;
 mod feed;
+mod intents;
 mod links;
 mod outbox;
 pub(crate) mod reads;
@@ -49,6 +50,7 @@ pub const SQLITE_SCHEMA: Schema = Schema {
         include_str!("4-records.sql"),
         include_str!("5-teams.sql"),
         include_str!("6-campaigns.sql"),
+        include_str!("7-intents.sql"),
     ],
 };
 

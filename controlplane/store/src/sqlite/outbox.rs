@@ -75,14 +75,26 @@ impl Outbox for SqliteStore {
 
 /// Queues a message for each webhook that wants to hear of each notice.
 pub fn notify(db: &Connection, notices: &[Notice<'_>]) -> Result<()> {
+    let hooks = hooks_of(db, notices.iter().map(|notice| &notice.link.owner).collect())?;
+    Addition::of_notices(&hooks, notices).iter().try_for_each(|addition| add(db, addition))
+}
+
+/// The same for messages that have been made from notices already.
+pub fn queue(db: &Connection, messages: &[Message]) -> Result<()> {
+    let hooks = hooks_of(db, messages.iter().map(|message| &message.owner).collect())?;
+    Addition::of_messages(&hooks, messages).iter().try_for_each(|addition| add(db, addition))
+}
+
+/// Returns the webhooks that may hear of these owners' links.
+fn hooks_of(db: &Connection, owners: BTreeSet<&String>) -> Result<Vec<Webhook>> {
     // The expression is that of the index `webhooks_by_audience`.
     let (sql, mut hooks) = (format!("{WEBHOOKS} WHERE iif(for_everyone, '', owner) IN ('', ?)"), Vec::new());
-    for owner in notices.iter().map(|notice| &notice.link.owner).collect::<BTreeSet<_>>() {
+    for owner in owners {
         hooks.extend(db.all(&sql, [owner], rows::webhook)?);
     }
     hooks.sort_by(|a, b| a.id.cmp(&b.id));
     hooks.dedup();
-    Addition::of_notices(&hooks, notices).iter().try_for_each(|addition| add(db, addition))
+    Ok(hooks)
 }
 
 fn add(db: &Connection, Addition { webhook, messages, queued, dropped }: &Addition) -> Result<()> {

@@ -9,6 +9,7 @@ use carom_engines::{EngineError, Progress, Result};
 use carom_model::change::{Change, History};
 use carom_model::claims::Holders;
 use carom_model::history::Event;
+use carom_model::idempotency::SavedReply;
 use carom_model::limits::RETIRED_HASHES;
 use carom_model::outbox::Notice;
 use rusqlite::Connection;
@@ -18,7 +19,8 @@ use super::reads::granted_visits;
 use super::statements::Statements;
 use super::{SqliteStore, claims, feed, links, outbox, reuse};
 use crate::groups::Groups;
-use crate::sql::{Batch, ClickSum, FORGOTTEN_REPLIES, Update, click_sums, forgets_grants_before, rows};
+use crate::shared::NewReply;
+use crate::sql::{Batch, ClickSum, FORGOTTEN_REPLIES, Grant, Update, click_sums, forgets_grants_before, rows};
 use crate::traits::{Inserted, Insertion, KeyedReply, LinkWrites, Updated};
 
 #[async_trait]
@@ -83,11 +85,10 @@ fn count_independent(insertions: &[Insertion]) -> usize {
 }
 
 fn decide(db: &Connection, codes: &Codes<'_>, Insertion { drafts, reply, .. }: &Insertion) -> Result<Inserted> {
-    if let Some(KeyedReply { owner, key, .. }) = reply {
-        let sql = "SELECT fingerprint, reply FROM idempotency_keys WHERE owner = ? AND key = ?";
-        if let Some(saved) = db.one(sql, (owner, key), rows::saved_reply)? {
-            return Ok(Inserted::KeyUsed(saved));
-        }
+    if let Some(KeyedReply { owner, key, .. }) = reply
+        && let Some(saved) = saved_reply(db, owner, key)?
+    {
+        return Ok(Inserted::KeyUsed(saved));
     }
     let holders = claims::holders(codes, drafts)?;
     Ok(if holders.is_empty() { Inserted::Stored } else { Inserted::Held(holders) })
@@ -99,10 +100,8 @@ fn store(db: &Connection, codes: &Codes<'_>, insertions: &[&Insertion]) -> Resul
         let links = drafts.iter().map(|draft| &draft.link);
         made.extend(links.clone());
         notices.extend(links.filter(|_| notifies).map(|link| Notice { event: Event::Created, link, at }));
-        if let Some(KeyedReply { owner, key, to_save: Some(saved) }) = reply {
-            let sql =
-                "INSERT INTO idempotency_keys (owner, key, fingerprint, created_at, reply) VALUES (?, ?, ?, ?, ?)";
-            db.run(sql, (owner, key, saved.fingerprint, at.as_second(), &saved.results))?;
+        if let Some(KeyedReply { owner, key, to_save: Some(saved) }) = reply.clone() {
+            save_reply(db, &NewReply { owner, key, saved, created_at: at.as_second() })?;
         }
     }
     claims::insert(codes, &made)?;
@@ -112,13 +111,12 @@ fn store(db: &Connection, codes: &Codes<'_>, insertions: &[&Insertion]) -> Resul
 }
 
 fn update(db: &Connection, changes: &[Change]) -> Result<Updated> {
-    if let Some(second) = forgets_grants_before(changes) {
-        db.run("DELETE FROM granted_visits WHERE granted_at < ?", [second])?;
-    }
+    drop_old_grants(db, forgets_grants_before(changes))?;
     let granted = changes.iter().map(|change| granted_visits(db, change.old.id, &change.granted_checks, i64::MIN));
     let ids: Vec<_> = changes.iter().map(|change| change.old.id).collect();
     let batch = Batch::new(changes, links::by_ids(db, &ids)?, &granted.collect::<Result<Vec<_>>>()?);
     batch.updates.iter().try_for_each(|update| write(db, update))?;
+    save_grants(db, &Grant::all_in(&batch.updates))?;
     reuse::drop_retired(db, RETIRED_HASHES)?;
     add_clicks(db, batch.click_sums())?;
     outbox::notify(db, &batch.notices())?;
@@ -136,9 +134,6 @@ fn write(db: &Connection, update: &Update<'_>) -> Result<()> {
     } else {
         links::overwrite(db, before, after)?;
         reuse::change(db, before, after)?;
-    }
-    for check in &change.granted_checks {
-        db.run("INSERT INTO granted_visits VALUES (?, ?, ?)", [check.cast_signed(), id, change.at.as_second()])?;
     }
     match &change.history {
         History::Keep => {}
@@ -165,7 +160,31 @@ fn write(db: &Connection, update: &Update<'_>) -> Result<()> {
     Ok(())
 }
 
-fn add_clicks(db: &Connection, sums: Vec<ClickSum>) -> Result<()> {
+pub fn add_clicks(db: &Connection, sums: Vec<ClickSum>) -> Result<()> {
     let sql = "INSERT INTO imported_clicks VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET clicks = clicks + ?4";
     sums.iter().try_for_each(|sum| db.run(sql, (&sum.tag, &sum.owner, sum.domain, sum.clicks)).map(drop))
+}
+
+pub fn saved_reply(db: &Connection, owner: &str, key: &str) -> Result<Option<SavedReply>> {
+    db.one(
+        "SELECT fingerprint, reply FROM idempotency_keys WHERE owner = ? AND key = ?",
+        (owner, key),
+        rows::saved_reply,
+    )
+}
+
+pub fn save_reply(db: &Connection, NewReply { owner, key, saved, created_at }: &NewReply) -> Result<()> {
+    let sql = "INSERT INTO idempotency_keys (owner, key, fingerprint, created_at, reply) VALUES (?, ?, ?, ?, ?)";
+    db.run(sql, (owner, key, saved.fingerprint, created_at, &saved.results)).map(drop)
+}
+
+pub fn save_grants(db: &Connection, grants: &[Grant]) -> Result<()> {
+    let sql = "INSERT INTO granted_visits VALUES (?, ?, ?)";
+    grants.iter().try_for_each(|grant| db.run(sql, [grant.check.cast_signed(), grant.link.0, grant.at]).map(drop))
+}
+
+pub fn drop_old_grants(db: &Connection, before: Option<i64>) -> Result<()> {
+    before
+        .into_iter()
+        .try_for_each(|second| db.run("DELETE FROM granted_visits WHERE granted_at < ?", [second]).map(drop))
 }

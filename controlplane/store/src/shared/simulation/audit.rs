@@ -30,6 +30,8 @@ pub enum Violation {
     EdgeDiffers,
     /// A new epoch has begun, although the database has lost nothing.
     FleetReset,
+    /// A look-up has given a version older than one that was acknowledged before it began.
+    CachedAnswerOutlivesReceipt,
 }
 
 #[derive(Default)]

@@ -15,7 +15,7 @@ use crate::traits::Put;
 
 pub const FIRST_EPOCH: u64 = 1;
 
-/// Something that the real tables enforce.
+/// Something that the real tables, or the users of the cache, enforce.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Guard {
     /// A turn at a claim's name is taken once.
@@ -36,6 +36,10 @@ pub enum Guard {
     BacklogBeforeHead,
     /// An epoch ends only if its head is really as short as it was read.
     HeadBelow,
+    /// A cached answer is used only if the log shows no change to its link since.
+    Vouching,
+    /// A cached answer carries a head from before its link was read.
+    HeadBeforeLink,
 }
 
 pub struct Database {
@@ -70,7 +74,7 @@ impl Database {
         }
     }
 
-    fn has(&self, guard: Guard) -> bool {
+    pub fn has(&self, guard: Guard) -> bool {
         self.without != Some(guard)
     }
 

@@ -4,6 +4,7 @@
 //! promises, and each of its guards can be taken away, to show that the simulation would notice.
 
 mod audit;
+mod cache;
 mod clients;
 mod database;
 mod edges;
@@ -32,6 +33,7 @@ struct World {
     database: Mutex<Database>,
     planes: Mutex<Vec<Arc<Plane>>>,
     edges: [Mutex<Edge>; EDGES],
+    cache: Mutex<cache::Cache>,
     acknowledged: Mutex<Acknowledged>,
     violations: Mutex<Vec<Violation>>,
 }
@@ -62,12 +64,14 @@ fn simulate(seed: u64, without: Option<Guard>) -> Arc<World> {
             database: Mutex::new(Database::new(without)),
             planes: Mutex::default(),
             edges: Default::default(),
+            cache: Mutex::default(),
             acknowledged: Mutex::default(),
             violations: Mutex::default(),
         });
         *world.planes.lock() = DISTANCES_MS.map(|distance_ms| Plane::start(&world, distance_ms)).into();
         let faults = tokio::spawn(planes::inject_faults(world.clone()));
         (0..EDGES).for_each(|edge| _ = tokio::spawn(edges::follow(world.clone(), edge)));
+        (0..EDGES).for_each(|_| _ = tokio::spawn(cache::look_up_cold_links(world.clone())));
         join_all((0..CLIENTS).map(|_| clients::work(&world))).await;
         faults.abort();
         sleep(Duration::from_secs(10)).await;
@@ -78,15 +82,17 @@ fn simulate(seed: u64, without: Option<Guard>) -> Arc<World> {
 
 #[test]
 fn every_promise_holds_through_lost_replies_freezes_crashes_and_stale_numberers() {
-    let (mut stale_numberings, mut log_entries) = (0, 0);
+    let (mut stale_numberings, mut log_entries, mut cached_answers) = (0, 0, 0);
     for seed in 0..SEEDS {
         let world = simulate(seed, None);
         assert_eq!(*world.violations.lock(), [], "seed {seed}");
         let database = world.database.lock();
         stale_numberings += database.stale_numberings;
         log_entries += database.entries.len();
+        cached_answers += world.cache.lock().answers_used;
     }
     assert!(stale_numberings > 100 && log_entries > 1000, "{stale_numberings}, {log_entries}");
+    assert!(cached_answers > 300, "{cached_answers}");
 }
 
 #[test]
@@ -104,6 +110,8 @@ fn the_removal_of_each_guard_is_caught() {
         (Guard::BacklogBeforeHead, Violation::NewLinkMissing),
         (Guard::BacklogBeforeHead, Violation::StrictLinkOutdated),
         (Guard::HeadBelow, Violation::FleetReset),
+        (Guard::Vouching, Violation::CachedAnswerOutlivesReceipt),
+        (Guard::HeadBeforeLink, Violation::CachedAnswerOutlivesReceipt),
     ] {
         let is_caught = |seed| simulate(seed, Some(guard)).violations.lock().contains(&violation);
         assert!((0..SEEDS).any(is_caught), "no {violation:?} without {guard:?}");

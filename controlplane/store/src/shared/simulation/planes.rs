@@ -11,6 +11,7 @@ use carom_model::change::Change;
 use carom_model::claims::ClaimName;
 use carom_model::feed::ChangesQuery;
 use carom_model::link::Link;
+use carom_model::log_window::LogWindow;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -28,6 +29,8 @@ const LOSS: u64 = 60;
 pub struct Plane {
     pub writer: Writer<Connection>,
     pub connection: Arc<Connection>,
+    /// How far it has followed the log for its look-ups. A crash loses it.
+    pub window: tokio::sync::Mutex<Option<LogWindow>>,
 }
 
 impl Plane {
@@ -35,7 +38,7 @@ impl Plane {
         let (frozen_until, has_crashed) = (Mutex::new(Instant::now()), AtomicBool::new(false));
         let connection = Arc::new(Connection { world: Arc::downgrade(world), distance_ms, frozen_until, has_crashed });
         let writer = Writer::start(connection.clone(), Arc::new(Ids::new(Shards(SHARDS))), world.below(u64::MAX));
-        Arc::new(Self { writer, connection })
+        Arc::new(Self { writer, connection, window: Default::default() })
     }
 }
 
