@@ -3,7 +3,7 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN scripts/install-packages build && cargo build --release --locked --features http3
+RUN scripts/install-packages build && cargo build --release --locked --features http3,dynamodb
 
 FROM debian:bookworm-slim
 RUN install -d -o 65532 -g 65532 -m 700 /data

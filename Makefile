@@ -1,7 +1,9 @@
 # Each target first installs the system packages that it lacks. ARGS is passed on: make run ARGS="--listen :80"
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
-CARGO_FLAGS := --locked --features http3
+# AWS's SDK adds minutes to a first build, so `make run` leaves it out.
+RUN_FLAGS := --locked --features http3
+CARGO_FLAGS := $(RUN_FLAGS),dynamodb
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/carom
 RUFF := $(TOOLS)/ruff/bin/ruff
 
@@ -9,13 +11,14 @@ RUFF := $(TOOLS)/ruff/bin/ruff
 
 run:
 	@scripts/install-packages build
-	cargo run --release $(CARGO_FLAGS) -- serve $(ARGS)
+	cargo run --release $(RUN_FLAGS) -- serve $(ARGS)
 
 test:
 	@scripts/install-packages build test
 	cargo test --workspace $(CARGO_FLAGS) $(ARGS)
 
-# The tests that need PostgreSQL, CockroachDB, etcd, a Kafka broker, ClickHouse, ZooKeeper, Flink and MinIO.
+# The tests that need PostgreSQL, CockroachDB, etcd, a Kafka broker, ClickHouse, ZooKeeper, Flink, MinIO, Redis,
+# dynalite and workerd.
 test-cluster:
 	@scripts/install-packages build test engines
 	@scripts/install-engines conda tansu chdb flink deploy
@@ -38,6 +41,7 @@ lint:
 	$(RUFF) format --no-cache --line-length 120 --check testing
 	npx biome ci --error-on-warnings
 	npx tsc
+	npx tsc --noEmit --project deploy/cloudflare
 
 perf:
 	@scripts/install-packages build perf engines
@@ -46,7 +50,7 @@ perf:
 
 bench:
 	@scripts/install-packages build
-	cargo bench $(CARGO_FLAGS) --workspace --bench hit-path
+	cargo bench $(RUN_FLAGS) --workspace --bench hit-path
 
 # Ten minutes for each target, unless ARGS gives seconds, and perhaps targets.
 fuzz:

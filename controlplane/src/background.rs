@@ -12,6 +12,7 @@ use carom_service::expiry::Expirer;
 use carom_service::links::WordIndexer;
 use carom_service::screening::Budget;
 use carom_service::webhooks::{Dialer, Purger, Sender};
+use carom_service::worker::{Kv, WorkerFiller};
 use carom_stats::Topic;
 use carom_web::Capabilities;
 
@@ -30,9 +31,10 @@ impl Wiring {
         self.send_webhooks(capabilities).await?;
         self.watch_for_abuse(capabilities, blocklist_files);
         self.export_clicks(capabilities)?;
+        self.fill_worker(capabilities);
         // A store that takes no writes does not stop the start.
         let _ = capabilities.click_reports.note_start().await;
-        let Self { settings, engines: OpenEngines { store, stats, topic, etcd_health, .. }, jobs, .. } = self;
+        let Self { settings, engines: OpenEngines { store, stats, topic, cache, etcd_health, .. }, jobs, .. } = self;
         let Capabilities { site, feed, eraser, publisher, sink, fleet, metrics, .. } = capabilities;
         site.start(jobs);
         fleet.start(jobs);
@@ -52,6 +54,9 @@ impl Wiring {
         tokio::spawn(eraser.catch_up.clone().follow(jobs.stop.clone()));
         WordIndexer { index: store.clone(), links: store.clone(), publisher: publisher.clone() }.start(jobs);
         sink.tend_stats(settings.retention, jobs);
+        if let Some(cache) = cache.clone() {
+            sink.share_live_streams(cache, jobs);
+        }
         if let Some(topic) = topic.clone() {
             let (sink, id) = (sink.clone(), eraser.catch_up.id);
             TopicConsumer { topic, sink, id, peers: store.clone(), records: store.clone(), notes: store.clone() }
@@ -68,6 +73,24 @@ impl Wiring {
             Certificates { store: store.clone(), notes: store.clone(), site, fleet, metrics }.start(acme, jobs);
         }
         Ok(())
+    }
+
+    fn fill_worker(&self, Capabilities { worker_tokens, site, metrics, clock, .. }: &Capabilities) {
+        let Some(settings) = self.settings.engines.worker.clone() else { return };
+        let OpenEngines { store, stats, .. } = &self.engines;
+        let filler = WorkerFiller {
+            kv: Kv::new(&settings.kv_url, &settings.token),
+            settings,
+            tokens: worker_tokens.clone(),
+            log: store.clone(),
+            links: store.clone(),
+            notes: store.clone(),
+            stats: stats.clone(),
+            site: site.clone(),
+            metrics: metrics.clone(),
+            clock: clock.clone(),
+        };
+        filler.start(&self.jobs);
     }
 
     fn export_clicks(&self, capabilities: &Capabilities) -> Result<()> {

@@ -16,6 +16,7 @@ use carom_service::abuse::BlocklistFiles;
 use carom_service::auth::note_secret;
 use carom_service::feed::FleetSettings;
 use carom_service::jobs::Jobs;
+use carom_service::metrics::Metrics;
 use carom_service::monitor::Monitor;
 use carom_service::screening::{SafeBrowsing, Screen};
 use carom_web::{
@@ -61,9 +62,12 @@ impl Control {
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&directory);
         made.map_err(|error| EngineError::at(directory.display(), error))?;
 
+        let metrics: Arc<Metrics> = Arc::default();
         let engines =
-            OpenEngines::open(&settings.engines, settings.retention.rows.keeps_any(), &directory, &clock).await?;
+            OpenEngines::open(&settings.engines, settings.retention.rows.keeps_any(), &directory, &metrics, &clock)
+                .await?;
         staging::restrain(&*engines.store, &mut settings).await.map_err(|error| engines.in_store(error))?;
+        let worker_lifetime = settings.engines.worker.as_ref().map(|worker| worker.lifetime);
         let fleet_settings = if settings.engines.store.is_some() {
             let token = hash_token(settings.edge_token.as_bytes());
             let warn = || {
@@ -73,13 +77,13 @@ impl Control {
             };
             let noted = note_secret(&*engines.store, "edge token", token, warn).await;
             noted.map_err(|error| engines.in_store(error))?;
-            FleetSettings { save_every: SAVE_EDGES_SHARED, others_wait: Box::new(|| true) }
+            FleetSettings { save_every: SAVE_EDGES_SHARED, others_wait: Box::new(|| true), worker_lifetime }
         } else {
             let others_wait = mem::replace(&mut settings.has_predecessor, Box::new(|| false));
-            FleetSettings { save_every: SAVE_EDGES_EMBEDDED, others_wait }
+            FleetSettings { save_every: SAVE_EDGES_EMBEDDED, others_wait, worker_lifetime }
         };
         let jobs = Jobs { leases: engines.store.clone(), clock, stop: CancellationToken::new() };
-        let mut wiring = Wiring { settings, engines, directory, screen, metrics: Arc::default(), jobs };
+        let mut wiring = Wiring { settings, engines, directory, screen, metrics, jobs };
         let capabilities = wiring.capabilities(fleet_settings).await?;
         wiring.start_jobs(&capabilities, blocklist_files).await?;
         let Wiring { engines, jobs, .. } = wiring;
@@ -135,6 +139,8 @@ fn open_screen(settings: &AbuseSettings) -> Result<Screen, EngineError> {
 fn monitor(engines: &OpenEngines, capabilities: &Capabilities) -> Monitor {
     let optional = [
         ("store_writes", engines.standby.as_ref().map(|standby| standby.health.clone())),
+        ("links", engines.links_health.clone()),
+        ("cache", engines.cache.as_ref().map(|cache| Arc::new(cache.health()))),
         ("etcd", engines.etcd_health.clone()),
         ("kafka", engines.topic.as_ref().map(|topic| Arc::new(topic.health()))),
         ("object_store", capabilities.feed.archive.health()),

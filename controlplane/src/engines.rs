@@ -7,16 +7,22 @@ use std::sync::Arc;
 
 use carom_engines::objects::Objects;
 use carom_engines::postgres::Standby;
-use carom_engines::{Address, Clock, EngineError, Health, Records, Result, SharedFiles};
+use carom_engines::{Address, Cache, Clock, EngineError, Health, Records, Result, SharedFiles};
+use carom_model::access::hash_token;
 use carom_model::limits::ENGINE_CONNECT_TIMEOUT;
+use carom_service::metrics::Metrics;
 use carom_stats::{ClickHouseStats, PostgresStats, SqliteStats, Staging, Stats, Topic, Unavailable};
-use carom_store::{EtcdLedgers, Installation, Ledgers, PostgresStore, SqliteStore, Store};
+use carom_store::{EtcdLedgers, Home, Installation, Ledgers, PostgresStore, SqlStore, SqliteStore, Store};
 
 use crate::layout::{Marker, STATS_ELSEWHERE, STORE_ELSEWHERE};
+use crate::links_table;
 use crate::settings::Engines;
 
 pub struct OpenEngines {
     pub store: Arc<dyn Store>,
+    /// Only if the links are in DynamoDB.
+    pub links_health: Option<Arc<Health>>,
+    pub cache: Option<Arc<Cache>>,
     pub installation: Installation,
     pub stats: Arc<dyn Stats>,
     /// Where ids are leased: etcd, or else the store.
@@ -33,11 +39,17 @@ pub struct OpenEngines {
 }
 
 impl OpenEngines {
-    pub async fn open(engines: &Engines, keeps_rows: bool, directory: &Path, clock: &Clock) -> Result<Self> {
+    pub async fn open(
+        engines: &Engines,
+        keeps_rows: bool,
+        directory: &Path,
+        metrics: &Metrics,
+        clock: &Clock,
+    ) -> Result<Self> {
         let file = directory.join(carom_store::SQLITE_SCHEMA.file_name).display().to_string();
         let store_name = engines.store.as_ref().map_or(file.clone(), |address| format!("--store {address}"));
         let in_store = |error| EngineError::at(&store_name, error);
-        let (store, store_files, standby): (Arc<dyn Store>, Option<Arc<dyn SharedFiles>>, _) = match &engines.store {
+        let (sql, store_files, standby): (Arc<dyn SqlStore>, Option<Arc<dyn SharedFiles>>, _) = match &engines.store {
             Some(_) if SqliteStore::holds_links(directory) && STORE_ELSEWHERE.read(directory).is_none() => {
                 let problem = format!("{file} holds links: move them with `carom migrate`, or give another --data-dir");
                 return Err(EngineError::other(problem));
@@ -51,7 +63,16 @@ impl OpenEngines {
                 (Arc::new(SqliteStore::open(directory, clock.now()).await.map_err(in_store)?), None, None)
             }
         };
-        let installation = store.installation().await.map_err(in_store)?;
+        let installation = sql.installation().await.map_err(in_store)?;
+        let (store, links_health) = open_links(sql, &engines.links, metrics).await?;
+        let cache = match &engines.cache {
+            Some(address) => {
+                let seed = xxhash_rust::xxh3::xxh3_64(&hash_token(&installation.code_key));
+                let cache = Cache::open(address, installation.origin, seed).await;
+                Some(cache.map_err(|error| EngineError::at(format!("--cache {address}"), error))?)
+            }
+            None => None,
+        };
         let etcd = open_optional("--id-leases", &engines.id_leases, |address| {
             EtcdLedgers::new(address, installation.origin, store.clone())
         })?;
@@ -64,6 +85,8 @@ impl OpenEngines {
             etcd_health: etcd.as_ref().map(|etcd| etcd.health.clone()),
             ledgers: etcd.map_or(store.clone() as Arc<dyn Ledgers>, |etcd| etcd),
             store,
+            links_health,
+            cache,
             installation,
             standby,
             store_name,
@@ -86,7 +109,22 @@ fn open_optional<T>(
     Ok(Some(Arc::new(engine)))
 }
 
-async fn open_shared_store(address: &Address, directory: &Path, clock: &Clock) -> Result<PostgresStore> {
+async fn open_links(
+    sql: Arc<dyn SqlStore>,
+    table: &Option<Address>,
+    metrics: &Metrics,
+) -> Result<(Arc<dyn Store>, Option<Arc<Health>>)> {
+    let Some(address) = table else {
+        let elsewhere = |home| Err(EngineError::other(format!("the links are kept in {home}: give --links")));
+        return Home::of(&*sql).await?.map_or(Ok((sql, None)), elsewhere);
+    };
+    let opened = links_table::open(sql, address, metrics).await;
+    opened
+        .map(|(store, health)| (store, Some(health)))
+        .map_err(|error| EngineError::at(format!("--links {address}"), error))
+}
+
+pub async fn open_shared_store(address: &Address, directory: &Path, clock: &Clock) -> Result<PostgresStore> {
     let store = PostgresStore::open(address, clock.now()).await?;
     if store.is_unfinished().await? {
         return Err(EngineError::other("`carom migrate` has not finished with it; run that again"));

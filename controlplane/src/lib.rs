@@ -11,6 +11,7 @@ mod check;
 mod control;
 mod engines;
 mod layout;
+mod links_table;
 mod migrate;
 mod settings;
 mod staging;
@@ -26,6 +27,7 @@ pub use carom_model::link::Status;
 pub use carom_service::auth::OidcSettings;
 pub use carom_service::certificates::{AcmeSettings, ExternalAccount};
 pub use carom_service::webhooks::PurgeZone;
+pub use carom_service::worker::WorkerSettings;
 pub use carom_stats::{Retention, RowRetention};
 pub use carom_web::{ClickList, HandedOver, HttpServer, Monitored, Tls, is_route};
 
@@ -33,7 +35,9 @@ pub use self::backup::{BackupError, Restored, backup, backup_to, restore, restor
 pub use self::check::check;
 pub use self::control::{Control, StartError};
 pub use self::layout::Secret;
-pub use self::migrate::{Migrated, MigrationError, migrate, prepare_restored, prepare_staging};
+pub use self::migrate::{
+    Migrated, MigrationError, is_embedded, migrate, move_links, prepare_restored, prepare_staging,
+};
 pub use self::settings::{AbuseSettings, ClickExportTarget, Engines, Settings, WebhookSettings};
 #[allow(deprecated)]
 pub use self::standalone::{Shelf, SnapshotMirror, build_snapshot, try_import};

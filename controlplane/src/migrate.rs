@@ -8,16 +8,18 @@ use std::sync::Arc;
 
 use carom_engines::{Address, Clock, EngineError, Records};
 use carom_link::DomainId;
-use carom_model::limits::SCAN_LINKS;
+use carom_model::limits::{PEER_LEASE, SCAN_LINKS};
 use carom_model::link::LinkId;
 use carom_model::list::{Index, Scan};
 use carom_stats::{
     ClickHouseStats, PostgresStats, SharedStats, SqliteStats, Staging, Stats, compare_domain, compare_totals,
 };
-use carom_store::{ChangeLog, LinkReads, PostgresStore, SiteItems, SqliteStore, compare_stores, copy_store};
+use carom_store::{ChangeLog, LinkReads, PostgresStore, SiteItems, SqlStore, SqliteStore, compare_stores, copy_store};
 use carom_wire::Sequence;
 
+use crate::engines::open_shared_store;
 use crate::layout::{STATS_ELSEWHERE, STORE_ELSEWHERE, control_directory};
+use crate::links_table;
 use crate::settings::Engines;
 
 /// It names the file or the engine at fault.
@@ -34,19 +36,10 @@ pub struct Migrated {
 /// The links go to `engines.store`, if it is set. The stats go to ClickHouse, or else with the links.
 pub async fn migrate(data_dir: &Path, engines: &Engines, report: &dyn Fn(&str)) -> Result<Migrated, MigrationError> {
     let (directory, clock) = (control_directory(data_dir), Clock::system());
-    let store_file = directory.join(carom_store::SQLITE_SCHEMA.file_name);
-    let refuse = |problem: String| Err(MigrationError(EngineError::other(problem)));
-    if let Some(place) = STORE_ELSEWHERE.read(&directory) {
-        return refuse(format!("the links are kept in {place} already"));
-    } else if !store_file.exists() {
-        return refuse(format!("there is no store at {}; is --data-dir the control plane's?", store_file.display()));
-    }
-    let stats_place = STATS_ELSEWHERE.read(&directory);
+    let (source, stats_place) = (Arc::new(open_embedded(&directory, &clock).await?), STATS_ELSEWHERE.read(&directory));
     if let Some(place) = stats_place.as_ref().filter(|_| engines.store.is_none()) {
-        return refuse(format!("the stats are kept in {place} already"));
+        return Err(MigrationError(EngineError::other(format!("the stats are kept in {place} already"))));
     }
-
-    let source = Arc::new(SqliteStore::open(&directory, clock.now()).await.map_err(at(store_file.display()))?);
     let (mut migrated, mut target) = (Migrated { links: 0, clicks: 0 }, None);
     if let Some(address) = &engines.store {
         let copy = async {
@@ -83,6 +76,54 @@ pub async fn migrate(data_dir: &Path, engines: &Engines, report: &dyn Fn(&str)) 
         marker.write(&directory, address).map_err(EngineError::other).map_err(at(marker.path(&directory).display()))?;
     }
     Ok(migrated)
+}
+
+/// Whether the data directory has a store, or stats, that [`migrate`] has yet to move into these engines.
+pub fn is_embedded(data_dir: &Path, engines: &Engines) -> bool {
+    let directory = control_directory(data_dir);
+    let has_store =
+        directory.join(carom_store::SQLITE_SCHEMA.file_name).exists() && STORE_ELSEWHERE.read(&directory).is_none();
+    has_store && (engines.store.is_some() || engines.clickhouse.is_some() && STATS_ELSEWHERE.read(&directory).is_none())
+}
+
+/// Moves the links of the store, embedded or shared, into the table. Returns how many it has verified.
+pub async fn move_links(
+    data_dir: &Path,
+    store: Option<&Address>,
+    table: &Address,
+    report: &dyn Fn(&str),
+) -> Result<u64, MigrationError> {
+    let (directory, clock) = (control_directory(data_dir), Clock::system());
+    let sql: Arc<dyn SqlStore> = match store {
+        Some(address) => Arc::new(open_shared_store(address, &directory, &clock).await.map_err(at(address))?),
+        None => Arc::new(open_embedded(&directory, &clock).await?),
+    };
+    let work = async {
+        // One that has just stopped counts as running for a moment.
+        for is_last_look in [false, true] {
+            match sql.running_peers(clock.millisecond()).await?.len() {
+                0 => break,
+                running if is_last_look => {
+                    return Err(EngineError::other(format!("stop the control planes first: {running} still run")));
+                }
+                _ => tokio::time::sleep(PEER_LEASE).await,
+            }
+        }
+        links_table::move_to_table(sql, table, report).await
+    };
+    work.await.map_err(at(table))
+}
+
+async fn open_embedded(directory: &Path, clock: &Clock) -> Result<SqliteStore, MigrationError> {
+    let file = directory.join(carom_store::SQLITE_SCHEMA.file_name);
+    let problem = match STORE_ELSEWHERE.read(directory) {
+        Some(place) => format!("the links are kept in {place} already"),
+        None if !file.exists() => {
+            format!("there is no store at {}; is --data-dir the control plane's?", file.display())
+        }
+        None => return SqliteStore::open(directory, clock.now()).await.map_err(at(file.display())),
+    };
+    Err(MigrationError(EngineError::other(problem)))
 }
 
 /// Makes a shared store fit to serve after its database has been put back to an earlier time.

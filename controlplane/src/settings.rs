@@ -8,6 +8,7 @@ use carom_formats::clicks::ClickFormat;
 use carom_service::auth::OidcSettings;
 use carom_service::certificates::AcmeSettings;
 use carom_service::webhooks::PurgeZone;
+use carom_service::worker::WorkerSettings;
 use carom_stats::Retention;
 use ipnet::IpNet;
 
@@ -50,6 +51,9 @@ pub struct Settings {
 #[derive(Clone, Default)]
 pub struct Engines {
     pub store: Option<Address>,
+    pub links: Option<Address>,
+    pub cache: Option<Address>,
+    pub worker: Option<WorkerSettings>,
     pub id_leases: Option<Address>,
     pub kafka: Option<Address>,
     pub clickhouse: Option<Address>,

@@ -2,7 +2,7 @@
 
 use carom_engines::Result;
 use carom_service::feed::TicketKeys;
-use carom_store::Store;
+use carom_store::{Home, Store};
 
 use crate::settings::Settings;
 
@@ -11,6 +11,9 @@ const NOTE: &str = "staging";
 /// Deletes the store's webhooks, edges and shared keys, and marks it for good.
 pub async fn make_staging(store: &dyn Store) -> Result<()> {
     store.save_note(NOTE, "yes").await?;
+    if let Some(home) = Home::of(store).await? {
+        Home { is_foreign: true, ..home }.save(store).await?;
+    }
     for webhook in store.webhooks().await? {
         store.remove_webhook(webhook.id).await?;
     }
@@ -20,12 +23,14 @@ pub async fn make_staging(store: &dyn Store) -> Result<()> {
     TicketKeys::discard(store).await
 }
 
-/// If the store is such a copy, drops the settings that would reach production's CDN and certificate authority.
+/// If the store is such a copy, drops the settings that would reach production's CDN, Worker and certificate authority.
 pub async fn restrain(store: &dyn Store, settings: &mut Settings) -> Result<()> {
     if store.note(NOTE).await?.is_some() {
-        tracing::warn!("this store was restored with --staging, so it purges no CDN and orders no certificate");
+        tracing::warn!(
+            "this store was restored with --staging, so it purges no CDN, fills no Worker and orders no certificate"
+        );
         settings.webhooks.purge.clear();
-        settings.acme = None;
+        (settings.acme, settings.engines.worker) = (None, None);
     }
     Ok(())
 }

@@ -15,12 +15,14 @@ use carom_service::audit::AuditLog;
 use carom_service::auth::{Auth, Oidc, Roster, SessionTokens};
 use carom_service::bulk::BulkChanges;
 use carom_service::catch_up::CatchUp;
-use carom_service::clicks::{self, ClickLog, DeliveryAccounts, LiveStreams, LogLoader, Presenter, Sink, SinkParts};
+use carom_service::clicks::{
+    self, ClickLog, DeliveryAccounts, LiveStreams, LogLoader, Presenter, PrimedLinks, Sink, SinkParts,
+};
 use carom_service::code_source::CodeSource;
 use carom_service::codes::Allocator;
 use carom_service::domains::DomainAdmin;
 use carom_service::feed::{
-    Feed, Fleet, FleetSettings, Publisher, PublisherSettings, SnapshotBucket, Sources, Tail, TicketKeys,
+    Feed, Fleet, FleetSettings, LookUps, Publisher, PublisherSettings, SnapshotBucket, Sources, Tail, TicketKeys,
 };
 use carom_service::hashers::Hashers;
 use carom_service::imports::{Exporter, Importer};
@@ -31,7 +33,7 @@ use carom_service::lock::StoreLock;
 use carom_service::metrics::Metrics;
 use carom_service::passed_links::PassedLinks;
 use carom_service::privacy::Eraser;
-use carom_service::rate::{CreateLimits, Rate};
+use carom_service::rate::{CreateLimits, Rates};
 use carom_service::screening::Screen;
 use carom_service::site::Site;
 use carom_service::tag_names::TagNames;
@@ -39,6 +41,7 @@ use carom_service::tags::Tags;
 use carom_service::teams::{Invitations, Members, Shares};
 use carom_service::utm_templates::UtmTemplates;
 use carom_service::webhooks::{Deliveries, Dialer, Guard, WebhookAdmin};
+use carom_service::worker::WorkerTokens;
 use carom_web::{Authenticator, Capabilities, EdgeAccess, Replies};
 use carom_wire::VisitorKey;
 use tokio::sync::{Mutex, Semaphore};
@@ -71,8 +74,11 @@ impl Wiring {
         let archive = Arc::new(Archive::new(engines.objects.clone(), store.clone(), metrics.clone(), clock.clone()));
         let fleet = Arc::new(Fleet::new(store.clone(), store.clone(), fleet_settings, metrics.clone(), clock.clone()));
         let hashers = Arc::new(Hashers::default());
-        let (auth, sink, publisher) =
-            (self.auth(hashers.clone()), self.start_sink(&site, &archive)?, self.start_publisher(&archive));
+        let (rates, primed) = (Rates(engines.cache.clone()), Arc::<PrimedLinks>::default());
+        let (auth, sink) = (self.auth(hashers.clone(), &rates), self.start_sink(&site, &archive, &primed)?);
+        let publisher = self.start_publisher(&archive);
+        let look_ups = LookUps { links: store.clone(), cache: engines.cache.clone(), primed, metrics: metrics.clone() };
+        let look_ups = (engines.cache.is_some() || engines.links_health.is_some()).then_some(look_ups);
         let catch_up = Arc::new(CatchUp {
             peers: store.clone(),
             id: random_id(),
@@ -81,10 +87,10 @@ impl Wiring {
             sink: sink.clone(),
             clock: clock.clone(),
         });
-        let passwords = Arc::new(Passwords::new(hashers));
+        let passwords = Arc::new(Passwords::new(hashers, &rates));
         let limits = Arc::new(CreateLimits {
-            by_key: Rate::per_minute(abuse.creates_per_key),
-            by_address: Rate::per_minute(abuse.creates_per_address),
+            by_key: rates.per_minute("creates-of-key", abuse.creates_per_key),
+            by_address: rates.per_minute("creates-of-address", abuse.creates_per_address),
         });
         let reader = Arc::new(LinkReader {
             store: store.clone(),
@@ -98,7 +104,7 @@ impl Wiring {
             retention: settings.retention.rows,
             clock: clock.clone(),
         });
-        let abuse_reports = Arc::new(abuse::Reports::new(store.clone(), store.clone(), clock.clone()));
+        let abuse_reports = Arc::new(abuse::Reports::new(store.clone(), store.clone(), &rates, clock.clone()));
         let domains = Arc::new(DomainAdmin {
             store: store.clone(),
             links: store.clone(),
@@ -198,7 +204,7 @@ impl Wiring {
                 dialer: Arc::new(Dialer::new(Some(guard.clone()), metrics.clone(), clock.clone())),
                 guard,
                 deliveries: Arc::new(Deliveries::new(store.clone(), store.clone())),
-                tests: Rate::per_minute(WEBHOOK_TESTS),
+                tests: rates.per_minute("webhook-tests", WEBHOOK_TESTS),
                 clock: clock.clone(),
             }),
             blocker: Arc::new(Blocker {
@@ -239,7 +245,7 @@ impl Wiring {
             delivery_accounts: Arc::new(DeliveryAccounts { stats: stats.clone(), fleet: fleet.clone() }),
             feed: Arc::new(Feed {
                 log: store.clone(),
-                tail: Tail::start(store.clone(), fleet.clone(), metrics.clone()),
+                tail: Tail::start(store.clone(), fleet.clone(), look_ups, metrics.clone()),
                 fleet: fleet.clone(),
                 publisher: publisher.clone(),
                 site: site.clone(),
@@ -248,6 +254,7 @@ impl Wiring {
                 allocator,
                 clock: clock.clone(),
             }),
+            worker_tokens: Arc::new(WorkerTokens::new(&installation.code_key)),
             edge_access: EdgeAccess {
                 token: hash_token(settings.edge_token.as_bytes()),
                 old_token: hash_of(&settings.old_edge_token),
@@ -270,7 +277,7 @@ impl Wiring {
         })
     }
 
-    fn auth(&self, hashers: Arc<Hashers>) -> Arc<Auth> {
+    fn auth(&self, hashers: Arc<Hashers>, rates: &Rates) -> Arc<Auth> {
         let (settings, store) = (&self.settings, &self.engines.store);
         let sessions = SessionTokens {
             store: store.clone(),
@@ -282,10 +289,10 @@ impl Wiring {
         };
         let roster = Roster::new(store.clone(), settings.oidc.clone().map(Oidc::new), self.jobs.clock.clone());
         let audit = Arc::new(AuditLog::new(store.clone(), self.jobs.clock.clone()));
-        Arc::new(Auth::new(store.clone(), sessions, roster, audit, hashers, settings.abuse.failed_sign_ins))
+        Arc::new(Auth::new(store.clone(), sessions, roster, audit, hashers, rates, settings.abuse.failed_sign_ins))
     }
 
-    fn start_sink(&self, site: &Arc<Site>, archive: &Arc<Archive>) -> Result<Arc<Sink>> {
+    fn start_sink(&self, site: &Arc<Site>, archive: &Arc<Archive>, primed: &Arc<PrimedLinks>) -> Result<Arc<Sink>> {
         let OpenEngines { store, stats, topic, .. } = &self.engines;
         let parts = SinkParts {
             log: store.clone(),
@@ -293,6 +300,7 @@ impl Wiring {
             outbox: store.clone(),
             stats: stats.clone(),
             topic: topic.clone(),
+            primed: primed.clone(),
             presenter: Arc::new(Presenter {
                 links: store.clone(),
                 archive: archive.clone(),

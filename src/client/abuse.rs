@@ -71,7 +71,7 @@ impl Abuse {
                 if as_json {
                     print_json(&reply.body)?;
                 }
-                eprintln!("Links blocked: {}. {} edges have confirmed.", reply.body["blocked"], reply.receipt()?);
+                eprintln!("Links blocked: {}. {}", reply.body["blocked"], reply.receipt()?);
             }
         }
         Ok(())

@@ -195,8 +195,10 @@ impl Reply {
         self.headers.get(name)?.to_str().ok()
     }
 
-    /// Returns how many edges have confirmed the change, such as `3/3`. It is an error if some have not.
-    pub fn receipt(&self) -> Result<&str> {
+    /// Says that the edges have confirmed the change, and until when a Worker may not have it. It is an error if some have not.
+    pub fn receipt(&self) -> Result<String> {
+        let worker =
+            self.header("carom-worker-until").map(|until| format!(" The Worker may answer as before until {until}."));
         let confirmed = self.header("carom-edges-confirmed").context("the server sent no receipt")?;
         match self.header("carom-edges-pending") {
             Some(pending) => {
@@ -205,7 +207,7 @@ impl Reply {
                  (`carom fleet forget NAME` stops the wait for an edge that is gone for good)"
                 )
             }
-            None => Ok(confirmed),
+            None => Ok(format!("{confirmed} edges have confirmed.{}", worker.unwrap_or_default())),
         }
     }
 }

@@ -119,7 +119,7 @@ pub fn follow(api: &Api, mut reply: Reply, is_dry_run: bool, as_json: bool) -> R
     }
     each("refusals").for_each(|link| eprintln!("{}: {}", text(&link["code"]), text(&link["cause"])));
     if !is_dry_run {
-        eprintln!("{} edges have confirmed.", reply.receipt()?);
+        eprintln!("{}", reply.receipt()?);
     }
     if outcome["refused"] != 0 {
         bail!("{} of them cannot be changed", outcome["refused"]);

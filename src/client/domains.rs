@@ -206,7 +206,7 @@ impl Domains {
         if as_json && !reply.body.is_null() {
             print_json(&reply.body)?;
         }
-        eprintln!("{done}. {} edges have confirmed.", reply.receipt()?);
+        eprintln!("{done}. {}", reply.receipt()?);
         Ok(())
     }
 }

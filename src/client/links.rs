@@ -235,9 +235,12 @@ impl Links {
             let pending: Vec<_> =
                 reply.header("carom-edges-pending").into_iter().flat_map(|names| names.split(',')).collect();
             link["receipt"] = json!({ "confirmed": reply.header("carom-edges-confirmed"), "pending": pending });
+            if let Some(until) = reply.header("carom-worker-until") {
+                link["receipt"]["worker_until"] = until.into();
+            }
             print_json(&link)?;
         }
-        eprintln!("{done}. {} edges have confirmed.", reply.receipt()?);
+        eprintln!("{done}. {}", reply.receipt()?);
         Ok(())
     }
 }

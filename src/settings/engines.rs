@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use carom_controlplane::{Address, ClickExportTarget, ClickFormat, Engines, Form, Retention};
+use carom_controlplane::{Address, ClickExportTarget, ClickFormat, Engines, Form, Retention, WorkerSettings};
 use clap::Args;
+use url::Url;
 
 use super::{UsageError, values};
 
@@ -15,6 +16,10 @@ pub struct StorageOptions {
     #[arg(long, env = "CAROM_STORE", value_name = "URL", hide_env_values = true)]
     pub store: Option<String>,
 
+    /// Keep the links in DynamoDB or ScyllaDB, like dynamodb://table?region=eu-west-1. All else stays in the store
+    #[arg(long, env = "CAROM_LINKS", value_name = "URL", hide_env_values = true)]
+    pub links: Option<String>,
+
     /// Keep the clicks in ClickHouse, like http://user:password@host:8123/carom [default: where the links are]
     #[arg(long, env = "CAROM_CLICKHOUSE", value_name = "URL", hide_env_values = true)]
     pub clickhouse: Option<String>,
@@ -25,6 +30,26 @@ pub struct StorageOptions {
 pub struct EngineOptions {
     #[command(flatten)]
     storage: StorageOptions,
+
+    /// Share look-ups, rate limits and live clicks through Redis or Valkey, like redis://host:6379
+    #[arg(long, env = "CAROM_CACHE", value_name = "URL", hide_env_values = true)]
+    cache: Option<String>,
+
+    /// Keep the most clicked links in this KV namespace of Cloudflare's API, for the Worker
+    #[arg(long, env = "CAROM_WORKER_KV", value_name = "URL", value_parser = values::server_url)]
+    worker_kv: Option<Url>,
+
+    /// A token of Cloudflare's API that may edit --worker-kv
+    #[arg(long, env = "CAROM_WORKER_TOKEN", value_name = "TOKEN", hide_env_values = true)]
+    worker_token: Option<String>,
+
+    /// The longest that the Worker answers for a link after it has been changed or revoked
+    #[arg(long, env = "CAROM_WORKER_LIFETIME", default_value = "10m", value_name = "DURATION", value_parser = values::worker_lifetime)]
+    worker_lifetime: Duration,
+
+    /// The keys that may be written to --worker-kv in a day
+    #[arg(long, env = "CAROM_WORKER_WRITES", default_value_t = 30_000, value_name = "COUNT")]
+    worker_writes: u32,
 
     /// Lease blocks of ids from etcd, like etcd://host:2379,other:2379 [default: from the store]
     #[arg(long, env = "CAROM_ID_LEASES", value_name = "URL", hide_env_values = true)]
@@ -57,7 +82,7 @@ impl StorageOptions {
             address("--store", &Form::STORE, &self.store)?,
             address("--clickhouse", &Form::CLICKHOUSE, &self.clickhouse)?,
         );
-        Ok(Engines { store, clickhouse, ..Engines::default() })
+        Ok(Engines { store, links: address("--links", &Form::LINKS, &self.links)?, clickhouse, ..Engines::default() })
     }
 }
 
@@ -67,11 +92,26 @@ impl EngineOptions {
             return Err(UsageError("--archive-after needs --object-store".into()));
         }
         Ok(Engines {
+            cache: address("--cache", &Form::CACHE, &self.cache)?,
+            worker: self.worker()?,
             id_leases: address("--id-leases", &Form::ETCD, &self.id_leases)?,
             kafka: address("--kafka", &Form::KAFKA, &self.kafka)?,
             object_store: address("--object-store", &Form::OBJECTS, &self.object_store)?,
             ..self.storage.engines()?
         })
+    }
+
+    fn worker(&self) -> Result<Option<WorkerSettings>, UsageError> {
+        match (&self.worker_kv, self.worker_token.as_deref().filter(|token| !token.is_empty())) {
+            (None, None) => Ok(None),
+            (Some(url), Some(token)) => Ok(Some(WorkerSettings {
+                kv_url: values::without_final_slash(url),
+                token: values::secret("--worker-token", token)?,
+                lifetime: self.worker_lifetime,
+                daily_writes: self.worker_writes,
+            })),
+            _ => Err(UsageError("--worker-kv and --worker-token need each other".into())),
+        }
     }
 
     pub fn click_export_format(&self) -> ClickFormat {

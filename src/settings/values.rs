@@ -49,6 +49,10 @@ pub fn shared_cache(text: &str) -> Result<Duration, &'static str> {
     duration(text).ok().filter(|kept| (1..=600).contains(&kept.as_secs())).ok_or("write a duration from 1s to 10m")
 }
 
+pub fn worker_lifetime(text: &str) -> Result<Duration, &'static str> {
+    duration(text).ok().filter(|kept| (5..=3600).contains(&kept.as_secs())).ok_or("write a duration from 5s to 1h")
+}
+
 /// The terms of Safe Browsing set the upper bound.
 pub fn listing_age(text: &str) -> Result<Duration, &'static str> {
     let allowed = Duration::from_secs(1)..=Duration::from_secs(1800);

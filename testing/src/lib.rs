@@ -61,6 +61,13 @@ impl Engine {
         pooler
     }
 
+    /// The Worker on workerd, before this edge. It reports its clicks to this API. Its `url` is that of its KV.
+    pub fn worker(edge_port: u16, api_port: u16) -> Self {
+        let mut worker = Self::new("workerd", SCRIPT, vec![two_free_ports(), edge_port, api_port]);
+        worker.restart();
+        worker
+    }
+
     fn attach(&self, name: &'static str) -> Self {
         let mut engine = Self::new(name, SCRIPT, vec![two_free_ports(), self.port()]);
         engine.restart();

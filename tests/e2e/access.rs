@@ -40,6 +40,7 @@ GET /v1/stats/unknown                          | A      | /v1/stats/unknown     
 GET /v1/stats/delivery                         | A      | /v1/stats/delivery                      |
 GET /v1/clicks                                 | ovmMtA | /v1/clicks                              |
 GET /v1/clicks                                 | vmMA   | /v1/clicks?code=secret                  |
+POST /v1/worker/clicks                         |        | /v1/worker/clicks                       |
 POST /v1/clicks                                | A      | /v1/clicks                              |
 GET /v1/export                                 | vmMtA  | /v1/export?owner=ours                   |
 POST /v1/imports                               | mMA    | /v1/imports?owner=ours                  | [{"code": "imported$N", "url": "example.com"}]

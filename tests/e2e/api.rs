@@ -278,7 +278,7 @@ fn the_openapi_document_resolves_and_describes_routes_that_exist() {
             operations += 1;
         }
     }
-    assert_eq!(operations, 62);
+    assert_eq!(operations, 63);
     let schemas = &document["components"]["schemas"];
     let names = |object: &Value| object.as_object().unwrap().keys().cloned().collect::<HashSet<_>>();
     assert_eq!(names(&schemas["Link"]["properties"]), names(&server.read("/v1/links?recent=true")["links"][0]));

@@ -97,13 +97,16 @@ fn check_reaches_every_engine() {
         ("tansu", "--kafka"),
         ("clickhouse", "--clickhouse"),
         ("minio", "--object-store"),
+        ("redis", "--cache"),
+        #[cfg(feature = "dynamodb")]
+        ("dynalite", "--links"),
     ];
     let engines = names.map(|(name, _)| Engine::start(name));
     let flags: Vec<_> =
         names.iter().zip(&engines).map(|((_, flag), engine)| format!("{flag}={}", engine.url())).collect();
     let arguments: Vec<_> =
         ["check", "--data-dir", "/nonexistent"].into_iter().chain(flags.iter().map(String::as_str)).collect();
-    assert_eq!(carom(&arguments).expect(0).stdout.matches("ok      --").count(), 5);
+    assert_eq!(carom(&arguments).expect(0).stdout.matches("ok      --").count(), names.len());
     drop(engines);
-    carom(&arguments).expect(1).says("5 checks failed");
+    carom(&arguments).expect(1).says(&format!("{} checks failed", names.len()));
 }

@@ -27,3 +27,10 @@ fn every_acknowledged_write_and_receipt_holds_through_random_faults_on_postgres(
 fn every_acknowledged_write_and_receipt_holds_through_random_faults_on_three_cockroachdb_nodes() {
     every_promise_holds(Database::Cockroach, 2);
 }
+
+#[test]
+#[cfg(feature = "dynamodb")]
+#[ignore = "make test-cluster"]
+fn every_acknowledged_write_and_receipt_holds_through_random_faults_with_dynamodb_redis_and_a_hot_set() {
+    every_promise_holds(Database::DynamoDb, 3);
+}

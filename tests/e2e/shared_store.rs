@@ -5,8 +5,20 @@ use crate::support::*;
 #[test]
 #[ignore = "make test-cluster"]
 fn two_control_planes_act_as_one() {
+    act_as_one("");
+}
+
+#[test]
+#[cfg(feature = "dynamodb")]
+#[ignore = "make test-cluster"]
+fn two_control_planes_act_as_one_with_their_links_in_dynamodb() {
+    let dynalite = Engine::start("dynalite");
+    act_as_one(&format!("--links {}", dynalite.url()));
+}
+
+fn act_as_one(options: &str) {
     let (postgres, receiver) = (Engine::start("postgres"), Receiver::start(|_| (204, Vec::new())));
-    let options = format!("--store {} --webhook-allow 127.0.0.1", postgres.url());
+    let options = format!("--store {} --webhook-allow 127.0.0.1 {options}", postgres.url());
     let mut controls = race(2, |_| Carom::control(&options));
     let edges = [controls[0].edge("first", ""), controls[1].edge("second", "")];
     let [one, other] = &controls[..] else { unreachable!() };

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::Result;
 use crate::jobs::Jobs;
-use crate::rate::Rate;
+use crate::rate::{Rate, Rates};
 use crate::site::Site;
 
 const LOOK_FOR_BURSTS_EVERY: Duration = Duration::from_secs(10);
@@ -53,8 +53,8 @@ pub struct ReportedLink {
 }
 
 impl Reports {
-    pub fn new(complaints: Arc<dyn Complaints>, links: Arc<dyn LinkReads>, clock: Clock) -> Self {
-        let (by_client, filed) = (Rate::per_minute(REPORTS_PER_MINUTE), Rate::once_a_day());
+    pub fn new(complaints: Arc<dyn Complaints>, links: Arc<dyn LinkReads>, rates: &Rates, clock: Clock) -> Self {
+        let (by_client, filed) = (rates.per_minute("reports", REPORTS_PER_MINUTE), rates.once_a_day("filed"));
         Self { complaints, links, by_client, filed, filing: Mutex::default(), clock }
     }
 
@@ -78,11 +78,11 @@ impl Reports {
 
     /// Takes a visitor's report. One on a link that is unknown or blocked gets the same thanks, which tells a scanner nothing.
     pub(crate) async fn take(&self, check: &VisitCheck, link: Option<&Link>, reason: &str) -> Ruling {
-        if check.id != 0 && self.filed.take(check.id, 1.0).is_err() {
+        if check.id != 0 && self.filed.take(check.id, 1.0).await.is_err() {
             return Ruling::Granted;
         }
         let ruling = match link.filter(|link| link.is_blockable()) {
-            _ if self.by_client.take(check.client, 1.0).is_err() => Ruling::TooManyAttempts,
+            _ if self.by_client.take(check.client, 1.0).await.is_err() => Ruling::TooManyAttempts,
             Some(link) if !matches!(self.file(link.id, ComplaintKind::Report, reason).await, Ok(Filed::Stored)) => {
                 Ruling::Unavailable
             }

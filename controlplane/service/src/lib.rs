@@ -39,6 +39,7 @@ pub mod tags;
 pub mod teams;
 pub mod utm_templates;
 pub mod webhooks;
+pub mod worker;
 
 use carom_engines::EngineError;
 use carom_model::refusal::Refusal;

@@ -22,6 +22,9 @@ pub struct Metrics {
     pub engine_up: IntGaugeVec,
     pub head: IntGauge,
     pub feed_reads: IntCounter,
+    pub look_ups: IntCounterVec,
+    pub worker_links: IntGauge,
+    pub worker_writes: IntCounterVec,
     pub edges: IntGauge,
     pub edges_connected: IntGauge,
     pub edge_lag_seconds: GaugeVec,
@@ -69,6 +72,13 @@ impl Default for Metrics {
             engine_up: add(&registry, IntGaugeVec::new(engine_up, &["engine"])),
             head: gauge("feed_head_sequence", "The last committed change."),
             feed_reads: counter("feed_reads_total", "Reads of the store's change log to answer edges."),
+            look_ups: counters("look_ups_total", "Codes that edges have asked for, by what answered.", &["source"]),
+            worker_links: gauge("worker_links", "Links that this control plane keeps in the Worker's KV."),
+            worker_writes: counters(
+                "worker_kv_writes_total",
+                "Keys written to KV, and deleted from it.",
+                &["operation"],
+            ),
             edges: gauge("fleet_edges", "Edges that receipts wait for."),
             edges_connected: gauge("fleet_edges_connected", "Edges heard from in the last two seconds."),
             edge_lag_seconds: add(&registry, GaugeVec::new(lag, &["edge"])),
@@ -89,11 +99,18 @@ impl Default for Metrics {
             registry,
         };
         ["delivered", "failed"].iter().for_each(|outcome| _ = metrics.webhook_calls.with_label_values(&[outcome]));
+        ["cache", "store"].iter().for_each(|source| _ = metrics.look_ups.with_label_values(&[source]));
+        ["put", "delete"].iter().for_each(|operation| _ = metrics.worker_writes.with_label_values(&[operation]));
         metrics
     }
 }
 
 impl Metrics {
+    /// Adds those that an engine keeps itself.
+    pub fn include(&self, collectors: Vec<Box<dyn Collector>>) {
+        collectors.into_iter().for_each(|one| self.registry.register(one).expect("the metric's name is its own"));
+    }
+
     pub fn render_without(&self, left_out: &[&dyn Collector]) -> String {
         let names: Vec<_> =
             left_out.iter().flat_map(|metric| metric.desc()).map(|desc| desc.fq_name.as_str()).collect();

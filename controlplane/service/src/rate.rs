@@ -4,17 +4,39 @@ use std::collections::HashMap;
 use std::fmt::Display;
 use std::hash::Hash;
 use std::net::IpAddr;
+use std::sync::Arc;
 
+use carom_engines::Cache;
 use carom_model::access::{Caller, TokenHash};
 use carom_model::limits::RATE_SUBJECTS;
 use carom_model::refusal::Refusal;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+/// Makes rates. With a cache, what is charged at one control plane counts at all.
+#[derive(Clone)]
+pub struct Rates(pub Option<Arc<Cache>>);
+
+impl Rates {
+    /// Zero is no limit.
+    pub fn per_minute<S>(&self, name: &'static str, allowance: u32) -> Rate<S> {
+        Rate { name, limit: Limit::per_minute(allowance), used: Mutex::default(), cache: self.0.clone() }
+    }
+
+    /// An allowance of one, which comes back after a day.
+    pub fn once_a_day<S>(&self, name: &'static str) -> Rate<S> {
+        Rate { limit: Limit { per_minute: 1.0 / 1440.0, allowance: 1.0 }, ..self.per_minute(name, 0) }
+    }
+}
+
 /// Each subject has a minute's allowance, which comes back evenly. One large charge may take it below zero.
 pub struct Rate<S> {
+    /// It is part of the keys in the cache.
+    name: &'static str,
     limit: Limit,
+    /// What this process has charged. It goes on holding subjects to the limit while the cache is away.
     used: Mutex<HashMap<S, Used>>,
+    cache: Option<Arc<Cache>>,
 }
 
 #[derive(Clone, Copy)]
@@ -27,6 +49,11 @@ struct Limit {
 impl Limit {
     fn per_minute(allowance: u32) -> Self {
         Self { per_minute: allowance.into(), allowance: allowance.into() }
+    }
+
+    /// The microseconds in which that much comes back.
+    fn micros_for(self, amount: f64) -> f64 {
+        amount * 60e6 / self.per_minute
     }
 }
 
@@ -56,35 +83,54 @@ impl RetryAfter {
     }
 }
 
-impl<S: Eq + Hash> Rate<S> {
-    /// Zero is no limit.
-    pub fn per_minute(allowance: u32) -> Self {
-        Self { limit: Limit::per_minute(allowance), used: Mutex::default() }
-    }
-
-    /// An allowance of one, which comes back after a day.
-    pub fn once_a_day() -> Self {
-        Self { limit: Limit { per_minute: 1.0 / 1440.0, allowance: 1.0 }, used: Mutex::default() }
-    }
-
+impl<S: Eq + Hash + Clone> Rate<S> {
     /// Succeeds if there is room for one more, and charges nothing.
-    pub fn check(&self, subject: &S) -> Result<(), RetryAfter> {
-        self.used.lock().get(subject).map_or(Ok(()), Used::room)
+    pub async fn check(&self, subject: &S) -> Result<(), RetryAfter> {
+        self.used.lock().get(subject).map_or(Ok(()), Used::room)?;
+        self.take_shared(self.limit, subject, 0.0).await
     }
 
     /// Charges `amount` if there is room for one more.
-    pub fn take(&self, subject: S, amount: f64) -> Result<(), RetryAfter> {
-        self.take_within(self.limit, subject, amount)
+    pub async fn take(&self, subject: S, amount: f64) -> Result<(), RetryAfter> {
+        self.take_within(self.limit, subject, amount).await
     }
 
     /// Charges `amount` whatever is left. A negative one is a refund.
     pub fn charge(&self, subject: S, amount: f64) {
-        Self::add(&mut self.used.lock(), self.limit, subject, amount);
+        self.charge_within(self.limit, subject, amount);
     }
 
-    fn take_within(&self, limit: Limit, subject: S, amount: f64) -> Result<(), RetryAfter> {
-        let mut all = self.used.lock();
-        all.get(&subject).map_or(Ok(()), Used::room).map(|()| Self::add(&mut all, limit, subject, amount))
+    async fn take_within(&self, limit: Limit, subject: S, amount: f64) -> Result<(), RetryAfter> {
+        {
+            let mut all = self.used.lock();
+            all.get(&subject).map_or(Ok(()), Used::room)?;
+            Self::add(&mut all, limit, subject.clone(), amount);
+        }
+        let shared = self.take_shared(limit, &subject, amount).await;
+        shared.inspect_err(|_| Self::add(&mut self.used.lock(), limit, subject, -amount))
+    }
+
+    async fn take_shared(&self, limit: Limit, subject: &S, amount: f64) -> Result<(), RetryAfter> {
+        let Some(cache) = self.cache_for(limit) else { return Ok(()) };
+        let wait = cache.charge(
+            cache.key(self.name, subject),
+            limit.micros_for(amount),
+            limit.micros_for(limit.allowance - 1.0),
+        );
+        wait.await
+            .filter(|wait| !wait.is_zero())
+            .map_or(Ok(()), |wait| Err(RetryAfter(wait.as_secs_f64().ceil() as u64)))
+    }
+
+    fn charge_within(&self, limit: Limit, subject: S, amount: f64) {
+        if let Some(cache) = self.cache_for(limit) {
+            cache.charge_anyway(cache.key(self.name, &subject), limit.micros_for(amount));
+        }
+        Self::add(&mut self.used.lock(), limit, subject, amount);
+    }
+
+    fn cache_for(&self, limit: Limit) -> Option<&Arc<Cache>> {
+        self.cache.as_ref().filter(|_| limit.per_minute > 0.0)
     }
 
     fn add(all: &mut HashMap<S, Used>, limit: Limit, subject: S, amount: f64) {
@@ -108,16 +154,16 @@ pub struct CreateLimits {
 }
 
 impl CreateLimits {
-    pub fn take(&self, caller: &Caller, links: usize) -> Result<(), Refusal> {
-        let by_key = |limit| {
-            let taken = self.by_key.take_within(limit, caller.key, links as f64);
+    pub async fn take(&self, caller: &Caller, links: usize) -> Result<(), Refusal> {
+        let by_key = async |limit| {
+            let taken = self.by_key.take_within(limit, caller.key, links as f64).await;
             taken.map_err(|wait| wait.because("this key has made too many links of late"))
         };
         if let Some(own) = caller.creates_per_minute {
-            by_key(Limit::per_minute(own))?;
+            by_key(Limit::per_minute(own)).await?;
         } else if !caller.is_admin() {
-            by_key(self.by_key.limit)?;
-            self.by_address.take(caller.address, links as f64).map_err(|wait| {
+            by_key(self.by_key.limit).await?;
+            self.by_address.take(caller.address, links as f64).await.map_err(|wait| {
                 self.by_key.charge(caller.key, -(links as f64));
                 wait.because("this address has made too many links of late")
             })?;
@@ -128,7 +174,7 @@ impl CreateLimits {
     /// Gives back what [`take`](Self::take) has charged for links that were not made after all.
     pub fn refund(&self, caller: &Caller, links: usize) {
         if let Some(own) = caller.creates_per_minute {
-            Rate::add(&mut self.by_key.used.lock(), Limit::per_minute(own), caller.key, -(links as f64));
+            self.by_key.charge_within(Limit::per_minute(own), caller.key, -(links as f64));
         } else if !caller.is_admin() {
             self.by_key.charge(caller.key, -(links as f64));
             self.by_address.charge(caller.address, -(links as f64));

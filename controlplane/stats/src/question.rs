@@ -37,7 +37,7 @@ pub struct Report {
 }
 
 /// A hash of an owner's name. The stats never hold the name itself.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct OwnerId(pub(crate) u64);
 
 impl OwnerId {
@@ -101,7 +101,7 @@ impl LinkTotal {
 }
 
 /// What clicks can be broken down by. Each variant says what the bytes of its values are. The numbers are stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Dimension {
     /// Two letters, or two zeros if it is unknown.
     Country = 1,

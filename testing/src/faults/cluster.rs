@@ -33,6 +33,7 @@ impl Cluster {
         let nodes = match database {
             Database::Postgres => vec![Engine::start("postgres")],
             Database::Cockroach => Engine::cockroach_cluster().into(),
+            Database::DynamoDb => ["postgres", "dynalite", "redis"].map(Engine::start).into(),
         };
         let (url, directory) = (nodes[0].url(), tempfile::tempdir().unwrap());
         let start = |name, arguments: String| Mutex::new(Process::start(binary, directory.path(), name, &arguments));
@@ -41,11 +42,21 @@ impl Cluster {
         let relays: [Vec<_>; CONTROL_PLANES] = std::array::from_fn(|_| nodes.iter().map(relay_to).collect());
 
         let control_planes = std::array::from_fn(|plane| {
-            let hosts = addresses("", relays[plane].iter().map(Relay::port).collect(), plane);
+            let ports: Vec<_> = relays[plane].iter().map(Relay::port).collect();
+            let (hosts, others) = match ports[..] {
+                [store, table, cache] if database == Database::DynamoDb => (
+                    format!("127.0.0.1:{store}"),
+                    format!(
+                        "--links dynamodb://key:secret@links?region=local&endpoint=http://127.0.0.1:{table} \
+                         --cache redis://127.0.0.1:{cache} --snapshot-budget 4KiB"
+                    ),
+                ),
+                _ => (addresses("", ports, plane), String::new()),
+            };
             let arguments = format!(
                 "control --store postgres://root@{hosts}/{} --api-listen 127.0.0.1:{} --base-url https://s.example \
                  --admin-key {ADMIN_KEY} --edge-token {EDGE_TOKEN} --creates-per-key 0 --creates-per-address 0 \
-                 --snapshot-after {CHANGES_PER_SNAPSHOT}",
+                 --snapshot-after {CHANGES_PER_SNAPSHOT} {others}",
                 url.rsplit('/').next().unwrap(),
                 client.api_ports[plane]
             );

@@ -72,7 +72,7 @@ impl FaultKind {
 pub fn run(cluster: &Cluster, ledger: &Ledger, rng: &mut Rng, count: usize) {
     // CockroachDB is slower to write, and takes many seconds to get over the loss of a node.
     let (longest_pause_ms, rounds_per_node_fault) = match cluster.database {
-        Database::Postgres => (400, 1),
+        Database::Postgres | Database::DynamoDb => (400, 1),
         Database::Cockroach => (800, 3),
     };
     let deadline = Instant::now() + Duration::from_secs(240 + 3 * count as u64);

@@ -32,6 +32,8 @@ pub enum Database {
     Postgres,
     /// Three nodes.
     Cockroach,
+    /// PostgreSQL, with the links in dynalite and with Redis as the cache.
+    DynamoDb,
 }
 
 /// Starts a cluster of `binary`, and injects at least `faults` faults. It panics if the cluster cannot be started, or

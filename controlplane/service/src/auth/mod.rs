@@ -25,7 +25,7 @@ pub use self::sessions::SessionTokens;
 use crate::Result;
 use crate::audit::AuditLog;
 use crate::hashers::Hashers;
-use crate::rate::Rate;
+use crate::rate::{Rate, Rates};
 
 /// What a request brings to show who sent it. A key goes before a session.
 #[derive(Clone)]
@@ -86,6 +86,7 @@ impl Auth {
         roster: Roster,
         audit: Arc<AuditLog>,
         hashers: Arc<Hashers>,
+        rates: &Rates,
         failures_per_minute: u32,
     ) -> Self {
         Self {
@@ -94,10 +95,10 @@ impl Auth {
             roster,
             audit,
             hashers,
-            wrong_passwords: Rate::per_minute(WRONG_ACCOUNT_PASSWORDS),
+            wrong_passwords: rates.per_minute("passwords-of-account", WRONG_ACCOUNT_PASSWORDS),
             cache: Mutex::new(KeyCache { keys: HashMap::new(), valid_from: Instant::now() }),
             key_reads: Default::default(),
-            failed_sign_ins: Rate::per_minute(failures_per_minute),
+            failed_sign_ins: rates.per_minute("sign-ins", failures_per_minute),
             signed_in: Mutex::default(),
             writes: Mutex::default(),
             finishing_writes: Default::default(),
@@ -194,7 +195,7 @@ impl Auth {
 
     /// `field` names where the key was given.
     async fn caller_with_key(&self, key: TokenHash, address: IpAddr, field: &str) -> Result<Caller> {
-        self.allow_signing_in(address, Some(key))?;
+        self.allow_signing_in(address, Some(key)).await?;
         let Some(caller) = self.holder_of(key, address).await? else {
             self.failed_sign_ins.charge(address, 1.0);
             return Err(Refusal::Unauthenticated(format!(
@@ -230,13 +231,12 @@ impl Auth {
     }
 
     /// Once an address is locked out, even a right key is refused, or guessing could go on.
-    fn allow_signing_in(&self, address: IpAddr, key: Option<TokenHash>) -> Result<(), Refusal> {
-        match self.failed_sign_ins.check(&address) {
-            Err(wait) if key.is_none_or(|key| !self.signed_in.lock().contains(&(address, key))) => {
-                Err(wait.because("too many wrong keys or passwords have come from this address"))
-            }
-            _ => Ok(()),
+    async fn allow_signing_in(&self, address: IpAddr, key: Option<TokenHash>) -> Result<(), Refusal> {
+        if key.is_some_and(|key| self.signed_in.lock().contains(&(address, key))) {
+            return Ok(());
         }
+        let allowed = self.failed_sign_ins.check(&address).await;
+        allowed.map_err(|wait| wait.because("too many wrong keys or passwords have come from this address"))
     }
 }
 

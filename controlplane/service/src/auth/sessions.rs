@@ -152,9 +152,9 @@ impl Auth {
     /// An attempt is charged first and refunded if it is right, so that many at once get no further than one by one. One
     /// for an unknown address takes as long, and gets the same answer.
     pub(crate) async fn check_password(&self, email: &str, password: &str, address: IpAddr) -> Result<Person> {
-        self.allow_signing_in(address, None)?;
+        self.allow_signing_in(address, None).await?;
         let too_many = "too many wrong passwords have been tried for this email address";
-        self.wrong_passwords.take(email.into(), 1.0).map_err(|wait| wait.because(too_many))?;
+        self.wrong_passwords.take(email.into(), 1.0).await.map_err(|wait| wait.because(too_many))?;
         self.failed_sign_ins.charge(address, 1.0);
         let person = self.roster.person(email).await?.unwrap_or_default();
         let is_right = match person.password_hash.clone() {
@@ -177,7 +177,7 @@ impl Auth {
         query: &str,
         from: IpAddr,
     ) -> Result<String> {
-        self.allow_signing_in(from, None)?;
+        self.allow_signing_in(from, None).await?;
         let account = self.provider()?.finish(callback, cookie, query).await;
         let (email, groups) = account.inspect_err(|_| self.failed_sign_ins.charge(from, 1.0))?;
         let before = self.roster.note_verified(&email, groups).await?;

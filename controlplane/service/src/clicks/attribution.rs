@@ -6,11 +6,13 @@ use carom_engines::random::random_u64;
 use carom_engines::{EngineError, Result};
 use carom_model::click::Destinations;
 use carom_model::feed::{Changes, ChangesQuery, Position};
-use carom_model::limits::{ATTRIBUTED_LINKS, SCAN_LINKS};
+use carom_model::limits::{ATTRIBUTED_LINKS, PRIMED_LINKS, SCAN_LINKS};
+use carom_model::link::Link;
 use carom_stats::{AgentCache, Attribution, EnrichedBatch};
 use carom_store::{ChangeLog, LinkReads};
 use carom_wire::{ClickBatch, Sequence};
 use hashbrown::{HashMap, HashSet};
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
@@ -23,7 +25,23 @@ type Served = (u32, u16);
 /// `None` stands for an unknown or erased link.
 type Attributed = Option<Arc<Attribution>>;
 
+/// Links that have just been read for an edge, by their keys. Each has the head of the log from before it was read.
+#[derive(Default)]
+pub struct PrimedLinks(Mutex<HashMap<Vec<u8>, (Link, Position)>>);
+
+impl PrimedLinks {
+    pub fn add(&self, link: Link, read_after: Position) {
+        let mut all = self.0.lock();
+        if all.len() < PRIMED_LINKS {
+            all.insert(link.key().into_bytes(), (link, read_after));
+        }
+    }
+}
+
 pub struct LinkCache {
+    incoming: Arc<PrimedLinks>,
+    /// Those of the incoming links that the log has shown no later change to.
+    primed: HashMap<Vec<u8>, (Link, Position)>,
     log: Arc<dyn ChangeLog>,
     store: Arc<dyn LinkReads>,
     tag_names: Arc<TagNames>,
@@ -38,8 +56,15 @@ pub struct LinkCache {
 }
 
 impl LinkCache {
-    pub fn new(log: Arc<dyn ChangeLog>, store: Arc<dyn LinkReads>, tag_names: Arc<TagNames>) -> Self {
+    pub fn new(
+        log: Arc<dyn ChangeLog>,
+        store: Arc<dyn LinkReads>,
+        tag_names: Arc<TagNames>,
+        incoming: Arc<PrimedLinks>,
+    ) -> Self {
         Self {
+            incoming,
+            primed: HashMap::new(),
             log,
             store,
             tag_names,
@@ -66,6 +91,15 @@ impl LinkCache {
 
     /// Forgets everything if the cache is full, or if the log no longer tells what has changed.
     async fn forget_changed_links(&mut self) -> Result<()> {
+        let incoming = std::mem::take(&mut *self.incoming.0.lock());
+        if self.primed.len() + incoming.len() > PRIMED_LINKS {
+            self.primed.clear();
+        }
+        // A change to a link that was read before this may have been passed over already.
+        let is_new = |read_after: Position| {
+            read_after.epoch != self.followed.epoch || read_after.sequence >= self.followed.sequence
+        };
+        self.primed.extend(incoming.into_iter().filter(|(_, (_, read_after))| is_new(*read_after)));
         loop {
             let query = ChangesQuery { after: self.followed.sequence, ..ChangesQuery::default() };
             let Changes { log, entries, .. } = self.log.changes(query).await?;
@@ -74,11 +108,16 @@ impl LinkCache {
             if log.head.epoch != self.followed.epoch || !has_no_gap || is_full {
                 self.links.clear();
                 self.attributions.clear();
+                self.primed.retain(|_, (_, read_after)| *read_after == log.head);
                 self.followed = log.head;
                 return Ok(());
             }
             for entry in entries {
                 self.links.remove(&self.hash(&entry.key));
+                if self.primed.get(&entry.key[..]).is_some_and(|(_, read_after)| read_after.sequence.0 < entry.sequence)
+                {
+                    self.primed.remove(&entry.key[..]);
+                }
                 self.followed.sequence = Sequence(entry.sequence);
             }
             if self.followed.sequence == log.head.sequence {
@@ -97,7 +136,7 @@ impl LinkCache {
         missing.sort_unstable();
         missing.dedup();
         for page in missing.chunks(SCAN_LINKS) {
-            let links = self.store.by_keys(page.iter().map(|(key, _)| key.to_vec()).collect()).await?;
+            let links = self.read(page.iter().map(|&(key, _)| key)).await?;
             let has_tags = links.iter().flatten().any(|link| !link.tags.is_empty());
             let renamed = if has_tags { self.tag_names.all().await? } else { Default::default() };
             for (&(key, served @ (version, destination)), mut link) in page.iter().zip(links) {
@@ -122,6 +161,17 @@ impl LinkCache {
             .zip(cached)
             .map(|(click, cached)| cached.or_else(|| self.cached(click)).flatten())
             .collect())
+    }
+
+    async fn read(&mut self, keys: impl Iterator<Item = &[u8]> + Clone) -> Result<Vec<Option<Link>>> {
+        let epoch = self.followed.epoch;
+        let primed =
+            keys.clone().map(|key| self.primed.remove(key).filter(|(_, read_after)| read_after.epoch == epoch));
+        let primed: Vec<_> = primed.map(|primed| primed.map(|(link, _)| link)).collect();
+        let others: Vec<_> =
+            keys.zip(&primed).filter(|(_, link)| link.is_none()).map(|(key, _)| key.to_vec()).collect();
+        let mut others = if others.is_empty() { Vec::new() } else { self.store.by_keys(others).await? }.into_iter();
+        Ok(primed.into_iter().map(|link| link.or_else(|| others.next().flatten())).collect())
     }
 
     #[inline]

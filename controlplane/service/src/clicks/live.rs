@@ -3,23 +3,25 @@
 use std::hash::Hash;
 use std::sync::Arc;
 
+use carom_engines::random::random_id;
 use carom_model::click::Click;
-use carom_model::limits::{KEY_CACHE_TTL, LIVE_BACKLOG, LIVE_EVENTS, LIVE_PERIOD, LIVE_STREAMS};
+use carom_model::limits::{KEY_CACHE_TTL, LIVE_BACKLOG, LIVE_EVENTS, LIVE_PERIOD, LIVE_STREAMS, RELAYED_STREAMS};
 use carom_stats::{Matcher, Rows, Selection, Text};
 use hashbrown::HashMap;
-use parking_lot::Mutex;
-use serde::Serialize;
+use parking_lot::{Mutex, MutexGuard};
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::broadcast::{self, Receiver, Sender};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use utoipa::ToSchema;
 
-use super::Sink;
+use super::{Presenter, Sink};
 use crate::auth::{Auth, Credentials};
 
 /// The `data` of a `click` event.
-#[derive(Clone, Serialize, ToSchema)]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
 pub struct LiveClick {
     #[serde(flatten)]
     pub click: Click,
@@ -61,28 +63,116 @@ fn chunks<T: Clone, K: Eq + Hash>(clicks: Vec<T>, link: impl Fn(&T) -> K) -> Vec
     by_link.values().flat_map(|own| split(own, LIVE_EVENTS / by_link.len())).collect()
 }
 
+/// What comes in for a stream.
+#[derive(Clone)]
+enum Part {
+    Counted(Arc<Sample>),
+    /// From another control plane.
+    Relayed(Arc<[LiveClick]>),
+}
+
+struct Channel {
+    id: u64,
+    matcher: Matcher,
+    parts: Sender<Part>,
+    /// Its listener is at another control plane.
+    is_foreign: bool,
+}
+
 /// The open streams.
 #[derive(Default)]
 pub struct Subscribers {
-    channels: Mutex<Vec<(Matcher, Sender<Arc<Sample>>)>>,
+    channels: Mutex<Vec<Channel>>,
+    /// Wakes when a listener of this process has opened one.
+    pub opened: Notify,
     /// Ends every stream.
     pub closed: CancellationToken,
 }
 
 impl Subscribers {
     pub fn publish(&self, all: &Rows) {
-        for (matcher, channel) in self.channels.lock().iter().filter(|(_, channel)| channel.receiver_count() > 0) {
+        for Channel { matcher, parts, .. } in self.open_channels().iter() {
             let clicks: Vec<_> = matcher.matches(all).map(|row| (all, row, 1)).collect();
             if !clicks.is_empty() {
-                let _ = channel.send(Arc::new(Sample::of(clicks)));
+                let _ = parts.send(Part::Counted(Arc::new(Sample::of(clicks))));
             }
         }
     }
 
-    fn subscribe(&self, selection: &Selection) -> Option<Receiver<Arc<Sample>>> {
-        let (mut channels, (sender, receiver)) = (self.channels.lock(), broadcast::channel(LIVE_BACKLOG));
-        channels.retain(|(_, channel)| channel.receiver_count() > 0);
-        (channels.len() < LIVE_STREAMS).then(|| channels.push((Matcher::new(selection), sender))).map(|()| receiver)
+    /// Returns `None` if as many streams of that kind are open as may be, or one that has this id.
+    pub fn subscribe(&self, id: u64, matcher: Matcher, is_foreign: bool) -> Option<Subscription> {
+        let (mut channels, (parts, receiver)) = (self.open_channels(), broadcast::channel(LIVE_BACKLOG));
+        let others = channels.iter().filter(|channel| channel.is_foreign == is_foreign).count();
+        if others >= if is_foreign { RELAYED_STREAMS } else { LIVE_STREAMS }
+            || channels.iter().any(|open| open.id == id)
+        {
+            return None;
+        }
+        channels.push(Channel { id, matcher, parts, is_foreign });
+        Some(Subscription { parts: receiver, due: Instant::now() })
+    }
+
+    /// The id and the matcher of each stream whose listener is here.
+    pub fn own(&self) -> Vec<(u64, Matcher)> {
+        self.open_channels()
+            .iter()
+            .filter(|open| !open.is_foreign)
+            .map(|open| (open.id, open.matcher.clone()))
+            .collect()
+    }
+
+    /// Gives a stream of this process the clicks that another has counted.
+    pub fn relay(&self, id: u64, clicks: Vec<LiveClick>) {
+        if let Some(channel) = self.open_channels().iter().find(|open| open.id == id && !open.is_foreign) {
+            let _ = channel.parts.send(Part::Relayed(clicks.into()));
+        }
+    }
+
+    fn open_channels(&self) -> MutexGuard<'_, Vec<Channel>> {
+        let mut channels = self.channels.lock();
+        channels.retain(|channel| channel.parts.receiver_count() > 0);
+        channels
+    }
+}
+
+pub struct Subscription {
+    parts: Receiver<Part>,
+    /// When the next period may begin.
+    due: Instant,
+}
+
+impl Subscription {
+    /// Returns the clicks of the next period, or none after [`KEY_CACHE_TTL`]. `None` if they cannot be shown.
+    pub async fn next_clicks(&mut self, presenter: &Presenter) -> Option<Vec<LiveClick>> {
+        let mut parts = match timeout(KEY_CACHE_TTL, self.parts.recv()).await {
+            Ok(Ok(part)) => vec![part],
+            Ok(Err(RecvError::Closed)) => return None,
+            Ok(Err(RecvError::Lagged(_))) | Err(_) => Vec::new(),
+        };
+        sleep_until(self.due).await;
+        self.due = Instant::now() + LIVE_PERIOD;
+        parts.extend((0..self.parts.len()).filter_map(|_| self.parts.try_recv().ok()));
+        let (mut counted, mut clicks) = (Vec::new(), Vec::new());
+        for part in &parts {
+            match part {
+                Part::Counted(one) => {
+                    counted
+                        .extend(one.rows.rows.iter().zip(&one.weights).map(|(row, &weight)| (&one.rows, row, weight)));
+                }
+                Part::Relayed(relayed) => clicks.extend_from_slice(relayed),
+            }
+        }
+        let Sample { rows, weights } = Sample::of(counted);
+        let own = presenter.present(&rows, &rows.rows).await.ok()?.into_iter().zip(weights);
+        clicks.extend(own.filter_map(|(click, weight)| Some(LiveClick { click: click?, weight })));
+        let standing_for =
+            |chunk: Vec<LiveClick>| LiveClick { weight: chunk.iter().map(|one| one.weight).sum(), ..chunk[0].clone() };
+        Some(
+            chunks(clicks, |one| (one.click.domain.clone(), one.click.code.clone()))
+                .into_iter()
+                .map(standing_for)
+                .collect(),
+        )
     }
 }
 
@@ -94,8 +184,9 @@ pub struct LiveStreams {
 impl LiveStreams {
     /// Returns `None` if [`LIVE_STREAMS`] are open.
     pub fn open(self: &Arc<Self>, credentials: Credentials, selection: &Selection) -> Option<LiveStream> {
-        let samples = self.sink.subscribers.subscribe(selection)?;
-        Some(LiveStream { streams: self.clone(), credentials, samples, due: Instant::now() })
+        let subscription = self.sink.subscribers.subscribe(random_id(), Matcher::new(selection), false)?;
+        self.sink.subscribers.opened.notify_one();
+        Some(LiveStream { streams: self.clone(), credentials, subscription })
     }
 }
 
@@ -103,42 +194,20 @@ pub struct LiveStream {
     streams: Arc<LiveStreams>,
     /// They are checked again for each period, so that the stream ends soon after its key is deleted.
     credentials: Credentials,
-    samples: Receiver<Arc<Sample>>,
-    /// When the next period may begin.
-    due: Instant,
+    subscription: Subscription,
 }
 
 impl LiveStream {
     /// Returns the clicks of the next period, which may be none, or `None` once the stream has ended.
     pub async fn next_clicks(&mut self) -> Option<Vec<LiveClick>> {
-        let closed = self.streams.sink.subscribers.closed.clone();
-        closed.run_until_cancelled(self.gather()).await?
-    }
-
-    async fn gather(&mut self) -> Option<Vec<LiveClick>> {
-        let mut samples = match timeout(KEY_CACHE_TTL, self.samples.recv()).await {
-            Ok(Ok(sample)) => vec![sample],
-            Ok(Err(RecvError::Closed)) => return None,
-            Ok(Err(RecvError::Lagged(_))) | Err(_) => Vec::new(),
+        let LiveStreams { sink, auth } = &*self.streams;
+        let gather = async {
+            let mut clicks = self.subscription.next_clicks(&sink.parts.presenter).await?;
+            let caller = auth.identify(&self.credentials).await.ok()?;
+            clicks.retain(|one| caller.sees(&one.click.owner));
+            Some(clicks)
         };
-        sleep_until(self.due).await;
-        self.due = Instant::now() + LIVE_PERIOD;
-        samples.extend((0..self.samples.len()).filter_map(|_| self.samples.try_recv().ok()));
-        let caller = self.streams.auth.identify(&self.credentials).await.ok()?;
-        let weighted = samples
-            .iter()
-            .flat_map(|one| one.rows.rows.iter().zip(&one.weights).map(|(row, &weight)| (&one.rows, row, weight)));
-        let Sample { rows, weights } = Sample::of(weighted.collect());
-        let clicks = self.streams.sink.parts.presenter.present(&rows, &rows.rows).await.ok()?;
-        Some(
-            clicks
-                .into_iter()
-                .zip(weights)
-                .filter_map(|(click, weight)| {
-                    Some(LiveClick { click: click.filter(|click| caller.sees(&click.owner))?, weight })
-                })
-                .collect(),
-        )
+        sink.subscribers.closed.run_until_cancelled(gather).await?
     }
 }
 

@@ -20,7 +20,7 @@ use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
 use super::Presenter;
-use super::attribution::LinkCache;
+use super::attribution::{LinkCache, PrimedLinks};
 use super::live::{LiveClick, Subscribers};
 use crate::jobs::Jobs;
 use crate::metrics::Metrics;
@@ -36,9 +36,17 @@ pub struct SinkParts {
     /// With a topic, deliveries go there, and a [`TopicConsumer`](super::TopicConsumer) has them counted.
     pub topic: Option<Arc<Topic>>,
     pub presenter: Arc<Presenter>,
+    pub primed: Arc<PrimedLinks>,
     pub site: Arc<Site>,
     pub metrics: Arc<Metrics>,
     pub clock: Clock,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum LogAge {
+    Past,
+    /// Its clicks have just happened, so webhooks and live streams hear of them.
+    Live,
 }
 
 pub struct Sink {
@@ -53,8 +61,12 @@ impl Sink {
     /// Starts the thread that counts. It ends when the sink is dropped.
     pub fn start(parts: SinkParts) -> std::io::Result<Arc<Self>> {
         let (deliveries, queue) = DeliveryQueue::open(parts.stats.linger());
-        let cache =
-            Mutex::new(LinkCache::new(parts.log.clone(), parts.links.clone(), parts.presenter.tag_names.clone()));
+        let cache = Mutex::new(LinkCache::new(
+            parts.log.clone(),
+            parts.links.clone(),
+            parts.presenter.tag_names.clone(),
+            parts.primed.clone(),
+        ));
         let sink = Arc::new(Self { parts, deliveries, cache, subscribers: Subscribers::default() });
         let (counting, runtime) = (Arc::downgrade(&sink), Handle::current());
         std::thread::Builder::new().name("carom-sink".into()).spawn(move || Self::run(&counting, queue, &runtime))?;
@@ -93,7 +105,7 @@ impl Sink {
     }
 
     /// Counts the clicks of a log, and returns how many of them were new.
-    pub(super) async fn count_log(&self, segments: Vec<LogSegment<ClickBatch>>) -> Result<u64> {
+    pub(super) async fn count_log(&self, segments: Vec<LogSegment<ClickBatch>>, age: LogAge) -> Result<u64> {
         let (starts, batches): (Vec<_>, Vec<_>) =
             segments.into_iter().map(|one| ((one.boot, one.first_number), one.clicks)).unzip();
         let mut cache = self.cache.lock().await;
@@ -101,7 +113,11 @@ impl Sink {
         let enriched = starts.into_iter().zip(cache.enrich(batches, now_ms).await?);
         let segments =
             enriched.map(|((boot, first_number), clicks)| LogSegment { boot, first_number, clicks }).collect();
-        let counted = self.parts.stats.count(Input::Segments(segments), now_ms).await?.rows.rows.len() as u64;
+        let Applied { rows, .. } = self.parts.stats.count(Input::Segments(segments), now_ms).await?;
+        if age == LogAge::Live {
+            self.pass_on(&rows).await;
+        }
+        let counted = rows.rows.len() as u64;
         self.parts.metrics.clicks_counted.inc_by(counted);
         Ok(counted)
     }
@@ -125,10 +141,7 @@ impl Sink {
         let now_ms = self.parts.clock.millisecond();
         let batches: Arc<[EnrichedBatch]> = cache.enrich(batches, now_ms).await?.into();
         let Applied { outcomes, rows } = self.parts.stats.count(Input::Batches(batches.clone()), now_ms).await?;
-        self.subscribers.publish(&rows);
-        if let Err(error) = self.queue_for_webhooks(&rows).await {
-            tracing::error!("clicks are counted, and missing from their webhooks: {error}");
-        }
+        self.pass_on(&rows).await;
         for (enriched, outcome) in batches.iter().zip(outcomes) {
             if outcome == BatchOutcome::Counted {
                 self.parts.metrics.clicks_counted.inc_by((enriched.batch.len() - enriched.discarded()) as u64);
@@ -138,6 +151,13 @@ impl Sink {
             }
         }
         Ok(())
+    }
+
+    async fn pass_on(&self, rows: &Rows) {
+        self.subscribers.publish(rows);
+        if let Err(error) = self.queue_for_webhooks(rows).await {
+            tracing::error!("clicks are counted, and missing from their webhooks: {error}");
+        }
     }
 
     async fn queue_for_webhooks(&self, all: &Rows) -> Result<()> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use carom_link::{DomainId, KeyBuf};
 use carom_stats::logs::{LogReader, ParsedLog, RefusedLine, segments};
 
-use super::Sink;
+use super::{LogAge, Sink};
 use crate::Result;
 use crate::feed::TicketKeys;
 
@@ -28,7 +28,7 @@ pub struct LoadedLog {
 
 impl LogLoader {
     /// `text` has whole lines. A click counts once, however often it is loaded.
-    pub async fn load(&self, text: &[u8]) -> Result<LoadedLog> {
+    pub async fn load(&self, text: &[u8], age: LogAge) -> Result<LoadedLog> {
         let mut log = self.parse(text);
         let mut stored: HashMap<KeyBuf, Option<KeyBuf>> =
             log.lines.iter().map(|line| (line.key.clone(), None)).collect();
@@ -39,7 +39,7 @@ impl LogLoader {
         log.resolve_keys(|key| stored[key].clone());
         let ParsedLog { lines, skipped, refused, refusals } = log;
         let clicks = lines.len() as u64;
-        let counted = self.sink.count_log(segments(lines)).await?;
+        let counted = self.sink.count_log(segments(lines), age).await?;
         Ok(LoadedLog { counted, repeated: clicks - counted, skipped, refused, refusals })
     }
 

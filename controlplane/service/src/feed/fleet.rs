@@ -33,6 +33,8 @@ pub struct FleetSettings {
     pub save_every: Duration,
     /// Whether another process may be waiting for a receipt. Each confirmation is then written at once.
     pub others_wait: Box<dyn Fn() -> bool + Send + Sync>,
+    /// How long a Worker may go on answering for a link that has changed, if there is one.
+    pub worker_lifetime: Option<Duration>,
 }
 
 pub struct Fleet {
@@ -322,12 +324,14 @@ pub struct Receipt {
     pub edges: usize,
     /// The names of those that have not confirmed the change.
     pub pending: Vec<String>,
+    /// A Worker confirms nothing. From this second on, it gives no answer from before the change.
+    pub worker_until: Option<i64>,
 }
 
 impl Fleet {
     /// A receipt for every change that has been committed so far.
     pub async fn receipt_for_head(&self) -> Result<Receipt> {
-        self.receipt(self.head().await?).await
+        self.receipt(self.log.settled_log().await?.head).await
     }
 
     /// Waits until every known edge has confirmed `position`, or for [`RECEIPT_TIMEOUT`].
@@ -357,7 +361,11 @@ impl Fleet {
         }
         let pending: Vec<_> = pending.into_iter().map(|edge| edge.report.name).collect();
         self.metrics.receipts.with_label_values(&[if pending.is_empty() { "full" } else { "partial" }]).inc();
-        Ok(Receipt { edges, pending })
+        let worker_until = self
+            .settings
+            .worker_lifetime
+            .map(|lifetime| self.clock.second() + 1 + lifetime.as_secs_f64().ceil() as i64);
+        Ok(Receipt { edges, pending, worker_until })
     }
 
     /// The names of the `pending` edges that have confirmed the sequence of `position`, each with the head at which its

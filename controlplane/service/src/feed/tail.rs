@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use carom_engines::{EngineError, Result};
+use carom_model::cached_fill::CachedFill;
 use carom_model::feed::{Changes, ChangesQuery, Position};
 use carom_model::limits::{BURST_ENTRIES, BURST_WAIT, SHARED_READ_TIMEOUT};
 use carom_model::log_window::LogWindow;
@@ -16,6 +17,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::fleet::Fleet;
+use super::look_ups::LookUps;
 use crate::metrics::Metrics;
 
 /// The log is no longer followed once no edge has asked or waited for this long.
@@ -23,6 +25,8 @@ const UNUSED_AFTER: Duration = Duration::from_secs(10);
 
 pub struct Tail {
     source: Source,
+    /// Without them, a request that has look-ups is answered by one read of the store.
+    look_ups: Option<LookUps>,
     last_read: watch::Receiver<LastRead>,
     /// Asks the task for a read. It has room for one request, since a read serves all who have asked before it.
     ask: mpsc::Sender<()>,
@@ -41,16 +45,32 @@ struct LastRead {
 }
 
 impl Tail {
-    pub fn start(log: Arc<dyn ChangeLog>, fleet: Arc<Fleet>, metrics: Arc<Metrics>) -> Self {
+    pub fn start(log: Arc<dyn ChangeLog>, fleet: Arc<Fleet>, look_ups: Option<LookUps>, metrics: Arc<Metrics>) -> Self {
+        let notes_edits = look_ups.as_ref().is_some_and(|look_ups| look_ups.cache.is_some());
         let (source, (ask, asked)) = (Source { log, metrics }, mpsc::channel(1));
         let (reads, last_read) = watch::channel(LastRead { began: Instant::now(), window: None });
         // It is no job, since edges are still answered while the control plane stops. It ends when the tail is dropped.
-        tokio::spawn(Follower { source: source.clone(), fleet, reads, asked }.run());
-        Self { source, last_read, ask }
+        tokio::spawn(Follower { source: source.clone(), fleet, reads, asked, notes_edits }.run());
+        Self { source, look_ups, last_read, ask }
     }
 
     /// Answers the query of an edge that follows `epoch`. With `since`, the answer is from a read that began no earlier.
-    pub(super) async fn changes(&self, epoch: u64, query: ChangesQuery, since: Option<Instant>) -> Result<Reading> {
+    pub(super) async fn changes(&self, epoch: u64, mut query: ChangesQuery, since: Option<Instant>) -> Result<Reading> {
+        let Some(look_ups) = self.look_ups.as_ref().filter(|_| !query.lookups.is_empty()) else {
+            return self.read(epoch, query, since).await;
+        };
+        let keys = std::mem::take(&mut query.lookups);
+        let mut reading = self.read(epoch, query, since).await?;
+        let head = reading.changes.log.head;
+        let vouch = |key: &[u8], cached: &CachedFill| match &self.last_read.borrow().window {
+            Some(Ok(window)) => window.vouches_for(key, cached, head),
+            _ => false,
+        };
+        reading.changes.fills = look_ups.fills(&keys, head, vouch).await?;
+        Ok(reading)
+    }
+
+    async fn read(&self, epoch: u64, query: ChangesQuery, since: Option<Instant>) -> Result<Reading> {
         if query.lookups.is_empty() && epoch != 0 {
             let deadline = Instant::now() + SHARED_READ_TIMEOUT;
             // The edge may be ahead of the last read, so a new one is tried before the edge gets a read of its own.
@@ -98,6 +118,7 @@ struct Source {
 impl Source {
     async fn read(&self, query: ChangesQuery) -> Result<Changes> {
         self.metrics.feed_reads.inc();
+        self.metrics.look_ups.with_label_values(&["store"]).inc_by(query.lookups.len() as u64);
         self.log.changes(query).await
     }
 }
@@ -107,6 +128,7 @@ struct Follower {
     fleet: Arc<Fleet>,
     reads: watch::Sender<LastRead>,
     asked: mpsc::Receiver<()>,
+    notes_edits: bool,
 }
 
 impl Follower {
@@ -152,7 +174,9 @@ impl Follower {
         let head = outcome.as_ref().ok().map(|changes| changes.log.head.sequence);
         self.reads.send_modify(|read| {
             let window = read.window.take().and_then(Result::ok);
-            *read = LastRead { began, window: Some(outcome.map(|changes| LogWindow::extended(window, changes))) };
+            let window = outcome.map(|changes| LogWindow::extended(window, changes));
+            let window = if self.notes_edits { window.map(LogWindow::noting_edits) } else { window };
+            *read = LastRead { began, window: Some(window) };
         });
         head.filter(|head| head.changes_since(before) >= BURST_ENTRIES as u64)
     }

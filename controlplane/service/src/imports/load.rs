@@ -53,7 +53,7 @@ impl Importer {
         }
         let hosts = survey.settle_hosts(&self.site.domains().hosts(), options, emit)?;
         let taken = if options.dry_run { 0 } else { survey.rows as usize };
-        self.limits.take(caller, taken)?;
+        runtime.block_on(self.limits.take(caller, taken))?;
         let charge = Charge { limits: &self.limits, caller, taken, used: 0 };
         let domain_ids = runtime.block_on(self.add_domains(&hosts, options.dry_run))?;
         for host in &hosts.new {

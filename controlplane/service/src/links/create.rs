@@ -78,7 +78,7 @@ impl Creator {
         let CreateRequest { caller, credentials, domain, inputs, idempotency } = request;
         // Even a refused request goes to the store if it has a key. A retry must get its first reply although its link's
         // expiry has passed since, or its caller has reached the limit.
-        let (count, allowed) = (inputs.len(), self.limits.take(caller, inputs.len()));
+        let (count, allowed) = (inputs.len(), self.limits.take(caller, inputs.len()).await);
         let checked = if allowed.is_ok() { self.check(caller, domain, inputs).await? } else { Vec::new() };
         let _writing = self.auth.begin_write(credentials).await?;
         let refusals: Vec<_> = checked.iter().map(|draft| draft.as_ref().err().cloned()).collect();

@@ -17,7 +17,7 @@ use tokio::time::Instant;
 use crate::Result;
 use crate::complaints::Reports;
 use crate::hashers::Hashers;
-use crate::rate::Rate;
+use crate::rate::{Rate, Rates};
 
 pub struct VisitChecker {
     pub store: Arc<dyn LinkWrites>,
@@ -123,11 +123,11 @@ pub struct Passwords {
 }
 
 impl Passwords {
-    pub fn new(hashers: Arc<Hashers>) -> Self {
+    pub fn new(hashers: Arc<Hashers>, rates: &Rates) -> Self {
         Self {
             hashers,
-            attempts: Rate::per_minute(WRONG_PASSWORDS),
-            attempts_by_link: Rate::per_minute(WRONG_PASSWORDS_PER_LINK),
+            attempts: rates.per_minute("passwords", WRONG_PASSWORDS),
+            attempts_by_link: rates.per_minute("passwords-of-link", WRONG_PASSWORDS_PER_LINK),
         }
     }
 
@@ -143,9 +143,9 @@ impl Passwords {
         // The edge has yet to hear that the link has a password.
         let Some(password) = check.password.clone() else { return Ruling::Unavailable };
         let attempt = (link.id, check.client);
-        if self.attempts.take(attempt, 1.0).is_err() {
+        if self.attempts.take(attempt, 1.0).await.is_err() {
             return Ruling::TooManyAttempts;
-        } else if self.attempts_by_link.take(link.id, 1.0).is_err() {
+        } else if self.attempts_by_link.take(link.id, 1.0).await.is_err() {
             self.attempts.charge(attempt, -1.0);
             return Ruling::TooManyAttempts;
         }

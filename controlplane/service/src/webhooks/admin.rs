@@ -112,7 +112,10 @@ impl WebhookAdmin {
     /// Calls it once, at once, with a message of the type `test`.
     pub async fn test(&self, caller: &Caller, id: &str) -> Result<Delivery> {
         let (webhook, at) = (self.visible(caller, id).await?, timestamp(self.clock.second()));
-        self.tests.take(webhook.owner.clone(), 1.0).map_err(|wait| wait.because("too many tests have been sent"))?;
+        self.tests
+            .take(webhook.owner.clone(), 1.0)
+            .await
+            .map_err(|wait| wait.because("too many tests have been sent"))?;
         let body = json!({ "type": "test", "timestamp": at, "data": {} });
         let sent = self.dialer.post_signed(&webhook, &format!("msg_test_{:016x}", random_u64()), &body).await;
         let delivery = Delivery { at, event: "test".into(), error: sent.err().map(|failure| failure.cause) };

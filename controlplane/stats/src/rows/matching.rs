@@ -6,6 +6,7 @@ use super::{Row, Rows, TAG_SEPARATOR, Text};
 use crate::question::{Dimension, OwnerId};
 use crate::selection::{Filter, Selection};
 
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct Matcher {
     pub(super) owner: OwnerId,
     pub(super) times_ms: Range<i64>,

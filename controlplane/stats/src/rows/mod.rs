@@ -29,7 +29,7 @@ use crate::rollup::Visitors;
 pub const TAG_SEPARATOR: char = '\n';
 
 /// What a row holds as text.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Text {
     /// As in the link's key.
     Code,

@@ -46,6 +46,7 @@ pub fn router() -> OpenApiRouter<Services> {
         .routes(routes!(stats::unknown_codes))
         .routes(routes!(clicks::live_clicks))
         .routes(routes!(click_log::list_clicks, clicks::ingest_clicks))
+        .routes(routes!(clicks::take_worker_clicks))
         .routes(routes!(clicks::click_delivery))
         .routes(routes!(keys::create_key, keys::list_keys))
         .routes(routes!(keys::delete_key))
@@ -84,10 +85,13 @@ pub fn operations(document: &mut OpenApi) -> impl Iterator<Item = &mut Operation
 }
 
 /// The headers that say which edges have confirmed a change.
-fn receipt_headers(Receipt { edges, pending }: Receipt) -> HeaderMap {
+fn receipt_headers(Receipt { edges, pending, worker_until }: Receipt) -> HeaderMap {
     let (confirmed, mut headers) = (format!("{}/{edges}", edges - pending.len()), HeaderMap::new());
     let pending = pending[..pending.len().min(PENDING_NAMES)].join(",");
-    for (name, text) in [("carom-edges-confirmed", confirmed), ("carom-edges-pending", pending)] {
+    let until = worker_until.map(|second| carom_model::time::timestamp(second).to_string()).unwrap_or_default();
+    for (name, text) in
+        [("carom-edges-confirmed", confirmed), ("carom-edges-pending", pending), ("carom-worker-until", until)]
+    {
         if let Some(value) = HeaderValue::try_from(text).ok().filter(|value| !value.is_empty()) {
             headers.insert(name, value);
         }

@@ -46,8 +46,11 @@ fn describe_change(operation: &mut Operation) {
         .description(Some("The `ETag` that the change is based on. A stale one gets 412."))
         .schema(Some(String::schema()));
     operation.parameters.get_or_insert_default().push(condition.build().into());
-    let receipt =
-        [("Carom-Edges-Confirmed", "Such as `2/3`."), ("Carom-Edges-Pending", "Edges that have not confirmed.")];
+    let receipt = [
+        ("Carom-Edges-Confirmed", "Such as `2/3`."),
+        ("Carom-Edges-Pending", "Edges that have not confirmed."),
+        ("Carom-Worker-Until", "With a Cloudflare Worker: the time until which it may still answer as before."),
+    ];
     for response in operation.responses.responses.values_mut() {
         let RefOr::T(response) = response else { continue };
         for (name, meaning) in receipt {

@@ -1,6 +1,6 @@
 // Calls the API with the session's cookie.
 
-/** @typedef {{ confirmed: string, pending: string | null }} Receipt */
+/** @typedef {{ confirmed: string, pending: string | null, workerUntil: string | null }} Receipt */
 /** @typedef {{ body: Record<string, any>, receipt: Receipt | null }} Reply */
 
 /** Longer than the server's own longest wait. */
@@ -85,9 +85,13 @@ export async function call(route, body = null, headers = {}) {
     response = await send(`GET ${response.headers.get("Location")}`, null, {}, AbortSignal.timeout(PATIENCE_MS));
   }
   const confirmed = response.headers.get("Carom-Edges-Confirmed");
+  const [pending, workerUntil] = [
+    response.headers.get("Carom-Edges-Pending"),
+    response.headers.get("Carom-Worker-Until"),
+  ];
   return {
     body: response.status === 204 ? {} : await response.json(),
-    receipt: confirmed ? { confirmed, pending: response.headers.get("Carom-Edges-Pending") } : null,
+    receipt: confirmed ? { confirmed, pending, workerUntil } : null,
   };
 }
 

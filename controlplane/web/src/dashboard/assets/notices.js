@@ -20,10 +20,12 @@ export function tell(text, isTrouble = false) {
 
 /** @param {string} done @param {import("./api.js").Receipt | null} receipt */
 export function tellReceipt(done, receipt) {
-  if (!receipt) tell(done);
-  else if (receipt.pending)
-    tell(`${done} Only ${receipt.confirmed} edges have confirmed. Pending: ${receipt.pending}.`, true);
-  else tell(`${done} ${receipt.confirmed} edges have confirmed.`);
+  if (!receipt) return tell(done);
+  const until = receipt.workerUntil && new Date(receipt.workerUntil).toLocaleTimeString();
+  const worker = until ? ` The Worker may answer as before until ${until}.` : "";
+  if (receipt.pending)
+    tell(`${done} Only ${receipt.confirmed} edges have confirmed. Pending: ${receipt.pending}.${worker}`, true);
+  else tell(`${done} ${receipt.confirmed} edges have confirmed.${worker}`);
 }
 
 /**
