@@ -7,6 +7,7 @@ mod api;
 mod blocklists;
 mod branding;
 mod bulk;
+mod cache;
 mod campaigns;
 mod cdn;
 mod chains;
@@ -22,6 +23,8 @@ mod costs;
 mod dashboard;
 mod domains;
 mod durability;
+#[cfg(feature = "dynamodb")]
+mod dynamodb;
 #[cfg(feature = "http3")]
 mod early_data;
 mod explaining;
@@ -61,3 +64,4 @@ mod stats;
 mod support;
 mod teams;
 mod webhooks;
+mod worker;
