@@ -1,4 +1,4 @@
-//! Long fault runs on PostgreSQL and on CockroachDB, with every acknowledged write and every receipt checked.
+//! Long fault runs on each shared store, with every acknowledged write and every receipt checked.
 
 use anyhow::{Result, bail};
 use carom_testing::faults::{self, Database, Report};
@@ -8,7 +8,11 @@ use crate::report::print_table;
 
 pub fn run(options: &Options) -> Result<()> {
     let seed = options.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
-    for (database, name) in [(Database::Postgres, "PostgreSQL"), (Database::Cockroach, "three CockroachDB nodes")] {
+    for (database, name) in [
+        (Database::Postgres, "PostgreSQL"),
+        (Database::Cockroach, "three CockroachDB nodes"),
+        (Database::DynamoDb, "dynalite and Redis"),
+    ] {
         let title = format!("Random faults on {name}");
         if !options.wants(&title) {
             continue;

@@ -20,6 +20,7 @@ mod huge;
 mod large;
 mod links;
 mod load;
+mod look_ups;
 mod pacer;
 mod peers;
 mod plot;
@@ -45,7 +46,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 #[derive(Parser)]
 struct Options {
     /// What to measure
-    #[arg(default_values = ["stock", "first-visits", "redirects", "protocols", "plot", "huge", "creates", "bulk", "fleet", "followers", "blocklist", "clicks", "stats", "rows", "import", "large", "postgres", "distance", "faults", "clickhouse"])]
+    #[arg(default_values = ["stock", "first-visits", "redirects", "protocols", "plot", "huge", "creates", "bulk", "fleet", "followers", "look-ups", "blocklist", "clicks", "stats", "rows", "import", "large", "postgres", "distance", "faults", "clickhouse"])]
     runs: Vec<Run>,
     /// A release build of Carom
     #[arg(long, default_value = "target/release/carom")]
@@ -100,7 +101,7 @@ struct Options {
     floor_hello: Option<first_visit::Hello>,
     #[arg(long, hide = true)]
     floor_key: Option<PathBuf>,
-    /// The first of twenty ports on 127.0.0.1
+    /// The first of sixty ports on 127.0.0.1
     #[arg(long, default_value_t = 19_080)]
     port: u16,
 }
@@ -123,6 +124,7 @@ enum Run {
     Bulk,
     Fleet,
     Followers,
+    LookUps,
     Blocklist,
     Clicks,
     Stats,
@@ -164,6 +166,7 @@ fn main() -> Result<()> {
             Run::Creates => creates::run(&options)?,
             Run::Bulk => bulk::run(&options)?,
             Run::Followers => followers::run(&options)?,
+            Run::LookUps => look_ups::run(&options)?,
             Run::Fleet => fleet::run(&options)?,
             Run::Blocklist => blocklist::run(&options)?,
             Run::Clicks => clicks::run(&options)?,
