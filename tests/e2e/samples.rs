@@ -1,4 +1,4 @@
-//! What earlier builds have stored opens whole. `scripts/samples` and `samples-shared` made the files, and they never change.
+//! What earlier builds have stored opens whole. `scripts/samples` and its like made the files, and they never change.
 
 use std::fs;
 use std::path::Path;
@@ -168,5 +168,45 @@ fn what_the_engines_kept_goes_on_where_it_stopped() {
         control.await_clicks("menu", 2);
         edge.visit("/menu");
         control.await_clicks("menu", 3);
+    });
+}
+
+#[test]
+#[cfg(feature = "dynamodb")]
+#[ignore = "make test-cluster"]
+fn what_a_table_of_links_kept_goes_on_where_it_stopped() {
+    for_each_sample("table", |sample| {
+        let dynalite = Engine::start("dynalite");
+        let endpoint = format!("http://127.0.0.1:{}", dynalite.port());
+        let call = |operation: &str, body: Value| {
+            let (target, body) = (format!("x-amz-target: DynamoDB_20120810.{operation}"), body.to_string());
+            let signed =
+                ["--aws-sigv4", "aws:amz:local:dynamodb", "--user", "key:secret", "--header", &target, "--data", &body];
+            let mut curl = tool(
+                "curl",
+                &["--silent", "--fail", "--header", "content-type: application/x-amz-json-1.0", &endpoint],
+            );
+            run_tool(curl.args(signed))
+        };
+        let keys = json!([{ "AttributeName": "p", "KeyType": "HASH" }, { "AttributeName": "s", "KeyType": "RANGE" }]);
+        let types = ["p", "s"].map(|name| json!({ "AttributeName": name, "AttributeType": "S" }));
+        let table = json!({ "TableName": "sample", "BillingMode": "PAY_PER_REQUEST", "KeySchema": keys, "AttributeDefinitions": types });
+        call("CreateTable", table);
+        eventually("the table is there", || call("DescribeTable", json!({ "TableName": "sample" })).contains("ACTIVE"));
+        let dump: Value = serde_json::from_slice(&fs::read(sample.join("table.json")).unwrap()).unwrap();
+        for items in dump["Items"].as_array().unwrap().chunks(25) {
+            let puts: Vec<_> = items.iter().map(|item| json!({ "PutRequest": { "Item": item } })).collect();
+            call("BatchWriteItem", json!({ "RequestItems": { "sample": puts } }));
+        }
+
+        let server =
+            Carom::new_serve(&format!("--links dynamodb://key:secret@sample?region=local&endpoint={endpoint}"));
+        copy(&sample.join("data"), &server.path("data"));
+        let server = server.started();
+        assert_exported(&server, sample, 302);
+        assert_eq!((server.visit("/MENU").location(), server.status_of("gone")), ("https://example.com/menu", 410));
+        assert_eq!(listed(&server.read("/v1/links?tag=print")), "Menu");
+        assert!(server.read("/v1/links/menu/history").to_string().contains("example.com/first"));
+        server.api("POST /v1/links", json!({ "url": "example.com", "alias": "MENU" })).problem(409, "taken");
     });
 }
