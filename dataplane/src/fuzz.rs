@@ -12,6 +12,8 @@ pub use crate::client::{ProxyHeader, parse_proxy_header};
 use crate::decide::CatchUp;
 use crate::feed::{Journal, Replica};
 pub use crate::frames::frame;
+#[cfg(feature = "http3")]
+pub use crate::http3::fuzz::{read_http3_stream, write_http3_field};
 use crate::links::{Generation, Links};
 use crate::policy::Policy;
 use crate::request::Peer;

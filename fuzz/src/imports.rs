@@ -87,6 +87,10 @@ pub fn seeds() -> Vec<Vec<u8>> {
         r#"{"redirects":[{"source":"/a/:rest*","destination":"https://a.example/:rest*","permanent":false}]}"#,
         r#"{"a":"https://a.example","links":"https://b.example","c":{"url":"https://c.example","expires_at":20990131}}"#,
         "https://a.example\nb.example/c\n",
+        "# moved\nRedirect permanent /a.html https://a.example/b\nRedirect 302 \"/c\" \"https://c.example\"\n",
+        "- from: /a\n  to: https://a.example/b\n- {from: /c, to: 'https://c.example'}\n",
+        "INSERT INTO `yourls_url` (`keyword`, `url`, `title`, `timestamp`, `clicks`) VALUES\n\
+         ('a', 'https://a.example/(1)', 'A \\'b\\'', '2021-02-03 04:05:06', 7),\n('b', 'https://b.example', NULL, '2021-02-03 04:05:07', 0);\n",
     ];
     texts
         .map(|text| format!("\0{text}").into_bytes())

@@ -1,9 +1,13 @@
 //! What must hold for any input to the parsers that we wrote. `make fuzz` runs these under libFuzzer.
 
+mod click_logs;
 mod files;
+#[cfg(feature = "http3")]
+mod http3;
 mod imports;
 mod links;
 mod protocols;
+mod settings;
 mod wire;
 
 pub struct Target {
@@ -14,7 +18,7 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-const TARGETS: [Target; 9] = [
+const TARGETS: &[Target] = &[
     Target { name: "http1", check: protocols::http1, seeds: protocols::http1_seeds },
     Target { name: "http2", check: protocols::http2, seeds: protocols::http2_seeds },
     Target { name: "proxy", check: protocols::proxy, seeds: protocols::proxy_seeds },
@@ -24,6 +28,10 @@ const TARGETS: [Target; 9] = [
     Target { name: "wire", check: wire::check, seeds: wire::seeds },
     Target { name: "links", check: links::check, seeds: links::seeds },
     Target { name: "imports", check: imports::check, seeds: imports::seeds },
+    #[cfg(feature = "http3")]
+    Target { name: "http3", check: http3::check, seeds: http3::seeds },
+    Target { name: "click_logs", check: click_logs::check, seeds: click_logs::seeds },
+    Target { name: "settings", check: settings::check, seeds: settings::seeds },
 ];
 
 pub fn named(name: &str) -> &'static Target {

@@ -6,6 +6,8 @@ mod config;
 mod connection;
 mod control;
 mod frames;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod huffman;
 mod ids;
 mod qpack;
