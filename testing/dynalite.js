@@ -37,7 +37,7 @@ async function answer(request) {
   const withUnprocessed = holdBack(body);
   const { "content-length": _, connection: __, ...headers } = request.headers;
   const reply = await fetch(`http://127.0.0.1:${port}`, { method: "POST", headers, body: JSON.stringify(body) });
-  const content = JSON.parse((await reply.text()).replace(AWS_ARN, "arn:scylla:alternator:$1"));
+  const content = JSON.parse((await reply.text()).replace(AWS_ARN, "arn:scylla:alternator:$1")) || {};
   return [reply.status, reply.ok ? withUnprocessed(content) : content];
 }
 

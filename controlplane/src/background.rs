@@ -75,13 +75,13 @@ impl Wiring {
         Ok(())
     }
 
-    fn fill_worker(&self, Capabilities { worker_tokens, site, metrics, clock, .. }: &Capabilities) {
+    fn fill_worker(&self, Capabilities { worker_reports, site, metrics, clock, .. }: &Capabilities) {
         let Some(settings) = self.settings.engines.worker.clone() else { return };
         let OpenEngines { store, stats, .. } = &self.engines;
         let filler = WorkerFiller {
             kv: Kv::new(&settings.kv_url, &settings.token),
             settings,
-            tokens: worker_tokens.clone(),
+            tokens: worker_reports.tokens.clone(),
             log: store.clone(),
             links: store.clone(),
             notes: store.clone(),

@@ -17,6 +17,7 @@ use carom_store::{EtcdLedgers, Home, Installation, Ledgers, PostgresStore, SqlSt
 use crate::layout::{Marker, STATS_ELSEWHERE, STORE_ELSEWHERE};
 use crate::links_table;
 use crate::settings::Engines;
+use crate::staging;
 
 pub struct OpenEngines {
     pub store: Arc<dyn Store>,
@@ -68,7 +69,9 @@ impl OpenEngines {
         let cache = match &engines.cache {
             Some(address) => {
                 let seed = xxhash_rust::xxh3::xxh3_64(&hash_token(&installation.code_key));
-                let cache = Cache::open(address, installation.origin, seed).await;
+                // A copy for staging has production's origin, and must not hear its clicks.
+                let name = installation.origin ^ u64::from(staging::is_staging(&*store).await.map_err(in_store)?);
+                let cache = Cache::open(address, name, seed).await;
                 Some(cache.map_err(|error| EngineError::at(format!("--cache {address}"), error))?)
             }
             None => None,

@@ -35,7 +35,12 @@ mod without_sdk {
         lacking()
     }
 
-    pub async fn move_to_table(_: Arc<dyn SqlStore>, _: &Address, _: &dyn Fn(&str)) -> Result<u64> {
+    pub async fn move_to_table(
+        _: Arc<dyn SqlStore>,
+        _: &Address,
+        _: &carom_engines::Clock,
+        _: &dyn Fn(&str),
+    ) -> Result<u64> {
         lacking()
     }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use carom_engines::{Address, Clock, EngineError, Records};
 use carom_link::DomainId;
-use carom_model::limits::{PEER_LEASE, SCAN_LINKS};
+use carom_model::limits::SCAN_LINKS;
 use carom_model::link::LinkId;
 use carom_model::list::{Index, Scan};
 use carom_stats::{
@@ -98,20 +98,7 @@ pub async fn move_links(
         Some(address) => Arc::new(open_shared_store(address, &directory, &clock).await.map_err(at(address))?),
         None => Arc::new(open_embedded(&directory, &clock).await?),
     };
-    let work = async {
-        // One that has just stopped counts as running for a moment.
-        for is_last_look in [false, true] {
-            match sql.running_peers(clock.millisecond()).await?.len() {
-                0 => break,
-                running if is_last_look => {
-                    return Err(EngineError::other(format!("stop the control planes first: {running} still run")));
-                }
-                _ => tokio::time::sleep(PEER_LEASE).await,
-            }
-        }
-        links_table::move_to_table(sql, table, report).await
-    };
-    work.await.map_err(at(table))
+    links_table::move_to_table(sql, table, &clock, report).await.map_err(at(table))
 }
 
 async fn open_embedded(directory: &Path, clock: &Clock) -> Result<SqliteStore, MigrationError> {

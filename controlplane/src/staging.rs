@@ -25,7 +25,7 @@ pub async fn make_staging(store: &dyn Store) -> Result<()> {
 
 /// If the store is such a copy, drops the settings that would reach production's CDN, Worker and certificate authority.
 pub async fn restrain(store: &dyn Store, settings: &mut Settings) -> Result<()> {
-    if store.note(NOTE).await?.is_some() {
+    if is_staging(store).await? {
         tracing::warn!(
             "this store was restored with --staging, so it purges no CDN, fills no Worker and orders no certificate"
         );
@@ -33,4 +33,8 @@ pub async fn restrain(store: &dyn Store, settings: &mut Settings) -> Result<()> 
         (settings.acme, settings.engines.worker) = (None, None);
     }
     Ok(())
+}
+
+pub async fn is_staging(store: &dyn Store) -> Result<bool> {
+    Ok(store.note(NOTE).await?.is_some())
 }

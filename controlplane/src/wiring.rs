@@ -15,9 +15,7 @@ use carom_service::audit::AuditLog;
 use carom_service::auth::{Auth, Oidc, Roster, SessionTokens};
 use carom_service::bulk::BulkChanges;
 use carom_service::catch_up::CatchUp;
-use carom_service::clicks::{
-    self, ClickLog, DeliveryAccounts, LiveStreams, LogLoader, Presenter, PrimedLinks, Sink, SinkParts,
-};
+use carom_service::clicks::{self, ClickLog, DeliveryAccounts, LiveStreams, LogLoader, Presenter, Sink, SinkParts};
 use carom_service::code_source::CodeSource;
 use carom_service::codes::Allocator;
 use carom_service::domains::DomainAdmin;
@@ -32,6 +30,7 @@ use carom_service::links::{Chains, Creator, Editor, Explainer, LinkReader, Passw
 use carom_service::lock::StoreLock;
 use carom_service::metrics::Metrics;
 use carom_service::passed_links::PassedLinks;
+use carom_service::primed_links::PrimedLinks;
 use carom_service::privacy::Eraser;
 use carom_service::rate::{CreateLimits, Rates};
 use carom_service::screening::Screen;
@@ -41,7 +40,7 @@ use carom_service::tags::Tags;
 use carom_service::teams::{Invitations, Members, Shares};
 use carom_service::utm_templates::UtmTemplates;
 use carom_service::webhooks::{Deliveries, Dialer, Guard, WebhookAdmin};
-use carom_service::worker::WorkerTokens;
+use carom_service::worker::{WorkerReports, WorkerTokens};
 use carom_web::{Authenticator, Capabilities, EdgeAccess, Replies};
 use carom_wire::VisitorKey;
 use tokio::sync::{Mutex, Semaphore};
@@ -119,6 +118,7 @@ impl Wiring {
         let first_token = settings.old_edge_token.as_ref().unwrap_or(&settings.edge_token);
         let ticket_keys = TicketKeys::start(store.clone(), VisitorKey::new(first_token), jobs);
 
+        let log_loader = Arc::new(LogLoader { sink: sink.clone(), keys: ticket_keys.clone() });
         let keys =
             Arc::new(KeyAdmin { keys: store.clone(), outbox: store.clone(), auth: auth.clone(), clock: clock.clone() });
         let shares = Arc::new(Shares::new(store.clone(), reader.clone(), clock.clone()));
@@ -240,7 +240,7 @@ impl Wiring {
             }),
             click_log,
             live_streams: Arc::new(LiveStreams { sink: sink.clone(), auth }),
-            log_loader: Arc::new(LogLoader { sink: sink.clone(), keys: ticket_keys.clone() }),
+            log_loader: log_loader.clone(),
             explainer: Arc::new(Explainer { chains, try_request: settings.try_request, clock: clock.clone() }),
             delivery_accounts: Arc::new(DeliveryAccounts { stats: stats.clone(), fleet: fleet.clone() }),
             feed: Arc::new(Feed {
@@ -254,7 +254,10 @@ impl Wiring {
                 allocator,
                 clock: clock.clone(),
             }),
-            worker_tokens: Arc::new(WorkerTokens::new(&installation.code_key)),
+            worker_reports: Arc::new(WorkerReports::start(
+                Arc::new(WorkerTokens::new(&installation.code_key)),
+                log_loader,
+            )),
             edge_access: EdgeAccess {
                 token: hash_token(settings.edge_token.as_bytes()),
                 old_token: hash_of(&settings.old_edge_token),

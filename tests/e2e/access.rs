@@ -173,6 +173,8 @@ fn each_route_lets_through_exactly_those_whom_the_table_names() {
                 caller.call(&line, serde_json::from_str(body).unwrap_or_default())
             };
             let expected: &[u16] = match letter {
+                // It takes no key at all.
+                _ if line.contains("/worker/") => &[401],
                 '-' => &[401],
                 _ if allowed.contains(*letter) => &[200, 201, 204],
                 _ => &[403, 404],

@@ -547,3 +547,9 @@ pub const WORKER_LINKS: usize = 1000;
 
 /// How long one call of Cloudflare's API may take.
 pub const WORKER_KV_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// The Worker's reports that wait to be counted, and that share one commit.
+pub const WORKER_REPORTS: usize = 512;
+
+/// One of those reports. The Worker's own limits keep it below this.
+pub const WORKER_REPORT_BYTES: usize = 1 << 20;

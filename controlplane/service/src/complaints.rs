@@ -54,7 +54,7 @@ pub struct ReportedLink {
 
 impl Reports {
     pub fn new(complaints: Arc<dyn Complaints>, links: Arc<dyn LinkReads>, rates: &Rates, clock: Clock) -> Self {
-        let (by_client, filed) = (rates.per_minute("reports", REPORTS_PER_MINUTE), rates.once_a_day("filed"));
+        let (by_client, filed) = (rates.per_minute("reports", REPORTS_PER_MINUTE), Rate::once_a_day());
         Self { complaints, links, by_client, filed, filing: Mutex::default(), clock }
     }
 

@@ -29,6 +29,7 @@ pub mod lock;
 pub mod metrics;
 pub mod monitor;
 pub mod passed_links;
+pub mod primed_links;
 pub mod privacy;
 pub mod rate;
 pub mod screening;

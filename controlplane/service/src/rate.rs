@@ -22,11 +22,6 @@ impl Rates {
     pub fn per_minute<S>(&self, name: &'static str, allowance: u32) -> Rate<S> {
         Rate { name, limit: Limit::per_minute(allowance), used: Mutex::default(), cache: self.0.clone() }
     }
-
-    /// An allowance of one, which comes back after a day.
-    pub fn once_a_day<S>(&self, name: &'static str) -> Rate<S> {
-        Rate { limit: Limit { per_minute: 1.0 / 1440.0, allowance: 1.0 }, ..self.per_minute(name, 0) }
-    }
 }
 
 /// Each subject has a minute's allowance, which comes back evenly. One large charge may take it below zero.
@@ -84,6 +79,11 @@ impl RetryAfter {
 }
 
 impl<S: Eq + Hash + Clone> Rate<S> {
+    /// An allowance of one, which comes back after a day. It is not shared, since a control plane may die after taking it.
+    pub fn once_a_day() -> Self {
+        Self { limit: Limit { per_minute: 1.0 / 1440.0, allowance: 1.0 }, ..Rates(None).per_minute("", 0) }
+    }
+
     /// Succeeds if there is room for one more, and charges nothing.
     pub async fn check(&self, subject: &S) -> Result<(), RetryAfter> {
         self.used.lock().get(subject).map_or(Ok(()), Used::room)?;

@@ -69,7 +69,7 @@ capabilities! {
     live_streams: Arc<clicks::LiveStreams>,
     log_loader: Arc<clicks::LogLoader>,
     delivery_accounts: Arc<clicks::DeliveryAccounts>,
-    worker_tokens: Arc<carom_service::worker::WorkerTokens>,
+    worker_reports: Arc<carom_service::worker::WorkerReports>,
     edge_access: EdgeAccess,
     feed: Arc<feed::Feed>,
     fleet: Arc<feed::Fleet>,

@@ -6,8 +6,8 @@ const GATHER_MS = 1000;
 /** Cloudflare ends a request's background work after 30 s, and these pauses and timeouts stay within that. */
 const RETRY_PAUSES_MS = [0, 1000, 3000, 6000];
 const TIMEOUT_MS = 4000;
-/** With the limits on their texts, this many lines stay below the 4 MiB that Carom takes at once. */
-const REPORT_CLICKS = 1000;
+/** With the limits on their texts, this many lines stay below the 1 MiB that Carom takes at once. */
+const REPORT_CLICKS = 200;
 const TEXT_CHARS = 512;
 
 const PREFETCH_HEADERS = ["purpose", "sec-purpose", "x-purpose", "x-moz"];

@@ -12,11 +12,11 @@ use carom_stats::{AgentCache, Attribution, EnrichedBatch};
 use carom_store::{ChangeLog, LinkReads};
 use carom_wire::{ClickBatch, Sequence};
 use hashbrown::{HashMap, HashSet};
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::presenter::destinations;
+use crate::primed_links::{Primed, PrimedLinks};
 use crate::tag_names::TagNames;
 
 /// A click's version and destination, which say where it went.
@@ -25,23 +25,10 @@ type Served = (u32, u16);
 /// `None` stands for an unknown or erased link.
 type Attributed = Option<Arc<Attribution>>;
 
-/// Links that have just been read for an edge, by their keys. Each has the head of the log from before it was read.
-#[derive(Default)]
-pub struct PrimedLinks(Mutex<HashMap<Vec<u8>, (Link, Position)>>);
-
-impl PrimedLinks {
-    pub fn add(&self, link: Link, read_after: Position) {
-        let mut all = self.0.lock();
-        if all.len() < PRIMED_LINKS {
-            all.insert(link.key().into_bytes(), (link, read_after));
-        }
-    }
-}
-
 pub struct LinkCache {
     incoming: Arc<PrimedLinks>,
     /// Those of the incoming links that the log has shown no later change to.
-    primed: HashMap<Vec<u8>, (Link, Position)>,
+    primed: Primed,
     log: Arc<dyn ChangeLog>,
     store: Arc<dyn LinkReads>,
     tag_names: Arc<TagNames>,
@@ -91,7 +78,7 @@ impl LinkCache {
 
     /// Forgets everything if the cache is full, or if the log no longer tells what has changed.
     async fn forget_changed_links(&mut self) -> Result<()> {
-        let incoming = std::mem::take(&mut *self.incoming.0.lock());
+        let incoming = self.incoming.take();
         if self.primed.len() + incoming.len() > PRIMED_LINKS {
             self.primed.clear();
         }

@@ -11,12 +11,12 @@ mod reports;
 mod sink;
 mod sources;
 
-pub use self::attribution::PrimedLinks;
 pub use self::consumer::TopicConsumer;
 pub use self::export::{ClickExport, ExportTarget};
 pub use self::live::{LiveClick, LiveStream, LiveStreams};
 pub use self::log::{ClickLog, Narrowing};
 pub use self::presenter::Presenter;
 pub use self::reports::{BootAccount, BootState, DeliveryAccounts, GroupReport, LinkReport, Period, Reports};
-pub use self::sink::{LogAge, Sink, SinkParts};
+pub(crate) use self::sink::LogAge;
+pub use self::sink::{Sink, SinkParts};
 pub use self::sources::{LoadedLog, LogLoader};

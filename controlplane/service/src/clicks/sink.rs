@@ -20,10 +20,11 @@ use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
 use super::Presenter;
-use super::attribution::{LinkCache, PrimedLinks};
+use super::attribution::LinkCache;
 use super::live::{LiveClick, Subscribers};
 use crate::jobs::Jobs;
 use crate::metrics::Metrics;
+use crate::primed_links::PrimedLinks;
 use crate::site::Site;
 
 const TEND_EVERY: Duration = Duration::from_secs(1);
@@ -105,7 +106,7 @@ impl Sink {
     }
 
     /// Counts the clicks of a log, and returns how many of them were new.
-    pub(super) async fn count_log(&self, segments: Vec<LogSegment<ClickBatch>>, age: LogAge) -> Result<u64> {
+    pub(crate) async fn count_log(&self, segments: Vec<LogSegment<ClickBatch>>, age: LogAge) -> Result<u64> {
         let (starts, batches): (Vec<_>, Vec<_>) =
             segments.into_iter().map(|one| ((one.boot, one.first_number), one.clicks)).unzip();
         let mut cache = self.cache.lock().await;

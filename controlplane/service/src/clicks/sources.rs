@@ -28,7 +28,7 @@ pub struct LoadedLog {
 
 impl LogLoader {
     /// `text` has whole lines. A click counts once, however often it is loaded.
-    pub async fn load(&self, text: &[u8], age: LogAge) -> Result<LoadedLog> {
+    pub async fn load(&self, text: &[u8]) -> Result<LoadedLog> {
         let mut log = self.parse(text);
         let mut stored: HashMap<KeyBuf, Option<KeyBuf>> =
             log.lines.iter().map(|line| (line.key.clone(), None)).collect();
@@ -39,11 +39,11 @@ impl LogLoader {
         log.resolve_keys(|key| stored[key].clone());
         let ParsedLog { lines, skipped, refused, refusals } = log;
         let clicks = lines.len() as u64;
-        let counted = self.sink.count_log(segments(lines), age).await?;
+        let counted = self.sink.count_log(segments(lines), LogAge::Past).await?;
         Ok(LoadedLog { counted, repeated: clicks - counted, skipped, refused, refusals })
     }
 
-    fn parse(&self, text: &[u8]) -> ParsedLog {
+    pub(crate) fn parse(&self, text: &[u8]) -> ParsedLog {
         let domains = self.sink.parts.site.domains();
         let domain_of_host = &|host: &str| domains.id_of(Some(host)).unwrap_or(DomainId::DEFAULT);
         LogReader {

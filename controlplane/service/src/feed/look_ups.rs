@@ -10,8 +10,8 @@ use carom_model::limits::CACHED_FILL_AGE;
 use carom_store::LinkReads;
 use carom_wire::{Fill, Message};
 
-use crate::clicks::PrimedLinks;
 use crate::metrics::Metrics;
+use crate::primed_links::PrimedLinks;
 
 pub struct LookUps {
     pub links: Arc<dyn LinkReads>,
@@ -41,7 +41,14 @@ impl LookUps {
         self.metrics.look_ups.with_label_values(&["cache"]).inc_by((keys.len() - missing.len()) as u64);
         if !missing.is_empty() {
             self.metrics.look_ups.with_label_values(&["store"]).inc_by(missing.len() as u64);
-            let links = self.links.by_keys(missing.iter().map(|(_, key)| key.to_vec()).collect()).await?;
+            let links = match self.links.by_keys(missing.iter().map(|(_, key)| key.to_vec()).collect()).await {
+                // The visitors whose links are cached need not fail with the others.
+                Err(_) if missing.len() < keys.len() => {
+                    let withheld = || Fill { is_withheld: true, ..Fill::default() };
+                    return Ok(fills.into_iter().map(|fill| fill.unwrap_or_else(withheld)).collect());
+                }
+                links => links?,
+            };
             let mut to_cache = Vec::new();
             for ((fill, key), link) in missing.into_iter().zip(links) {
                 let cached =

@@ -4,6 +4,7 @@
 //! it, which is one lifetime after its link was read.
 
 mod kv;
+mod reports;
 mod tokens;
 
 use std::collections::{BTreeMap, HashSet};
@@ -25,6 +26,7 @@ use tokio::time::Instant;
 use xxhash_rust::xxh3::xxh3_64;
 
 pub use self::kv::Kv;
+pub use self::reports::WorkerReports;
 pub use self::tokens::WorkerTokens;
 use crate::Result;
 use crate::jobs::Jobs;

@@ -103,10 +103,11 @@ async fn a_migration_goes_on_after_a_crash_and_keeps_the_order_of_links_that_wer
     let refusal = DynamoStore::open(sql.clone(), &table).await.err().unwrap();
     assert!(refusal.to_string().contains("carom migrate"), "{refusal}");
 
+    let clock = carom_engines::Clock::system();
     for polls in [20, 150, 400] {
-        table_crashes::run_for(polls, &mut Box::pin(move_to_table(sql.clone(), &table, &|_| {}))).await;
+        table_crashes::run_for(polls, &mut Box::pin(move_to_table(sql.clone(), &table, &clock, &|_| {}))).await;
     }
-    move_to_table(sql.clone(), &table, &|_| {}).await.unwrap();
+    move_to_table(sql.clone(), &table, &clock, &|_| {}).await.unwrap();
     assert_eq!(sql.scan(Scan::oldest(Index::All, LinkId::NONE, 1)).await.unwrap(), []);
     let store = DynamoStore::open(sql, &table).await.unwrap();
     for (from, limit) in [(0, 999), (270, 7), (300, 170)] {

@@ -112,13 +112,46 @@ async fn a_receipt_for_the_head_waits_for_a_dead_writers_revocation_which_is_fin
     let store = open_table(open_sqlite(&directory).await, &new_table(&dynalite)).await;
     let old = make(&*store, link("a", "ann")).await;
     let mut dying = Box::pin(store.writer.clone().update(vec![revision(&old, |link| link.revoked = true)]));
-    while !store.intents.sql.intents().await.unwrap().iter().any(|intent| intent.is_committed) {
-        run_for(0, &mut dying).await;
-        // It returns once all earlier writes to SQLite are committed.
-        store.intents.sql.beat(Vec::new()).await.unwrap();
-    }
+    run_until_committed(&store, &mut dying).await;
     drop(dying);
     assert_eq!(store.log().await.unwrap().head.sequence, Sequence(1));
     assert_eq!(store.settled_log().await.unwrap().head.sequence, Sequence(2));
     assert!(reread(&*store, old.id).await.revoked);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "make test-cluster"]
+async fn a_backup_of_the_store_neither_revives_a_link_with_its_unfinished_write_nor_is_moved_over_a_table_in_use() {
+    let (dynalite, directories) = (Engine::start("dynalite"), [(); 3].map(|()| tempfile::tempdir().unwrap()));
+    let (table, sql) = (new_table(&dynalite), open_sqlite(&directories[0]).await);
+    let back_up = |to: &tempfile::TempDir| {
+        let path = |directory: &tempfile::TempDir| directory.path().join(crate::SQLITE_SCHEMA.file_name);
+        let file = rusqlite::Connection::open(path(&directories[0])).unwrap();
+        file.execute("VACUUM INTO ?", [path(to).to_str()]).unwrap();
+    };
+    back_up(&directories[1]);
+    let store = open_table(sql, &table).await;
+    let mut creating = Box::pin(store.writer.clone().insert_all([insertion([link("a", "ann")])].into()));
+    run_until_committed(&store, &mut creating).await;
+    back_up(&directories[2]);
+    creating.await.unwrap();
+    let revoked = apply(&*store, revision(&find(&*store, "a").await.unwrap(), |link| link.revoked = true)).await;
+
+    let restored = open_table(open_sqlite(&directories[2]).await, &table).await;
+    take_over_all(&restored).await;
+    assert_eq!(
+        (restored.log().await.unwrap().head.sequence, find(&*restored, "a").await),
+        (Sequence(0), Some(revoked))
+    );
+    let (from_before, clock) = (Arc::new(open_sqlite(&directories[1]).await), carom_engines::Clock::system());
+    let refusal = crate::move_to_table(from_before, &table, &clock, &|_| {}).await.unwrap_err();
+    assert!(refusal.to_string().contains("keep it"), "{refusal}");
+}
+
+async fn run_until_committed(store: &DynamoStore, write: &mut Pin<Box<impl Future>>) {
+    while !store.intents.sql.intents().await.unwrap().iter().any(|intent| intent.is_committed) {
+        run_for(0, write).await;
+        // It returns once all earlier writes to SQLite are committed.
+        store.intents.sql.beat(Vec::new()).await.unwrap();
+    }
 }

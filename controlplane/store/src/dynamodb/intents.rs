@@ -99,12 +99,8 @@ impl Intents {
 
     /// The log gets the changes only once the table has them. So no snapshot and no look-up is older than its head.
     async fn finish(&self, intent: &Intent, plan: Plan) -> Result<()> {
-        let markers = plan.carry_out(&self.table).await?;
-        self.traffic.lock().note_marked(markers);
-        match self.sql.finish_intent(intent, plan.effects.clone()).await? {
-            Put::Stored => Ok(()),
-            Put::Rejected => plan.take_back_stale(&self.table).await,
-        }
+        let effects = plan.carry_out(&self.table, &self.traffic).await?;
+        self.sql.finish_intent(intent, effects).await.map(drop)
     }
 
     /// Returns once those of the committed intents that `is_awaited` picks by their id are finished.

@@ -1,7 +1,7 @@
 //! The store whose links are in a table with DynamoDB's API. All else stays in a SQL store.
 //!
 //! The table is asked only for consistent reads, queries and writes of single items, which ScyllaDB's Alternator offers
-//! too. `../intents.rs` says how a write of several items is made whole.
+//! too. `../intents/mod.rs` says how a write of several items is made whole.
 
 mod delegated;
 mod index;
@@ -27,7 +27,9 @@ use carom_model::history::Revision;
 use carom_model::limits::TABLE_WRITERS;
 use carom_model::link::{Link, LinkId};
 use carom_model::list::{Filter, Index, Scan};
+use parking_lot::Mutex;
 use prometheus::core::Collector;
+use tokio::time::Instant;
 
 use self::intents::Intents;
 pub use self::moving::move_to_table;
@@ -41,11 +43,16 @@ use crate::sql::holders_among;
 use crate::traits::{Expiry, Inserted, Insertion, LinkReads, LinkWrites, Store, TagCount, Updated};
 
 const CHECK_AGAIN_AFTER: Duration = Duration::from_secs(1);
+/// The index of expiries has a growing past of emptied partitions, which is read only this often. A link that is given an
+/// expiry in that past may therefore keep its target for this much longer.
+const REREAD_EXPIRIES_EVERY: Duration = Duration::from_secs(3600);
 
 pub struct DynamoStore {
     pub(crate) intents: Arc<Intents>,
     pub(crate) writer: Arc<Writer>,
     insertions: InsertionQueue,
+    /// No link that expired before this second had its target, as of that instant.
+    unforgotten_from: Mutex<Option<(i64, Instant)>>,
 }
 
 impl Store for DynamoStore {}
@@ -62,7 +69,8 @@ impl DynamoStore {
                 return Err(EngineError::other("the store holds links: move them with `carom migrate --links`"));
             }
             None => {
-                table.check(origin, IfNew::Take).await?;
+                let mut header = table.check(origin, IfNew::Take).await?;
+                table.change_header(&mut header, |header| header.is_in_use = true).await?;
                 table.home.save(&*sql).await?;
                 Home::of(&*sql).await?.map_or(Ok(()), |home| home.admits(&table.home))?;
             }
@@ -71,14 +79,14 @@ impl DynamoStore {
                     tracing::error!("{error}; links can be neither read nor changed until it answers");
                     tokio::spawn(check_until_it_passes(Arc::downgrade(&intents), origin));
                 }
-                outcome => drop(outcome?),
+                outcome => _ = outcome?,
             },
         }
         tokio::spawn(intents::watch(Arc::downgrade(&intents)));
         let writer = Arc::new(Writer { intents: intents.clone(), next_micros: 0.into() });
         let ((insertions, groups), inserter) = (InsertionQueue::new(), writer.clone());
         tokio::spawn(groups.answer_side_by_side(TABLE_WRITERS, move |all| inserter.clone().insert_all(all)));
-        Ok(Self { intents, writer, insertions })
+        Ok(Self { intents, writer, insertions, unforgotten_from: Mutex::default() })
     }
 
     pub fn health(&self) -> Arc<Health> {
@@ -130,7 +138,15 @@ impl LinkReads for DynamoStore {
     }
 
     async fn expired(&self, before: i64, limit: usize) -> Result<Vec<Link>> {
-        reads::expiring(self.table(), (i64::MIN, LinkId::NONE), before, limit).await
+        let (from, since) = self
+            .unforgotten_from
+            .lock()
+            .filter(|(_, since)| since.elapsed() < REREAD_EXPIRIES_EVERY)
+            .unwrap_or((i64::MIN, Instant::now()));
+        let links = reads::expiring(self.table(), (from, LinkId::NONE), before, limit).await?;
+        *self.unforgotten_from.lock() =
+            Some((links.first().and_then(|link| link.behaviour.expires_at).unwrap_or(before), since));
+        Ok(links)
     }
 
     async fn expiries(&self, after: Expiry, before: i64, limit: usize) -> Result<Vec<Expiry>> {

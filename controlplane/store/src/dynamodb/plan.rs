@@ -6,6 +6,7 @@ use carom_engines::Result;
 use carom_model::change::History;
 use carom_model::history::Revision;
 use carom_model::link::Link;
+use parking_lot::Mutex;
 
 use super::index::{Label, Place, Traffic};
 use super::items::{Stored, history_item, reference};
@@ -22,7 +23,7 @@ pub struct Plan {
     markers: Vec<ItemKey>,
     /// Being required, it also keeps an encoded plan from being empty.
     #[prost(message, required, tag = "3")]
-    pub effects: Effects,
+    effects: Effects,
 }
 
 #[derive(Clone, prost::Message)]
@@ -107,28 +108,35 @@ impl<'a> Planner<'a> {
 }
 
 impl Plan {
-    /// Returns the markers that the table now has.
-    pub async fn carry_out(&self, table: &Table) -> Result<Vec<ItemKey>> {
+    /// Returns what is left to store in the SQL store.
+    pub async fn carry_out(mut self, table: &Table, traffic: &Mutex<Traffic>) -> Result<Effects> {
         let markers = self.markers.iter().map(|key| Item { key: key.clone(), value: "+".into() });
         let puts = self.links.iter().flat_map(|link| link.puts.clone()).chain(markers).collect();
         // The entries go first. Nobody reads a link that its id does not lead to, or that is missing from a list.
         table.write(puts, Vec::new()).await?;
         let links = self.links.iter().map(|link| table.put_if_newer(link.item.clone(), link.revision)).collect();
-        table.guard(side_by_side(links)).await?;
+        let was_first = table.guard(side_by_side(links)).await?;
         table.write(Vec::new(), self.links.iter().flat_map(|link| link.deletes.clone()).collect()).await?;
-        Ok(self.markers.clone())
+        if was_first.contains(&false) {
+            self.yield_to_later_writes(table).await?;
+        }
+        traffic.lock().note_marked(self.markers);
+        Ok(self.effects)
     }
 
-    /// Deletes what it has stored and later writes have given up. That is needed if it was carried out late.
-    pub async fn take_back_stale(&self, table: &Table) -> Result<()> {
+    /// A plan comes late if its writer was frozen, or if a backup of the SQL store has brought it back. Then this deletes
+    /// what it has stored and later writes have given up, and keeps its outdated versions out of the log.
+    async fn yield_to_later_writes(&mut self, table: &Table) -> Result<()> {
         let mut stored = table.get(self.links.iter().map(|link| link.item.key.clone()).collect()).await?;
-        let mut stale = Vec::new();
+        let (mut stale, mut outdated) = (Vec::new(), HashSet::new());
         for LinkWrite { item, revision, puts, .. } in &self.links {
             let now = stored.remove(&item.key).map(|value| Stored::from_item(&item.key, &value)).transpose()?;
             let Some(now) = now.filter(|now| now.revision > *revision) else { continue };
             let kept: HashSet<_> = now.belongings().collect();
             stale.extend(puts.iter().map(|put| put.key.clone()).filter(|key| !kept.contains(key)));
+            outdated.insert(now.link.key().into_bytes());
         }
+        self.effects.contents.entries.retain(|entry| !outdated.contains(&entry.key[..]));
         table.write(Vec::new(), stale).await
     }
 }

@@ -34,6 +34,8 @@ pub struct Header {
     revision: u64,
     /// How far a migration has copied the links.
     pub copied_through: LinkId,
+    /// It has been a store's home, and so may hold the only copy of some links.
+    pub is_in_use: bool,
 }
 
 /// Whether a table that is missing or empty becomes this installation's.
@@ -83,7 +85,14 @@ impl Table {
         }
         let mut header = self.header().await?;
         if header.is_none() && if_new == IfNew::Take {
-            self.save_header(&Header { version: VERSION, origin, revision: 0, copied_through: LinkId::NONE }).await?;
+            self.save_header(&Header {
+                version: VERSION,
+                origin,
+                revision: 0,
+                copied_through: LinkId::NONE,
+                is_in_use: false,
+            })
+            .await?;
             header = self.header().await?;
         }
         let header = header.ok_or_else(missing)?;
@@ -96,8 +105,9 @@ impl Table {
         Ok(header)
     }
 
-    pub async fn note_copied(&self, header: &mut Header, through: LinkId) -> Result<()> {
-        (header.copied_through, header.revision) = (through, header.revision + 1);
+    pub async fn change_header(&self, header: &mut Header, change: impl FnOnce(&mut Header)) -> Result<()> {
+        change(header);
+        header.revision += 1;
         self.save_header(header).await
     }
 

@@ -7,9 +7,8 @@ use carom_model::limits::LISTED_TAGS;
 
 use super::writes::leave;
 use super::{PostgresStore, claims};
-use crate::intents::{Effects, Intent, IntentCommit, IntentKey, IntentState, SqlStore, TagSum};
+use crate::intents::{Effects, Intent, IntentCommit, IntentKey, IntentState, SqlStore, TagSum, rows};
 use crate::shared::Survey;
-use crate::sql::rows;
 use crate::traits::{Put, TagCount};
 
 /// The sums that one transaction stores, of all that a migration brings.

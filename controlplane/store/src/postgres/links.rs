@@ -54,7 +54,7 @@ pub fn insert<'a>(transaction: &'a mut Transaction, links: &[NewLink<'_>]) -> &'
     let mut all_labels = Vec::new();
     for &NewLink { id, link, has_target_claim } in links {
         let left_out = labels::reuse(link).filter(|_| has_target_claim);
-        let kept = labels::of(link, id).into_iter().filter(|label| Some(label) != left_out.as_ref());
+        let kept = labels_of(link, id).into_iter().filter(|label| Some(label) != left_out.as_ref());
         all_labels.extend(kept.map(|label| (label, Shards::stored_id(id))));
     }
     transaction.insert(&format!("links ({COLUMNS})"), columns, "");
@@ -91,7 +91,7 @@ pub fn overwrite<'a>(transaction: &'a mut Transaction, updates: &[Update<'_>]) -
 fn relabel<'a>(transaction: &'a mut Transaction, updates: &[Update<'_>]) -> &'a mut Transaction {
     let (mut removed, mut added, mut given_up) = (Vec::new(), Vec::new(), Vec::new());
     for Update { before, after, .. } in updates {
-        let (had, has, id) = (labels::of(before, after.id), labels::of(after, after.id), Shards::stored_id(after.id));
+        let (had, has, id) = (labels_of(before, after.id), labels_of(after, after.id), Shards::stored_id(after.id));
         removed.extend(had.iter().filter(|label| !has.contains(label)).map(|label| (label.clone(), id)));
         added.extend(has.into_iter().filter(|label| !had.contains(label)).map(|label| (label, id)));
         if before.reuse_hash() != after.reuse_hash() {
@@ -104,6 +104,11 @@ fn relabel<'a>(transaction: &'a mut Transaction, updates: &[Update<'_>]) -> &'a 
     }
     transaction.delete_pairs("labels", "label, link_id", label_columns(removed));
     transaction.insert("labels (label, link_id)", label_columns(added), "")
+}
+
+fn labels_of(link: &Link, id: LinkId) -> Vec<Label> {
+    let expiry = labels::listed_expiry(link).map(|second| labels::expiry(Shards::shard_of(id), second));
+    labels::but_expiry(link).into_iter().chain(expiry).collect()
 }
 
 fn label_columns(labels: Vec<(Label, i64)>) -> [Column; 2] {

@@ -9,15 +9,7 @@ use carom_model::claims::{Claim, Draft, prefixes};
 use carom_model::link::{Link, LinkId, Source};
 use carom_model::list::Index;
 
-use crate::shared::Shards;
-
 pub type Label = Vec<u8>;
-
-pub fn of(link: &Link, id: LinkId) -> Vec<Label> {
-    let mut labels = but_expiry(link);
-    labels.extend(listed_expiry(link).map(|second| expiry(Shards::shard_of(id), second)));
-    labels
-}
 
 /// When the link expires, unless it has lost its target.
 pub fn listed_expiry(link: &Link) -> Option<i64> {

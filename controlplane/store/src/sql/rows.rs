@@ -16,9 +16,7 @@ use carom_wire::{EdgeReport, Entry, Message as _, Sequence, Site};
 use serde::de::DeserializeOwned;
 
 use super::damaged;
-use crate::intents::{Intent, IntentKey, IntentState};
 use crate::traits::Installation;
-use crate::traits::TagCount;
 
 /// One row of either engine. A text or a blob that is NULL reads as empty.
 pub trait Columns {
@@ -190,23 +188,4 @@ pub const RECORDS: &str = "SELECT list, name, value FROM records";
 
 pub fn record(row: &dyn Columns) -> Result<(RecordKey, String)> {
     Ok((RecordKey::new(row.text(0)?, row.text(1)?), row.string(2)?))
-}
-
-pub const INTENTS: &str = "SELECT slot, id, beats, CAST(length(plan) AS INT8) FROM intents";
-
-pub fn intent_state(row: &dyn Columns) -> Result<IntentState> {
-    let key = IntentKey { slot: row.number(0)?, id: row.number(1)? };
-    Ok(IntentState { key, beats: row.number(2)?, is_committed: row.number(3)? > 0 })
-}
-
-pub const PLANS: &str = "SELECT slot, id, names, plan FROM intents";
-
-pub fn intent_with_plan(row: &dyn Columns) -> Result<(Intent, Vec<u8>)> {
-    let key = IntentKey { slot: row.number(0)?, id: row.number(1)? };
-    Ok((Intent::with_encoded_names(key, row.bytes(2)?), row.bytes(3)?.to_vec()))
-}
-
-/// Reads all the columns of `tag_sums`.
-pub fn tag_sum(row: &dyn Columns) -> Result<TagCount> {
-    Ok(TagCount { tag: String::from_utf8_lossy(row.bytes(0)?).into(), owner: row.string(1)?, links: row.unsigned(2)? })
 }

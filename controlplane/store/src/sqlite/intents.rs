@@ -10,9 +10,8 @@ use rusqlite::Connection;
 
 use super::statements::Statements;
 use super::{SqliteStore, feed, outbox, writes};
-use crate::intents::{Effects, Intent, IntentCommit, IntentKey, IntentState, SqlStore, TagSum};
+use crate::intents::{Effects, Intent, IntentCommit, IntentKey, IntentState, SqlStore, TagSum, rows};
 use crate::shared::{Contents, Survey};
-use crate::sql::rows;
 use crate::traits::{Put, TagCount};
 
 #[async_trait]

@@ -10,14 +10,14 @@ use axum::response::sse::{Event, KeepAlive};
 use axum::response::{IntoResponse, Sse};
 use carom_engines::Clock;
 use carom_model::access::Caller;
-use carom_model::limits::{CLICK_LOG_BYTES, LIVE_STREAMS};
+use carom_model::limits::{CLICK_LOG_BYTES, LIVE_STREAMS, WORKER_REPORT_BYTES};
 use carom_model::time::timestamp;
 use carom_service::auth::Credentials;
 use carom_service::clicks::{
-    BootAccount, BootState, ClickLog, DeliveryAccounts, LiveClick, LiveStream, LiveStreams, LoadedLog, LogAge,
-    LogLoader, Narrowing,
+    BootAccount, BootState, ClickLog, DeliveryAccounts, LiveClick, LiveStream, LiveStreams, LoadedLog, LogLoader,
+    Narrowing,
 };
-use carom_service::worker::WorkerTokens;
+use carom_service::worker::WorkerReports;
 use futures_util::stream::{self, StreamExt};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -101,37 +101,32 @@ pub async fn ingest_clicks(
     body: Body,
 ) -> Result<Json<Ingested>> {
     caller.require_admin()?;
-    ingest(&loader, &replies, body, LogAge::Past).await
+    let _place = replies.place_for_a_batch(Some(CLICK_LOG_BYTES as u64)).await?;
+    let body = read_body(body, CLICK_LOG_BYTES).await?;
+    let LoadedLog { counted, repeated, skipped, refused, refusals } = loader.load(&body).await?;
+    let refusals =
+        refusals.into_iter().map(|line| Refusal { line: line.position, cause: line.cause.to_string() }).collect();
+    Ok(Json(Ingested { counted, repeated, skipped, refused, refusals }))
 }
 
 /// Take a Worker's clicks
 ///
-/// Only the Cloudflare Worker calls this, with a token from its KV namespace in place of a key. The lines are those of an
-/// edge's `--click-log`.
+/// Only the Cloudflare Worker calls this, with a token from its KV namespace in place of a key. It takes up to 1 MiB of the
+/// lines that an edge's `--click-log` has.
 #[utoipa::path(post, path = "/v1/worker/clicks", tag = "stats", request_body(content = Option<String>, content_type = "application/x-ndjson"),
-    responses((status = 200, description = "What became of the lines.", body = Ingested)))]
+    responses((status = 204, description = "They are counted.")))]
 pub async fn take_worker_clicks(
-    loader: Arc<LogLoader>,
-    replies: Arc<Replies>,
-    tokens: Arc<WorkerTokens>,
+    reports: Arc<WorkerReports>,
     clock: Clock,
     headers: HeaderMap,
     body: Body,
-) -> Result<Json<Ingested>> {
+) -> Result<StatusCode> {
     let token = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-    if !token.is_some_and(|token| tokens.admits(token, clock.millisecond())) {
+    if !token.is_some_and(|token| reports.tokens.admits(token, clock.millisecond())) {
         return Err(Problem::new(StatusCode::UNAUTHORIZED, "Authorization: is no current token from the Worker's KV"));
     }
-    ingest(&loader, &replies, body, LogAge::Live).await
-}
-
-async fn ingest(loader: &LogLoader, replies: &Replies, body: Body, age: LogAge) -> Result<Json<Ingested>> {
-    let _place = replies.place_for_a_batch(Some(CLICK_LOG_BYTES as u64)).await?;
-    let body = read_body(body, CLICK_LOG_BYTES).await?;
-    let LoadedLog { counted, repeated, skipped, refused, refusals } = loader.load(&body, age).await?;
-    let refusals =
-        refusals.into_iter().map(|line| Refusal { line: line.position, cause: line.cause.to_string() }).collect();
-    Ok(Json(Ingested { counted, repeated, skipped, refused, refusals }))
+    reports.take(&read_body(body, WORKER_REPORT_BYTES).await?).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 #[derive(Serialize, ToSchema)]

@@ -4,15 +4,16 @@
 //! writer reads and decides, *committed* once it has its plan, and gone once the plan has been carried out. For all that
 //! time it locks the names that it is about, and no others.
 
-use std::fmt;
+mod home;
+pub mod rows;
 
 use async_trait::async_trait;
-use carom_engines::{EngineError, Result};
-use serde::{Deserialize, Serialize};
+use carom_engines::Result;
 
+pub use self::home::Home;
 use crate::shared::{Contents, NewReply, Survey};
-use crate::sql::{Grant, damaged};
-use crate::traits::{Notes, Put, Store, TagCount};
+use crate::sql::Grant;
+use crate::traits::{Put, Store, TagCount};
 
 #[async_trait]
 pub trait SqlStore: Store {
@@ -104,48 +105,4 @@ pub struct TagSum {
     pub owner: String,
     #[prost(sint64, tag = "3")]
     pub links: i64,
-}
-
-/// The table that a SQL store's links are kept in. All control planes must write to that one, and to no replica of it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Home {
-    pub table: String,
-    pub region: String,
-    /// Set in a copy of the store that was restored for staging, which must keep away from the table.
-    #[serde(default)]
-    pub is_foreign: bool,
-}
-
-impl Home {
-    const NOTE: &str = "home of the links";
-
-    /// `None` if the store keeps its links itself.
-    pub async fn of(store: &dyn Notes) -> Result<Option<Self>> {
-        store.note(Self::NOTE).await?.map(|note| serde_json::from_str(&note).map_err(|_| damaged())).transpose()
-    }
-
-    /// Fails unless a control plane may write to `asked`.
-    pub fn admits(&self, asked: &Self) -> Result<()> {
-        let is_same = (&self.table, &self.region) == (&asked.table, &asked.region);
-        Err(EngineError::other(match (is_same, self.is_foreign) {
-            (true, false) => return Ok(()),
-            (_, true) => {
-                format!("this store is a copy for staging: copy {self} too, and name that to `carom migrate --links`")
-            }
-            (false, _) => format!(
-                "the links are kept in {self}, and every control plane must write there, since between the replicas of a \
-                 table the last writer wins; to change over to a replica or a restored copy, run `carom migrate --links`"
-            ),
-        }))
-    }
-
-    pub async fn save(&self, store: &dyn Notes) -> Result<()> {
-        store.save_note(Self::NOTE, &serde_json::json!(self).to_string()).await
-    }
-}
-
-impl fmt::Display for Home {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "dynamodb://{}?region={}", self.table, self.region)
-    }
 }
