@@ -205,7 +205,7 @@ fn what_a_table_of_links_kept_goes_on_where_it_stopped() {
         let server = server.started();
         assert_exported(&server, sample, 302);
         assert_eq!((server.visit("/MENU").location(), server.status_of("gone")), ("https://example.com/menu", 410));
-        assert_eq!(listed(&server.read("/v1/links?tag=print")), "Menu");
+        assert_eq!(listed(&server.read("/v1/links?tag=print")["links"]), "Menu=0");
         assert!(server.read("/v1/links/menu/history").to_string().contains("example.com/first"));
         server.api("POST /v1/links", json!({ "url": "example.com", "alias": "MENU" })).problem(409, "taken");
     });

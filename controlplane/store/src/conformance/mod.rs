@@ -50,7 +50,7 @@ macro_rules! conformance {
             }
         )*}
 
-        const CHECKS: &[(&str, Check)] = &[$((stringify!($check), |store| Box::pin($module::$check(store))),)*];
+        const CHECKS: &[(&str, Check)] = &[$((concat!(stringify!($module), "::", stringify!($check)), |store| Box::pin($module::$check(store))),)*];
     };
 }
 
@@ -137,19 +137,24 @@ async fn on_cockroachdb() {
 async fn run_all_checks(engine: &Engine) {
     let url = engine.url();
     let janitor = open_postgres(&url).await.unwrap();
-    run_checks(&[], async || {
-        janitor.database.slow(delete_all_rows).await.unwrap();
-        Arc::new(open_postgres(&url).await.unwrap()) as _
-    })
+    run_checks(
+        |_| true,
+        async || {
+            janitor.database.slow(delete_all_rows).await.unwrap();
+            Arc::new(open_postgres(&url).await.unwrap()) as _
+        },
+    )
     .await;
 }
 
-async fn run_checks(left_out: &[&str], empty_store: impl AsyncFn() -> Arc<dyn Store>) {
+async fn run_checks(is_wanted: fn(&str) -> bool, empty_store: impl AsyncFn() -> Arc<dyn Store>) {
     let mut failed = Vec::new();
-    for &(name, check) in CHECKS.iter().filter(|(name, _)| !left_out.contains(name)) {
+    for &(name, check) in CHECKS.iter().filter(|(name, _)| is_wanted(name)) {
         let (started, store, tasks) = (Instant::now(), empty_store().await, LocalSet::new());
         // As a task of its own, a check that panics does not keep the others from running.
-        failed.extend(tasks.run_until(tasks.spawn_local(check(store))).await.is_err().then_some(name));
+        failed.extend(tasks.run_until(tasks.spawn_local(check(store.clone()))).await.is_err().then_some(name));
+        // A numbering that is still under way would leave its rows in the database after that has been emptied.
+        store.log().await.unwrap();
         eprintln!("{name}: {:.1?}", started.elapsed());
     }
     assert!(failed.is_empty(), "{failed:#?}");

@@ -12,9 +12,22 @@ use crate::intents::SqlStore;
 use crate::traits::{ChangeLog, LinkReads, LinkWrites};
 
 /// The table has no index of words.
-const OF_WORDS: &str = "a_search_finds_old_links_by_their_words_also_after_an_edit";
-/// It asks nothing of the SQL store, and takes longest.
-const OF_FILTERS: &str = "every_combination_of_filters_finds_what_a_scan_of_all_links_finds";
+fn suits_a_table(check: &str) -> bool {
+    !check.starts_with("lists::a_search")
+}
+
+/// The other checks ask nothing more of the SQL store beside the table, and one kind of that is enough for them.
+fn tries_intents(check: &str) -> bool {
+    let starts = [
+        "claims::of_",
+        "claims::an_idempotency",
+        "changes::",
+        "lists::tags",
+        "complaints::blocking",
+        "outbox::a_write",
+    ];
+    starts.iter().any(|start| check.starts_with(start))
+}
 
 pub fn new_table(dynalite: &Engine) -> Address {
     Form::LINKS.parse(&dynalite.url()).unwrap()
@@ -34,7 +47,7 @@ fn throttled(dynalite: &Engine, name: &str) -> Address {
 #[ignore = "make test-cluster"]
 async fn beside_sqlite() {
     let dynalite = Engine::start("dynalite");
-    run_checks(&[OF_WORDS], async || {
+    run_checks(suits_a_table, async || {
         // It goes with dynalite's own folder.
         let directory = tempfile::tempdir_in(dynalite.path("")).unwrap().keep();
         open_table(SqliteStore::open(&directory, NOW).await.unwrap(), &new_table(&dynalite)).await as _
@@ -52,7 +65,7 @@ async fn beside_postgresql() {
 /// The checks share one database, which is emptied before each.
 pub async fn beside_a_shared_store(url: &str) {
     let (dynalite, janitor) = (Engine::start("dynalite"), open_postgres(url).await.unwrap());
-    run_checks(&[OF_WORDS, OF_FILTERS], async || {
+    run_checks(tries_intents, async || {
         janitor.database.slow(delete_all_rows).await.unwrap();
         open_table(open_postgres(url).await.unwrap(), &new_table(&dynalite)).await as _
     })
