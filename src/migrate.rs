@@ -31,8 +31,10 @@ pub fn migrate(data_dir: &DataDir, options: &StorageOptions) -> Result<()> {
         let store = engines.store.as_ref();
         let links =
             with_progress(|report| runtime.block_on(carom_controlplane::move_links(path, store, table, report)));
-        let links = links.context("the links have not moved; the same command goes on from where this one stopped")?;
-        eprintln!("The links are in {table}. This run has verified {}.", count(links, "link"));
+        match links? {
+            0 => eprintln!("The links are in {table}."),
+            links => eprintln!("Moved and verified {}, which are now in {table}.", count(links, "link")),
+        }
     }
     eprintln!("Start the server with the same {} from now on.{files}", flags.join(" and "));
     Ok(())

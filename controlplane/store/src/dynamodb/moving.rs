@@ -35,7 +35,12 @@ pub async fn move_to_table(
 ) -> Result<u64> {
     let (table, origin) = (Table::new(address).await?, sql.installation().await?.origin);
     require_stopped(&*sql, clock).await?;
-    let has_home = Home::of(&*sql).await?.is_some();
+    let home = Home::of(&*sql).await?;
+    // In another region, a table with that name may be a replica, which passes every write on.
+    if let Some(home) = home.as_ref().filter(|home| home.is_foreign && home.table == table.home.table) {
+        home.admits(&table.home)?;
+    }
+    let has_home = home.is_some();
     let mut header = table.check(origin, if has_home { IfNew::Refuse } else { IfNew::Take }).await?;
     let (head, mut verified) = (sql.log().await?.head, 0);
     if has_home {

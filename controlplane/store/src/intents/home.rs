@@ -32,7 +32,9 @@ impl Home {
         Err(EngineError::other(match (is_same, self.is_foreign) {
             (true, false) => return Ok(()),
             (_, true) => {
-                format!("this store is a copy for staging: copy {self} too, and name that to `carom migrate --links`")
+                format!(
+                    "this store is a copy for staging: copy {self} under another name, and give that to `carom migrate --links`"
+                )
             }
             (false, _) => format!(
                 "the links are kept in {self}, and every control plane must write there, since between the replicas of a \
