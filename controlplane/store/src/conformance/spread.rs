@@ -32,8 +32,10 @@ async fn write(store: &PostgresStore, numbers: std::ops::Range<usize>) {
 
 /// The keys of every index in the database, each in its own order.
 async fn keys_by_index(db: Db) -> Result<BTreeMap<String, Vec<String>>> {
+    // CockroachDB lists the columns that it has added from the primary key in a random order.
     let sql = "SELECT table_name::TEXT, index_name::TEXT, column_name::TEXT FROM information_schema.statistics
-        WHERE table_schema = 'public' AND storing = 'NO' ORDER BY 1, 2, seq_in_index";
+        WHERE table_schema = 'public' AND storing = 'NO'
+        ORDER BY 1, 2, implicit, CASE WHEN implicit = 'NO' THEN seq_in_index END, 3";
     let (mut columns, mut keys) = (BTreeMap::<(String, String), Vec<String>>::new(), BTreeMap::new());
     for row in db.rows(sql, &[]).await? {
         columns.entry((row.get(0), row.get(1))).or_default().push(format!("\"{}\"", row.get::<_, &str>(2)));
