@@ -23,6 +23,7 @@ pub use self::relay::{Relay, RequestFault};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/engine");
 const SECURE_SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/secure-engine");
+const SHOWN_LINES: usize = 15;
 const PATIENCE: Duration = Duration::from_secs(90);
 
 /// A server in a temporary folder, which is killed when this is dropped.
@@ -199,6 +200,15 @@ impl Engine {
         Command::new(self.script).args(arguments).current_dir(&self.directory).output().unwrap()
     }
 
+    /// The log goes with the folder, and may be all that explains a failed test.
+    fn print_last_words(&mut self) {
+        let status = self.child.as_mut().and_then(|child| child.try_wait().ok().flatten());
+        let state = status.map(|status| format!(", which has ended with {status},")).unwrap_or_default();
+        eprintln!("The log of {} on port {}{state} ends with:", self.name, self.port());
+        let log = String::from_utf8_lossy(&std::fs::read(self.path("log")).unwrap_or_default()).into_owned();
+        log.lines().skip(log.lines().count().saturating_sub(SHOWN_LINES)).for_each(|line| eprintln!("  {line:.300}"));
+    }
+
     fn end(&mut self, signal: Signal) {
         if let Some(mut child) = self.child.take() {
             let _ = kill_process_group(Pid::from_child(&child), signal);
@@ -209,6 +219,9 @@ impl Engine {
 
 impl Drop for Engine {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.print_last_words();
+        }
         self.thaw();
         // PostgreSQL would leave its shared memory behind.
         self.end(if matches!(self.name, "postgres" | "standby") { Signal::QUIT } else { Signal::KILL });

@@ -166,7 +166,9 @@ impl Session<'_> {
     }
 
     pub async fn has_any(self, table: &str, condition: &str) -> Result<bool> {
-        Ok(self.select(&format!("SELECT 1 FROM {table} WHERE {condition} LIMIT 1")).await?.has_more())
+        // On a cluster, version 18 fails a query that selects only a constant, whenever its shards plan it differently.
+        let column = schema::any_column(table);
+        Ok(self.select(&format!("SELECT {column} FROM {table} WHERE {condition} LIMIT 1")).await?.has_more())
     }
 
     /// Starts a change of the table, which each server makes in its own time. `verb` is `ALTER` or `TRUNCATE`.

@@ -79,6 +79,11 @@ const TABLES: [Table; 9] = [
 /// The tables that hold anything about an owner.
 pub const OWNED: [&str; 6] = ["clicks", "sums", "sketches", "carried", "days", "visitors"];
 
+/// A column that is cheap to read, of a table from which rows are deleted.
+pub fn any_column(table: &str) -> &'static str {
+    if OWNED.contains(&table) { "owner" } else { "roll" }
+}
+
 /// Makes the database, and brings its tables up to date. Each step does no harm when it is repeated.
 pub async fn prepare(Session { client, server }: Session<'_>, is_newer: bool) -> Result<()> {
     let (database, everywhere) = (client.database(), client.on_cluster());
