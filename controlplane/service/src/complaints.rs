@@ -8,21 +8,19 @@ use carom_model::complaints::{Complaint, ComplaintKind, flags_count_since};
 use carom_model::limits::{QUEUED_REPORTS, REPORTS_PER_MINUTE};
 use carom_model::link::{Link, LinkId};
 use carom_model::refusal::Refusal;
-use carom_stats::{Dimension, OwnerId, Question, Stats, StatsKey, Subject, top};
+use carom_stats::{Dimension, Question, Stats, StatsKey, Subject, top};
 use carom_store::{Complaints, Filed, LinkReads, Removal};
 use carom_wire::{Ruling, VisitCheck};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
 use crate::Result;
+use crate::clicks::{REST_FACTOR, busiest_links};
 use crate::jobs::Jobs;
 use crate::rate::{Rate, Rates};
 use crate::site::Site;
 
 const LOOK_FOR_BURSTS_EVERY: Duration = Duration::from_secs(10);
-
-/// A look may make ClickHouse read millions of rows. Resting this many times as long keeps that to a tenth of the time.
-const REST_FACTOR: u32 = 9;
 
 /// A burst is the present minute and the one before, if they have more clicks than the hour before them.
 const BURST_MINUTES: i64 = 2;
@@ -132,11 +130,9 @@ impl BurstDetector {
         let now = self.reports.clock.second();
         let (start, end) = (now / 60 + 1 - BURST_MINUTES, now / 60 + 1);
         let ask = |subjects, minutes| self.stats.report(Question { subjects, minutes, by_minute: false });
-        let whole = |domain| Subject::Group { owner: OwnerId::EVERYONE, domain, tag: None };
-        let all = ask(self.site.domains().ids().into_iter().map(whole).collect(), start..end).await?;
-        let mut busy = top(&all, Dimension::Link, CANDIDATES);
-        busy.retain(|&(_, clicks)| clicks >= self.least_clicks);
-        let links = self.reports.links.by_keys(busy.iter().map(|(key, _)| key.to_vec()).collect()).await?;
+        let mut busy = busiest_links(&*self.stats, &self.site, start..end, CANDIDATES).await?;
+        busy.retain(|link| link.clicks >= self.least_clicks);
+        let links = self.reports.links.by_keys(busy.into_iter().map(|link| link.key).collect()).await?;
         for link in links.into_iter().flatten().filter(|link| link.is_blockable()) {
             let subject: Vec<_> = StatsKey::all_of(&link).map(Subject::Link).collect();
             let burst = ask(subject.clone(), start..end).await?;

@@ -120,8 +120,12 @@ pub fn team_cookie(owner: &str) -> (HeaderName, String) {
 
 /// The hash of the request's bearer token.
 pub fn bearer(headers: &HeaderMap) -> Option<TokenHash> {
+    bearer_token(headers).map(hash_token)
+}
+
+pub fn bearer_token(headers: &HeaderMap) -> Option<&[u8]> {
     let (scheme, token) = headers.get(header::AUTHORIZATION)?.as_bytes().split_at_checked(7)?;
-    scheme.eq_ignore_ascii_case(b"bearer ").then(|| hash_token(token.trim_ascii()))
+    scheme.eq_ignore_ascii_case(b"bearer ").then(|| token.trim_ascii())
 }
 
 /// Whether the request came over TLS, Carom's or a proxy's. A client that lies about it spoils only its own cookie.

@@ -1,6 +1,7 @@
 //! Takes clicks in, passes them on to webhooks and live streams, and answers questions about them.
 
 mod attribution;
+mod busiest;
 mod consumer;
 mod export;
 mod live;
@@ -11,6 +12,7 @@ mod reports;
 mod sink;
 mod sources;
 
+pub(crate) use self::busiest::{REST_FACTOR, busiest_links};
 pub use self::consumer::TopicConsumer;
 pub use self::export::{ClickExport, ExportTarget};
 pub use self::live::{LiveClick, LiveStream, LiveStreams};

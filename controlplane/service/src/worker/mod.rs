@@ -7,6 +7,7 @@ mod kv;
 mod reports;
 mod tokens;
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use carom_engines::{Clock, Progress};
 use carom_model::feed::{Changes, ChangesQuery, Position};
 use carom_model::limits::{WORKER_CLICKS, WORKER_LINKS};
 use carom_model::worker::WorkerLink;
-use carom_stats::{Dimension, OwnerId, Question, Stats, Subject, top};
+use carom_stats::{DAY_MS, Stats};
 use carom_store::{ChangeLog, LinkReads, Notes};
 use carom_wire::Sequence;
 use serde::{Deserialize, Serialize};
@@ -29,6 +30,7 @@ pub use self::kv::Kv;
 pub use self::reports::WorkerReports;
 pub use self::tokens::WorkerTokens;
 use crate::Result;
+use crate::clicks::{REST_FACTOR, busiest_links};
 use crate::jobs::Jobs;
 use crate::metrics::Metrics;
 use crate::site::Site;
@@ -36,13 +38,10 @@ use crate::site::Site;
 /// Of the entries. The Worker leaves a link with a later one to the edges.
 const ENTRY_VERSION: u32 = 1;
 const NOTE: &str = "links of the worker";
-const DAY_MS: i64 = 86_400_000;
 
 /// KV takes one write a second to a key.
 const STEP_EVERY: Duration = Duration::from_millis(1100);
 const CHOOSE_EVERY: Duration = Duration::from_secs(3);
-/// A choice may make ClickHouse read millions of rows. Resting this many times as long keeps that to a tenth of the time.
-const REST_FACTOR: u32 = 9;
 /// A write that has failed may have been paid for, so it is not tried again at once.
 const RETRY_AFTER_MS: i64 = 30_000;
 
@@ -177,18 +176,12 @@ impl WorkerFiller {
     async fn busy_links(&self) -> Result<Vec<Vec<u8>>> {
         let (minute, mut busy) = (self.clock.second() / 60, Vec::new());
         for minute in [minute - 1, minute] {
-            let whole = |domain| Subject::Group { owner: OwnerId::EVERYONE, domain, tag: None };
-            let subjects = self.site.domains().ids().into_iter().map(whole).collect();
-            let report =
-                self.stats.report(Question { subjects, minutes: minute..minute + 1, by_minute: false }).await?;
-            let links = top(&report, Dimension::Link, WORKER_LINKS).into_iter();
-            busy.extend(
-                links.filter(|&(_, clicks)| clicks > WORKER_CLICKS).map(|(key, clicks)| (clicks, key.to_vec())),
-            );
+            busy.extend(busiest_links(&*self.stats, &self.site, minute..minute + 1, WORKER_LINKS).await?);
         }
-        busy.sort_unstable_by(|a, b| b.cmp(a));
+        busy.retain(|link| link.clicks > WORKER_CLICKS);
+        busy.sort_by_key(|link| Reverse(link.clicks));
         let mut seen = HashSet::new();
-        Ok(busy.into_iter().map(|(_, key)| key).filter(|key| seen.insert(key.clone())).collect())
+        Ok(busy.into_iter().map(|link| link.key).filter(|key| seen.insert(key.clone())).collect())
     }
 
     /// Writes those of the busy links that are new or due, as far as the budget goes.

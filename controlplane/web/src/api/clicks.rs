@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::body::Body;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::sse::{Event, KeepAlive};
 use axum::response::{IntoResponse, Sse};
 use carom_engines::Clock;
@@ -24,6 +24,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::stats::filters::{Filtered, Filters};
+use crate::authenticator::bearer_token;
 use crate::extract::{given, read_body};
 use crate::problem::{Problem, Result};
 use crate::replies::Replies;
@@ -121,7 +122,7 @@ pub async fn take_worker_clicks(
     headers: HeaderMap,
     body: Body,
 ) -> Result<StatusCode> {
-    let token = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+    let token = bearer_token(&headers).and_then(|token| str::from_utf8(token).ok());
     if !token.is_some_and(|token| reports.tokens.admits(token, clock.millisecond())) {
         return Err(Problem::new(StatusCode::UNAUTHORIZED, "Authorization: is no current token from the Worker's KV"));
     }
