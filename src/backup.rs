@@ -31,6 +31,9 @@ pub fn backup(data_dir: &DataDir, file: &Path) -> Result<()> {
             eprintln!("Wrote {name} ({}). {KEEP_IT_PRIVATE}", ByteSize(size_bytes));
         }
     }
+    if let Some(table) = carom_controlplane::table_of_links(data_dir.path()?)? {
+        eprintln!("warning: the links are not in it. They are in {table}, which needs backups of its own.");
+    }
     Ok(())
 }
 

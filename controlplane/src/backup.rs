@@ -13,7 +13,7 @@ use carom_engines::sqlite::open_reader;
 use carom_engines::{Clock, EngineError};
 use carom_model::time::timestamp;
 use carom_stats::{CLICKS_FOLDER, SQLITE_SCHEMA as STATS, forget_oldest_files, listed_files};
-use carom_store::{SQLITE_SCHEMA as STORE, SqliteStore};
+use carom_store::{SQLITE_SCHEMA as STORE, SqliteStore, home_in};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -95,6 +95,11 @@ pub fn backup_to(data_dir: &Path, output: impl Write) -> Result<(), BackupError>
     let Gathered { manifest, stats_fault } = gather(data_dir, staging.path())?;
     pack(&manifest, staging.path(), output)?.flush()?;
     stats_fault.map_or(Ok(()), |fault| Err(BackupError::WithoutStats(fault)))
+}
+
+/// The address of the table that has the links, if they are not in the store and therefore in no backup.
+pub fn table_of_links(data_dir: &Path) -> Result<Option<String>, BackupError> {
+    Ok(home_in(&control_directory(data_dir).join(STORE.file_name))?.map(|home| home.to_string()))
 }
 
 fn check_store(data_dir: &Path) -> Result<(), BackupError> {

@@ -31,7 +31,9 @@ pub use carom_service::worker::WorkerSettings;
 pub use carom_stats::{Retention, RowRetention};
 pub use carom_web::{ClickList, HandedOver, HttpServer, Monitored, Tls, is_route};
 
-pub use self::backup::{BackupError, Restored, backup, backup_to, restore, restore_for_staging, restore_from};
+pub use self::backup::{
+    BackupError, Restored, backup, backup_to, restore, restore_for_staging, restore_from, table_of_links,
+};
 pub use self::check::check;
 pub use self::control::{Control, StartError};
 pub use self::layout::Secret;

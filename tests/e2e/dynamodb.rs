@@ -69,7 +69,7 @@ fn an_installation_moves_in_and_redirects_go_on_while_the_table_is_away_even_thr
     server.api("POST /v1/links", json!({ "url": "example.com", "alias": "HERS" })).problem(409, "taken");
     server.alias("new");
     let staging = Carom::new_serve(&format!("--links {table}"));
-    server.cli(&["backup", "backup.tar"]).expect(0);
+    server.cli(&["backup", "backup.tar"]).expect(0).says("the links are not in it");
     staging.cli(&["restore", "--staging", server.path("backup.tar").to_str().unwrap()]).expect(0);
     Output::of(&mut staging.command()).expect(1).says("a copy for staging");
     staging.cli(&["migrate", "--links", &table]).expect(1).says("under another name");

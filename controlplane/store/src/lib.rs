@@ -25,5 +25,5 @@ pub use self::etcd::EtcdLedgers;
 pub use self::intents::{Home, SqlStore};
 pub use self::moving::{compare_stores, copy_store};
 pub use self::postgres::PostgresStore;
-pub use self::sqlite::{SQLITE_SCHEMA, SqliteStore, prepare_restored};
+pub use self::sqlite::{SQLITE_SCHEMA, SqliteStore, home_in, prepare_restored};
 pub use self::traits::*;

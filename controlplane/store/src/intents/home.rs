@@ -19,11 +19,15 @@ pub struct Home {
 }
 
 impl Home {
-    const NOTE: &str = "home of the links";
+    pub(crate) const NOTE: &str = "home of the links";
 
     /// `None` if the store keeps its links itself.
     pub async fn of(store: &dyn Notes) -> Result<Option<Self>> {
-        store.note(Self::NOTE).await?.map(|note| serde_json::from_str(&note).map_err(|_| damaged())).transpose()
+        store.note(Self::NOTE).await?.as_deref().map(Self::parse).transpose()
+    }
+
+    pub(crate) fn parse(note: &str) -> Result<Self> {
+        serde_json::from_str(note).map_err(|_| damaged())
     }
 
     /// Fails unless a control plane may write to `asked`.

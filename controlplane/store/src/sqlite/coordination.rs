@@ -1,16 +1,26 @@
 //! Ledgers, notes, job leases and peers. One process uses an embedded store, so the last two stay in its memory.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
 
 use async_trait::async_trait;
 use carom_engines::Result;
+use carom_engines::sqlite::open_reader;
 use carom_model::codes::Ledger;
 use rusqlite::Connection;
 
 use super::SqliteStore;
 use super::statements::Statements;
+use crate::intents::Home;
 use crate::sql::rows;
 use crate::traits::{CatchUpNumber, JobLeases, Ledgers, Notes, Peers, Put};
+
+const READ_NOTE: &str = "SELECT value FROM notes WHERE name = ?";
+
+/// Reads the home of the links from the store at `path`, which a server may be using.
+pub fn home_in(path: &Path) -> Result<Option<Home>> {
+    open_reader(path)?.one(READ_NOTE, [Home::NOTE], |row| row.string(0))?.as_deref().map(Home::parse).transpose()
+}
 
 #[derive(Default)]
 pub struct Coordination {
@@ -47,7 +57,7 @@ impl Ledgers for SqliteStore {
 #[async_trait]
 impl Notes for SqliteStore {
     async fn note(&self, name: &str) -> Result<Option<String>> {
-        self.one("SELECT value FROM notes WHERE name = ?", [name.to_owned()], |row| row.string(0)).await
+        self.one(READ_NOTE, [name.to_owned()], |row| row.string(0)).await
     }
 
     async fn save_note(&self, name: &str, value: &str) -> Result<()> {

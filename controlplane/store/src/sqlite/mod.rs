@@ -26,6 +26,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use rusqlite::{Connection, Params};
 
+pub use self::coordination::home_in;
 use self::coordination::{Coordination, ledger, save_ledger};
 use self::statements::Statements;
 use crate::groups::InsertionQueue;
