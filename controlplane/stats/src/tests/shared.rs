@@ -10,6 +10,9 @@ use super::*;
 /// Where new stats can be made.
 pub trait Place {
     fn url(&self) -> String;
+
+    /// Returns once every replica has what a migration has copied to that address.
+    fn await_replicas(&self, _url: &str) {}
 }
 
 impl Place for Engine {
@@ -26,7 +29,11 @@ pub struct Installation {
 
 impl Installation {
     pub fn new(place: &impl Place) -> Self {
-        Self { url: place.url(), store: Default::default() }
+        Self::at(place.url())
+    }
+
+    pub fn at(url: String) -> Self {
+        Self { url, store: Default::default() }
     }
 
     /// As one more control plane would.
@@ -120,8 +127,8 @@ async fn answers(stats: &dyn Stats) -> Vec<String> {
 }
 
 pub async fn the_answers_are_those_of_the_embedded_stats_also_after_a_move(engine: &impl Place) {
-    let directory = tempfile::tempdir().unwrap();
-    let (embedded, shared) = (open_embedded(directory.path()), Installation::new(engine).open().await);
+    let (directory, installation) = (tempfile::tempdir().unwrap(), Installation::new(engine));
+    let (embedded, shared) = (open_embedded(directory.path()), installation.open().await);
     let compare = async || {
         answers(&embedded)
             .await
@@ -132,6 +139,7 @@ pub async fn the_answers_are_those_of_the_embedded_stats_also_after_a_move(engin
     deliver(&embedded, 1).await;
     for _ in 0..2 {
         embedded.copy_to(&*shared, DELIVERED_MS).await.unwrap();
+        engine.await_replicas(&installation.url);
     }
     compare_domain(&embedded, &*shared, DomainId::DEFAULT).await.unwrap();
     let empty = Installation::new(engine).open().await;
