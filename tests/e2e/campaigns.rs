@@ -100,6 +100,13 @@ fn the_new_fields_are_checked_and_come_back_from_both_exports() {
     fs::write(server.path("more.csv"), "code,url,metadata.list\nb,example.com,june\n").unwrap();
     server.cli(&["import", "more.csv", "--update"]).expect(0);
     assert_eq!(server.read("/v1/links/b")["metadata"], json!({ "Order": "007", "list": "june" }));
+
+    let recipients = "url,metadata.order,tags\nexample.com/t,1,june\nexample.com/t,2,june\nexample.com/t,3,june\n";
+    fs::write(server.path("recipients.csv"), recipients).unwrap();
+    server.cli(&["import", "recipients.csv"]).expect(0).says("3 links were created");
+    server.cli(&["import", "recipients.csv", "--update"]).expect(0).says("0 updated and 3 left");
+    fs::write(server.path("twice.csv"), "url,metadata.order,title\nexample.com/t,1,a\nexample.com/t,1,b\n").unwrap();
+    server.cli(&["import", "twice.csv", "--update"]).expect(1).says("line 3: url: an earlier row has it too");
 }
 
 #[test]

@@ -264,7 +264,8 @@ impl Link {
     /// A hash of the owner and the target, by which the link is found when its owner shortens that target again.
     ///
     /// Only a live link with nothing else set can be reused. A link from a list is the exception: a second import of
-    /// that list must find it, whatever has become of it.
+    /// that list must find it, whatever has become of it. Its metadata is part of the hash, since a list may give one target
+    /// to many recipients.
     pub fn reuse_hash(&self) -> Option<i64> {
         let is_plain = self.has_generated_code()
             && self.extras.is_empty()
@@ -281,7 +282,12 @@ impl Link {
             Source::Import => false,
             Source::List => !self.url.is_empty(),
         };
-        is_found.then(|| hash(&self.url, hash(&self.owner, self.source as u64)).cast_signed())
+        is_found.then(|| {
+            let texts = self.metadata.iter().flat_map(|(name, value)| [name, value]);
+            texts
+                .fold(hash(&self.url, hash(&self.owner, self.source as u64)), |seed, text| hash(text, seed))
+                .cast_signed()
+        })
     }
 
     fn state(&self) -> State {

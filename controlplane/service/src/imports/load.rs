@@ -1,6 +1,6 @@
 //! Loads a file's links into the store, in steps. One step is converted while the step before it is being stored.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 use std::fs::File;
 use std::sync::Arc;
@@ -219,6 +219,7 @@ impl Loader<'_> {
     fn settle(&mut self, rows: &[Row], outcomes: Vec<Outcome>) -> Result<(), ImportError> {
         self.charge.used -= outcomes.iter().filter(|outcome| !matches!(outcome, Outcome::Created(_))).count();
         let (mut changed_rows, mut changes, now) = (Vec::new(), Vec::new(), self.importer.clock.now());
+        let mut changed_targets = HashSet::new();
         for (row, outcome) in rows.iter().zip(outcomes) {
             match outcome {
                 Outcome::Created(link) => {
@@ -228,6 +229,14 @@ impl Loader<'_> {
                 Outcome::Refused(refusal) => self.reject(row, refusal)?,
                 Outcome::Held { imported, holder } => match self.converter.update(row, &imported, &holder, self.caller)
                 {
+                    Ok(Update::Changed(_))
+                        if imported.reuse_hash().is_some_and(|hash| !changed_targets.insert(hash)) =>
+                    {
+                        self.reject(
+                            row,
+                            "url: an earlier row has it too; give each row a code, or metadata of its own",
+                        )?
+                    }
                     Ok(Update::Changed(new)) => {
                         self.list(&new)?;
                         changed_rows.push(row);
