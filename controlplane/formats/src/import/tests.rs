@@ -213,6 +213,8 @@ fn what_is_ambiguous_or_unreadable_stops_all_and_names_the_way_out() {
         ("<?xml version=\"1.0\"?>\n<rules/>", "it is XML"),
         ("INSERT INTO links VALUES (1);", "it is SQL"),
         ("a: [\n", "is not YAML"),
+        ("location = /old { return 301 https://a.example/new; }", "nginx's redirects, but no `map`"),
+        ("rewrite ^/x$ https://a.example/x permanent;", "nginx's redirects, but no `map`"),
         ("code,url,URL\n", "'url' twice"),
         (" \n", "empty"),
         ("[\n{\"url\": 1,}\n]", "line 3: is not JSON"),
@@ -261,6 +263,41 @@ fn a_json_object_maps_codes_to_targets_whatever_the_codes_are_called() {
 
     let members: Vec<_> = (0..600).map(|n| format!("\"c{n}\": \"https://a.example/{}\"", "x".repeat(2000))).collect();
     assert_eq!(read_with(format!("{{{}}}", members.join(",")), "", "code").len(), 600);
+}
+
+#[test]
+fn yaml_that_looks_like_a_number_keeps_its_spelling() {
+    let listed = "- &first {code: 1e3, url: a.example, status: 301, metadata: {phone: +4930123, v: 1.10}}\n\
+        - {<<: *first, code: 0x1F}";
+    let metadata = "301 {phone:+4930123,v:1.10}";
+    let lines = read_with(listed, "", "code redirect_status metadata");
+    assert_eq!(lines, [format!("1e3 {metadata}"), format!("0x1F {metadata}")]);
+    assert_eq!(read("1.10: https://a.example\nTrue: https://b.example"), ["1.10 a.example", "True b.example"]);
+}
+
+#[test]
+fn apaches_directives_are_read_in_their_context() {
+    let read = |text: &str| read_with(text, "site=new.example&create_domains=true", "code url redirect_status");
+    let continued = "Redirect 301 /a \\\n https://a.example\nRewriteRule ^b$ https://b.example \\\n [R=301,L]";
+    assert_eq!(read(continued), ["a a.example 301", "b b.example 301"]);
+    assert_eq!(read("RewriteBase /shop/\nRewriteRule ^a$ b.html [R]"), ["shop/a new.example/shop/b.html 302"]);
+    let folder = "<Directory \"/srv/www/blog\">\nRewriteRule ^a$ https://a.example\n</Directory>\n";
+    assert_eq!(read(&format!("DocumentRoot /srv/www/\n{folder}")), ["blog/a a.example 302"]);
+    assert_begin(read(folder), &["2! is in a <Directory>"]);
+    assert_begin(read("RewriteEngine off\nRewriteRule ^a$ https://a.example"), &["2! was never used"]);
+    assert_begin(read("RewriteRule ^a$ https://%{HTTP_HOST}/b [R]"), &["1! url: has a variable"]);
+    let host = |name: &str| {
+        format!("<VirtualHost *:80>\nServerName {name}:80\nRedirect /a https://a.example\n</VirtualHost>\n")
+    };
+    let both = read_with(host("one.example") + &host("two.example"), "create_domains=true", "domain code");
+    assert_eq!(both, ["one.example a", "two.example a"]);
+}
+
+#[test]
+fn an_nginx_map_that_serves_no_redirect_makes_no_link() {
+    let maps = "map $uri $to { /a https://a.example; }\nmap $uri $backend { default ''; /api http://10.0.0.5; }\n\
+        server { add_header X $to; if ($to) { return 301 $to; } location / { proxy_pass ${backend}/; } }";
+    assert_begin(read(maps), &["a a.example", "2! is in a map that no `return`"]);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::io::BufRead;
 
 use carom_link::MAX_PREFIX_SEGMENTS;
+use carom_model::limits::ROW_BYTES;
 
 use super::products::Product;
 use super::{Pass, each_line};
@@ -22,7 +23,7 @@ pub fn is_directive(line: &str) -> bool {
     let words = words_of(line);
     words.len() > 2
         && DIRECTIVES.contains(&words[0].to_lowercase().as_str())
-        && words[1..].iter().any(|word| word.contains(['/', '^']))
+        && words[1..].iter().any(|word| word.contains(['/', '^']) || *word == "\\")
 }
 
 fn words_of(line: &str) -> Vec<&str> {
@@ -33,25 +34,54 @@ fn words_of(line: &str) -> Vec<&str> {
 
 pub fn read(input: impl BufRead, pass: &mut Pass<'_>) -> Result<(), ImportError> {
     (pass.info.format, pass.product) = ("Apache's redirects", Some(Product::Apache));
-    let (mut open_conditions, mut has_rewrite_condition) = (0_u32, false);
+    let (mut context, mut whole, mut first_line) = (Context::default(), String::new(), 0);
     each_line(input, |line, text| {
+        first_line = if whole.is_empty() { line } else { first_line };
+        // A backslash continues the directive on the next line.
+        let continued = text.strip_suffix('\\');
+        whole.push_str(continued.unwrap_or(text));
+        if whole.len() as u64 > ROW_BYTES {
+            return Err(ImportError::Unreadable(format!("line {first_line}: is longer than 1 MiB")));
+        } else if continued.is_some() {
+            whole.push(' ');
+            return Ok(());
+        }
+        context.row(first_line, &std::mem::take(&mut whole)).map_or(Ok(()), |row| pass.push(row))
+    })?;
+    context.row(first_line, &whole).map_or(Ok(()), |row| pass.push(row))
+}
+
+/// What the directives so far mean for those that follow.
+#[derive(Default)]
+struct Context {
+    open_conditions: u32,
+    has_rewrite_condition: bool,
+    is_rewriting_off: bool,
+    /// The `ServerName` of a `<VirtualHost>`, which is empty until that has been read.
+    virtual_host: Option<String>,
+    document_root: Option<String>,
+    /// The folder of a `<Directory>`.
+    directory: Option<String>,
+    rewrite_base: Option<String>,
+}
+
+impl Context {
+    /// Returns the row for a redirect, and takes note of any other directive.
+    fn row(&mut self, line: u64, text: &str) -> Option<Row> {
         let words = words_of(text);
-        let Some((directive, arguments)) = words.split_first() else { return Ok(()) };
+        let (directive, arguments) = words.split_first()?;
         let directive = directive.to_lowercase();
-        let is_conditional = |name: &str| CONDITIONAL.contains(&name.trim_end_matches('>'));
         let row = match (directive.as_str(), arguments) {
-            (name, _) if name.strip_prefix("</").is_some_and(is_conditional) => {
-                open_conditions = open_conditions.saturating_sub(1);
-                return Ok(());
-            }
             (name, _) if !DIRECTIVES.contains(&name) => {
-                open_conditions += u32::from(name.strip_prefix('<').is_some_and(is_conditional));
-                has_rewrite_condition |= name == "rewritecond";
-                return Ok(());
+                self.note(name.trim_end_matches('>'), arguments.first().map_or("", |word| word.trim_end_matches('>')));
+                return None;
             }
-            ("rewriterule", _) if std::mem::take(&mut has_rewrite_condition) => Err(HAS_CONDITION),
-            _ if open_conditions > 0 => Err(HAS_CONDITION),
-            ("rewriterule", [pattern, url, flags @ ..]) => rewrite(line, pattern, url, &flags.concat().to_lowercase()),
+            ("rewriterule", _) if std::mem::take(&mut self.has_rewrite_condition) => Err(HAS_CONDITION),
+            ("rewriterule", _) if self.is_rewriting_off => Err("was never used, since it follows `RewriteEngine Off`"),
+            _ if self.open_conditions > 0 => Err(HAS_CONDITION),
+            ("rewriterule", [pattern, url, flags @ ..]) => self
+                .beneath_base(pattern, url)
+                .and_then(|(pattern, url)| rewrite(line, &pattern, &url, &flags.concat().to_lowercase())),
             ("redirectmatch", [pattern, url]) => matching(line, pattern, url, "temp"),
             ("redirectmatch", [status, pattern, url]) => matching(line, pattern, url, status),
             ("redirectpermanent", [path, url]) => prefix(line, path, url, "permanent"),
@@ -59,8 +89,49 @@ pub fn read(input: impl BufRead, pass: &mut Pass<'_>) -> Result<(), ImportError>
             ("redirect", [status, path, url]) => prefix(line, path, url, status),
             _ => Err(NO_REDIRECT),
         };
-        pass.push(row.unwrap_or_else(|cause| Row::faulty(line, cause, text)))
-    })
+        Some(match (row, self.virtual_host.as_ref().filter(|host| !host.is_empty())) {
+            (Ok(row), Some(host)) => row.with(Field::Domain, host),
+            (Ok(row), None) => row,
+            (Err(cause), _) => Row::faulty(line, cause, text),
+        })
+    }
+
+    fn note(&mut self, directive: &str, argument: &str) {
+        let path = || Some(argument.trim_end_matches('/').to_owned());
+        let is_conditional = |mark: &str| directive.strip_prefix(mark).is_some_and(|name| CONDITIONAL.contains(&name));
+        match directive {
+            _ if is_conditional("<") => self.open_conditions += 1,
+            _ if is_conditional("</") => self.open_conditions = self.open_conditions.saturating_sub(1),
+            "rewritecond" => self.has_rewrite_condition = true,
+            "rewriteengine" => self.is_rewriting_off = argument.eq_ignore_ascii_case("off"),
+            "rewritebase" => self.rewrite_base = path(),
+            "documentroot" => self.document_root = path(),
+            "<directory" | "<directorymatch" => self.directory = path(),
+            "</directory" | "</directorymatch" => (self.directory, self.rewrite_base) = (None, None),
+            "<virtualhost" => *self = Self { virtual_host: Some(String::new()), ..Self::default() },
+            "</virtualhost" => *self = Self::default(),
+            "servername" => self.virtual_host.iter_mut().for_each(|host| *host = argument.into()),
+            _ => {}
+        }
+    }
+
+    /// In a folder, a `RewriteRule` has its pattern and its target relative to that folder's path. Returns them whole.
+    fn beneath_base(&self, pattern: &str, url: &str) -> Result<(String, String), &'static str> {
+        let base = match (&self.rewrite_base, &self.directory) {
+            (Some(base), _) => base,
+            (None, Some(directory)) => (self.document_root.as_ref())
+                .and_then(|root| directory.strip_prefix(root).filter(|rest| rest.is_empty() || rest.starts_with('/')))
+                .ok_or("is in a <Directory> whose address is unknown; put a `RewriteBase /PATH/` above it")?,
+            (None, None) => return Ok((pattern.into(), url.into())),
+        };
+        let within = pattern.strip_prefix('^').map(|path| path.strip_prefix("/?").unwrap_or(path));
+        let pattern = match within {
+            Some(path) if !base.is_empty() && !path.starts_with('/') => format!("^{base}/{path}"),
+            _ => pattern.into(),
+        };
+        let is_relative = !url.starts_with('/') && !url.contains("://");
+        Ok((pattern, if is_relative { format!("{base}/{url}") } else { url.into() }))
+    }
 }
 
 fn redirect(line: u64, path: &str, url: &str, status: &str) -> Result<Row, &'static str> {
@@ -89,8 +160,11 @@ fn matching(line: u64, pattern: &str, url: &str, status: &str) -> Result<Row, &'
         pattern.strip_prefix('^').and_then(|rest| rest.strip_suffix('$').or(rest.ends_with("(.*)").then_some(rest)));
     let path =
         whole.map(|path| path.strip_prefix("/?").unwrap_or(path)).map(|path| path.strip_suffix("/?").unwrap_or(path));
-    let is_literal = |path: &&str| !path.trim_end_matches("(.*)").contains(['?', '+', '(', '|']) && !url.contains("%{");
+    let is_literal = |path: &&str| !path.trim_end_matches("(.*)").contains(['?', '+', '(', '|']);
     let path = path.filter(is_literal).ok_or("code: is a pattern; only ^/path$ and ^/path/(.*)$ can become a link")?;
+    if url.contains("%{") {
+        return Err("url: has a variable");
+    }
     let path = path.replace("\\.", ".").replace("\\-", "-").replace("\\/", "/");
     Ok(redirect(line, &path, url, status)?.with(Field::ForwardPath, "false"))
 }

@@ -200,6 +200,8 @@ fn unread_format(first: &str, start: &str) -> Option<&'static str> {
         "it is a netlify.toml; write each redirect as a line `FROM TO STATUS`, as a _redirects file has them"
     } else if has_line("redir ") {
         "it is a Caddyfile; write each `redir` as a line `FROM TO STATUS`, as a _redirects file has them"
+    } else if !has_line("map $") && !nginx::is_entry(first) && start.lines().any(nginx::has_redirect) {
+        "it has nginx's redirects, but no `map`; write each as a line `FROM TO STATUS`, as a _redirects file has them"
     } else {
         return None;
     })

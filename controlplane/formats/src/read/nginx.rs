@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead};
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 use super::{Pass, each_line};
 use crate::events::ImportError;
@@ -11,7 +11,8 @@ use crate::row::{Field, Row};
 /// The limit on a statement's words and the blocks around it, together. Going beyond it means that a `;` is missing.
 const STATEMENT_WORDS: usize = 64;
 
-/// How many `return` and `rewrite` directives are remembered, to find the status that goes with a map.
+/// How many `return` and `rewrite` directives are remembered, to find the status that goes with a map. As many
+/// variables of other directives are.
 const REDIRECTS: usize = 1000;
 
 /// What a target ends with to pass the visitor's query on.
@@ -53,20 +54,41 @@ pub fn is_entry(line: &str) -> bool {
         && (entry.trim_start_matches(['"', '\'']).starts_with(['/', '~']) || entry.starts_with("default "))
 }
 
+/// Whether the line has a `return` or a `rewrite` that redirects.
+pub fn has_redirect(line: &str) -> bool {
+    let statements = line.split_inclusive([';', '{']).filter_map(|statement| statement.strip_suffix(';'));
+    statements.map(|one| one.split_whitespace().collect::<Vec<_>>()).any(|words| Redirect::of(&words).is_some())
+}
+
 /// The redirect usually stands below its map, so the file is read twice.
 pub fn read<R: BufRead>(open: impl Fn() -> io::Result<R>, pass: &mut Pass<'_>) -> Result<(), ImportError> {
     (pass.info.format, pass.info.ignores_case) = ("an nginx map", true);
-    let mut redirects = HashMap::new();
+    let (mut redirects, mut used_otherwise) = (HashMap::new(), HashSet::new());
     each_statement(open()?, |_, statement| {
-        if let Statement::Whole { words, .. } = statement
-            && redirects.len() < REDIRECTS
-        {
-            redirects.extend(Redirect::of(words).map(|(target, redirect)| (target.to_owned(), redirect)));
+        let Statement::Whole { words, block } = statement else { return Ok(()) };
+        match Redirect::of(words) {
+            Some((target, redirect)) if redirects.len() < REDIRECTS => {
+                _ = redirects.insert(target.to_owned(), redirect)
+            }
+            None if !matches!(block, Some(Block::Map { .. })) && used_otherwise.len() < REDIRECTS => {
+                used_otherwise.extend(words.iter().flat_map(|word| variables(word)))
+            }
+            _ => {}
         }
         Ok(())
     })?;
+    redirects.keys().flat_map(|target| variables(target)).for_each(|name| _ = used_otherwise.remove(&name));
     each_statement(open()?, |line, statement| match statement {
         Statement::Cut(text) => pass.push(Row::faulty(line, "has no `;` at its end", &text)),
+        // Such a map may hold the addresses of backends, which must not become public.
+        Statement::Whole { words, block: Some(Block::Map { variable, .. }) } if used_otherwise.contains(variable) => {
+            let cause = "is in a map that no `return` or `rewrite` redirects by; import that map by itself if one does";
+            if matches!(words, [key, _] if *key != "default") {
+                pass.push(Row::faulty(line, cause, &words.join(" ")))
+            } else {
+                Ok(())
+            }
+        }
         Statement::Whole { words, block: Some(Block::Map { variable, is_by_path_alone }) } => {
             entry(line, words, redirects.get(variable), *is_by_path_alone, pass)
         }
@@ -81,6 +103,14 @@ pub fn read<R: BufRead>(open: impl Fn() -> io::Result<R>, pass: &mut Pass<'_>) -
             _ => Ok(()),
         },
     })
+}
+
+/// Each with its `$`.
+fn variables(word: &str) -> impl Iterator<Item = String> {
+    let names = word.split('$').skip(1).map(|rest| rest.trim_start_matches('{'));
+    names
+        .filter_map(|rest| rest.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next())
+        .map(|name| format!("${name}"))
 }
 
 impl Redirect {

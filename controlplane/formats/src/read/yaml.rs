@@ -1,9 +1,11 @@
 //! YAML, which may have any shape that JSON may.
 
+use std::fmt;
 use std::io::Read;
 
 use carom_model::limits::YAML_BYTES;
-use serde::Deserialize;
+use serde::de::{Deserialize, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_yaml_ng::Value;
 
 use super::{Pass, json};
 use crate::events::ImportError;
@@ -43,10 +45,13 @@ pub fn read(input: impl Read, pass: &mut Pass<'_>) -> Result<(), ImportError> {
     }
     text = text.lines().flat_map(|line| [if line.starts_with("```") { "" } else { line }, "\n"]).collect();
     let mut documents = Vec::new();
-    for document in serde_yaml_ng::Deserializer::from_str(&text) {
+    for (document, again) in
+        serde_yaml_ng::Deserializer::from_str(&text).zip(serde_yaml_ng::Deserializer::from_str(&text))
+    {
         let unreadable =
             |error: &dyn std::fmt::Display| ImportError::Unreadable(format!("is not YAML as expected: {error}"));
-        let mut value = serde_yaml_ng::Value::deserialize(document).map_err(|error| unreadable(&error))?;
+        let mut value = Value::deserialize(document).map_err(|error| unreadable(&error))?;
+        Respelling(&mut value).deserialize(again).map_err(|error| unreadable(&error))?;
         value.apply_merge().map_err(|error| unreadable(&error))?;
         serde_json::to_writer_pretty(&mut documents, &value).map_err(|error| unreadable(&error))?;
         documents.push(b'\n');
@@ -55,4 +60,54 @@ pub fn read(input: impl Read, pass: &mut Pass<'_>) -> Result<(), ImportError> {
     json::read(&documents[..], ["", ""], pass)?;
     pass.info.format = "YAML";
     Ok(())
+}
+
+/// Reads a value a second time, and makes text of each number that is not written in the plain way. A code or a reference
+/// such as `1.10`, `1e3` or `+4930123` must keep its spelling, which the parser gives only when it is asked for text.
+struct Respelling<'a>(&'a mut Value);
+
+impl<'de> DeserializeSeed<'de> for Respelling<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, source: D) -> Result<(), D::Error> {
+        match self.0 {
+            Value::Number(number) => {
+                let written = String::deserialize(source)?;
+                if written != number.to_string() {
+                    *self.0 = written.into();
+                }
+                Ok(())
+            }
+            Value::Sequence(_) | Value::Mapping(_) => source.deserialize_any(self),
+            _ => IgnoredAny::deserialize(source).map(drop),
+        }
+    }
+}
+
+impl<'de> Visitor<'de> for Respelling<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list or a mapping")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+        let mut known = self.0.as_sequence_mut().into_iter().flatten();
+        known.try_for_each(|item| items.next_element_seed(Respelling(item)).map(drop))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
+        let Some(mapping) = self.0.as_mapping_mut() else { return Ok(()) };
+        for (mut key, mut value) in std::mem::take(mapping) {
+            // A key may be a code, such as `null` or `True`.
+            if matches!(key, Value::Null | Value::Bool(_) | Value::Number(_)) {
+                key = entries.next_key::<String>()?.unwrap_or_default().into();
+            } else {
+                entries.next_key::<IgnoredAny>()?;
+            }
+            entries.next_value_seed(Respelling(&mut value))?;
+            mapping.insert(key, value);
+        }
+        Ok(())
+    }
 }
