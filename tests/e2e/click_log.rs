@@ -45,6 +45,7 @@ fn assert_clicks_can_be_asked_about(options: &str) {
         ("referrer=instagram.com&country=DE", 2, 0),
         ("referrer=L.Instagram.com&country=de&via=qr", 1, 0),
         ("country=DE", 3, 1),
+        ("country=DE&to=9999-12-31", 3, 1),
         ("country=unknown&referrer=direct", 1, 0),
         ("device=mobile&browser=Instagram&system=iOS&tag=x", 2, 0),
         ("utm_campaign=Spring%20sale&utm_source=%3Dposter", 1, 0),
@@ -78,7 +79,9 @@ fn assert_clicks_can_be_asked_about(options: &str) {
     assert_eq!(column(as_ann("bot=false").json(200)["clicks"].as_array().unwrap(), "code"), "Sale Sale Sale Sale");
     as_ann("owner=admin").problem(403, "owner");
     as_ann("code=other").problem(404, "no such link");
-    for (query, words) in [("cursor=1", "cursor"), ("limit=0", "limit"), ("via=mail", "via"), ("contry=DE", "contry")] {
+    for (query, words) in
+        [("cursor=1", "cursor"), ("limit=0", "limit"), ("via=mail", "via"), ("contry=DE", "`country`")]
+    {
         as_ann(query).problem(422, words);
     }
 
@@ -110,8 +113,10 @@ fn a_tracked_qr_code_leads_to_the_same_target_and_counts_as_a_scan() {
     let path = address.trim().strip_prefix("https://s.example").unwrap();
     assert_eq!(server.visit(path).location(), "https://example.com/menu");
     server.visit("/menu");
-    server.await_clicks("menu", 2);
-    assert!(server.cli(&["stats", "menu", "--via", "qr"]).expect(0).stdout.contains("clicks  1\n"));
+    server.visit("/menu&utm_source=mailer&qr");
+    server.await_clicks("menu", 3);
+    assert!(server.cli(&["stats", "menu", "--via", "qr"]).expect(0).stdout.contains("clicks  2\n"));
+    assert_eq!(server.read("/v1/stats?utm_source=mailer")["clicks"], 1);
 }
 
 #[test]
@@ -161,17 +166,20 @@ fn rows_go_when_their_time_is_up_or_are_turned_off_and_the_sums_stay() {
     };
     restart_with(&mut server, "--keep-clicks=7d");
     assert!(server.all_clicks().is_empty());
-    let from_first = || server.api(&format!("GET /v1/clicks?cursor={first}"), Value::Null);
-    eventually("the rows are gone", || from_first().status != 200);
-    from_first().problem(410, "no longer kept");
+    server.api(&format!("GET /v1/clicks?cursor={first}"), Value::Null).problem(410, "no longer kept");
     server.visit("/a");
     server.await_clicks("a", 4);
     let filtered = server.read("/v1/stats?device=desktop&from=2020-01-01");
-    assert!(
-        filtered["clicks"] == 1 && filtered["from"].as_str().unwrap().parse::<Timestamp>().unwrap() > now - 170.hours()
-    );
+    assert_eq!(filtered["clicks"], 1);
+    for reply in [filtered, server.read("/v1/clicks?from=2020-01-01")] {
+        assert!(reply["from"].as_str().unwrap().parse::<Timestamp>().unwrap() > now - 170.hours());
+    }
+    let mut cursor = String::new();
+    server.clicks_after(&mut cursor, "");
+    server.ingest([logged_click(4, "a", now - 240.hours())]);
+    assert!(server.clicks_after(&mut cursor, "").is_empty(), "a click that comes too late stops no reader");
 
-    for (option, clicks) in [("--keep-clicks=0", 5), ("--clicks-size=0", 6)] {
+    for (option, clicks) in [("--keep-clicks=0", 6), ("--clicks-size=0", 7)] {
         restart_with(&mut server, option);
         server.visit("/a");
         server.await_clicks("a", clicks);
@@ -179,7 +187,7 @@ fn rows_go_when_their_time_is_up_or_are_turned_off_and_the_sums_stay() {
         server.api("GET /v1/stats?country=DE", Value::Null).problem(409, "--keep-clicks");
     }
     restart_with(&mut server, "--keep-clicks=forever");
-    assert!(server.all_clicks().len() <= 1, "no row was written meanwhile");
+    assert!(server.all_clicks().len() <= 2, "no row was written meanwhile");
 }
 
 #[test]

@@ -147,6 +147,8 @@ pub struct Decider {
     matcher: Matcher,
     text: Vec<u8>,
     missing: Vec<u8>,
+    /// Whether the last request that matched a link had its query joined to the code with `&`.
+    has_stray_query: bool,
 }
 
 impl Default for Decider {
@@ -155,6 +157,7 @@ impl Default for Decider {
             matcher: Matcher::default(),
             text: Vec::with_capacity(MAX_TARGET_BYTES + 3 * limits::HEAD_BYTES),
             missing: Vec::with_capacity(limits::HEAD_BYTES),
+            has_stray_query: false,
         }
     }
 }
@@ -180,7 +183,7 @@ impl Decider {
             _ => None,
         };
 
-        let Self { matcher, text, missing } = self;
+        let Self { matcher, text, missing, has_stray_query } = self;
         missing.clear();
         let mut asked = false;
         let mut fill: Option<&Fill> = None;
@@ -205,6 +208,7 @@ impl Decider {
                 };
                 let applies = record.forwards_path() || !matches!(how, Match::Prefix { .. });
                 let mended = if how == Match::Trimmed { request.with_stray_query(key) } else { None };
+                *has_stray_query = mended.is_some();
                 let request = mended.as_ref().unwrap_or(request);
                 applies.then(|| (how, Visit { key, how, request, view, now }.decide(record, text)))
             })
@@ -313,6 +317,12 @@ impl Decider {
     #[inline]
     pub fn key(&self) -> Key<'_> {
         self.matcher.key()
+    }
+
+    /// Returns the last request as it was meant, if it matched a link only once its query was split off the code.
+    #[inline]
+    pub fn mended<'r>(&self, request: &Request<'r>) -> Option<Request<'r>> {
+        if self.has_stray_query { request.with_stray_query(self.key()) } else { None }
     }
 
     /// Returns the first key that would be looked up for `path`, assuming that it needs no decoding.

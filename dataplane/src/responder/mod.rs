@@ -154,7 +154,7 @@ impl Responder {
                     clicks.push(
                         self.decider.key(),
                         Served { destination, version },
-                        request,
+                        self.decider.mended(request).as_ref().unwrap_or(request),
                         now.unix_ms,
                         &self.metrics,
                     );

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use carom_engines::Clock;
 use carom_model::access::Caller;
+use carom_model::click::ClickId;
 use carom_model::link::Link;
 use carom_model::refusal::Refusal;
 use carom_stats::{ClickPage, Filter, OwnerId, PageQuery, RowRetention, Selection};
@@ -57,9 +58,32 @@ impl ClickLog {
     }
 
     pub async fn page(&self, mut selection: Selection, query: PageQuery) -> Result<ClickPage> {
-        selection.times_ms.start = selection.times_ms.start.max(self.kept_from_ms()?);
-        let gone = "cursor: the clicks that follow it are no longer kept; start again without one";
-        Ok(self.links.stats.clicks(&selection, query).await?.ok_or(Refusal::Gone(gone))?)
+        let kept_from_ms = self.kept_from_ms()?;
+        let gone = Refusal::Gone("cursor: the clicks that follow it are no longer kept; start again without one");
+        if let Some(cursor) = query.after
+            && self.has_fallen_behind(cursor, &selection, kept_from_ms).await?
+        {
+            return Err(gone.into());
+        }
+        selection.times_ms.start = selection.times_ms.start.max(kept_from_ms);
+        let page = self.links.stats.clicks(&selection, query).await?.ok_or(gone)?;
+        Ok(ClickPage { rows_from_ms: page.rows_from_ms.max(kept_from_ms), ..page })
+    }
+
+    /// Whether a reader would miss clicks whose time is up, though their rows are still on disk. One who has read a click
+    /// that is still kept has not fallen behind: what it misses was too old when it was counted.
+    async fn has_fallen_behind(&self, cursor: ClickId, selection: &Selection, kept_from_ms: i64) -> Result<bool> {
+        let finds = async |selection: Selection, query| {
+            Ok(self.links.stats.clicks(&selection, query).await?.is_some_and(|page| !page.rows.rows.is_empty()))
+        };
+        let past = selection.times_ms.start..selection.times_ms.end.min(kept_from_ms);
+        let missed = Selection { times_ms: past.clone(), ..selection.clone() };
+        if past.is_empty() || !finds(missed, PageQuery::after(Some(cursor), 1)).await? {
+            return Ok(false);
+        }
+        let kept = Selection { times_ms: kept_from_ms..i64::MAX, ..Selection::all_of(OwnerId::EVERYONE) };
+        let last_read = PageQuery { through: cursor, is_newest_first: true, ..PageQuery::after(None, 1) };
+        finds(kept, last_read).await.map(|is_found| !is_found)
     }
 
     /// Earlier rows are past their time, even if they are still on disk.

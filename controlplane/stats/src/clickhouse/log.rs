@@ -76,7 +76,8 @@ pub async fn page(
     }
     let last_of_full_page = rows.rows.get(query.limit - 1).map(|last| last.id);
     let next = if query.is_newest_first { through } else { last_of_full_page.unwrap_or(left.0) };
-    Ok(Some(ClickPage { rows, next: next.max(after), has_more: next < through }))
+    let rows_from_ms = gone.before_ms.max(view.state.rows_from_ms);
+    Ok(Some(ClickPage { rows, next: next.max(after), has_more: next < through, rows_from_ms }))
 }
 
 fn end_of(turn: u64) -> ClickId {

@@ -39,6 +39,8 @@ pub struct ClickPage {
     pub next: ClickId,
     /// Whether that page may have clicks already.
     pub has_more: bool,
+    /// Clicks from before this time may have lost their rows.
+    pub rows_from_ms: i64,
 }
 
 impl RowStore {
@@ -113,7 +115,12 @@ impl RowStore {
             let rows = work.0.rows;
             let last_of_full_page = rows.rows.get(query.limit - 1).map(|last| last.id);
             let next = if query.is_newest_first { through } else { last_of_full_page.unwrap_or(searched_through) };
-            return Ok(Some(ClickPage { rows, next: next.max(after), has_more: next < through }));
+            return Ok(Some(ClickPage {
+                rows,
+                next: next.max(after),
+                has_more: next < through,
+                rows_from_ms: gone.before_ms,
+            }));
         }
         Err(EngineError::Busy)
     }

@@ -6,9 +6,12 @@ use axum::response::Response;
 use carom_model::access::Caller;
 use carom_model::click::Click;
 use carom_model::limits::{DEFAULT_PAGE_CLICKS, PAGE_CLICKS, SCAN_LINKS};
+use carom_model::time::timestamp;
 use carom_service::clicks::{ClickLog, Narrowing};
 use carom_stats::{ClickPage, PageQuery, Selection};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
 
 use super::stats::Seconds;
@@ -61,6 +64,9 @@ pub struct ClickList {
     pub next_cursor: String,
     /// False once the reader has caught up.
     pub has_more: bool,
+    /// Where the range begins. It is later than you asked if earlier clicks have no rows.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub from: Option<Timestamp>,
 }
 
 /// List single clicks
@@ -88,12 +94,13 @@ pub async fn list_clicks(
     };
     let page_query =
         PageQuery { is_newest_first: query.order == Some(Order::Newest), ..PageQuery::after(cursor, limit) };
-    let ClickPage { rows, next, has_more } = log.page(selection, page_query).await?;
+    let ClickPage { rows, next, has_more, rows_from_ms } = log.page(selection, page_query).await?;
+    let from = Some(from.unwrap_or(0).max(rows_from_ms / 1000)).filter(|&second| second > 0).map(timestamp);
     let mut reply = JsonList::begin(replies.room.buffer(&caller.owner, WhenFull::Refuse), "clicks").await?;
     for some in rows.rows.chunks(SCAN_LINKS) {
         for click in log.presenter.present(&rows, some).await?.into_iter().flatten() {
             reply.push(click).await?;
         }
     }
-    reply.end([("next_cursor", next.to_string().into()), ("has_more", has_more.into())]).await
+    reply.end([("next_cursor", next.to_string().into()), ("has_more", has_more.into()), ("from", json!(from))]).await
 }

@@ -30,7 +30,7 @@ pub struct QrQuery {
     /// `svg` unless given.
     #[param(inline)]
     format: Option<Picture>,
-    /// The width in pixels, 512 unless given. A PNG's is rounded down to whole modules.
+    /// The width in pixels, 512 unless given. A PNG's is rounded down to whole modules, but has two pixels for each at least.
     #[param(minimum = 64, maximum = 2048)]
     size: Option<i32>,
     /// Draws the address with `?qr`, so that the stats tell its scans from other clicks.

@@ -29,8 +29,16 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Filtered<T> {
                 Some((_, dimension)) => filters.push(dimension.filter(&name, &value)?),
             }
         }
-        Ok(Self(parse_query(&others.finish())?, filters))
+        Ok(Self(parse_query(&others.finish()).map_err(with_names_of_filters)?, filters))
     }
+}
+
+/// An unknown parameter is answered with a list of the known ones, which lacks the filters.
+fn with_names_of_filters(mut problem: Problem) -> Problem {
+    if problem.detail.contains("expected one of") && problem.detail.contains("unknown field") {
+        problem.detail.extend(Dimension::FILTERS.map(|(name, _)| format!(", `{name}`")));
+    }
+    problem
 }
 
 /// Describes them in the API's document.

@@ -156,8 +156,9 @@ fn parse_zone(text: &str, now: Timestamp) -> Result<TimeZone> {
 /// Returns a Unix second. A date stands for the start of the day that is `days_on` later.
 fn parse_second(field: &str, text: &str, zone: &TimeZone, days_on: i64) -> Result<i64> {
     let of_date = || {
-        let date = text.parse::<Date>().ok().filter(|_| text.len() == 10)?.checked_add(days_on.days()).ok()?;
-        zone.to_timestamp(date.into()).ok()
+        let date = text.parse::<Date>().ok().filter(|_| text.len() == 10)?.saturating_add(days_on.days());
+        // People write 9999-12-31 for "no end", which is beyond the last timestamp.
+        Some(zone.to_timestamp(date.into()).unwrap_or(Timestamp::MAX))
     };
     let time = text.parse().or_else(|_| text.replace(' ', "+").parse()).ok().or_else(of_date);
     let cause = "must be a date like 2030-01-31, or an RFC 3339 time with a zone like 2030-01-31T09:00:00Z";

@@ -32,7 +32,7 @@ impl Call {
         let (mut visits, mut cursor) = (Vec::new(), String::new());
         loop {
             let route = address("/v1/clicks", subject.iter().copied().chain(filter).chain([("cursor", &*cursor)]));
-            let ClickList { clicks, next_cursor, has_more } =
+            let ClickList { clicks, next_cursor, has_more, .. } =
                 serde_json::from_value(self.native.get(&route).await?).map_err(Problem::unavailable)?;
             // Many are held at once, and a link's own texts can be long.
             visits.extend(clicks.into_iter().map(|click| Click {
