@@ -1,5 +1,6 @@
 //! A domain's own name, logo, colour and words on its pages, in the language that suits a visitor.
 
+use std::cmp::Reverse;
 use std::fmt::{self, Display};
 use std::io::Write;
 
@@ -27,12 +28,9 @@ impl<'a> Brand<'a> {
         let offered = || own.languages.keys().map(String::as_str).chain([default, BUILT_IN]);
         let mut best = (default, 0.0);
         for (wanted, weight) in accepted_languages(accept_language) {
-            // `de-AT` takes `de-AT`, else `de`, else `de-CH`.
-            let with = |tag: &[u8]| offered().find(|known| known.as_bytes().eq_ignore_ascii_case(tag));
-            let related = || offered().find(|known| primary(known.as_bytes()).eq_ignore_ascii_case(primary(wanted)));
-            if let Some(found) =
-                with(wanted).or_else(|| with(primary(wanted))).or_else(related).filter(|_| weight > best.1)
-            {
+            let related = offered().filter(|known| language(known.as_bytes()).eq_ignore_ascii_case(language(wanted)));
+            let nearest = related.min_by_key(|known| Reverse(nearness(known.as_bytes(), wanted)));
+            if let Some(found) = nearest.filter(|_| weight > best.1) {
                 best = (found, weight);
             }
         }
@@ -68,8 +66,27 @@ impl<'a> Brand<'a> {
     }
 }
 
-fn primary(tag: &[u8]) -> &[u8] {
-    tag.split(|byte| b"-_".contains(byte)).next().unwrap_or_default()
+fn subtags(tag: &[u8]) -> impl Iterator<Item = &[u8]> {
+    tag.split(|byte| b"-_".contains(byte))
+}
+
+/// Browsers name Norwegian by its written forms, `nb` and `nn`.
+fn language(tag: &[u8]) -> &[u8] {
+    let first = subtags(tag).next().unwrap_or_default();
+    if first.eq_ignore_ascii_case(b"nb") || first.eq_ignore_ascii_case(b"nn") { b"no" } else { first }
+}
+
+/// Ranks a tag of the wanted language. `de-AT` takes `de-AT`, else `de`, else `de-CH`, but the script comes first.
+fn nearness(known: &[u8], wanted: &[u8]) -> (bool, usize) {
+    let shared = subtags(known).zip(subtags(wanted)).take_while(|(one, other)| one.eq_ignore_ascii_case(other)).count();
+    let has_same_script = is_traditional_chinese(known) == is_traditional_chinese(wanted);
+    (has_same_script, if shared == subtags(known).count() { shared } else { 0 })
+}
+
+/// Browsers mostly name only the region, and these three write it so.
+fn is_traditional_chinese(tag: &[u8]) -> bool {
+    let has = |name: &str| subtags(tag).any(|subtag| subtag.eq_ignore_ascii_case(name.as_bytes()));
+    has("zh") && !has("Hans") && ["Hant", "TW", "HK", "MO"].into_iter().any(has)
 }
 
 /// Text for HTML, between tags or between double quotes.
@@ -98,7 +115,9 @@ mod tests {
 
     #[test]
     fn a_visitor_gets_the_nearest_of_the_languages_that_they_weigh_highest() {
-        let languages = ["de", "de-AT", "pt-BR"].map(|tag| (tag.to_owned(), Default::default())).into();
+        let languages = ["de", "de-AT", "no", "pt-BR", "sr", "sr-Latn", "zh", "zh-Hant"]
+            .map(|tag| (tag.to_owned(), Default::default()))
+            .into();
         let pages = Pages { languages, default_language: Some("de".into()), ..Pages::default() };
         for (accepted, language) in [
             ("de-at", "de-AT"),
@@ -107,6 +126,10 @@ mod tests {
             ("de;q=0.5, en-GB", "en"),
             ("pt;q=0, fr", "de"),
             ("", "de"),
+            ("nb-NO", "no"),
+            ("sr-Latn-RS", "sr-Latn"),
+            ("zh-TW,zh;q=0.9", "zh-Hant"),
+            ("zh-Hans-HK", "zh"),
         ] {
             assert_eq!(Brand::new(Some(&pages), accepted.as_bytes()).language, language, "{accepted}");
         }
