@@ -104,17 +104,18 @@ impl Wiring {
             clock: clock.clone(),
         });
         let abuse_reports = Arc::new(abuse::Reports::new(store.clone(), store.clone(), &rates, clock.clone()));
+        let lock = StoreLock::new("changing a chain of links", store.clone(), clock.clone());
+        let chains = Arc::new(Chains { reader: reader.clone(), lock });
         let domains = Arc::new(DomainAdmin {
             store: store.clone(),
             links: store.clone(),
+            chains: chains.clone(),
             site: site.clone(),
             screen: screen.clone(),
             catch_up: catch_up.clone(),
             admin_host: settings.admin_host.clone(),
             lock: StoreLock::new("changing the domains", store.clone(), clock.clone()),
         });
-        let lock = StoreLock::new("changing a chain of links", store.clone(), clock.clone());
-        let chains = Arc::new(Chains { reader: reader.clone(), lock });
         let first_token = settings.old_edge_token.as_ref().unwrap_or(&settings.edge_token);
         let ticket_keys = TicketKeys::start(store.clone(), VisitorKey::new(first_token), jobs);
 

@@ -35,7 +35,7 @@ fn a_chain_must_end_elsewhere_however_it_would_be_closed() {
 
     import(&server, "code,url\na,s.example/b\nb,s.example/c\nc,example.com/c\n", "").expect(0);
     import(&server, "code,url\nc,s.example/a\n", "--update").expect(1).says("would loop");
-    import(&server, "code,url\nx,s.example/y\ny,s.example/x\n", "").expect(1).says("2 of the rows");
+    import(&server, "code,url\nx,s.example/y\ny,s.example/x\n", "").expect(1).says("2 of the rows").says("would loop");
     assert_eq!(["a", "c", "x"].map(|code| server.status_of(code)), [302, 302, 404]);
     assert_eq!(server.visit("/c").location(), "https://example.com/c");
 }

@@ -24,6 +24,8 @@ fn the_recipes_for_nginx_and_caddy_serve_links_and_the_api_beneath_their_paths()
         let body = json!({ "url": long, "alias": "a/b" }).to_string();
         let made = request(proxy.address, "POST /admin/v1/links", &[&key], &body).unwrap();
         assert_eq!(made.json(201)["short_url"], "https://example.com/s/a/b");
+        let explained = request(proxy.address, "GET /admin/v1/explain?url=/s/a/b", &[&key], "").unwrap();
+        assert_eq!(explained.json(200)["status"], 302);
         assert_eq!(
             request(proxy.address, &format!("GET {}", made.location()), &[&key], "").unwrap().status,
             200,
@@ -62,7 +64,10 @@ fn a_domain_answers_with_www_passes_an_unknown_path_on_and_allows_other_origins(
     ] {
         server.api("PATCH /v1/domains/xn--bcher-kva.example", change).problem(422, cause);
     }
-    server.api("PATCH /v1/domains/s.example", json!({ "cors": true })).json(200);
+    server.create(json!({ "url": "https://www.s.example/menu", "alias": "menu" }));
+    server.api("PATCH /v1/domains/s.example", json!({ "www": true })).problem(422, "the link 'menu' loop");
+    server.api("PATCH /v1/links/menu", json!({ "url": "https://example.com/menu" })).json(200);
+    server.api("PATCH /v1/domains/s.example", json!({ "cors": true, "www": true })).json(200);
     for protocol in PROTOCOLS {
         assert_eq!(
             server.visitor(protocol).ask("GET /none", &[], b"").header("access-control-allow-origin"),

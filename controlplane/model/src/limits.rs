@@ -488,6 +488,9 @@ pub const UTM_TEMPLATES: usize = 100;
 pub const CHAIN_LINKS: usize = 5;
 pub const CHAINED_LINKS: usize = 100;
 
+/// The newest links of a domain that are checked for loops when it is to answer with `www.` too.
+pub const LINKS_CHECKED_FOR_LOOPS: usize = 100_000;
+
 /// The bytes of an import's rows that lead to short links. They are held back until all others are stored.
 pub const CHAINED_ROW_BYTES: usize = 64 << 20;
 

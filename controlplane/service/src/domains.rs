@@ -13,6 +13,7 @@ use carom_wire::Domain;
 
 use crate::Result;
 use crate::catch_up::CatchUp;
+use crate::links::Chains;
 use crate::lock::{Held, StoreLock};
 use crate::screening::{Objections, Screen};
 use crate::site::Site;
@@ -20,6 +21,7 @@ use crate::site::Site;
 pub struct DomainAdmin {
     pub store: Arc<dyn SiteItems>,
     pub links: Arc<dyn LinkReads>,
+    pub chains: Arc<Chains>,
     pub site: Arc<Site>,
     pub screen: Arc<Screen>,
     pub catch_up: Arc<CatchUp>,
@@ -60,8 +62,22 @@ impl DomainAdmin {
         if input.host.as_ref().is_some_and(|host| *host != domain.host) {
             return Err(Refusal::invalid("host", "never changes, since links with it may be in print").into());
         }
+        let had_www = domain.www;
         self.apply(input, &mut domain).await?;
+        if domain.www && !had_www {
+            self.refuse_loops(&domain).await?;
+        }
         Ok(StoredDomain { position: self.save(domain.id, Some(&domain)).await?, domain })
+    }
+
+    /// Links that lead to the site at `www.` would come to lead to the domain's own links.
+    async fn refuse_loops(&self, changed: &Domain) -> Result<()> {
+        let domains = Arc::unwrap_or_clone(self.site.domains());
+        let all = domains.all.iter().map(|old| if old.id == changed.id { changed } else { old }).cloned().collect();
+        match self.chains.looping_link(&domains.with_stored(all), DomainId(changed.id)).await? {
+            Some(link) => Err(Refusal::invalid("www", format_args!("would make the link '{}' loop", link.code)).into()),
+            None => Ok(()),
+        }
     }
 
     pub async fn delete(&self, host: &str) -> Result<Position> {

@@ -40,13 +40,17 @@ impl ChainedRows {
     ) -> Result<Vec<(Row, Result<Link, Refusal>)>> {
         let (mut pending, mut settled) = (Pending::default(), Vec::new());
         for round in 0..=CHAIN_LINKS {
+            let mut stranded = Pending::default();
+            self.rows.iter().filter(|_| round == CHAIN_LINKS).for_each(|(_, link)| stranded.add(link));
             for (row, link) in std::mem::take(&mut self.rows) {
                 match chains.fault(&link, &pending).await? {
                     Some((Fault::DeadEnd, _)) if !allows_dead_ends && round < CHAIN_LINKS => {
                         self.rows.push((row, link))
                     }
                     Some((fault, field)) if fault != Fault::DeadEnd || !allows_dead_ends => {
-                        settled.push((row, Err(fault.refusal(&field))));
+                        // Rows that lead only to each other find no link, but it is their loop that is at fault.
+                        let is_loop = matches!(chains.fault(&link, &stranded).await?, Some((Fault::Loop, _)));
+                        settled.push((row, Err(if is_loop { Fault::Loop } else { fault }.refusal(&field))));
                     }
                     _ => {
                         pending.add(&link);

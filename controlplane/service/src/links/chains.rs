@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use carom_link::KeyBuf;
+use carom_link::{DomainId, KeyBuf};
 use carom_model::chains::{Candidate, onward, passed_on};
-use carom_model::limits::{CHAIN_LINKS, CHAINED_LINKS};
-use carom_model::link::Link;
+use carom_model::domains::Domains;
+use carom_model::limits::{CHAIN_LINKS, CHAINED_LINKS, LINKS_CHECKED_FOR_LOOPS, SCAN_LINKS};
+use carom_model::link::{Link, LinkId};
+use carom_model::list::{Index, Scan};
 use carom_model::refusal::Refusal;
 use carom_wire::Domain;
 use url::Url;
@@ -61,9 +63,29 @@ impl Chains {
     /// Returns the link's first fault and its field. A dead end counts only if there is no other, and only at the link's
     /// own addresses.
     pub(crate) async fn fault(&self, link: &Link, pending: &Pending) -> Result<Option<(Fault, String)>> {
-        let (domains, mut itself) = (self.reader.site.domains(), Pending::default());
-        let mut ahead: Vec<_> =
-            onward(link, &domains).map(|(field, url)| (field, url.to_owned(), Vec::new())).collect();
+        self.fault_among(&self.reader.site.domains(), link, pending).await
+    }
+
+    /// Returns one of the domain's newest links that would loop, if the domains were to become these.
+    pub(crate) async fn looping_link(&self, domains: &Domains, domain: DomainId) -> Result<Option<Link>> {
+        let index = if domain == DomainId::DEFAULT { Index::All } else { Index::Domain(domain) };
+        let mut scan = Scan::newest(index, LinkId::END, SCAN_LINKS);
+        for _ in 0..LINKS_CHECKED_FOR_LOOPS / SCAN_LINKS {
+            let page = self.reader.store.scan(scan.clone()).await?;
+            let Some(last) = page.last() else { break };
+            scan.before = last.id;
+            for link in page.into_iter().filter(|link| link.domain == domain && !link.revoked) {
+                if let Some((Fault::Loop, _)) = self.fault_among(domains, &link, &Pending::default()).await? {
+                    return Ok(Some(link));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    async fn fault_among(&self, domains: &Domains, link: &Link, pending: &Pending) -> Result<Option<(Fault, String)>> {
+        let mut itself = Pending::default();
+        let mut ahead: Vec<_> = onward(link, domains).map(|(field, url)| (field, url.to_owned(), Vec::new())).collect();
         if !ahead.is_empty() {
             itself.add(link);
         }

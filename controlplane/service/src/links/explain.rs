@@ -41,8 +41,8 @@ impl Explainer {
     pub async fn explain(&self, caller: &Caller, question: Question) -> Result<Explained> {
         let Question { url, method, user_agent, accept_language, country, client } = question;
         let (domains, url) = (self.chains.reader.site.domains(), url.trim());
-        let on_default =
-            format!("{}{}", domains.short_url(carom_link::DomainId::DEFAULT, ""), url.trim_start_matches('/'));
+        let path = url.strip_prefix(&format!("{}/", domains.base_path())).unwrap_or(url).trim_start_matches('/');
+        let on_default = format!("{}{path}", domains.short_url(carom_link::DomainId::DEFAULT, ""));
         let whole = check_url("url", url, &domains.target_rules).ok();
         let whole = whole.filter(|whole| url.contains("://") || domains.locate(whole).is_some());
         let whole = whole.map_or_else(|| check_url("url", &on_default, &domains.target_rules), Ok)?;
