@@ -271,6 +271,10 @@ fn failure<E: ProvideErrorMetadata + std::error::Error + 'static>(error: SdkErro
         (SdkError::ServiceError(reply), Some(code)) if reply.raw().status().is_client_error() => {
             EngineError::failed(format!("{DYNAMODB} says {code}: {}", error.message().unwrap_or_default()))
         }
+        (SdkError::ServiceError(reply), None) => EngineError::down(
+            DYNAMODB,
+            format!("its address answers {}, and not as DynamoDB does", reply.raw().status()),
+        ),
         _ => EngineError::down(DYNAMODB, deepest),
     }
 }
