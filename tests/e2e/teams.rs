@@ -87,8 +87,9 @@ fn assert_a_leaver_loses_all_access_at_once(server: &Carom, other: &Carom) {
     let history = bob.call("GET /v1/links/hers/history", NONE).json(200)["history"].take();
     assert_eq!([&history[0]["by"], &history[1]["by"]], ["CI", "ann@example.com"]);
 
-    let key = text(&bob.call("POST /v1/keys", json!({})).json(201), "key");
+    let key = text(&bob.call("POST /v1/keys", json!({ "label": "ann@example.com" })).json(201), "key");
     as_key(&key, "PATCH /v1/links/hers", json!({ "title": "newer" })).json(200);
+    assert_eq!(server.read("/v1/links/hers/history")["history"][0]["by"], "key ann@example.com");
     server.api("PATCH /v1/owners/ours/members/bob@example.com", json!({ "role": "viewer" })).json(200);
     as_key(&key, "PATCH /v1/links/hers", json!({ "title": "newest" })).problem(403, "viewer");
     assert_eq!(server.api("DELETE /v1/owners/ours", NONE).status, 204);

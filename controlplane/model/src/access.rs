@@ -86,7 +86,7 @@ pub struct ApiKey {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct KeyTerms {
-    /// Histories and the audit log call the key by this name.
+    /// Histories and the audit log call the key by this name, after the word `key` if it has an `@`.
     pub label: Option<String>,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub expires_at: Option<Timestamp>,
@@ -206,7 +206,9 @@ impl Caller {
 
     pub fn require_writer(&self) -> Result<(), Refusal> {
         let may_write = self.role != Role::Viewer;
-        may_write.then_some(()).ok_or_else(|| Refusal::forbidden("a viewer key cannot change anything"))
+        may_write
+            .then_some(())
+            .ok_or_else(|| Refusal::forbidden("a viewer key cannot change anything, and sees only links and stats"))
     }
 
     /// For what concerns all of an owner's links.

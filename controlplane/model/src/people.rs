@@ -91,9 +91,15 @@ pub fn may_reset_password(caller: &Caller, teams: &Teams) -> Result<(), Refusal>
     is_all_theirs.then_some(()).ok_or_else(|| Refusal::forbidden(cause))
 }
 
+/// The address in lower case. No other letter becomes one of ASCII, as the Kelvin sign would.
+pub fn fold_email(text: &str) -> String {
+    let folded = |letter: char| letter.to_lowercase().next().filter(|small| small.is_ascii() == letter.is_ascii());
+    text.chars().map(|letter| folded(letter).unwrap_or(letter)).collect()
+}
+
 /// Returns the address in lower case.
 pub fn check_email(text: &str) -> Result<String, Refusal> {
-    let email = check_text("email", text, OWNER_CHARS)?.to_ascii_lowercase();
+    let email = fold_email(&check_text("email", text, OWNER_CHARS)?);
     let has_both_parts = email.split_once('@').is_some_and(|(name, host)| !name.is_empty() && !host.is_empty());
     let is_one_address = !email.contains(|c: char| c.is_whitespace() || ",<>".contains(c));
     require(has_both_parts && is_one_address, "email", "must be one address, like ann@example.com").map(|()| email)
@@ -121,6 +127,12 @@ pub struct Share {
 mod tests {
     use super::*;
     use crate::testing::caller;
+
+    #[test]
+    fn an_address_is_the_same_in_any_case_but_no_sign_passes_for_a_letter() {
+        assert_eq!(check_email(" JÖRG@Müller.de").unwrap(), "jörg@müller.de");
+        assert_ne!(fold_email("\u{212a}im@example.com"), "kim@example.com");
+    }
 
     #[test]
     fn a_manager_resets_only_a_password_that_opens_nothing_more() {

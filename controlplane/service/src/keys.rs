@@ -5,6 +5,7 @@ use std::sync::Arc;
 use carom_engines::Clock;
 use carom_engines::random::{new_token, random_u64};
 use carom_model::access::{ApiKey, Caller, KeyTerms, Membership, Role, hash_token};
+use carom_model::history::Revision;
 use carom_model::limits::{KEYS_PER_TEAM, LABEL_CHARS, OWNER_CHARS, TAG_CHARS};
 use carom_model::refusal::{Refusal, check_text, require};
 use carom_model::time::{parse_expiry, timestamp};
@@ -119,7 +120,8 @@ impl KeyAdmin {
         let mut owners = vec![member.owner.clone()];
         for key in self.keys.keys(None).await?.into_iter().filter(|key| key.terms.made_by.as_ref() == Some(member)) {
             self.remove(&key, KeepOrDelete::Keep).await?;
-            self.auth.audit.note_by(&member.email, &key.owner, "key_ended", described(&key)).await;
+            let detail = format!("{}, made by {}", described(&key), member.email);
+            self.auth.audit.note_by(Revision::SERVER, &key.owner, "key_ended", detail).await;
             owners.push(key.owner);
         }
         for hook in self.outbox.webhooks().await? {

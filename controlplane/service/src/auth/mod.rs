@@ -222,7 +222,8 @@ impl Auth {
              }| Caller {
                 expires_at,
                 creates_per_minute,
-                name: label,
+                // A key must not pass for a person.
+                name: label.map(|label| if label.contains('@') { format!("key {label}") } else { label }),
                 tag,
                 member: made_by,
                 ..Caller::new(&owner, role, key, address)

@@ -8,7 +8,7 @@ use carom_engines::Clock;
 use carom_engines::random::random_u64;
 use carom_model::access::{Caller, Identity, Role, hash_token};
 use carom_model::limits::{INVITATION_TTL, OWNER_CHARS, RESET_TTL};
-use carom_model::people::{Invitation, Person, Purpose, check_email, check_password, may_reset_password};
+use carom_model::people::{Invitation, Person, Purpose, check_email, check_password, fold_email, may_reset_password};
 use carom_model::refusal::{Refusal, check_text};
 
 use super::{check_room, path_token};
@@ -50,7 +50,7 @@ impl Invitations {
 
     pub async fn reset_password(&self, caller: &Caller, owner: &str, email: &str) -> Result<IssuedLink> {
         caller.may_grant(owner, Role::Viewer)?;
-        let email = email.to_ascii_lowercase();
+        let email = fold_email(email);
         let person = self.auth.roster.person(&email).await?.filter(|person| person.teams.contains_key(owner));
         let person =
             person.ok_or(Refusal::NotFound("email: nobody with this address has been invited to this team"))?;

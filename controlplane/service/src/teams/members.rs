@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use carom_model::access::{ADMIN_OWNER, Caller, Membership, Role};
+use carom_model::people::fold_email;
 use carom_model::refusal::Refusal;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -111,8 +112,8 @@ impl Members {
 
     async fn managed(&self, caller: &Caller, owner: &str, email: &str) -> Result<Member> {
         caller.may_grant(owner, Role::Viewer)?;
-        let member =
-            self.roster().members(owner).await?.into_iter().find(|member| member.email.eq_ignore_ascii_case(email));
+        let is_named = |member: &Member| fold_email(&member.email) == fold_email(email);
+        let member = self.roster().members(owner).await?.into_iter().find(is_named);
         let member = member.ok_or(Refusal::NotFound("email: is not in this team"))?;
         Ok(caller.may_grant(owner, member.role).map(|()| member)?)
     }
