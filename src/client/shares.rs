@@ -6,6 +6,7 @@ use ureq::http::Method;
 
 use super::api::{Connection, encoded};
 use super::fields::expiry;
+use super::links::Which;
 use super::output::{print_json, print_line, print_list, text};
 use crate::data_dir::DataDir;
 
@@ -24,10 +25,11 @@ enum Action {
     /// Print an address at which anyone sees the stats of a link or a tag
     #[command(alias = "create")]
     Add {
+        /// A link's code, or its whole short address
         #[arg(required_unless_present = "tag")]
         code: Option<String>,
         /// The code's domain
-        #[arg(long)]
+        #[arg(long, conflicts_with = "tag")]
         domain: Option<String>,
         #[arg(long, conflicts_with = "code")]
         tag: Option<String>,
@@ -53,7 +55,8 @@ impl Shares {
                 as_json,
             ),
             Action::Add { code, domain, tag, owner, expires } => {
-                let body = json!({ "code": code, "domain": domain, "tag": tag, "owner": owner, "expires_at": expires.map(expiry) });
+                let (code, domain) = code.map(|code| Which { code, domain }.parts(&api)).unzip();
+                let body = json!({ "code": code, "domain": domain.flatten(), "tag": tag, "owner": owner, "expires_at": expires.map(expiry) });
                 let made = api.call(Method::POST, "/v1/shares", &body)?.body;
                 if as_json { print_json(&made) } else { print_line(format!("{}{}", api.server, text(&made["path"]))) }
             }

@@ -72,7 +72,8 @@ fn check_names_each_setting_that_would_fail_and_makes_no_file() {
         let data = ["check", "--data-dir", folder.path().to_str().unwrap()];
         carom(&data.into_iter().chain(options.split_whitespace()).collect::<Vec<_>>())
     };
-    check("").expect(0);
+    check(&format!("--access-log {}/access.log", folder.path().display())).expect(0);
+    assert!(check("--access-log /nonexistent/access.log").expect(1).stdout.contains("FAILED  --access-log"));
     check("--hsts 1d").expect(2).says("needs --tls-listen");
     check(&format!("--control http://{} --edge-token {TOKEN}", control.api_address())).expect(0);
     let wrong = check(&format!("--control http://{} --edge-token other --geoip none.mmdb", control.api_address()))

@@ -1,6 +1,7 @@
 //! One link: its clicks, its settings and its history.
 
 use carom_model::access::Role;
+use carom_model::refusal::Refusal;
 use maud::{Markup, html};
 
 use super::editor::{self, NO_COUNTRIES, Surroundings, label};
@@ -10,7 +11,9 @@ use super::{NO_SCRIPT, Page, Viewer, history, sharing, stats};
 use crate::own_api::link_route;
 
 pub async fn page(viewer: &Viewer, knows_countries: bool) -> Page {
-    let link: Link = viewer.get(&link_route(viewer.parameter("code"), viewer.parameter("domain"), "")).await?;
+    let code = Some(viewer.parameter("code")).filter(|code| !code.is_empty());
+    let code = code.ok_or(Refusal::NotFound("code: there is no such link"))?;
+    let link: Link = viewer.get(&link_route(code, viewer.parameter("domain"), "")).await?;
     let tabs = [("", "Clicks"), ("edit", if viewer.may_write() { "Edit" } else { "Settings" }), ("history", "History")];
     let chosen = Some(viewer.parameter("tab")).filter(|&chosen| tabs.iter().any(|tab| tab.0 == chosen)).unwrap_or("");
     let panel = match chosen {

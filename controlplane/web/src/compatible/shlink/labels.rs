@@ -80,7 +80,10 @@ impl Call {
     pub(super) async fn delete_tags(&self) -> Result<Value> {
         for tag in self.query.all("tags[]") {
             let change = json!({ "filter": { "tag": tag }, "action": "edit", "remove_tags": [tag] });
-            self.native.call(Method::POST, "/v1/bulk", &change).await?;
+            let outcome = self.native.call(Method::POST, "/v1/bulk", &change).await?;
+            if outcome["matched"].as_u64() > Some(0) && outcome["skipped"] == outcome["matched"] {
+                return Err(Refusal::forbidden("tags: this key cannot take the tag off its links").into());
+            }
         }
         Ok(Value::Null)
     }
