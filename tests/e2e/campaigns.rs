@@ -106,7 +106,9 @@ fn the_new_fields_are_checked_and_come_back_from_both_exports() {
     server.cli(&["import", "recipients.csv"]).expect(0).says("3 links were created");
     server.cli(&["import", "recipients.csv", "--update"]).expect(0).says("0 updated and 3 left");
     fs::write(server.path("twice.csv"), "url,metadata.order,title\nexample.com/t,1,a\nexample.com/t,1,b\n").unwrap();
-    server.cli(&["import", "twice.csv", "--update"]).expect(1).says("line 3: url: an earlier row has it too");
+    for _ in 0..2 {
+        server.cli(&["import", "twice.csv", "--update"]).expect(1).says("line 3: url: an earlier row has it too");
+    }
 }
 
 #[test]

@@ -264,8 +264,8 @@ impl Link {
     /// A hash of the owner and the target, by which the link is found when its owner shortens that target again.
     ///
     /// Only a live link with nothing else set can be reused. A link from a list is the exception: a second import of
-    /// that list must find it, whatever has become of it. Its metadata is part of the hash, since a list may give one target
-    /// to many recipients.
+    /// that list must find it, even if it is dead or has other settings by then. Its metadata is part of the hash, since a
+    /// list may give one target to many recipients.
     pub fn reuse_hash(&self) -> Option<i64> {
         let is_plain = self.has_generated_code()
             && self.extras.is_empty()

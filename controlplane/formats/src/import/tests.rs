@@ -273,6 +273,8 @@ fn yaml_that_looks_like_a_number_keeps_its_spelling() {
     let lines = read_with(listed, "", "code redirect_status metadata");
     assert_eq!(lines, [format!("1e3 {metadata}"), format!("0x1F {metadata}")]);
     assert_eq!(read("1.10: https://a.example\nTrue: https://b.example"), ["1.10 a.example", "True b.example"]);
+    let plain = "- {code: True, url: a.example, tags: [2024, sale], forward_query: True}";
+    assert_eq!(read_with(plain, "", "code tags forward_query"), ["True [2024,sale] true"]);
 }
 
 #[test]
@@ -280,14 +282,18 @@ fn apaches_directives_are_read_in_their_context() {
     let read = |text: &str| read_with(text, "site=new.example&create_domains=true", "code url redirect_status");
     let continued = "Redirect 301 /a \\\n https://a.example\nRewriteRule ^b$ https://b.example \\\n [R=301,L]";
     assert_eq!(read(continued), ["a a.example 301", "b b.example 301"]);
-    assert_eq!(read("RewriteBase /shop/\nRewriteRule ^a$ b.html [R]"), ["shop/a new.example/shop/b.html 302"]);
+    assert_eq!(read("RewriteRule ^a$ b.html [R]\nRewriteBase /shop/"), ["shop/a new.example/shop/b.html 302"]);
     let folder = "<Directory \"/srv/www/blog\">\nRewriteRule ^a$ https://a.example\n</Directory>\n";
-    assert_eq!(read(&format!("DocumentRoot /srv/www/\n{folder}")), ["blog/a a.example 302"]);
+    assert_eq!(read(&format!("{folder}DocumentRoot /srv/www/")), ["blog/a a.example 302"]);
     assert_begin(read(folder), &["2! is in a <Directory>"]);
     assert_begin(read("RewriteEngine off\nRewriteRule ^a$ https://a.example"), &["2! was never used"]);
+    assert_eq!(
+        read("<Directory />\nRewriteEngine off\n</Directory>\nRewriteRule ^/a$ https://a.example"),
+        ["a a.example 302"]
+    );
     assert_begin(read("RewriteRule ^a$ https://%{HTTP_HOST}/b [R]"), &["1! url: has a variable"]);
     let host = |name: &str| {
-        format!("<VirtualHost *:80>\nServerName {name}:80\nRedirect /a https://a.example\n</VirtualHost>\n")
+        format!("<VirtualHost *:80>\nRedirect /a https://a.example\nServerName {name}:80\n</VirtualHost>\n")
     };
     let both = read_with(host("one.example") + &host("two.example"), "create_domains=true", "domain code");
     assert_eq!(both, ["one.example a", "two.example a"]);
@@ -308,6 +314,11 @@ fn files_without_a_header_and_those_of_other_servers_behave_as_they_did() {
         "Our links\n\na;https://a.example;\n",
         "https://a.example\ta",
         "---\n# moved\nredirects:\n  - from: /a\n    to: https://a.example\n",
+        "--- # links\na: https://a.example",
+        "%YAML 1.2\n---\na: https://a.example",
+        "a:\n  https://a.example",
+        "# was: location /a { return 301 https://a.example; }\na: https://a.example",
+        "map\t\"$uri\" $to { /a https://a.example; }\nset $target $to; return 302 $target;",
         "a,a.example",
         "a,https://a.example,a remark",
         "```yaml\na: https://a.example\n```",

@@ -1,10 +1,11 @@
 //! The redirects in Apache's settings or an `.htaccess`: those of mod_alias, and the plain ones of mod_rewrite.
 
-use std::io::BufRead;
+use std::io::{self, BufRead};
 
 use carom_link::MAX_PREFIX_SEGMENTS;
 use carom_model::limits::ROW_BYTES;
 
+use super::apache_sections::Sections;
 use super::products::Product;
 use super::{Pass, each_line};
 use crate::events::ImportError;
@@ -32,9 +33,54 @@ fn words_of(line: &str) -> Vec<&str> {
     words.take_while(|word| !word.starts_with('#')).collect()
 }
 
-pub fn read(input: impl BufRead, pass: &mut Pass<'_>) -> Result<(), ImportError> {
+/// A setting holds for its whole section, wherever it stands there. So the file is read twice.
+pub fn read<R: BufRead>(open: impl Fn() -> io::Result<R>, pass: &mut Pass<'_>) -> Result<(), ImportError> {
     (pass.info.format, pass.product) = ("Apache's redirects", Some(Product::Apache));
-    let (mut context, mut whole, mut first_line) = (Context::default(), String::new(), 0);
+    let mut sections = Sections::default();
+    each_directive(open()?, |_, _, name, arguments| sections.gather(name, arguments))?;
+    sections.rewind();
+    let (mut open_conditions, mut has_rewrite_condition) = (0_u32, false);
+    each_directive(open()?, |line, text, name, arguments| {
+        let is_conditional = |mark: &str| name.strip_prefix(mark).is_some_and(|name| CONDITIONAL.contains(&name));
+        let row = match (name, arguments) {
+            _ if !DIRECTIVES.contains(&name) => {
+                open_conditions =
+                    (open_conditions + u32::from(is_conditional("<"))).saturating_sub(is_conditional("</").into());
+                has_rewrite_condition |= name == "rewritecond";
+                sections.follow(name);
+                return Ok(());
+            }
+            ("rewriterule", _) if std::mem::take(&mut has_rewrite_condition) => Err(HAS_CONDITION),
+            ("rewriterule", _) if sections.is_rewriting_off() => Err("was never used, because of `RewriteEngine Off`"),
+            _ if open_conditions > 0 => Err(HAS_CONDITION),
+            ("rewriterule", [pattern, url, flags @ ..]) => sections
+                .beneath_base(pattern, url)
+                .and_then(|(pattern, url)| rewrite(line, &pattern, &url, &flags.concat().to_lowercase())),
+            ("redirectmatch", [pattern, url]) => matching(line, pattern, url, "temp"),
+            ("redirectmatch", [status, pattern, url]) => matching(line, pattern, url, status),
+            ("redirectpermanent", [path, url]) => prefix(line, path, url, "permanent"),
+            ("redirect" | "redirecttemp", [path, url]) if path.starts_with('/') => prefix(line, path, url, "temp"),
+            ("redirect", [status, path, url]) => prefix(line, path, url, status),
+            _ => Err(NO_REDIRECT),
+        };
+        pass.push(match (row, sections.host()) {
+            (Ok(row), Some(host)) => row.with(Field::Domain, host),
+            (Ok(row), None) => row,
+            (Err(cause), _) => Row::faulty(line, cause, text),
+        })
+    })
+}
+
+/// Calls `each` with every directive's first line, its text, its name in lower case and its arguments.
+fn each_directive(
+    input: impl BufRead,
+    mut each: impl FnMut(u64, &str, &str, &[&str]) -> Result<(), ImportError>,
+) -> Result<(), ImportError> {
+    let mut split = |line: u64, text: &str| match words_of(text).split_first() {
+        Some((name, arguments)) => each(line, text, &name.trim_end_matches('>').to_lowercase(), arguments),
+        None => Ok(()),
+    };
+    let (mut whole, mut first_line) = (String::new(), 0);
     each_line(input, |line, text| {
         first_line = if whole.is_empty() { line } else { first_line };
         // A backslash continues the directive on the next line.
@@ -46,92 +92,9 @@ pub fn read(input: impl BufRead, pass: &mut Pass<'_>) -> Result<(), ImportError>
             whole.push(' ');
             return Ok(());
         }
-        context.row(first_line, &std::mem::take(&mut whole)).map_or(Ok(()), |row| pass.push(row))
+        split(first_line, &std::mem::take(&mut whole))
     })?;
-    context.row(first_line, &whole).map_or(Ok(()), |row| pass.push(row))
-}
-
-/// What the directives so far mean for those that follow.
-#[derive(Default)]
-struct Context {
-    open_conditions: u32,
-    has_rewrite_condition: bool,
-    is_rewriting_off: bool,
-    /// The `ServerName` of a `<VirtualHost>`, which is empty until that has been read.
-    virtual_host: Option<String>,
-    document_root: Option<String>,
-    /// The folder of a `<Directory>`.
-    directory: Option<String>,
-    rewrite_base: Option<String>,
-}
-
-impl Context {
-    /// Returns the row for a redirect, and takes note of any other directive.
-    fn row(&mut self, line: u64, text: &str) -> Option<Row> {
-        let words = words_of(text);
-        let (directive, arguments) = words.split_first()?;
-        let directive = directive.to_lowercase();
-        let row = match (directive.as_str(), arguments) {
-            (name, _) if !DIRECTIVES.contains(&name) => {
-                self.note(name.trim_end_matches('>'), arguments.first().map_or("", |word| word.trim_end_matches('>')));
-                return None;
-            }
-            ("rewriterule", _) if std::mem::take(&mut self.has_rewrite_condition) => Err(HAS_CONDITION),
-            ("rewriterule", _) if self.is_rewriting_off => Err("was never used, since it follows `RewriteEngine Off`"),
-            _ if self.open_conditions > 0 => Err(HAS_CONDITION),
-            ("rewriterule", [pattern, url, flags @ ..]) => self
-                .beneath_base(pattern, url)
-                .and_then(|(pattern, url)| rewrite(line, &pattern, &url, &flags.concat().to_lowercase())),
-            ("redirectmatch", [pattern, url]) => matching(line, pattern, url, "temp"),
-            ("redirectmatch", [status, pattern, url]) => matching(line, pattern, url, status),
-            ("redirectpermanent", [path, url]) => prefix(line, path, url, "permanent"),
-            ("redirect" | "redirecttemp", [path, url]) if path.starts_with('/') => prefix(line, path, url, "temp"),
-            ("redirect", [status, path, url]) => prefix(line, path, url, status),
-            _ => Err(NO_REDIRECT),
-        };
-        Some(match (row, self.virtual_host.as_ref().filter(|host| !host.is_empty())) {
-            (Ok(row), Some(host)) => row.with(Field::Domain, host),
-            (Ok(row), None) => row,
-            (Err(cause), _) => Row::faulty(line, cause, text),
-        })
-    }
-
-    fn note(&mut self, directive: &str, argument: &str) {
-        let path = || Some(argument.trim_end_matches('/').to_owned());
-        let is_conditional = |mark: &str| directive.strip_prefix(mark).is_some_and(|name| CONDITIONAL.contains(&name));
-        match directive {
-            _ if is_conditional("<") => self.open_conditions += 1,
-            _ if is_conditional("</") => self.open_conditions = self.open_conditions.saturating_sub(1),
-            "rewritecond" => self.has_rewrite_condition = true,
-            "rewriteengine" => self.is_rewriting_off = argument.eq_ignore_ascii_case("off"),
-            "rewritebase" => self.rewrite_base = path(),
-            "documentroot" => self.document_root = path(),
-            "<directory" | "<directorymatch" => self.directory = path(),
-            "</directory" | "</directorymatch" => (self.directory, self.rewrite_base) = (None, None),
-            "<virtualhost" => *self = Self { virtual_host: Some(String::new()), ..Self::default() },
-            "</virtualhost" => *self = Self::default(),
-            "servername" => self.virtual_host.iter_mut().for_each(|host| *host = argument.into()),
-            _ => {}
-        }
-    }
-
-    /// In a folder, a `RewriteRule` has its pattern and its target relative to that folder's path. Returns them whole.
-    fn beneath_base(&self, pattern: &str, url: &str) -> Result<(String, String), &'static str> {
-        let base = match (&self.rewrite_base, &self.directory) {
-            (Some(base), _) => base,
-            (None, Some(directory)) => (self.document_root.as_ref())
-                .and_then(|root| directory.strip_prefix(root).filter(|rest| rest.is_empty() || rest.starts_with('/')))
-                .ok_or("is in a <Directory> whose address is unknown; put a `RewriteBase /PATH/` above it")?,
-            (None, None) => return Ok((pattern.into(), url.into())),
-        };
-        let within = pattern.strip_prefix('^').map(|path| path.strip_prefix("/?").unwrap_or(path));
-        let pattern = match within {
-            Some(path) if !base.is_empty() && !path.starts_with('/') => format!("^{base}/{path}"),
-            _ => pattern.into(),
-        };
-        let is_relative = !url.starts_with('/') && !url.contains("://");
-        Ok((pattern, if is_relative { format!("{base}/{url}") } else { url.into() }))
-    }
+    split(first_line, &whole)
 }
 
 fn redirect(line: u64, path: &str, url: &str, status: &str) -> Result<Row, &'static str> {

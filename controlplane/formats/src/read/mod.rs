@@ -1,6 +1,7 @@
 //! Works out a file's format from its content, and reads its rows one at a time.
 
 mod apache;
+mod apache_sections;
 mod columns;
 mod dump;
 mod identity;
@@ -160,17 +161,20 @@ fn read_text(file: &File, pass: &mut Pass<'_>) -> Result<(), ImportError> {
     } else if any_line(dump::is_statement) {
         dump::read(input, pass)
     } else if any_line(apache::is_directive) {
-        apache::read(input, pass)
+        apache::read(|| text::open(file, encoding), pass)
     } else if let Some(cause) = unread_format(first, &start) {
         Err(ImportError::Unreadable(cause.into()))
-    } else if yaml::is_line(first) && second.is_none_or(yaml::is_line) {
+    } else if yaml::is_start(first, second) {
         yaml::read(input, pass)
-    } else if nginx::is_entry(first) || start.lines().any(|line| line.trim_start().starts_with("map $")) {
+    } else if nginx::is_entry(first) || any_line(nginx::begins_map) {
         nginx::read(|| text::open(file, encoding), pass)
     } else if lines::is_redirect(first) {
         lines::read_redirects(input, pass)
     } else if let Some(header) = table::Header::find(start.lines().take(HEADER_LINES), pass.options) {
         table::read(input, header, pass)
+    } else if any_line(nginx::has_redirect) {
+        let cause = "it has nginx's redirects, but no `map`; write each as a line `FROM TO STATUS`, as a _redirects file has them";
+        Err(ImportError::Unreadable(cause.into()))
     } else if lines::is_address(first) && pass.options.column.is_none() {
         if !pass.options.new_codes && [Some(first), second].into_iter().flatten().all(lines::may_end_with_a_code) {
             let cause = "its lines may be addresses, or addresses and their codes; give --new-codes for the first, or --column url=1,code=2";
@@ -200,8 +204,6 @@ fn unread_format(first: &str, start: &str) -> Option<&'static str> {
         "it is a netlify.toml; write each redirect as a line `FROM TO STATUS`, as a _redirects file has them"
     } else if has_line("redir ") {
         "it is a Caddyfile; write each `redir` as a line `FROM TO STATUS`, as a _redirects file has them"
-    } else if !has_line("map $") && !nginx::is_entry(first) && start.lines().any(nginx::has_redirect) {
-        "it has nginx's redirects, but no `map`; write each as a line `FROM TO STATUS`, as a _redirects file has them"
     } else {
         return None;
     })

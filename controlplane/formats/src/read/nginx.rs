@@ -15,6 +15,9 @@ const STATEMENT_WORDS: usize = 64;
 /// variables of other directives are.
 const REDIRECTS: usize = 1000;
 
+/// The directives that serve a request from elsewhere without a redirect, beside those like `proxy_pass`.
+const SERVING: [&str; 4] = ["root", "alias", "try_files", "rewrite"];
+
 /// What a target ends with to pass the visitor's query on.
 const QUERY: &str = "$is_args$args";
 
@@ -54,8 +57,15 @@ pub fn is_entry(line: &str) -> bool {
         && (entry.trim_start_matches(['"', '\'']).starts_with(['/', '~']) || entry.starts_with("default "))
 }
 
+pub fn begins_map(line: &str) -> bool {
+    let mut words = line.split_whitespace();
+    words.next() == Some("map")
+        && words.next().is_some_and(|source| source.trim_start_matches(['"', '\'']).starts_with('$'))
+}
+
 /// Whether the line has a `return` or a `rewrite` that redirects.
 pub fn has_redirect(line: &str) -> bool {
+    let line = if line.starts_with('#') { "" } else { line };
     let statements = line.split_inclusive([';', '{']).filter_map(|statement| statement.strip_suffix(';'));
     statements.map(|one| one.split_whitespace().collect::<Vec<_>>()).any(|words| Redirect::of(&words).is_some())
 }
@@ -65,12 +75,14 @@ pub fn read<R: BufRead>(open: impl Fn() -> io::Result<R>, pass: &mut Pass<'_>) -
     (pass.info.format, pass.info.ignores_case) = ("an nginx map", true);
     let (mut redirects, mut used_otherwise) = (HashMap::new(), HashSet::new());
     each_statement(open()?, |_, statement| {
-        let Statement::Whole { words, block } = statement else { return Ok(()) };
+        let Statement::Whole { words, .. } = statement else { return Ok(()) };
         match Redirect::of(words) {
             Some((target, redirect)) if redirects.len() < REDIRECTS => {
                 _ = redirects.insert(target.to_owned(), redirect)
             }
-            None if !matches!(block, Some(Block::Map { .. })) && used_otherwise.len() < REDIRECTS => {
+            None if words.first().is_some_and(|name| name.ends_with("_pass") || SERVING.contains(name))
+                && used_otherwise.len() < REDIRECTS =>
+            {
                 used_otherwise.extend(words.iter().flat_map(|word| variables(word)))
             }
             _ => {}

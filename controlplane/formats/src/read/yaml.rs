@@ -10,12 +10,19 @@ use serde_yaml_ng::Value;
 use super::{Pass, json};
 use crate::events::ImportError;
 
+/// Whether a file is YAML, by its first two lines that say anything. A key's value may stand on a line of its own.
+pub fn is_start(first: &str, second: Option<&str>) -> bool {
+    let has_value_below = first.ends_with(':') && second.is_some_and(|value| !value.contains([',', ';', '\t', ' ']));
+    first.starts_with("%YAML") || is_line(first) && (has_value_below || second.is_none_or(is_line))
+}
+
 /// Whether a line is an item of a list, a key, or the start of a document.
-pub fn is_line(line: &str) -> bool {
+fn is_line(line: &str) -> bool {
+    let is_quoted = |key: &str| ['"', '\''].iter().any(|&mark| key.starts_with(mark) && key.ends_with(mark));
     let key = line.split_once(": ").map(|parts| parts.0).or(line.strip_suffix(':'));
     ["---", "-"].contains(&line)
-        || line.starts_with("- ")
-        || key.is_some_and(|key| !key.contains([',', ';', '\t', ' ', '{']))
+        || ["- ", "--- #"].iter().any(|start| line.starts_with(start))
+        || key.is_some_and(|key| is_quoted(key) || !key.contains([',', ';', '\t', ' ', '{']))
 }
 
 /// Finds the line of each target in turn, since the parser gives no places.
@@ -66,17 +73,29 @@ pub fn read(input: impl Read, pass: &mut Pass<'_>) -> Result<(), ImportError> {
 /// such as `1.10`, `1e3` or `+4930123` must keep its spelling, which the parser gives only when it is asked for text.
 struct Respelling<'a>(&'a mut Value);
 
+impl Respelling<'_> {
+    /// Keeps the value as it is written, unless that is its `plain` spelling.
+    fn keep_unless<'de, D: Deserializer<'de>>(self, plain: &str, source: D) -> Result<(), D::Error> {
+        let written = String::deserialize(source)?;
+        if written != plain {
+            *self.0 = written.into();
+        }
+        Ok(())
+    }
+}
+
 impl<'de> DeserializeSeed<'de> for Respelling<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, source: D) -> Result<(), D::Error> {
         match self.0 {
             Value::Number(number) => {
-                let written = String::deserialize(source)?;
-                if written != number.to_string() {
-                    *self.0 = written.into();
-                }
-                Ok(())
+                let plain = number.to_string();
+                self.keep_unless(&plain, source)
+            }
+            Value::Bool(truth) => {
+                let plain = truth.to_string();
+                self.keep_unless(&plain, source)
             }
             Value::Sequence(_) | Value::Mapping(_) => source.deserialize_any(self),
             _ => IgnoredAny::deserialize(source).map(drop),

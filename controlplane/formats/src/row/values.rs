@@ -62,12 +62,17 @@ pub fn line_of(text: &str, most_chars: usize) -> String {
 pub fn tags(text: &str) -> Vec<String> {
     let listed = text.starts_with('[').then(|| serde_json::from_str::<Vec<Value>>(text).ok()).flatten();
     let separator = ['|', ',', ';'].into_iter().find(|&mark| text.contains(mark)).unwrap_or(',');
-    let given: Vec<&str> = match &listed {
-        Some(items) => items.iter().filter_map(|item| item.as_str().or(item["name"].as_str())).collect(),
-        None => text.split(separator).collect(),
+    let name_of = |item: &Value| match item.get("name").unwrap_or(item) {
+        Value::String(name) => Some(name.clone()),
+        plain @ (Value::Number(_) | Value::Bool(_)) => Some(plain.to_string()),
+        _ => None,
+    };
+    let given: Vec<String> = match &listed {
+        Some(items) => items.iter().filter_map(name_of).collect(),
+        None => text.split(separator).map(String::from).collect(),
     };
     let mut tags = Vec::new();
-    for tag in given.into_iter().map(|tag| line_of(tag, TAG_CHARS)) {
+    for tag in given.iter().map(|tag| line_of(tag, TAG_CHARS)) {
         if !tag.is_empty() && tags.len() < TAGS && !tags.contains(&tag) {
             tags.push(tag);
         }

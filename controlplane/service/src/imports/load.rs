@@ -18,6 +18,7 @@ use carom_model::domains::{DomainInput, Domains};
 use carom_model::limits::{BATCH_LINKS, DOMAINS, IMPORT_STEP, MEMBER_WORKBOOK_BYTES, PAGE_BYTES};
 use carom_model::link::{Link, LinkId, Source};
 use carom_model::refusal::Refusal;
+use carom_model::time::timestamp;
 use carom_store::{Inserted, Insertion, Put};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
@@ -97,7 +98,12 @@ impl Importer {
         // An edge does not ask about a page with a query if it has a link for the path alone.
         if (tally.updated > 0 || self.site.domains().all.iter().any(|domain| domain.old_addresses)) && !options.dry_run
         {
-            tally.pending_edges = runtime.block_on(self.fleet.receipt_for_head())?.pending;
+            let receipt = runtime.block_on(self.fleet.receipt_for_head())?;
+            tally.pending_edges = receipt.pending;
+            if let Some(until) = receipt.worker_until.filter(|_| tally.updated > 0).map(timestamp) {
+                emit(ImportEvent::Note { text: format!("The Worker may answer as before until {until}.") })
+                    .map_err(ImportError::from)?;
+            }
         }
         Ok(tally)
     }
@@ -219,36 +225,37 @@ impl Loader<'_> {
     fn settle(&mut self, rows: &[Row], outcomes: Vec<Outcome>) -> Result<(), ImportError> {
         self.charge.used -= outcomes.iter().filter(|outcome| !matches!(outcome, Outcome::Created(_))).count();
         let (mut changed_rows, mut changes, now) = (Vec::new(), Vec::new(), self.importer.clock.now());
-        let mut changed_targets = HashSet::new();
+        let mut seen_targets = HashSet::new();
         for (row, outcome) in rows.iter().zip(outcomes) {
+            let is_repeated = match &outcome {
+                Outcome::Created(link) | Outcome::Held { imported: link, .. } => {
+                    link.reuse_hash().is_some_and(|hash| !seen_targets.insert(hash))
+                }
+                Outcome::Refused(_) => false,
+            };
             match outcome {
                 Outcome::Created(link) => {
                     self.tally.created += 1;
                     self.list(&link)?;
                 }
                 Outcome::Refused(refusal) => self.reject(row, refusal)?,
-                Outcome::Held { imported, holder } => match self.converter.update(row, &imported, &holder, self.caller)
-                {
-                    Ok(Update::Changed(_))
-                        if imported.reuse_hash().is_some_and(|hash| !changed_targets.insert(hash)) =>
-                    {
-                        self.reject(
-                            row,
-                            "url: an earlier row has it too; give each row a code, or metadata of its own",
-                        )?
+                Outcome::Held { imported, holder } => {
+                    match self.converter.update(row, &imported, &holder, self.caller) {
+                        Ok(Update::Changed(_)) if is_repeated => self
+                            .reject(row, "url: an earlier row has it too; give each row a code, or its own metadata")?,
+                        Ok(Update::Changed(new)) => {
+                            self.list(&new)?;
+                            changed_rows.push(row);
+                            changes.push(Change::revise(*holder, *new, self.caller.author(), now));
+                        }
+                        Ok(update) => {
+                            self.tally.unchanged += 1;
+                            self.outdated += u64::from(update == Update::Outdated);
+                            self.list(&holder)?;
+                        }
+                        Err(cause) => self.reject(row, cause)?,
                     }
-                    Ok(Update::Changed(new)) => {
-                        self.list(&new)?;
-                        changed_rows.push(row);
-                        changes.push(Change::revise(*holder, *new, self.caller.author(), now));
-                    }
-                    Ok(update) => {
-                        self.tally.unchanged += 1;
-                        self.outdated += u64::from(update == Update::Outdated);
-                        self.list(&holder)?;
-                    }
-                    Err(cause) => self.reject(row, cause)?,
-                },
+                }
             }
         }
         let updates = if self.options.dry_run || changes.is_empty() {
