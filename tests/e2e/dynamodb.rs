@@ -83,8 +83,10 @@ fn an_installation_moves_in_and_redirects_go_on_while_the_table_is_away_even_thr
         server.api("POST /v1/links", json!({ "url": "example.org" })).problem(503, "DynamoDB is out of reach");
         assert_eq!(server.metric("engine_up{engine=\"links\"}"), 0.0);
     }
+    server.api("DELETE /v1/owners/ann", Value::Null).problem(503, "goes on by itself");
+    assert!(server.read("/v1/audit").to_string().contains("owner_erased"));
     dynalite.restart();
-    eventually("the owner is erased", || server.api("DELETE /v1/owners/ann", Value::Null).status == 204);
+    eventually("the owner is erased", || [204, 404].contains(&server.api("DELETE /v1/owners/ann", Value::Null).status));
     assert_eq!((server.status_of("hers"), &server.read("/v1/tags")["tags"]), (410, &json!([])));
     server.await_clicks("new", 2);
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use carom_engines::Clock;
-use carom_engines::random::{new_token, random_u64};
+use carom_engines::random::new_token;
 use carom_model::access::{ApiKey, Caller, KeyTerms, Membership, Role, hash_token};
 use carom_model::history::Revision;
 use carom_model::limits::{KEYS_PER_TEAM, LABEL_CHARS, OWNER_CHARS, TAG_CHARS};
@@ -67,7 +67,8 @@ pub struct NewKey {
 }
 
 impl KeyAdmin {
-    pub async fn issue(&self, caller: &Caller, new: NewKey) -> Result<IssuedKey> {
+    /// A key with that id is from an earlier try of this request. Its secret cannot be shown again, so it is replaced.
+    pub async fn issue(&self, caller: &Caller, id: String, new: NewKey) -> Result<IssuedKey> {
         let text = |field, text: Option<String>, chars| text.map(|text| check_text(field, &text, chars)).transpose();
         let owner = text("owner", new.owner, OWNER_CHARS)?.or((!caller.is_admin()).then(|| caller.owner.clone()));
         let (owner, role) =
@@ -84,13 +85,15 @@ impl KeyAdmin {
         require(tag.is_none() || !role.is_at_least(Role::Manager), "tag", "is only for a member's or a viewer's key")?;
         let expires_at =
             parse_expiry(new.expires_at.as_deref(), now)?.map(timestamp).into_iter().chain(caller.expires_at).min();
-        if !caller.is_admin() && self.keys.keys(Some(owner.clone())).await?.len() >= KEYS_PER_TEAM {
+        let others = self.keys.keys(Some(owner.clone())).await?;
+        if let Some(earlier) = others.iter().find(|key| key.id == id) {
+            self.remove(earlier, KeepOrDelete::Keep).await?;
+        } else if !caller.is_admin() && others.len() >= KEYS_PER_TEAM {
             return Err(Refusal::conflict(format!("this team has {KEYS_PER_TEAM} keys already")).into());
         }
         let (key, terms) =
             (new_token(), KeyTerms { label, expires_at, tag, creates_per_minute, made_by: caller.member.clone() });
-        let (id, created_at) = (format!("{:016x}", random_u64()), timestamp(now));
-        let details = ApiKey { id, owner, role, created_at, terms, last_used_at: None };
+        let details = ApiKey { id, owner, role, created_at: timestamp(now), terms, last_used_at: None };
         self.keys.add_key(details.clone(), hash_token(key.as_bytes())).await?;
         self.auth.audit.note(caller, &details.owner, "key_created", described(&details)).await;
         Ok(IssuedKey { key, details })

@@ -53,26 +53,30 @@ impl Eraser {
         });
     }
 
-    /// Returns [`Progress::More`] if the erasure takes longer than [`ERASURE_TIMEOUT`]. It then goes on by itself.
-    pub async fn erase(self: &Arc<Self>, owner: String) -> Result<Progress> {
+    /// Records the erasure. From then on it is carried out, whatever fails meanwhile.
+    pub async fn begin(&self, owner: &str) -> Result<()> {
         let unknown = || Err(Refusal::NotFound("owner: has no links and no keys").into());
         if owner.is_empty() || owner.contains('\0') {
             return unknown();
         }
-        let is_known = self.is_under_way(&owner).await?
-            || !self.members.memberships(&owner).await?.is_empty()
-            || self.passed_links.has_any(&owner).await?
-            || !self.keys.keys(Some(owner.clone())).await?.is_empty()
-            || !self.links.scan(Scan::oldest(Index::Owner(owner.clone()), LinkId::NONE, 1)).await?.is_empty();
+        let is_known = self.is_under_way(owner).await?
+            || !self.members.memberships(owner).await?.is_empty()
+            || self.passed_links.has_any(owner).await?
+            || !self.keys.keys(Some(owner.into())).await?.is_empty()
+            || !self.links.scan(Scan::oldest(Index::Owner(owner.into()), LinkId::NONE, 1)).await?.is_empty();
         if is_known {
-            self.erasures.begin_erasure(owner.clone()).await?;
+            return Ok(self.erasures.begin_erasure(owner.into()).await?);
         }
         // Someone without links or keys may still have a session or a webhook.
+        self.remove_access(owner).await?;
+        self.catch_up.auth.forget_keys();
+        unknown()
+    }
+
+    /// Returns [`Progress::More`] if the erasure takes longer than [`ERASURE_TIMEOUT`]. It then goes on by itself.
+    pub async fn carry_out(self: &Arc<Self>, owner: String) -> Result<Progress> {
         self.remove_access(&owner).await?;
         self.catch_up.auth.forget_keys();
-        if !is_known {
-            return unknown();
-        }
         let eraser = self.clone();
         match timeout(ERASURE_TIMEOUT, tokio::spawn(async move { eraser.finish(&owner).await })).await {
             Ok(outcome) => outcome?.map(|()| Progress::Done),

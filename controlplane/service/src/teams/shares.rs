@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use carom_engines::random::random_u64;
 use carom_engines::{Clock, Records};
 use carom_model::access::Caller;
 use carom_model::limits::{OWNER_CHARS, TAG_CHARS};
@@ -43,8 +42,8 @@ impl Shares {
         Self { shares: StoredList::new(records, "shares"), links, clock }
     }
 
-    /// Returns the share with its token.
-    pub async fn add(&self, caller: &Caller, new: NewShare) -> Result<(String, Share)> {
+    /// Returns the share with its token. If there is one with that id, it is returned in place of a new one.
+    pub async fn add(&self, caller: &Caller, id: String, new: NewShare) -> Result<(String, Share)> {
         caller.require_writer().and(caller.require_whole_team())?;
         require(new.code.is_some() != new.tag.is_some(), "code", "or else tag must be given, and not both")?;
         let (owner, link) = match &new.code {
@@ -60,9 +59,12 @@ impl Shares {
         let (tag, now) = (new.tag.map(|tag| check_text("tag", &tag, TAG_CHARS)).transpose()?, self.clock.second());
         let expires_at = parse_expiry(new.expires_at.as_deref(), now)?;
         self.shares.remove_if(|share| self.has_expired(share)).await?;
-        check_room("shares", self.shares.all().await?.values().map(|share| share.owner == owner))?;
-        let (token, id) = (path_token(), format!("{:016x}", random_u64()));
-        let share = Share { id, owner, link, tag, created_at: now, expires_at };
+        let all = self.shares.all().await?;
+        if let Some((token, earlier)) = all.iter().find(|(_, share)| share.id == id && share.owner == owner) {
+            return Ok((token.clone(), earlier.clone()));
+        }
+        check_room("shares", all.values().map(|share| share.owner == owner))?;
+        let (token, share) = (path_token(), Share { id, owner, link, tag, created_at: now, expires_at });
         self.shares.put(&token, &share).await.map(|()| (token, share))
     }
 

@@ -62,10 +62,19 @@ impl WebhookAdmin {
         Ok(visible)
     }
 
-    /// Without `events`, it hears of everything but clicks.
-    pub async fn add(&self, caller: &Caller, url: &str, events: Option<Vec<Event>>) -> Result<ScopedWebhook> {
-        if self.list(caller).await?.iter().filter(|one| one.webhook.owner == caller.owner).count() >= WEBHOOKS_PER_OWNER
-        {
+    /// Without `events`, it hears of everything but clicks. If there is one with that id, it is returned in place of a new one.
+    pub async fn add(
+        &self,
+        caller: &Caller,
+        id: String,
+        url: &str,
+        events: Option<Vec<Event>>,
+    ) -> Result<ScopedWebhook> {
+        let mut own = self.list(caller).await?;
+        own.retain(|one| one.webhook.owner == caller.owner);
+        if let Some(place) = own.iter().position(|one| one.webhook.id == id) {
+            return Ok(own.swap_remove(place));
+        } else if own.len() >= WEBHOOKS_PER_OWNER {
             return Err(Refusal::conflict(format!("this owner has {WEBHOOKS_PER_OWNER} webhooks already")).into());
         }
         let (url, mut events) = (self.check_url(url)?, events.unwrap_or_else(|| Event::of_links().collect()));
@@ -78,7 +87,7 @@ impl WebhookAdmin {
         let key_id = self.auth.stored_key(caller.key).await?.map(|key| key.id);
         let person = caller.member.as_ref().map(|member| member.email.clone());
         let webhook = Webhook {
-            id: format!("{:016x}", random_u64()),
+            id,
             owner: caller.owner.clone(),
             for_everyone: caller.is_admin(),
             made_with: key_id

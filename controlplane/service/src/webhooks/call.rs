@@ -61,7 +61,10 @@ impl Dialer {
 
     pub(super) async fn post(&self, request: RequestBuilder<WithBody>, json: String) -> Result<(), Failure> {
         let send = move || {
-            let mut reply = request.content_type("application/json").send(json).map_err(Failure::unanswered)?;
+            let mut reply = request.content_type("application/json").send(json).map_err(|error| match error {
+                ureq::Error::Io(cause) => Failure::unanswered(cause),
+                other => Failure::unanswered(other),
+            })?;
             let _ = reply.body_mut().with_config().limit(REPLY_BYTES).read_to_vec();
             let (status, retry_after) = (reply.status(), reply.headers().get("retry-after"));
             let retry_after_seconds = retry_after.and_then(|seconds| seconds.to_str().ok()?.parse().ok()).unwrap_or(0);

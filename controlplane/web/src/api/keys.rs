@@ -16,7 +16,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::receipt_headers;
-use crate::extract::{JsonBody, PathText, Query};
+use super::repeatable::Repeatable;
+use crate::extract::{PathText, Query};
 use crate::problem::{Problem, Result};
 
 #[derive(Serialize, ToSchema)]
@@ -35,14 +36,16 @@ pub struct Deletion {
 
 /// Make a key (manager)
 #[utoipa::path(post, path = "/v1/keys", tag = "keys", request_body = NewKey,
+    params(("Idempotency-Key" = Option<String>, Header, description = "The same value and body again replace the key that they have made.")),
     responses((status = 201, description = "The key.", body = IssuedKey)))]
 pub async fn create_key(
     keys: Arc<KeyAdmin>,
     caller: Caller,
-    body: Result<JsonBody<NewKey>>,
+    body: Result<Repeatable<NewKey>>,
 ) -> Result<(StatusCode, Json<IssuedKey>)> {
     caller.require_manager()?;
-    Ok((StatusCode::CREATED, Json(keys.issue(&caller, body?.0).await?)))
+    let new = body?;
+    Ok((StatusCode::CREATED, Json(keys.issue(&caller, new.id(&caller), new.body).await?)))
 }
 
 /// List the keys (manager)
@@ -103,10 +106,15 @@ pub async fn erase_owner(
     PathText(owner): PathText,
 ) -> Result<Response> {
     caller.require_admin()?;
-    let progress = eraser.erase(owner).await?;
+    eraser.begin(&owner).await?;
     // Their name is among what is erased.
     audit.note(&caller, &caller.owner, "owner_erased", "").await;
-    Ok(match progress {
+    let goes_on = |error| {
+        let mut problem = Problem::from(error);
+        problem.detail += "; the erasure has begun, and goes on by itself";
+        problem
+    };
+    Ok(match eraser.carry_out(owner).await.map_err(goes_on)? {
         Progress::Done => (StatusCode::NO_CONTENT, receipt_headers(fleet.receipt_for_head().await?)).into_response(),
         Progress::More => StatusCode::ACCEPTED.into_response(),
     })

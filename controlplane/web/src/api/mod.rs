@@ -11,6 +11,7 @@ mod imports;
 mod keys;
 pub mod links;
 pub mod people;
+mod repeatable;
 pub mod shares;
 pub mod stats;
 pub mod tags;

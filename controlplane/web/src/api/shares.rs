@@ -14,7 +14,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::extract::{JsonBody, PathText};
+use super::repeatable::Repeatable;
+use crate::extract::PathText;
 use crate::problem::Result;
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -49,14 +50,16 @@ pub struct ShareList {
 /// Share the stats of a link or a tag
 ///
 /// The page needs no sign-in. It shows the numbers, and no target.
-#[utoipa::path(post, path = "/v1/shares", tag = "teams", request_body = NewShare, responses((status = 201, description = "The share.", body = ShareView)))]
+#[utoipa::path(post, path = "/v1/shares", tag = "teams", request_body = NewShare,
+    params(("Idempotency-Key" = Option<String>, Header, description = "The same value and body again get the same share.")),
+    responses((status = 201, description = "The share.", body = ShareView)))]
 pub async fn add_share(
     shares: Arc<Shares>,
     site: Arc<Site>,
     caller: Caller,
-    JsonBody(new): JsonBody<NewShare>,
+    new: Repeatable<NewShare>,
 ) -> Result<(StatusCode, Json<ShareView>)> {
-    Ok((StatusCode::CREATED, Json(ShareView::new(&site, shares.add(&caller, new).await?))))
+    Ok((StatusCode::CREATED, Json(ShareView::new(&site, shares.add(&caller, new.id(&caller), new.body).await?))))
 }
 
 /// List the shares

@@ -13,7 +13,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::extract::{JsonBody, PathText};
+use super::repeatable::Repeatable;
+use crate::extract::PathText;
 use crate::problem::Result;
 
 #[derive(Deserialize, ToSchema)]
@@ -75,13 +76,15 @@ impl From<ScopedWebhook> for WebhookView {
 /// Add a webhook
 ///
 /// It reports on the links that the key sees, for as long as its owner can see them. An admin's reports on all links.
-#[utoipa::path(post, path = "/v1/webhooks", tag = "webhooks", request_body = NewWebhook, responses((status = 201, description = "The webhook, with its secret.", body = WebhookView)))]
+#[utoipa::path(post, path = "/v1/webhooks", tag = "webhooks", request_body = NewWebhook,
+    params(("Idempotency-Key" = Option<String>, Header, description = "The same value and body again get the same webhook.")),
+    responses((status = 201, description = "The webhook, with its secret.", body = WebhookView)))]
 pub async fn add_webhook(
     webhooks: Arc<WebhookAdmin>,
     caller: Caller,
-    JsonBody(new): JsonBody<NewWebhook>,
+    new: Repeatable<NewWebhook>,
 ) -> Result<(StatusCode, Json<WebhookView>)> {
-    let added = webhooks.add(&caller, &new.url, new.events).await?;
+    let added = webhooks.add(&caller, new.id(&caller), &new.body.url, new.body.events).await?;
     Ok((StatusCode::CREATED, Json(WebhookView { secret: Some(added.webhook.secret.clone()), ..added.into() })))
 }
 
