@@ -35,6 +35,10 @@ await browse(async (page) => {
   await field("Source").fill("news & more");
   await press(page, "Save the template");
   await see(page, "1 template");
+  await field("Name").fill("Newsletter");
+  await press(page, "Save the template");
+  await see(page, "“Newsletter” exists already");
+  await page.keyboard.press("Escape");
   await page.goto("/");
   await page.getByText("Choose the code, and more").click();
   await page.getByLabel("Template").selectOption("Newsletter");
@@ -95,10 +99,39 @@ await browse(async (page) => {
   await page.locator('.links li:first-child [aria-label="1 in the last 7 days"]').waitFor();
   await shoot("sorted");
 
+  await api(`PATCH /v1/links/${link.code}`, { tags: ["shop"] });
   await page.goto("/tags");
-  await field("New name for sale").fill("spring");
-  await press(page, "Rename");
+  await field("New name for shop").fill("still typing");
+  await field("New name for sale").fill("#spring");
+  await page.keyboard.press("Enter");
   await see(page, "Links changed: 60 of 60.");
   assert.equal((await api("GET /v1/stats?tag=spring")).clicks, 1);
+  assert.equal(await field("New name for shop").inputValue(), "still typing");
   await shoot("tags");
+
+  await page.goto("/stats?tag=spring, shop");
+  await see(page, "one tag at a time");
+  await page.goto("/export");
+  await field("Only with this tag").fill("#Spring");
+  const [download] = await Promise.all([page.waitForEvent("download"), press(page, "CSV")]);
+  assert.match(download.url(), /tag=spring&/);
+
+  const pressTwiceAfterALostReply = async (list, button, sign) => {
+    await page.route(`**/v1/${list}`, (route) => route.fetch().then(() => route.abort()), { times: 1 });
+    await press(page, button);
+    await see(page, "may or may not have done this");
+    const [reply] = await Promise.all([page.waitForResponse(`**/v1/${list}`), press(page, button)]);
+    const made = (await api(`GET /v1/${list}`))[list];
+    assert.deepEqual([reply.status(), made.length, (await reply.json())[sign].length > 0], [201, 1, true]);
+    return made[0];
+  };
+  await page.goto("/stats?tag=Spring");
+  assert.equal((await pressTwiceAfterALostReply("shares", "Share", "path")).tag, "spring");
+  await page.goto("/keys");
+  await field("Owner").fill("admin");
+  await field("Only links with this tag").fill("#Spring");
+  assert.equal((await pressTwiceAfterALostReply("keys", "Make a key", "key")).tag, "spring");
+  await page.goto("/webhooks");
+  await field("Address").fill("https://localhost/hook");
+  await pressTwiceAfterALostReply("webhooks", "Add a webhook", "secret");
 });

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use carom_model::brand::PagesView;
+use carom_model::limits::PAGE_TEXT_CHARS;
 use carom_wire::PAGE_TEXTS;
 use maud::{Markup, html};
 
@@ -119,7 +120,7 @@ fn translation(tag: &str, texts: &BTreeMap<String, Option<String>>) -> Markup {
     html! {
         label { "Language" input name="language" value=(tag) required placeholder="de, or pt-BR"; }
         @for (name, english) in PAGE_TEXTS {
-            label.capital { (name.replace('_', " ")) input name=(name) value=[texts.get(name).cloned().flatten()] placeholder=(english) dir="auto"; }
+            label.capital { (name.replace('_', " ")) input name=(name) value=[texts.get(name).cloned().flatten()] placeholder=(english) maxlength=(PAGE_TEXT_CHARS) dir="auto"; }
         }
     }
 }

@@ -49,9 +49,9 @@ pub async fn page(viewer: &Viewer) -> Page {
 pub fn export(viewer: &Viewer) -> (String, Markup) {
     let content = html! {
         (heading("Export", "All the links that you can see, or some of them."))
-        form.card.stack action="/v1/export" autocomplete="off" {
+        form.card.stack action="/v1/export" data-export autocomplete="off" {
             div.line.inputs {
-                label { "Only with this tag" input name="tag" list="tags"; }
+                label { "Only with this tag" input name="tag" list="tags" data-kind="tag"; }
                 @if viewer.caller.is_admin() { label { "Only of this owner" input name="owner" list="owners"; } }
             }
             p.hint { "CSV is for spreadsheets. JSON Lines keeps everything, and can be imported again." }

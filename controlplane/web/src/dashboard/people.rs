@@ -71,6 +71,7 @@ pub async fn page(viewer: &Viewer) -> Page {
 fn member_row(viewer: &Viewer, owner: &str, route: &str, member: &Member) -> [Markup; 3] {
     let (route, may_manage) =
         (format!("{route}/{}", path_segment(&member.email)), viewer.caller.may_grant(owner, member.role).is_ok());
+    let is_own = viewer.caller.member.as_ref().is_some_and(|own| own.email == member.email && own.owner == owner);
     let question = format!(
         "Remove {}? Their sessions, keys and webhooks in this team end at once. Their links stay.",
         member.email
@@ -79,7 +80,7 @@ fn member_row(viewer: &Viewer, owner: &str, route: &str, member: &Member) -> [Ma
         html! { b { (member.email) } @if member.from_provider { p.hint { "By a group at the sign-on provider" } } },
         html! {
             @if may_manage && !member.from_provider {
-                form.line method="post" action=(NO_SCRIPT) data-api={ "PATCH " (route) } data-done="Saved." {
+                form.line method="post" action=(NO_SCRIPT) data-api={ "PATCH " (route) } data-done="Saved." data-reload[is_own] data-confirm=[is_own.then_some("Change your own role? Only someone else may be able to change it back.")] {
                     select name="role" data-always aria-label={ "Role of " (member.email) } { (role_options(viewer, member.role.name())) }
                     button { "Save" }
                 }

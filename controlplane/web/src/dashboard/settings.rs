@@ -48,7 +48,7 @@ pub async fn keys(viewer: &Viewer) -> Page {
                 label { "Label" input name="label" maxlength="128" placeholder="Who or what uses it"; }
                 @if viewer.caller.is_admin() { label { "Owner" input name="owner" list="owners" required maxlength="128" placeholder="A team"; } }
                 label { "Role" select name="role" { (role_options(viewer, "member")) } }
-                label { "Only links with this tag" input name="tag" list="tags" placeholder="All links"; }
+                label { "Only links with this tag" input name="tag" list="tags" data-kind="tag" placeholder="All links"; }
                 label { "Expires" input type="datetime-local" name="expires_at" data-kind="time"; }
                 @if viewer.caller.is_admin() { label { "Links a minute" input type="number" name="creates_per_minute" data-kind="number" min="0" placeholder="The server's limit"; } }
             }

@@ -11,12 +11,13 @@ use carom_model::access::{Caller, Role};
 use carom_service::site::Site;
 use carom_service::teams::Shares;
 use maud::{Markup, html};
+use serde_json::Value;
 
 use super::layout::{door, public_page};
 use super::links::Link;
 use super::viewer::Browser;
 use super::widgets::{action, alert};
-use super::{NO_SCRIPT, Viewer, stats};
+use super::{NO_SCRIPT, Viewer, stats, typed};
 use crate::api::shares::ShareList;
 use crate::extract::PathText;
 use crate::own_api::{address, link_route};
@@ -75,20 +76,36 @@ pub async fn show(
     replies.queued(&replies.pages, "\nshares", page).await
 }
 
+/// An admin's page sums a tag over all teams unless it names one, but a share is of one team.
+async fn is_of_other_teams_too(viewer: &Viewer, tag: &str) -> bool {
+    let total = async |owner: &str| {
+        let route = address("/v1/links", [("tag", tag), ("owner", owner), ("count", "true"), ("limit", "1")]);
+        viewer.get::<Value>(&route).await.ok().and_then(|page| page["total"].as_u64())
+    };
+    viewer.caller.is_admin()
+        && viewer.parameter("owner").is_empty()
+        && total("").await != total(&viewer.caller.owner).await
+}
+
 /// For a link, or else for the tag that the page is filtered by. Without either, it lists all shares.
 pub async fn card(viewer: &Viewer, link: Option<&Link>) -> Markup {
     let Ok(ShareList { mut shares }) = viewer.get("/v1/shares").await else { return html! {} };
-    let tag = Some(viewer.parameter("tag")).filter(|tag| link.is_none() && !tag.is_empty());
+    let tags = if link.is_none() { typed::tags(viewer).await } else { Vec::new() };
+    let tag = tags.first().filter(|_| tags.len() == 1).map(String::as_str);
     shares.retain(|share| match link {
         Some(link) => (share.code.as_ref(), share.domain.as_ref()) == (Some(&link.code), Some(&link.domain)),
         None => tag.is_none() || share.tag.as_deref() == tag,
     });
-    let of_tag = tag.map(|tag| [("tag", tag), ("owner", viewer.parameter("owner"))]);
+    let lacks_owner = match tag {
+        Some(tag) => is_of_other_teams_too(viewer, tag).await,
+        None => false,
+    };
+    let of_tag = tag.filter(|_| !lacks_owner).map(|tag| [("tag", tag), ("owner", viewer.parameter("owner"))]);
     let subject = link.map(|link| [("code", link.code.as_str()), ("domain", &link.domain)]).or(of_tag);
     html! {
         section.card.stack #sharing data-region {
             h2 { "Share these stats" }
-            p.hint { "Anyone who has the address sees the numbers, and no target. " @if subject.is_none() { "Choose a tag above, or open a link." } }
+            p.hint { "Anyone who has the address sees the numbers, and no target. " @if subject.is_none() { @if lacks_owner { "Choose the tag's owner above." } @else { "Choose a tag above, or open a link." } } }
             @for share in &shares {
                 div.between data-key=(share.id) {
                     span {

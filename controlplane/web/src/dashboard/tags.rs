@@ -18,11 +18,11 @@ pub async fn page(viewer: &Viewer) -> Page {
     let TemplateList { templates } = viewer.get("/v1/utm-templates").await?;
     let (may_change, wanted) =
         (viewer.may_write() && viewer.caller.tag.is_none(), viewer.parameter("q").to_lowercase());
-    tags.retain(|tag| tag.name.to_lowercase().contains(&wanted));
+    tags.retain(|tag| tag.name.to_lowercase().contains(wanted.trim_start_matches('#')));
     let row = |TagView { name, links }: &TagView| {
         let rename = html! {
             form.line.inputs method="post" action=(NO_SCRIPT) data-api={ "PATCH /v1/tags/" (path_segment(name)) } data-done="Renamed. Links changed: {changed} of {matched}." autocomplete="off" {
-                input name="name" required aria-label={ "New name for " (name) } placeholder="New name";
+                input name="name" data-kind="new-tag" required aria-label={ "New name for " (name) } placeholder="New name";
                 button { "Rename" }
             }
         };
@@ -37,12 +37,14 @@ pub async fn page(viewer: &Viewer) -> Page {
             },
         ]
     };
+    let reach = if viewer.caller.is_admin() { " As an admin, you rename it in all teams." } else { "" };
     let content = html! {
-        (heading("Tags", "A renamed tag keeps its clicks. Give it the name of another, and the two become one."))
+        (heading("Tags", &format!("A renamed tag keeps its clicks. Give it the name of another, and the two become one.{reach}")))
         section.card.flush {
             form.filters role="search" action="/tags" data-filter { input type="search" name="q" value=(viewer.parameter("q")) aria-label="Find a tag" placeholder="Find a tag"; }
             div #results data-region {
-                @if tags.is_empty() { (empty("Tags", "No tags", html! { "Add some in a link's editor, or to many links at once in the list." })) }
+                @if tags.is_empty() && !wanted.is_empty() { p.count { "No tag has that in its name." } }
+                @else if tags.is_empty() { (empty("Tags", "No tags", html! { "Add some in a link's editor, or to many links at once in the list." })) }
                 @else { (counted(tags.len(), "tag")) (table(["Tag", "Links", "Clicks", ""], tags.iter().take(SHOWN_TAGS).map(row))) }
                 @if tags.len() > SHOWN_TAGS { p.count { "These are the first " (SHOWN_TAGS) ". Search for the others." } }
             }
@@ -66,7 +68,7 @@ fn utm_templates(templates: &[UtmTemplate], may_change: bool) -> Markup {
     };
     html! {
         @if may_change {
-            form.card.stack method="post" action=(NO_SCRIPT) data-api="POST /v1/utm-templates" data-done="Saved. The editor of links now offers it." autocomplete="off" {
+            form.card.stack method="post" action=(NO_SCRIPT) data-api="POST /v1/utm-templates" data-replaces="#templates b" data-done="Saved. The editor of links now offers it." autocomplete="off" {
                 h2 { "Save a template of UTM parameters" }
                 div.grid.thirds {
                     label { "Name" input name="name" required maxlength="128" placeholder="Newsletter"; }

@@ -2,7 +2,7 @@
 
 import { call, messageOf } from "./api.js";
 import { all, count } from "./dom.js";
-import { isSameTag, splitList, splitTags } from "./fields.js";
+import { isSameTag, knownTags, splitList, splitTags } from "./fields.js";
 import { ask, askFor, tell, tellReceipt } from "./notices.js";
 import { refresh } from "./page.js";
 
@@ -100,7 +100,10 @@ async function describe(name) {
   if (!first) return null;
   const host = (/** @type {string} */ typed) => typed.replace(/^https?:\/\/|\/$/g, "");
   if (second) return { action: "edit", replace_host: { from: host(first), to: host(second) } };
-  return { action: "edit", [name === "tag" ? "add_tags" : "remove_tags"]: splitTags(first) };
+  const tags = splitTags(first);
+  if (name === "tag") return { action: "edit", add_tags: tags };
+  const spellings = knownTags().filter((known) => tags.some((tag) => isSameTag(known, tag)));
+  return { action: "edit", remove_tags: [...new Set([...tags, ...spellings])] };
 }
 
 /** Shows what would change before it changes anything. @param {HTMLElement} button */
@@ -123,7 +126,8 @@ async function actOnMatching(button) {
     tell("Changing them. That goes on if you leave this page.");
     const { body, receipt } = await call("POST /v1/bulk", request);
     await refresh();
-    tellReceipt(`Changed ${count(body.changed, "link")}.`, receipt);
+    const proviso = change.action === "restore" ? " Any that have expired or have no visits left stay dead." : "";
+    tellReceipt(`Changed ${count(body.changed, "link")}.${proviso}`, receipt);
     if (body.refused) tell(refused(body), true);
   } catch (error) {
     tell(

@@ -16,6 +16,9 @@ const ADVICE = /** @type {const} */ ([
   [/with (a )?--(rule|split)\b/, "with a $2"],
   [/, which needs the operator's --webhook-allow/, ", which this server's operator has not allowed"],
   [/, with \/unblock/, ""],
+  [/invalid type: \w+, expected a sequence.*/, "must be a list, in [ ]"],
+  [/invalid type: \w+, expected a map.*/, "must be an object, in { }"],
+  [/^host: has links/, "This domain has links"],
   [/an RFC 3339 time with a zone, like \S+,/, "a time"],
 ]);
 

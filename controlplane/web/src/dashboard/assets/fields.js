@@ -17,12 +17,19 @@ export function isSameTag(one, other) {
   return one.replace(/^#/, "").localeCompare(other.replace(/^#/, ""), "en", { sensitivity: "accent" }) === 0;
 }
 
-/** Spells each tag as it is in use already, if it is. @param {string} text @param {string[]} own The link's. */
+export function knownTags() {
+  return all("#tags option").map((option) => option.getAttribute("value") ?? "");
+}
+
+/** Spells a tag as it is in use already, if it is. @param {string} tag @param {string[]} known */
+export function spelledTag(tag, known = knownTags()) {
+  return known.includes(tag) ? tag : (known.find((other) => isSameTag(tag, other)) ?? tag.replace(/^#(?=.)/, ""));
+}
+
+/** @param {string} text @param {string[]} own The link's. */
 export function splitTags(text, own = []) {
-  const known = [...own, ...all("#tags option").map((option) => option.getAttribute("value") ?? "")];
-  const spelled = (/** @type {string} */ tag) =>
-    known.includes(tag) ? tag : (known.find((other) => isSameTag(tag, other)) ?? tag.replace(/^#(?=.)/, ""));
-  return splitList(text).map(spelled);
+  const known = [...own, ...knownTags()];
+  return splitList(text).map((tag) => spelledTag(tag, known));
 }
 
 /** @param {ParentNode} within @returns {Input[]} */
@@ -49,6 +56,7 @@ function read(input) {
   }
   if (kind === "number") return Number(input.value);
   if (kind === "time") return new Date(input.value).toISOString();
+  if (kind === "tag" || kind === "new-tag") return spelledTag(input.value.trim(), kind === "tag" ? knownTags() : []);
   if (kind === "list")
     return input.name === "tags"
       ? splitTags(input.value, splitList(String(savedState(input))))

@@ -37,7 +37,7 @@ export function ignoreSecondClick(click) {
 
 /** Returns whether it has been done. @param {HTMLFormElement} form @returns {Promise<boolean>} */
 export async function submit(form) {
-  const { confirm, ask: field, savesFirst } = form.dataset;
+  const { confirm = replacing(form), ask: field, savesFirst } = form.dataset;
   if (form.ariaBusy) return false;
   form.ariaBusy = "true";
   try {
@@ -57,6 +57,13 @@ export async function submit(form) {
   } finally {
     form.ariaBusy = null;
   }
+}
+
+/** The question for a form whose name is among those that its `data-replaces` selects. @param {HTMLFormElement} form */
+function replacing(form) {
+  const name = inputsOf(form)[0]?.value.trim();
+  const isTaken = form.dataset.replaces && all(form.dataset.replaces).some((known) => known.textContent === name);
+  return isTaken ? `“${name}” exists already. Replace it?` : "";
 }
 
 /** A link must not come back with a target that someone has just typed over. @param {string | undefined} selector @param {string} verb */

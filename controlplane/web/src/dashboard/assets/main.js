@@ -4,7 +4,7 @@ import { beneathBase, here } from "./api.js";
 import { act, select, selectMatching, showSelection } from "./bulk.js";
 import { all, on } from "./dom.js";
 import { unfold } from "./errors.js";
-import { changeRows, hasChanges } from "./fields.js";
+import { changeRows, hasChanges, inputsOf, spelledTag } from "./fields.js";
 import { ignoreSecondClick, submit } from "./forms.js";
 import { attach } from "./importer.js";
 import { follow } from "./live.js";
@@ -36,7 +36,8 @@ on("submit", "[data-api]", (/** @type {HTMLFormElement} */ form, event) => {
 document.addEventListener("click", ignoreSecondClick, true);
 document.addEventListener("invalid", (event) => event.target instanceof Element && unfold(event.target), true);
 addEventListener("beforeunload", (event) => {
-  if (all('[data-api^="PATCH"]').some(hasChanges) || all("[data-importer][inert]").length > 0) event.preventDefault();
+  const isUnsaved = all('[data-api^="PATCH"], .maker').some(hasChanges);
+  if (isUnsaved || all("[data-importer][inert]").length > 0) event.preventDefault();
 });
 on("click", "a[data-tab]", (/** @type {HTMLAnchorElement} */ tab, event) => {
   if (event.ctrlKey || event.metaKey || event.shiftKey) return;
@@ -55,6 +56,9 @@ on("click", "[data-row-action]", changeRows);
 on("click", "[data-copy]", copy);
 on("click", "[data-bulk]", act);
 on("click", "[data-select-matching]", selectMatching);
+on("submit", "[data-export]", (form) => {
+  for (const input of inputsOf(form)) if (input.dataset.kind === "tag") input.value = spelledTag(input.value.trim());
+});
 on("change", "[data-logo]", chooseLogo);
 on("change", "[data-qr-style]", restyle);
 on("submit", "[data-qr-style]", (_, event) => event.preventDefault());

@@ -9,7 +9,8 @@ const OWN = ["open", "aria-busy", "aria-invalid", "data-conflict", "data-attempt
 function keyOf(node) {
   if (!(node instanceof Element)) return node.nodeName;
   const names = ["id", "data-key", "data-api", "data-link", "name", "type", "role"];
-  const own = node.matches("label") ? (node.querySelector("[name]") ?? node) : node;
+  const within = node.matches("label") ? "[name]" : node.matches("tr") ? "[data-api]" : "";
+  const own = (within && node.querySelector(within)) || node;
   return [node.nodeName, ...names.map((name) => own.getAttribute(name))].join();
 }
 

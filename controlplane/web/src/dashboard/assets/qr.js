@@ -12,6 +12,8 @@ export async function restyle(form) {
   const given = [...new FormData(form)].filter(([, value]) => value).map(([name, value]) => [name, String(value)]);
   const address = beneathBase(`${form.dataset.qrStyle}&track=true&${new URLSearchParams(given)}`);
   wanted = address;
+  // The click that has ended the typing may be on one of these.
+  for (const link of all(".qr a")) link.setAttribute("href", `${address}&format=${link.textContent?.toLowerCase()}`);
   const failure = await send(`GET ${address}`, null).then(() => "", messageOf);
   if (address !== wanted) return;
   showError(form, failure);
@@ -22,5 +24,4 @@ export async function restyle(form) {
   }
   if (failure) return;
   for (const picture of all(".qr img")) picture.setAttribute("src", address);
-  for (const link of all(".qr a")) link.setAttribute("href", `${address}&format=${link.textContent?.toLowerCase()}`);
 }

@@ -88,10 +88,15 @@ impl Subject<'_> {
 }
 
 pub async fn report(viewer: &Viewer, link: Option<&Link>) -> Markup {
-    let subject = Subject { viewer, link, tag: typed::tags(viewer).await.join(", "), is_shared: false };
+    let tags = typed::tags(viewer).await;
+    let subject = Subject { viewer, link, tag: tags.join(", "), is_shared: false };
+    let results = match tags.len() {
+        0 | 1 => results_or_fault(&subject).await,
+        _ => fault(viewer, "Stats take one tag at a time."),
+    };
     html! {
         (period::form(viewer))
-        div #results data-region data-stream=(subject.address("/v1/stats/live", &[])) { (chips(viewer)) (results_or_fault(&subject).await) }
+        div #results data-region data-stream=(subject.address("/v1/stats/live", &[])) { (chips(viewer)) (results) }
         section.card data-live {
             h2 { span.pulse {} "Live" }
             ol.live data-keep {}
@@ -107,16 +112,20 @@ pub async fn numbers(viewer: &Viewer, link: Option<&Link>) -> Markup {
 }
 
 async fn results_or_fault(subject: &Subject<'_>) -> Markup {
-    let told = |problem: Problem| {
-        if subject.is_shared { "These stats cannot be shown at the moment.".into() } else { problem.detail }
+    let told = |problem: Problem| match problem.detail {
+        _ if subject.is_shared => "These stats cannot be shown at the moment.".into(),
+        detail if detail.starts_with("domain: ") => "This server has no such domain.".into(),
+        detail => detail,
     };
     let results = match Period::of(subject.viewer) {
         Ok(period) => results(subject, &period).await.map_err(told),
         Err(fault) => Err(fault.into()),
     };
-    results.unwrap_or_else(
-        |fault| html! { section.card { (period::ranges(subject.viewer)) p.alert role="alert" { (fault) } } },
-    )
+    results.unwrap_or_else(|words| fault(subject.viewer, &words))
+}
+
+fn fault(viewer: &Viewer, words: &str) -> Markup {
+    html! { section.card { (period::ranges(viewer)) p.alert role="alert" { (words) } } }
 }
 
 fn chips(viewer: &Viewer) -> Markup {
