@@ -89,6 +89,12 @@ pub fn seeds() -> Vec<Vec<u8>> {
         "https://a.example\nb.example/c\n",
         "# moved\nRedirect permanent /a.html https://a.example/b\nRedirect 302 \"/c\" \"https://c.example\"\n",
         "- from: /a\n  to: https://a.example/b\n- {from: /c, to: 'https://c.example'}\n",
+        "DocumentRoot /w\n<VirtualHost *:80>\nServerName s.example\nRedirectMatch 308 ^/m/?$ https://a.example\n<Directory /w/d>\n\
+         RewriteEngine On\nRewriteRule ^a/(.*)$ \\\n https://a.example/$1 [R=301,NC,QSA]\n</Directory>\n</VirtualHost>\n",
+        "map $uri $to { /a https://a.example; }\nserver { if ($to) { return 301 $to$is_args$args; } proxy_pass $other; }\n",
+        "%YAML 1.2\n---\n- &one {code: 1.10, url: a.example, tags: [7, x], metadata: {n: +1}}\n- {<<: *one, code: True}\n",
+        "s.example/a,https://a.example\ns.example/b/,https://b.example,302,TRUE,FALSE,TRUE\n",
+        "code,url,metadata.order,card_title\n/index.php?id=7,https://a.example,1,A\n",
         "INSERT INTO `yourls_url` (`keyword`, `url`, `title`, `timestamp`, `clicks`) VALUES\n\
          ('a', 'https://a.example/(1)', 'A \\'b\\'', '2021-02-03 04:05:06', 7),\n('b', 'https://b.example', NULL, '2021-02-03 04:05:07', 0);\n",
     ];
