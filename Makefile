@@ -34,7 +34,7 @@ lint:
 	@scripts/install-packages build lint
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets $(CARGO_FLAGS) -- -D warnings
-	cargo clippy --workspace --all-targets --locked -- -D warnings
+	cargo clippy --locked -- -D warnings
 	$(TOOLS)/cargo-deny/bin/cargo-deny --locked check --deny warnings --hide-inclusion-graph bans licenses sources
 	shellcheck .ci/run scripts/* deploy/debian/*
 	$(RUFF) check --no-cache --line-length 120 testing
