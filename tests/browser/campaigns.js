@@ -109,6 +109,7 @@ await browse(async (page) => {
   assert.equal(await field("New name for shop").inputValue(), "still typing");
   await shoot("tags");
 
+  assert.equal((await page.goto("/link")).status(), 404);
   await page.goto("/stats?tag=spring, shop");
   await see(page, "one tag at a time");
   await page.goto("/export");

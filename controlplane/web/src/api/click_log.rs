@@ -64,7 +64,7 @@ pub struct ClickList {
     pub next_cursor: String,
     /// False once the reader has caught up.
     pub has_more: bool,
-    /// Where the range begins. It is later than you asked if earlier clicks have no rows.
+    /// Where the range begins, if you have given one. It is later than you asked if earlier clicks have no rows.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub from: Option<Timestamp>,
 }
@@ -95,7 +95,7 @@ pub async fn list_clicks(
     let page_query =
         PageQuery { is_newest_first: query.order == Some(Order::Newest), ..PageQuery::after(cursor, limit) };
     let ClickPage { rows, next, has_more, rows_from_ms } = log.page(selection, page_query).await?;
-    let from = Some(from.unwrap_or(0).max(rows_from_ms / 1000)).filter(|&second| second > 0).map(timestamp);
+    let from = from.map(|from| timestamp(from.max(rows_from_ms / 1000)));
     let mut reply = JsonList::begin(replies.room.buffer(&caller.owner, WhenFull::Refuse), "clicks").await?;
     for some in rows.rows.chunks(SCAN_LINKS) {
         for click in log.presenter.present(&rows, some).await?.into_iter().flatten() {
