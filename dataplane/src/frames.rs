@@ -64,8 +64,13 @@ pub fn read(file: &File, offset: &mut u64) -> io::Result<Option<Vec<u8>>> {
     if header[4..8] != (xxh3_64(&length) as u32).to_le_bytes() {
         return Err(damaged(*offset));
     }
-    let mut content = vec![0; u32::from_le_bytes(length) as usize];
-    if !read_at(&mut content, *offset + FRAME_HEADER_BYTES as u64)? {
+    let (size_bytes, start) = (u32::from_le_bytes(length), *offset + FRAME_HEADER_BYTES as u64);
+    // The length may be up to 4 GiB, so no room is made for more than the file has.
+    if start + u64::from(size_bytes) > file.metadata()?.len() {
+        return Ok(None);
+    }
+    let mut content = vec![0; size_bytes as usize];
+    if !read_at(&mut content, start)? {
         return Ok(None);
     } else if header[8..] != xxh3_64(&content).to_le_bytes() {
         return Err(damaged(*offset));
@@ -105,6 +110,18 @@ mod tests {
         FORMAT.check(&file)?;
         let mut offset = HEADER_BYTES;
         std::iter::from_fn(|| read(&file, &mut offset).transpose()).collect()
+    }
+
+    #[test]
+    fn a_length_beyond_the_end_of_the_file_takes_no_memory() {
+        let peak_kib = || {
+            let status = std::fs::read_to_string("/proc/self/status").unwrap();
+            status.split("VmPeak:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<u64>().unwrap()
+        };
+        let (length, before) = (u32::MAX.to_le_bytes(), peak_kib());
+        let bytes = [&FORMAT.header()[..], &length, &(xxh3_64(&length) as u32).to_le_bytes(), &[0; 20]].concat();
+        assert!(read_all(&bytes).unwrap().is_empty());
+        assert!(peak_kib() - before < 2 << 20);
     }
 
     #[test]
