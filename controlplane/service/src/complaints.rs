@@ -15,7 +15,7 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
 use crate::Result;
-use crate::clicks::{REST_FACTOR, busiest_links};
+use crate::busiest::{REST_FACTOR, busiest_links};
 use crate::jobs::Jobs;
 use crate::rate::{Rate, Rates};
 use crate::site::Site;

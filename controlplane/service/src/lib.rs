@@ -11,6 +11,7 @@ pub mod archive;
 pub mod audit;
 pub mod auth;
 pub mod bulk;
+mod busiest;
 pub mod catch_up;
 pub mod certificates;
 pub mod clicks;

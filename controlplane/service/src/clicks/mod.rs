@@ -1,7 +1,6 @@
 //! Takes clicks in, passes them on to webhooks and live streams, and answers questions about them.
 
 mod attribution;
-mod busiest;
 mod consumer;
 mod export;
 mod live;
@@ -12,7 +11,6 @@ mod reports;
 mod sink;
 mod sources;
 
-pub(crate) use self::busiest::{REST_FACTOR, busiest_links};
 pub use self::consumer::TopicConsumer;
 pub use self::export::{ClickExport, ExportTarget};
 pub use self::live::{LiveClick, LiveStream, LiveStreams};

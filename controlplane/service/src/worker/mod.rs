@@ -30,7 +30,7 @@ pub use self::kv::Kv;
 pub use self::reports::WorkerReports;
 pub use self::tokens::WorkerTokens;
 use crate::Result;
-use crate::clicks::{REST_FACTOR, busiest_links};
+use crate::busiest::{REST_FACTOR, busiest_links};
 use crate::jobs::Jobs;
 use crate::metrics::Metrics;
 use crate::site::Site;
