@@ -19,7 +19,7 @@ pub async fn page(viewer: &Viewer, knows_countries: bool) -> Page {
     let panel = match chosen {
         "edit" => html! {},
         "history" => history::tab(viewer, &link).await?,
-        _ => html! { (stats::report(viewer, Some(&link)).await) (sharing::card(viewer, Some(&link)).await) },
+        _ => html! { (stats::report(viewer, Some(&link), &[]).await) (sharing::card(viewer, Some(&link), &[]).await) },
     };
     let surroundings = Surroundings::of(viewer, knows_countries).await;
     // The editor is on the page under every tab, so that it keeps what has been typed.

@@ -17,7 +17,7 @@ use super::layout::{door, public_page};
 use super::links::Link;
 use super::viewer::Browser;
 use super::widgets::{action, alert};
-use super::{NO_SCRIPT, Viewer, stats, typed};
+use super::{NO_SCRIPT, Viewer, stats};
 use crate::api::shares::ShareList;
 use crate::extract::PathText;
 use crate::own_api::{address, link_route};
@@ -88,9 +88,8 @@ async fn is_of_other_teams_too(viewer: &Viewer, tag: &str) -> bool {
 }
 
 /// For a link, or else for the tag that the page is filtered by. Without either, it lists all shares.
-pub async fn card(viewer: &Viewer, link: Option<&Link>) -> Markup {
+pub async fn card(viewer: &Viewer, link: Option<&Link>, tags: &[String]) -> Markup {
     let Ok(ShareList { mut shares }) = viewer.get("/v1/shares").await else { return html! {} };
-    let tags = if link.is_none() { typed::tags(viewer).await } else { Vec::new() };
     let tag = tags.first().filter(|_| tags.len() == 1).map(String::as_str);
     shares.retain(|share| match link {
         Some(link) => (share.code.as_ref(), share.domain.as_ref()) == (Some(&link.code), Some(&link.domain)),

@@ -33,6 +33,7 @@ const FILTERS: [(&str, &str, &str); 9] = [
 const LATEST_CLICKS: &str = "10";
 
 pub async fn page(viewer: &Viewer) -> Page {
+    let tags = typed::tags(viewer).await;
     let content = html! {
         div.between {
             (heading("Stats", "Clicks by people, on all the links that you can see."))
@@ -40,8 +41,8 @@ pub async fn page(viewer: &Viewer) -> Page {
                 @for name in groups(viewer) { input name=(name) value=(viewer.parameter(name)) aria-label=(name) list=[(name != "domain").then(|| format!("{name}s"))] placeholder={ "Any " (name) } size="10"; }
             }
         }
-        (report(viewer, None).await)
-        (sharing::card(viewer, None).await)
+        (report(viewer, None, &tags).await)
+        (sharing::card(viewer, None, &tags).await)
     };
     Ok(("Stats".into(), content))
 }
@@ -87,8 +88,8 @@ impl Subject<'_> {
     }
 }
 
-pub async fn report(viewer: &Viewer, link: Option<&Link>) -> Markup {
-    let tags = typed::tags(viewer).await;
+/// For a link, or else for all links that the page's filters take. `tags` are those among the filters.
+pub async fn report(viewer: &Viewer, link: Option<&Link>, tags: &[String]) -> Markup {
     let subject = Subject { viewer, link, tag: tags.join(", "), is_shared: false };
     let results = match tags.len() {
         0 | 1 => results_or_fault(&subject).await,
