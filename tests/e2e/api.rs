@@ -168,6 +168,32 @@ fn a_hundred_racing_retries_of_one_idempotency_key_make_one_link() {
 }
 
 #[test]
+fn a_repeated_request_makes_one_key_webhook_or_share_and_an_unfit_idempotency_key_makes_nothing() {
+    let server = Carom::control("");
+    server.alias("a");
+    let send = |name: &str, key: &str, body: &Value| {
+        server.api_as(KEY, &format!("POST /v1/{name}"), &[&format!("Idempotency-Key: {key}")], body.clone())
+    };
+    for (name, body) in [
+        ("links", json!({ "url": "example.org/b" })),
+        ("keys", json!({ "owner": "ann" })),
+        ("webhooks", json!({ "url": "https://localhost/", "events": ["link.blocked"] })),
+        ("shares", json!({ "code": "a" })),
+    ] {
+        let count = || server.read(&format!("/v1/{name}"))[name].as_array().unwrap().len();
+        let before = count();
+        for unfit in ["k".repeat(256).as_str(), "schlüssel"] {
+            send(name, unfit, &body).problem(422, "Idempotency-Key");
+        }
+        assert_eq!(count(), before, "{name}");
+        for _ in 0..2 {
+            send(name, &"k".repeat(255), &body).json(201);
+        }
+        assert_eq!(count(), before + 1, "{name}");
+    }
+}
+
+#[test]
 fn a_batch_answers_each_link_in_order() {
     let server = Carom::control("");
     let links = json!([{ "url": "a.example" }, { "url": "bad" }, { "url": "a.example" }, { "url": "b.example", "alias": "x" }, 7, { "url": "c.example", "alias": "X" }]);

@@ -5,8 +5,7 @@ use serde_json::Value;
 
 use crate::access::{TokenHash, hash_token};
 use crate::domains::Domains;
-use crate::limits::IDEMPOTENCY_KEY_BYTES;
-use crate::refusal::{Refusal, require};
+use crate::refusal::Refusal;
 
 /// The route at which links are made.
 #[derive(Clone, Copy)]
@@ -36,9 +35,7 @@ pub struct SavedReply {
 
 impl IdempotentRequest {
     /// `secret` goes into the hash of a body that has a password, which could otherwise be guessed from the store.
-    pub fn new(key: &str, route: Route, domain: DomainId, mut body: Value, secret: &[u8]) -> Result<Self, Refusal> {
-        let fits = (1..=IDEMPOTENCY_KEY_BYTES).contains(&key.len());
-        require(fits, "Idempotency-Key", "must be 1 to 255 ASCII characters")?;
+    pub fn new(key: &str, route: Route, domain: DomainId, mut body: Value, secret: &[u8]) -> Self {
         body.sort_all_objects();
         // These names are part of stored fingerprints.
         let (name, links) = match route {
@@ -47,12 +44,12 @@ impl IdempotentRequest {
         };
         let request = format!("{name} {body}");
         let secret = if request.contains("\"password\":") { secret } else { &[] };
-        Ok(Self {
+        Self {
             key: key.into(),
             domain,
             hash_without_domain: hash_token(&[secret, request.as_bytes()].concat()),
             follows_query: links.iter().map(|link| link["domain"].is_null()).collect(),
-        })
+        }
     }
 
     pub fn to_save(&self, results: String) -> SavedReply {
@@ -89,7 +86,7 @@ mod tests {
     use crate::testing::domains;
 
     fn request(route: Route, domain: u32, body: Value) -> IdempotentRequest {
-        IdempotentRequest::new("key", route, DomainId(domain), body, b"secret").unwrap()
+        IdempotentRequest::new("key", route, DomainId(domain), body, b"secret")
     }
 
     #[test]

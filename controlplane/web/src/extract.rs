@@ -6,10 +6,10 @@ use std::ops::RangeInclusive;
 
 use axum::body::{Body, BodyDataStream, to_bytes};
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
-use axum::http::StatusCode;
 use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode};
 use bytes::Bytes;
-use carom_model::limits::{BODY_BYTES, REQUEST_TIMEOUT};
+use carom_model::limits::{BODY_BYTES, IDEMPOTENCY_KEY_BYTES, REQUEST_TIMEOUT};
 use futures_util::StreamExt;
 use http_body_util::LengthLimitError;
 use serde::Deserialize;
@@ -115,6 +115,14 @@ pub fn given(parameter: &Option<String>) -> Option<&str> {
 pub fn in_range<T: PartialOrd + Display>(field: &str, value: T, range: RangeInclusive<T>) -> Result<T> {
     let outside = || Problem::invalid(field, format_args!("must be from {} to {}", range.start(), range.end()));
     range.contains(&value).then_some(value).ok_or_else(outside)
+}
+
+pub fn idempotency_key(headers: &HeaderMap) -> Result<Option<&str>> {
+    let Some(header) = headers.get("idempotency-key") else { return Ok(None) };
+    let key = header.to_str().ok().filter(|key| (1..=IDEMPOTENCY_KEY_BYTES).contains(&key.len()));
+    let unfit =
+        || Problem::invalid("Idempotency-Key", format_args!("must be 1 to {IDEMPOTENCY_KEY_BYTES} ASCII characters"));
+    key.map(Some).ok_or_else(unfit)
 }
 
 /// The one parameter of a route, decoded.

@@ -7,7 +7,7 @@ use carom_model::limits::BODY_BYTES;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::extract::{parse_json, read_body};
+use crate::extract::{idempotency_key, parse_json, read_body};
 use crate::problem::{Problem, Result};
 
 pub struct Repeatable<T> {
@@ -22,7 +22,7 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Repeatable<T> {
     async fn from_request(request: Request, _: &S) -> Result<Self> {
         let (parts, body) = request.into_parts();
         let bytes = read_body(body, BODY_BYTES).await?;
-        let key = parts.headers.get("idempotency-key").filter(|key| !key.is_empty());
+        let key = idempotency_key(&parts.headers)?;
         Ok(Self { body: parse_json(&bytes)?, request: key.map(|key| [key.as_bytes(), b"\n", &bytes].concat()) })
     }
 }

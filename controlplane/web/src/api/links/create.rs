@@ -24,7 +24,7 @@ use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use super::{DomainQuery, LinkView};
-use crate::extract::{Query, count_values, parse_json, read_body};
+use crate::extract::{Query, count_values, idempotency_key, parse_json, read_body};
 use crate::problem::{Problem, Result};
 use crate::replies::{JsonList, Replies, WhenFull};
 use crate::state::{Capabilities, Services};
@@ -134,8 +134,7 @@ impl FromRequestParts<Services> for Creation {
             caller,
             credentials: authenticator.credentials(&parts.headers),
             domain: creator.site.domains().id_of(domain.as_deref())?,
-            // A key that is not ASCII becomes an empty one, which is refused.
-            idempotency_key: parts.headers.get("idempotency-key").map(|key| key.to_str().unwrap_or_default().into()),
+            idempotency_key: idempotency_key(&parts.headers)?.map(String::from),
             secret: edge_access.token,
         })
     }
@@ -144,7 +143,7 @@ impl FromRequestParts<Services> for Creation {
 impl Creation {
     fn idempotency(&self, route: Route, body: &[u8]) -> Result<Option<IdempotentRequest>> {
         let Some(key) = &self.idempotency_key else { return Ok(None) };
-        Ok(Some(IdempotentRequest::new(key, route, self.domain, parse_json(body)?, &self.secret)?))
+        Ok(Some(IdempotentRequest::new(key, route, self.domain, parse_json(body)?, &self.secret)))
     }
 
     async fn create(
