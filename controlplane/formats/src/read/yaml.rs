@@ -10,9 +10,12 @@ use serde_yaml_ng::Value;
 use super::{Pass, json};
 use crate::events::ImportError;
 
+/// A line with one of these may be a row of a table.
+const SEPARATORS: [char; 4] = [',', ';', '\t', ' '];
+
 /// Whether a file is YAML, by its first two lines that say anything. A key's value may stand on a line of its own.
 pub fn is_start(first: &str, second: Option<&str>) -> bool {
-    let has_value_below = first.ends_with(':') && second.is_some_and(|value| !value.contains([',', ';', '\t', ' ']));
+    let has_value_below = first.ends_with(':') && second.is_some_and(|value| !value.contains(SEPARATORS));
     first.starts_with("%YAML") || is_line(first) && (has_value_below || second.is_none_or(is_line))
 }
 
@@ -22,7 +25,7 @@ fn is_line(line: &str) -> bool {
     let key = line.split_once(": ").map(|parts| parts.0).or(line.strip_suffix(':'));
     ["---", "-"].contains(&line)
         || ["- ", "--- #"].iter().any(|start| line.starts_with(start))
-        || key.is_some_and(|key| is_quoted(key) || !key.contains([',', ';', '\t', ' ', '{']))
+        || key.is_some_and(|key| is_quoted(key) || !(key.contains(SEPARATORS) || key.contains('{')))
 }
 
 /// Finds the line of each target in turn, since the parser gives no places.
@@ -74,8 +77,8 @@ pub fn read(input: impl Read, pass: &mut Pass<'_>) -> Result<(), ImportError> {
 struct Respelling<'a>(&'a mut Value);
 
 impl Respelling<'_> {
-    /// Keeps the value as it is written, unless that is its `plain` spelling.
-    fn keep_unless<'de, D: Deserializer<'de>>(self, plain: &str, source: D) -> Result<(), D::Error> {
+    /// Replaces the value with the text that was written, if that differs from its `plain` spelling.
+    fn make_text_unless_plain<'de, D: Deserializer<'de>>(self, plain: &str, source: D) -> Result<(), D::Error> {
         let written = String::deserialize(source)?;
         if written != plain {
             *self.0 = written.into();
@@ -91,11 +94,11 @@ impl<'de> DeserializeSeed<'de> for Respelling<'_> {
         match self.0 {
             Value::Number(number) => {
                 let plain = number.to_string();
-                self.keep_unless(&plain, source)
+                self.make_text_unless_plain(&plain, source)
             }
             Value::Bool(truth) => {
                 let plain = truth.to_string();
-                self.keep_unless(&plain, source)
+                self.make_text_unless_plain(&plain, source)
             }
             Value::Sequence(_) | Value::Mapping(_) => source.deserialize_any(self),
             _ => IgnoredAny::deserialize(source).map(drop),
