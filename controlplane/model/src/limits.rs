@@ -494,6 +494,11 @@ pub const LINKS_CHECKED_FOR_LOOPS: usize = 100_000;
 /// The bytes of an import's rows that lead to short links. They are held back until all others are stored.
 pub const CHAINED_ROW_BYTES: usize = 64 << 20;
 
+/// The virtual hosts and folders in one file of Apache's settings, and the bytes of each one's name, root and base. Together
+/// they take at most 40 MB.
+pub const APACHE_SECTIONS: usize = 10_000;
+pub const APACHE_VALUE_BYTES: usize = 1000;
+
 /// A YAML file is read as a whole.
 pub const YAML_BYTES: u64 = 16 << 20;
 

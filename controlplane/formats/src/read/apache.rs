@@ -37,7 +37,7 @@ fn words_of(line: &str) -> Vec<&str> {
 pub fn read<R: BufRead>(open: impl Fn() -> io::Result<R>, pass: &mut Pass<'_>) -> Result<(), ImportError> {
     (pass.info.format, pass.product) = ("Apache's redirects", Some(Product::Apache));
     let mut sections = Sections::default();
-    each_directive(open()?, |_, _, name, arguments| sections.gather(name, arguments))?;
+    each_directive(open()?, |line, _, name, arguments| sections.gather(line, name, arguments))?;
     sections.rewind();
     let (mut open_conditions, mut has_rewrite_condition) = (0_u32, false);
     each_directive(open()?, |line, text, name, arguments| {

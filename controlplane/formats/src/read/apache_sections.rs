@@ -1,10 +1,8 @@
 //! The virtual hosts and folders in Apache's settings, which say at what address a redirect was.
 
-use crate::events::ImportError;
+use carom_model::limits::{APACHE_SECTIONS, APACHE_VALUE_BYTES};
 
-/// With paths of [`VALUE_BYTES`], this many take 40 MB.
-const SECTIONS: usize = 10_000;
-const VALUE_BYTES: usize = 1000;
+use crate::events::ImportError;
 
 /// The first pass over a file gathers their settings, and the second follows where it is among them.
 pub struct Sections {
@@ -33,23 +31,28 @@ impl Default for Sections {
 
 impl Sections {
     /// `name` is a directive's, in lower case.
-    pub fn gather(&mut self, name: &str, arguments: &[&str]) -> Result<(), ImportError> {
+    pub fn gather(&mut self, line: u64, name: &str, arguments: &[&str]) -> Result<(), ImportError> {
         self.follow(name);
-        if self.begun > SECTIONS {
-            return Err(ImportError::Unreadable(format!("it has over {SECTIONS} virtual hosts and folders; split it")));
+        if self.begun > APACHE_SECTIONS {
+            return Err(ImportError::Unreadable(format!(
+                "it has over {APACHE_SECTIONS} virtual hosts and folders; split it"
+            )));
         }
         self.all.resize_with(self.begun, Section::default);
         let section = &mut self.all[self.open[self.open.len() - 1]];
         let value = arguments.first().map_or("", |word| word.trim_end_matches(['>', '/']));
-        let value = &value[..value.floor_char_boundary(VALUE_BYTES)];
+        let kept = || {
+            let too_long = || format!("line {line}: has a name or a path of over {APACHE_VALUE_BYTES} bytes");
+            (value.len() <= APACHE_VALUE_BYTES)
+                .then(|| value.to_owned())
+                .ok_or_else(|| ImportError::Unreadable(too_long()))
+        };
         match name {
             "<virtualhost" => section.is_virtual_host = true,
-            "<directory" | "<directorymatch" => section.directory = Some(value.into()),
-            "servername" if section.is_virtual_host && !value.contains("${") => {
-                section.server_name = Some(value.into())
-            }
-            "documentroot" => section.document_root = Some(value.into()),
-            "rewritebase" => section.rewrite_base = Some(value.into()),
+            "<directory" | "<directorymatch" => section.directory = Some(kept()?),
+            "servername" if section.is_virtual_host && !value.contains("${") => section.server_name = Some(kept()?),
+            "documentroot" => section.document_root = Some(kept()?),
+            "rewritebase" => section.rewrite_base = Some(kept()?),
             "rewriteengine" => section.is_rewriting_off = Some(value.eq_ignore_ascii_case("off")),
             _ => {}
         }
