@@ -43,8 +43,10 @@ lint:
 	npx tsc
 	npx tsc --noEmit --project deploy/cloudflare
 
+# Only the part `faults` needs CockroachDB, so the others go on where it cannot be installed.
 perf:
 	@scripts/install-packages build perf engines
+	-@scripts/install-engines conda
 	cargo build --release $(CARGO_FLAGS) --workspace --bins --examples
 	PATH="$$PATH:/usr/sbin" $(TARGET)/release/examples/perf --carom $(TARGET)/release/carom --directory $(TARGET)/perf $(ARGS)
 
