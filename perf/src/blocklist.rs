@@ -1,6 +1,8 @@
 //! Measures the time from adding a host to a large blocklist until its links have stopped on three edges.
 
+use std::collections::BTreeMap;
 use std::io::Write;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -14,8 +16,13 @@ use crate::report::{print_table, spread};
 
 const EDGES: u16 = 3;
 
+/// How many links lead to each host that is listed.
+const LINKS_TO_HOST: Range<usize> = 200..1000;
+
 pub fn run(options: &Options) -> Result<()> {
     let links = Links::prepare(options, options.links)?;
+    let hosts = hosts_to_list(&links);
+    ensure!(!hosts.is_empty(), "no host has {} links or more: raise --links", LINKS_TO_HOST.start);
     let scratch = links.scratch()?;
     let control = Control::start(options, &scratch.join("control"), "")?;
     let (ports, mut edges): (Vec<u16>, _) = ((1..=EDGES).map(|index| options.port + index).collect(), Vec::new());
@@ -33,14 +40,7 @@ pub fn run(options: &Options) -> Result<()> {
     };
 
     let (mut seconds, mut counts) = (Vec::new(), Vec::new());
-    let host_of = |url: &str| url.split('/').nth(2).unwrap_or_default().to_owned();
-    let mut hosts: Vec<String> =
-        links.all.iter().take(1000).map(|link| host_of(&link.1)).filter(|host| host.starts_with("shop.")).collect();
-    hosts.sort();
-    hosts.dedup();
-    for host in hosts.iter().take(options.rounds as usize) {
-        let codes: Vec<&str> =
-            links.all.iter().filter(|link| host_of(&link.1) == *host).map(|link| link.0.as_str()).collect();
+    for (host, codes) in hosts.into_iter().take(options.rounds as usize) {
         ensure!(all_answer(codes[0], 302)?, "a link had stopped before its host was listed");
         let before = control.fleet()?["sequence"].as_u64().unwrap_or_default();
         std::thread::sleep(Duration::from_secs(3));
@@ -65,4 +65,14 @@ pub fn run(options: &Options) -> Result<()> {
         &[vec![spread(counts, 0), spread(seconds, 2)]],
     );
     Ok(())
+}
+
+/// Returns hosts with the codes of their links. An entry also covers subdomains, and these hosts have none.
+fn hosts_to_list(links: &Links) -> BTreeMap<&str, Vec<&str>> {
+    let mut hosts = BTreeMap::<_, Vec<_>>::new();
+    for (code, url) in &links.all {
+        hosts.entry(url.split('/').nth(2).unwrap_or_default()).or_default().push(code.as_str());
+    }
+    hosts.retain(|host, codes| host.starts_with("www.") && LINKS_TO_HOST.contains(&codes.len()));
+    hosts
 }
